@@ -8,20 +8,31 @@ import pytest
 from PIL import Image
 
 import hmfseg
-from hmfseg.model.archive import FORMAT_VERSION
 
-FOLDER = Path(__file__).parent
+MODELS = sorted(Path(__file__).parent.glob("version*/*.hmf"))
+each_model = pytest.mark.parametrize("path", MODELS, ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", ["network", "gaussian", "quadtree-table"])
-def test_a_released_model_opens_whole_and_gives_its_labels(version, kind):
-    folder = FOLDER / f"version{version}"
-    model, image = hmfseg.load(folder / f"{kind}.hmf"), folder / "image.png"
-    expected = json.loads((folder / f"{kind}.json").read_text("utf-8"))
-    for key in ("channels", "classes", "unlabelled", "mask_reading", "training"):
+def expected_of(path):
+    expected = json.loads(path.with_suffix(".json").read_text("utf-8"))
+    return expected, path.with_name(expected.get("image", "image.png"))
+
+
+def agreement(found, path):
+    return np.mean(found.labels == Image.open(path))
+
+
+@each_model
+def test_a_released_model_opens_whole_and_gives_its_labels(path):
+    model, (expected, image) = hmfseg.load(path), expected_of(path)
+    for key in ("format_version", "channels", "classes", "unlabelled", "mask_reading", "training"):
         assert model.describe()[key] == expected[key]
-    assert model.describe()["settings"].items() >= expected["settings"].items()
-    # Another processor rounds differently, which can tip a near tie.
-    assert np.mean(model.segment(image).labels == Image.open(folder / f"{kind}.png")) > 0.999
+    assert model.describe()["settings"] == expected["settings"]
     assert model.score(image) == pytest.approx(expected["log_likelihood"], rel=1e-4)
+    found = model.segment(image)
+    # Another processor rounds differently, which can tip a near tie.
+    assert agreement(found, path.with_suffix(".png")) > 0.999
+    if "mean_confidence" in expected:
+        assert found.confidence.mean() == pytest.approx(expected["mean_confidence"], abs=1e-3)
+    for name, options in expected.get("options", {}).items():
+        assert agreement(model.segment(image, **options), path.with_suffix(f".{name}.png")) > 0.999
