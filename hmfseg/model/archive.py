@@ -11,6 +11,7 @@ from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hmfseg.arrays import Array
 from hmfseg.errors import ModelFileError
@@ -116,7 +117,7 @@ def _decode(kind: Any, value: Any, archive: zipfile.ZipFile) -> Any:
     if origin is tuple and isinstance(value, list):
         kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
         return tuple(_decode(*pair, archive) for pair in zip(kinds, value, strict=True))
-    if origin is np.ndarray:
+    if origin in (np.ndarray, NDArray):  # from NumPy 2.5, the alias is its own origin
         return _read_array(archive, value)
     if isinstance(value, (int, float) if kind is float else origin):
         return value
