@@ -129,10 +129,3 @@ def chain(nodes: int, start: Floats, matrix: Floats) -> Field:
     """An ordinary hidden Markov chain."""
     graph = Graph.from_slots(np.arange(-1, nodes - 1)[:, None])
     return Field.sharing(graph, Bank.of([start, matrix]), graph.arity)
-
-
-def grid_tree(vertical: Bools, start: Floats, matrices: Floats, which: Indices) -> Field:
-    """A `dependency_tree` in which each node but the root has ``matrices[which[row, column]]``."""
-    picks = which.astype(np.intp).ravel() + 1
-    picks[0] = 0
-    return Field.sharing(dependency_tree(vertical).graph, Bank.of([start, *matrices]), picks)

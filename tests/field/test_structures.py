@@ -49,17 +49,6 @@ def test_quadtrees_have_fewer_children_at_the_border():
     assert lists(structures.quadtree(2, 3, 3, False)) == [[], [0], [0]] + [[1], [1], [2]] * 2
 
 
-def test_grid_tree_gives_each_node_the_matrix_it_picks():
-    rng = np.random.default_rng(0)
-    start, matrices = oracles.distributions(rng, 3), oracles.distributions(rng, (3, 3, 3))
-    which = np.array([[1, 2, 0], [1, 0, 2]], np.uint8)
-    vertical = np.array([[True, True, False], [False, True, False]])
-    transitions = [start, *matrices[which.ravel()[1:]]]
-    case = oracles.Case([[], [0], [1], [0], [1], [4]], transitions, rng.normal(size=(6, 3)))
-    found = structures.grid_tree(vertical, start, matrices, which).posterior(case.log_likelihood)
-    assert_allclose(found.probabilities, case.posterior(), atol=1e-9)
-
-
 @pytest.mark.parametrize("tables", [False, True])
 @pytest.mark.parametrize(
     "layout",

@@ -1,0 +1,256 @@
+"""The ensemble of dependency trees on one grid, with Potts transitions.
+
+A Potts transition costs one step a state, not one a pair of states, so under the global rule 16
+trees run at once, one in each vector lane. Nothing is near zero, so float32 needs no fallback.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmfseg.arrays import Array, Floats, Indices
+from hmfseg.errors import ProbabilityError, ShapeError
+from hmfseg.field.ensemble import Ensemble, Member
+from hmfseg.field.field import Field, Posterior
+from hmfseg.field.structures import dependency_tree, edge_draws
+from hmfseg.field.transitions import Bank
+from hmfseg.jit import inline, kernel
+from hmfseg.simd import LANES, load, maximum, splat, store, total, where_less
+
+SMALLEST = 1e-7  # of a likelihood or a transition; products of three stay clear of subnormals
+GROUP = LANES  # trees that share a root. Each group grows from the next corner of the grid.
+_CORNERS = (), (-2, -1), (-1,), (-2,)  # the axes to flip, to bring each to the top left
+_SLOTS = 1024  # a node's draws for all trees are one row of a table, picked by a hash of its place
+_MATRICES = 64  # outside the lanes, chances of change are rounded to this many, to save memory
+_STRIP = 16  # rows whose messages are held at once
+
+
+class EdgeCounts(NamedTuple):
+    """Means over the trees. EM's new chance that an edge's ends differ is `differ / used`."""
+
+    probabilities: Floats  # (nodes, states), as from `posterior`
+    used: Floats  # (2, rows, columns): p(the edge is in the tree)
+    differ: Floats  # (2, rows, columns): p(it is in the tree, and its ends differ | observations)
+
+
+class Grid(NamedTuple):
+    """Each array is (rows, columns). The root, at the top left, is in any state with equal chance.
+
+    In tree t a node's parent is the node above if draws[slots[node], t] < lean[node], else the
+    node to the left.
+    """
+
+    lean: Floats  # 1 in the first column, else 0 in the first row
+    slots: Indices
+    vertical_change: Floats
+    horizontal_change: Floats
+
+
+class PottsEnsemble(Ensemble):
+    """Random dependency trees, in dual pairs, on a grid whose nodes are numbered row by row.
+
+    An array over edges is (2, rows, columns): each node's edge to the node above, then to the
+    node on its left. `change` is such an array: the chance that a node takes one given state other
+    than its parent's, from `SMALLEST` to 1 / states. `lean` is each node's chance of taking its
+    parent along the vertical edge. Or it is a positive weight for each edge, and a node chooses in
+    proportion. `corner` places the grid in its image, so that overlapping windows draw alike.
+
+    Likelihoods count as at least `SMALLEST` of their node's sum. The transpose of a (states, nodes)
+    float32 array is the fastest input, and results come back in that form.
+    """
+
+    def __init__(
+        self,
+        states: int,
+        change: Floats,
+        lean: Floats | float = 0.5,
+        trees: int = GROUP,
+        seed: int = 0,
+        corner: tuple[int, int] = (0, 0),
+    ) -> None:
+        shape = change.shape[1:]
+        if len(shape) != 2 or len(change) != 2 or np.shape(lean) not in ((), shape, change.shape):
+            raise ShapeError("change must be (2, rows, columns), and lean over its edges or nodes")
+        self.states, self.shape, self.numbers = states, shape, range(trees)
+        self._change = np.clip(change, SMALLEST, 1 / states, dtype=np.float32)
+        self._lean, self._draws = np.asarray(lean, np.float32), _draws(seed, trees)
+        self._slots = (edge_draws(seed, 0, *corner, *shape) * _SLOTS).astype(np.uint16)
+
+    def posterior(
+        self, log_likelihood: Floats, rule: str = "global", order: int | None = None
+    ) -> Posterior:
+        if rule != "global" or order is not None:
+            return super().posterior(log_likelihood, rule, order)
+        return Posterior(self._in_lanes(log_likelihood, statistics=0)[0], None, True)
+
+    def edge_counts(self, log_likelihood: Floats) -> EdgeCounts:
+        """The global rule, with what EM needs to learn `change`."""
+        probabilities, edges = self._in_lanes(log_likelihood, statistics=2)
+        return EdgeCounts(probabilities, *edges)
+
+    def _groups(self, change: Array) -> Iterator[tuple[tuple[int, ...], Grid, Floats]]:
+        """The axes to flip, the grid as seen from that corner, and the (slots, trees) draws."""
+        for first in self.numbers[::GROUP]:
+            axes = _CORNERS[first // GROUP % len(_CORNERS)]
+            if self._lean.ndim == 3:
+                vertical, horizontal = _flip_edges(self._lean, axes)
+                lean = vertical / (vertical + horizontal)
+            else:
+                lean = _flip(np.full(self.shape, self._lean), axes)
+            lean[0], lean[:, 0] = 0, 1
+            grid = Grid(lean, _flip(self._slots, axes), *_flip_edges(change, axes))
+            yield axes, grid, self._draws[:, first : first + GROUP]
+
+    def _likelihood(self, log_likelihood: Floats) -> Floats:
+        """(states, rows, columns), summing to 1 over the states but for the floor."""
+        if log_likelihood.shape != (self._slots.size, self.states):
+            raise ShapeError(f"log_likelihood must have shape {(self._slots.size, self.states)}")
+        if not np.isfinite(peaks := log_likelihood.max(axis=1)).all():
+            raise ProbabilityError("log_likelihood holds NaN or +inf, or rules out every state")
+        values = np.ascontiguousarray(log_likelihood.T - peaks, np.float32)
+        np.exp(np.maximum(values, log(SMALLEST) - 1, out=values), out=values)  # no subnormals
+        values /= values.sum(axis=0)
+        return np.maximum(values, SMALLEST, out=values).reshape(-1, *self.shape)
+
+    def _in_lanes(self, log_likelihood: Floats, statistics: int) -> tuple[Floats, Floats]:
+        likelihood, lanes = self._likelihood(log_likelihood), np.arange(LANES)
+        out, edges = np.zeros_like(likelihood), np.zeros((statistics, 2, *self.shape), np.float32)
+        for axes, grid, draws in self._groups(self._change):
+            weights = np.where(lanes < draws.shape[1], 1 / len(self.numbers), 0).astype(np.float32)
+            draws = np.ascontiguousarray(draws[:, lanes % draws.shape[1]])
+            out, edges = _flip(out, axes), _flip_edges(edges, axes)
+            _add_posteriors(grid, draws, weights, _flip(likelihood, axes), out, edges)
+            out, edges = _flip(out, axes), _flip_edges(edges, axes)
+        return out.reshape(self.states, -1).T, edges
+
+    def _members(self, log_likelihood: Floats) -> Iterator[Member]:
+        states, likelihood = self.states, self._likelihood(log_likelihood).reshape(self.states, -1)
+        logs = np.log(likelihood)
+        logs += log_likelihood.max(axis=1) - logs.max(axis=0)  # the scale on which scores are given
+        changes, which = np.unique(self._change.astype(np.float64), return_inverse=True)
+        if len(changes) > _MATRICES:
+            step = np.log(changes[-1] / changes[0]) / (_MATRICES - 1)
+            which = np.rint(np.log(changes / changes[0]) / step).astype(np.intp)[which]
+            changes = np.geomspace(changes[0], changes[-1], _MATRICES)
+        matrices = [each + np.eye(states) * (1 - states * each) for each in changes]
+        bank = Bank([np.full(states, 1 / states), *matrices])
+        for axes, grid, draws in self._groups(which.reshape(self._change.shape) + 1):
+            nodes = _flip(np.arange(self._slots.size).reshape(self.shape), axes).ravel()
+            seen = np.ascontiguousarray(logs.T[nodes])
+            for tree in draws.T:
+                vertical = tree[grid.slots] < grid.lean
+                picks = np.where(vertical, grid.vertical_change, grid.horizontal_change).ravel()
+                picks[0] = 0
+                field = Field.sharing(dependency_tree(vertical).graph, bank, picks)
+                yield Member(field, seen, nodes if axes else slice(None))
+
+
+@lru_cache(maxsize=4)
+def _draws(seed: int, trees: int) -> Floats:
+    """(slots, trees). Each odd tree is the dual of the one before."""
+    draws = edge_draws(seed, 1, 0, 0, _SLOTS, (trees + 1) // 2).repeat(2, axis=1)[:, :trees]
+    draws[:, 1::2] = 1 - draws[:, 1::2]
+    return draws
+
+
+def _flip(values: Array, axes: tuple[int, ...]) -> Array:
+    return np.ascontiguousarray(np.flip(values, axes))
+
+
+def _flip_edges(values: Array, axes: tuple[int, ...]) -> Array:
+    """Its own inverse. Once flipped, an edge belongs to the node at its other end."""
+    flipped = np.flip(values, axes).copy() if axes else np.ascontiguousarray(values)
+    for axis in axes:
+        flipped[..., axis, :, :] = np.roll(flipped[..., axis, :, :], 1, axis)
+    return flipped
+
+
+@inline
+def _row_start(row: int) -> int:
+    """Where a row's messages are kept, in rows."""
+    return row % _STRIP if row % _STRIP else _STRIP + row // _STRIP
+
+
+@inline
+def _change(grid: Grid, draws: Floats, r: int, c: int) -> Any:
+    draw, lean = load(draws, grid.slots[r, c] * LANES), splat(grid.lean[r, c])
+    up, left = splat(grid.vertical_change[r, c]), splat(grid.horizontal_change[r, c])
+    return draw, lean, where_less(draw, lean, up, left)
+
+
+@kernel
+def _add_posteriors(
+    grid: Grid, draws: Floats, weights: Floats, likelihood: Floats, out: Floats, edges: Floats
+) -> None:
+    """Add each lane's posterior, times its weight, to `out`, and likewise to any `edges`."""
+    # Beliefs for a whole tile would not fit in cache. The first sweep up keeps those of every
+    # 16th row; each strip's are then made again just before the sweep down needs them.
+    states, rows, columns = likelihood.shape
+    size, strips = states * LANES, (rows + _STRIP - 1) // _STRIP
+    line = columns * size
+    beliefs = np.empty((_STRIP + strips + 1) * line + size, np.float32)  # p(subtree | state)
+    posterior = np.zeros(line + size, np.float32)  # of the row so far, and of the row above
+    ratio = np.empty(size, np.float32)
+    weight, zero, one, count = load(weights, 0), splat(0), splat(1), splat(states)
+
+    for turn in range(1 - strips, strips):
+        top = abs(turn) * _STRIP
+        bottom = min(top + _STRIP, rows)
+        for r in range(bottom - 1, top - 1, -1):
+            own, below = _row_start(r) * line, _row_start(r + 1) * line
+            for c in range(columns - 1, -1, -1):
+                under, under_lean, under_change = _change(grid, draws, min(r + 1, rows - 1), c)
+                beside, beside_lean, beside_change = _change(
+                    grid, draws, r, min(c + 1, columns - 1)
+                )
+                under_lean = under_lean if r + 1 < rows else zero
+                beside_lean = beside_lean if c + 1 < columns else one
+                under_keep, beside_keep = one - count * under_change, one - count * beside_change
+                at, scale = own + c * size, zero
+                for k in range(states):
+                    from_under = under_change + under_keep * load(
+                        beliefs, below + c * size + k * LANES
+                    )
+                    from_beside = beside_change + beside_keep * load(beliefs, at + size + k * LANES)
+                    value = where_less(under, under_lean, from_under, one) * splat(
+                        likelihood[k, r, c]
+                    )
+                    value *= where_less(beside, beside_lean, one, from_beside)
+                    store(beliefs, at + k * LANES, value)
+                    scale += value
+                scale = one / scale
+                for j in range(at, at + size, LANES):
+                    store(beliefs, j, load(beliefs, j) * scale)
+        if turn < 0:
+            continue
+
+        for r in range(top, bottom):
+            own = _row_start(r) * line
+            for c in range(columns):
+                draw, lean, change = _change(grid, draws, r, c)
+                keep, at, here, spread = one - count * change, own + c * size, (c + 1) * size, zero
+                for j in range(0, size, LANES):
+                    parent = where_less(
+                        draw, lean, load(posterior, here + j), load(posterior, here - size + j)
+                    )
+                    value = parent / (change + keep * load(beliefs, at + j))
+                    store(ratio, j, value)
+                    spread += value
+                spread = spread * change if r or c else one
+                for k in range(states):
+                    value = (spread + keep * load(ratio, k * LANES)) * load(beliefs, at + k * LANES)
+                    store(posterior, here + k * LANES, value)
+                    out[k, r, c] += total(value * weight)
+                if len(edges) and (r or c):
+                    differ = zero
+                    for j in range(0, size, LANES):
+                        differ += (spread - change * load(ratio, j)) * load(beliefs, at + j)
+                    differ = maximum(differ, zero)
+                    for axis in range(2):
+                        used = where_less(draw, lean, weight, zero)
+                        used = weight - used if axis else used
+                        edges[0, axis, r, c] += total(used)
+                        edges[1, axis, r, c] += total(used * differ)
