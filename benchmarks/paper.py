@@ -17,9 +17,9 @@ from hmfseg.batch.study import Comparer, Findings, compare_files
 from hmfseg.batch.workers import start_workers
 from hmfseg.cli import console
 from hmfseg.errors import HmfsegError, UsageError
-from hmfseg.io.pairing import find_files, find_masks, pair
+from hmfseg.io.labels.pairing import find_files, find_masks, pair
+from hmfseg.io.maps.forms import as_rgb, overlay
 from hmfseg.io.training_set import read_training_set
-from hmfseg.io.writers import as_rgb, overlay
 from hmfseg.metrics import Scores, confusion
 from hmfseg.model.gaussian.study import REFERENCE_TREES
 from hmfseg.model.model import Model

@@ -18,7 +18,7 @@ from benchmarks import forest
 from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, measure
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_pair
-from hmfseg.io.images import open_image
+from hmfseg.io.images.opening import open_image
 from hmfseg.model.network.pixel_stage import interpolate
 from hmfseg.model.network.segmenter import View
 from hmfseg.reports.text import table
@@ -29,7 +29,7 @@ REPEATS = 5
 
 
 def megapixels(problem: Problem) -> float:
-    return sum(np.prod(open_image(image).layout.shape) for image, _ in problem.test) / 1e6
+    return sum(np.prod(open_image(image).header.shape) for image, _ in problem.test) / 1e6
 
 
 def gallery_seconds(problem: Problem, folder: Path) -> float:

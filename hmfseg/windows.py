@@ -42,6 +42,10 @@ class Window:
             min(self.right + margin, shape[1]),
         )
 
+    def overlap(self, other: "Window") -> "Window":
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        return Window(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
+
     def within(self, outer: "Window") -> "Window":
         """The same pixels, counted from the corner of `outer`."""
         top, left = outer.top, outer.left

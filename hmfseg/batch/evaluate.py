@@ -13,10 +13,11 @@ from hmfseg.batch import matching
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
-from hmfseg.io.images import open_stored
-from hmfseg.io.legends import Note, find_legend, read_note
-from hmfseg.io.mask_codes import colour_code
-from hmfseg.io.masks import (
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import colour_code
+from hmfseg.io.labels.legends import Note, find_legend, read_note
+from hmfseg.io.labels.masks import (
     NO_PRECEDENT,
     MaskReading,
     Precedent,
@@ -24,9 +25,8 @@ from hmfseg.io.masks import (
     parse_unlabelled,
     read_masks,
 )
-from hmfseg.io.pairing import as_planes_of, find_masks, is_file, pair
-from hmfseg.io.stored import Cache, Stored
-from hmfseg.io.survey import Survey, mask_windows, survey
+from hmfseg.io.labels.pairing import as_planes_of, find_masks, is_file, pair
+from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.metrics import Scores
 from hmfseg.threads import Progress, no_progress, ordered_map
 
@@ -186,7 +186,7 @@ def _count(labels: Stored, mask: Stored, found: MaskReading, truth: MaskReading)
     """Four rows: plane, true class, class found, and how many pixels have the three."""
     label_cache, mask_cache = Cache(), Cache()
     rows = []
-    for plane in range(mask.layout.planes):
+    for plane in range(mask.header.planes):
         counts = np.zeros(256**2, np.int64)
         for window in mask_windows(mask):
             both = truth.raster(mask, plane, mask_cache).read(window).astype(np.uint16) << 8

@@ -8,9 +8,9 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Array, Floats
 from hmfseg.batch.sources import SavedModel
 from hmfseg.batch.statistics import class_totals
-from hmfseg.io import writers
-from hmfseg.io.raster import Raster
-from hmfseg.io.stored import Layout
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Header
+from hmfseg.io.maps import forms
 from hmfseg.model.model import Segmentation
 from hmfseg.settings import SegmentSettings
 from hmfseg.windows import Shape, Tile
@@ -21,7 +21,7 @@ LABELS = ""  # the other maps are known by their subfolders
 @dataclass(frozen=True, slots=True, eq=False)
 class TileMaps:
     plane: int
-    pieces: list[writers.Piece]  # in the order of `MapMaker.forms`
+    pieces: list[forms.MapPiece]  # in the order of `MapMaker.forms`
     totals: Floats  # from `class_totals`
 
 
@@ -45,22 +45,22 @@ class MapMaker:
         text = repr((__version__, self.saved.digest, options))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def forms(self, layout: Layout) -> dict[str, writers.MapForm]:
+    def forms(self, header: Header) -> dict[str, forms.MapForm]:
         model = self.saved.model
-        forms = {LABELS: writers.label_form(model.classes, layout)}
+        by_kind = {LABELS: forms.label_form(model.classes, header)}
         if self.settings.probabilities:
-            forms["probabilities"] = writers.probability_form(model.classes, layout)
+            by_kind["probabilities"] = forms.probability_form(model.classes, header)
         if self.confidence:
-            forms["confidence"] = writers.confidence_form(layout)
+            by_kind["confidence"] = forms.confidence_form(header)
         if self.overlay:
-            forms["overlay"] = writers.overlay_form(layout)
+            by_kind["overlay"] = forms.overlay_form(header)
         if self.settings.state_map:
             states = len(model.classes if model.network else model.gaussian.owners)
-            forms["state-map"] = writers.state_form(states, layout)
-        return forms
+            by_kind["state-map"] = forms.state_form(states, header)
+        return by_kind
 
     def suffixes(self, is_tiff: bool) -> dict[str, str]:
-        return {kind: form.suffix for kind, form in self.forms(Layout((1, 1), is_tiff)).items()}
+        return {kind: form.suffix for kind, form in self.forms(Header((1, 1), is_tiff)).items()}
 
     def parts(self, shape: Shape) -> list[Tile]:
         return self.saved.model.tiles(shape, self.settings.tile)
@@ -68,11 +68,11 @@ class MapMaker:
     def accept(self, raster: Raster) -> Raster:
         return self.saved.model.accept(raster)
 
-    def run(self, raster: Raster, layout: Layout, plane: int, tile: Tile) -> TileMaps:
+    def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> TileMaps:
         found = self.saved.model.segment_tile(raster, tile, self.settings)
         pieces = [
             form.encode(plane, tile.core, *self._values(kind, found, raster, tile))
-            for kind, form in self.forms(layout).items()
+            for kind, form in self.forms(header).items()
         ]
         totals = class_totals(found.indices, found.confidence, len(found.classes))
         return TileMaps(plane, pieces, totals)
@@ -86,8 +86,8 @@ class MapMaker:
         if kind == "overlay":
             seen = self.saved.model.value_range
             low, high = (0, 1) if seen.storage == "uint8" else (seen.low, seen.high)
-            picture = writers.as_rgb(raster.read(tile.core), low, high)
-            return writers.overlay(picture, found.indices, found.classes.colours), None
+            picture = forms.as_rgb(raster.read(tile.core), low, high)
+            return forms.overlay(picture, found.indices, found.classes.colours), None
         valid = found.indices != UNLABELLED
         values = getattr(found, "states" if kind == "state-map" else kind)
         return values, None if valid.all() else valid

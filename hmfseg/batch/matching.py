@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 from hmfseg.arrays import Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.mask_codes import code_colour
-from hmfseg.io.masks import MaskReading
-from hmfseg.io.survey import SMALL
+from hmfseg.io.labels.codes import code_colour
+from hmfseg.io.labels.masks import MaskReading
+from hmfseg.io.labels.survey import SMALL
 
 _FOREGROUNDS = (1, 255, 65535)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
 from hmfseg.io.folders import Found, find_images
-from hmfseg.io.images import is_tiff
-from hmfseg.io.legends import LEGEND_NAMES
+from hmfseg.io.images.opening import is_tiff
+from hmfseg.io.labels.legends import LEGEND_NAMES
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import ClusterError, InputError, UsageError
-from hmfseg.io.raster import Raster
-from hmfseg.io.stored import Layout
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Header
 from hmfseg.threads import Progress
 from hmfseg.windows import Shape, Window
 
@@ -30,7 +30,7 @@ class Work(Protocol):
     def accept(self, raster: Raster) -> Raster:
         """Check a plane, once, and give what `run` is to read."""
 
-    def run(self, raster: Raster, layout: Layout, plane: int, part: Any) -> Any: ...
+    def run(self, raster: Raster, header: Header, plane: int, part: Any) -> Any: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -78,7 +78,7 @@ def _tasks(work: Work, source: Source, number: int, share_memory: bool) -> Itera
     start, end = number * _PROGRESS_STEPS, (number + 1) * _PROGRESS_STEPS
     try:
         image = source.open()
-        parts, planes = work.parts(image.layout.shape), image.layout.planes
+        parts, planes = work.parts(image.header.shape), image.header.planes
     except InputError as error:
         yield _Task(work, source, [], end, failure=str(error))
         return
@@ -126,7 +126,7 @@ def _perform(task: _Task) -> list[Any] | str:
     work, source = task.work, task.source
     try:
         return task.failure or [
-            work.run(source.plane(plane, work.accept), source.open().layout, plane, part)
+            work.run(source.plane(plane, work.accept), source.open().header, plane, part)
             for plane, part in task.parts
         ]
     except (ClusterError, UsageError):

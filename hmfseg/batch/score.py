@@ -11,8 +11,8 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.sources import SavedModel
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
-from hmfseg.io.raster import Raster
-from hmfseg.io.stored import Layout
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Header
 from hmfseg.settings import ScoreSettings
 from hmfseg.threads import Progress
 from hmfseg.windows import Shape, Tile
@@ -46,7 +46,7 @@ class Scorer:
                 return saved.model.accept(raster)
         return self.models[0].model.accept(raster)
 
-    def run(self, raster: Raster, layout: Layout, plane: int, tile: Tile) -> list[float]:
+    def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> list[float]:
         pixels = raster.read(tile.padded)
         return [
             saved.model.gaussian.score_tile(pixels, tile, self.settings) for saved in self.models

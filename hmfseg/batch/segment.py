@@ -19,7 +19,7 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError, OutputError
-from hmfseg.io.writers import open_map
+from hmfseg.io.maps.writing import open_map
 from hmfseg.threads import Progress, submit_in_order
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -120,11 +120,11 @@ class Batch:
         self, target: Target, source: str, image: Source, tiles: Iterator[TileMaps], stem: Path
     ) -> _Draft:
         first = next(tiles)  # raises if the image cannot be opened
-        layout = image.open().layout
+        header = image.open().header
         files = {name: Path(f"{stem}-{kind}") for kind, name in enumerate(target.names)}
-        totals = np.zeros((layout.planes, *first.totals.shape))
+        totals = np.zeros((header.planes, *first.totals.shape))
         with ExitStack() as writers:
-            forms = zip(files.values(), self.maker.forms(layout).values(), strict=True)
+            forms = zip(files.values(), self.maker.forms(header).values(), strict=True)
             adders = [writers.enter_context(open_map(file, form)) for file, form in forms]
             for tile in chain([first], tiles):
                 totals[tile.plane] += tile.totals
@@ -132,8 +132,8 @@ class Batch:
                     add(piece)
             report = {
                 "image": target.image.relative.as_posix(),
-                "pixel_area": layout.pixel_area,
-                "area_unit": layout.area_unit,
+                "pixel_area": header.pixel_area,
+                "area_unit": header.area_unit,
                 "pixels": totals[:, 0].astype(np.int64).tolist(),
                 "confidence": totals[:, 1].round(6).tolist() if self.maker.has_confidence else None,
             }

@@ -9,8 +9,9 @@ from typing import Any
 
 from hmfseg.batch.journal import digest
 from hmfseg.errors import ClusterError
-from hmfseg.io.images import ImageFile, open_image
-from hmfseg.io.raster import Raster
+from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.planes import ImageFile
+from hmfseg.io.images.raster import Raster
 from hmfseg.model.model import Model, load
 
 

@@ -11,10 +11,10 @@ from hmfseg.batch.inputs import Failure
 from hmfseg.batch.runner import run_images
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
-from hmfseg.io.images import open_image
-from hmfseg.io.raster import Raster
-from hmfseg.io.stored import Layout
-from hmfseg.io.writers import as_rgb
+from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Header
+from hmfseg.io.maps.forms import as_rgb
 from hmfseg.model.gaussian import study
 from hmfseg.model.gaussian.study import Study, Trial
 from hmfseg.model.model import Model
@@ -40,7 +40,7 @@ class Comparer:
     def accept(self, raster: Raster) -> Raster:
         return self.model.accept(raster)
 
-    def run(self, raster: Raster, layout: Layout, plane: int, part: Tile) -> Trial:
+    def run(self, raster: Raster, header: Header, plane: int, part: Tile) -> Trial:
         core = part.core
         observed = self.model.gaussian.observe(raster.read(core), core.top, core.left)
         return Trial.of(observed, self.seed, self.trees)

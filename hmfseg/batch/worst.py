@@ -10,9 +10,9 @@ from hmfseg.arrays import UNLABELLED, Array
 from hmfseg.batch.evaluate import Evaluation, ScoredFile
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
-from hmfseg.io.images import open_image
-from hmfseg.io.pairing import check_same_size, pair
-from hmfseg.io.writers import as_rgb
+from hmfseg.io.images.opening import open_image
+from hmfseg.io.labels.pairing import check_same_size, pair
+from hmfseg.io.maps.forms import as_rgb
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Shape, Window, cut_tiles
 
@@ -60,7 +60,7 @@ def worst_files(
 
 
 def _maps(evaluation: Evaluation, file: ScoredFile) -> tuple[Array, Array, Array]:
-    shape, plane = file.mask.layout.shape, file.worst_plane
+    shape, plane = file.mask.header.shape, file.worst_plane
     truth = _shrunk(evaluation.truth.raster(file.mask, plane).read, shape)
     labels = evaluation.columns[_shrunk(evaluation.found.raster(file.labels, plane).read, shape)]
     colours = np.array([*(scored.colour for scored in evaluation.classes), _BLANK], np.uint8)

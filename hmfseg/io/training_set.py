@@ -10,10 +10,13 @@ import numpy as np
 
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.images import Plane, is_grey, open_stored, probe, some_planes, with_channels
-from hmfseg.io.legends import find_legend
-from hmfseg.io.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
-from hmfseg.io.pairing import (
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.planes import Plane, is_grey, probe, some_planes, with_channels
+from hmfseg.io.images.raster import Example, Raster, TrainingSet
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.legends import find_legend
+from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
+from hmfseg.io.labels.pairing import (
     as_planes_of,
     find_files,
     find_masks,
@@ -21,9 +24,7 @@ from hmfseg.io.pairing import (
     pair,
     refuse_shapes,
 )
-from hmfseg.io.raster import Example, Raster, TrainingSet
-from hmfseg.io.stored import Cache, Stored
-from hmfseg.io.survey import survey
+from hmfseg.io.labels.survey import survey
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 
@@ -121,9 +122,8 @@ def _open_each(items: list[Any], noun: str) -> list[Stored]:
         if _is_path(item):
             stored += [open_stored(found.path) for found in find_files(item)]
         else:
-            stored.append(
-                open_stored(item, f"{noun} {number}" if len(items) > 1 else f"the {noun}")
-            )
+            name = f"{noun} {number}" if len(items) > 1 else f"the {noun}"
+            stored.append(open_stored(item, name))
     return stored
 
 
@@ -186,12 +186,14 @@ def _examples(
     return [
         Example(
             image.plane_name(plane),
-            image.layout.shape,
+            image.header.shape,
             partial(_raster, image, plane, channels),
             partial(reading.raster, masks[number], plane) if reading else None,
+            number,
+            plane,
         )
         for number, image in enumerate(images)
-        for plane in range(image.layout.planes)
+        for plane in range(image.header.planes)
     ]
 
 

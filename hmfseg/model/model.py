@@ -13,8 +13,9 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, OutputError
-from hmfseg.io.images import open_image, some_planes, with_channels
-from hmfseg.io.raster import Raster
+from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.planes import some_planes, with_channels
+from hmfseg.io.images.raster import Raster
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
 from hmfseg.model.gaussian import GaussianModel
 from hmfseg.model.network.segmenter import NetworkModel

@@ -7,8 +7,8 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
-from hmfseg.io.images import probe
-from hmfseg.io.raster import Example, Raster
+from hmfseg.io.images.planes import probe
+from hmfseg.io.images.raster import Example, Raster
 from hmfseg.model.parts import Patch
 from hmfseg.pixels import full_scale
 

@@ -62,7 +62,7 @@ def _confusion(evaluation: Evaluation) -> Html:
 def _comparison(comparison: Comparison) -> Html:
     file = comparison.file
     name = str(file.found.relative)
-    if file.mask.layout.planes > 1:
+    if file.mask.header.planes > 1:
         name += f", plane {file.worst_plane + 1}"
     scores = f" accuracy {percent(file.accuracy)}, mean IoU {percent(file.mean_iou)}"
     pictures = [

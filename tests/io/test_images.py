@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from hmfseg import limits
 from hmfseg.errors import InputError, LimitError
-from hmfseg.io.images import open_image
+from hmfseg.io.images.opening import open_image
 from hmfseg.windows import Window
 from tests.io.files import GEO_TAGS, GREY, RGB, SHAPE, nodata, paletted, read, save
 
@@ -144,7 +144,7 @@ def test_hyperstack_planes_gather_their_channels(tmp_path, axes, options):
     data = np.random.default_rng(2).integers(0, 256, (2, 5, 6, 9, 11), np.uint8)
     stored = data.transpose(["TZCYX".index(axis) for axis in axes])
     path = save(tmp_path / "x.tif", stored, metadata={"axes": axes}, **options)
-    assert open_image(path).layout.stack_shape == (2, 5)
+    assert open_image(path).header.stack_shape == (2, 5)
     assert_array_equal(read(path, plane=8).values, np.moveaxis(data[1, 3], 0, 2))
 
 
@@ -393,4 +393,4 @@ def test_too_many_bands_are_refused():
 )
 def test_pixel_area(tmp_path, name, options, area, unit):
     image = open_image(save(tmp_path / name, GREY, **options))
-    assert (image.layout.pixel_area, image.layout.area_unit) == (area and pytest.approx(area), unit)
+    assert (image.header.pixel_area, image.header.area_unit) == (area and pytest.approx(area), unit)

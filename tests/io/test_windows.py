@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from hmfseg.io import tiff_windows
-from hmfseg.io.images import open_image
+from hmfseg.io.images import tiff_windows
+from hmfseg.io.images.opening import open_image
 from hmfseg.windows import Window, cut_tiles
 from tests.io.files import nodata, read, save
 

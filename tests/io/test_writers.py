@@ -9,10 +9,12 @@ from PIL import Image
 
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
-from hmfseg.io import tiff_writer, writers
 from hmfseg.io.atomic import replacing
-from hmfseg.io.images import open_image
-from hmfseg.io.stored import Layout
+from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.stored import Header
+from hmfseg.io.maps import forms
+from hmfseg.io.maps import tiff as tiff_writer
+from hmfseg.io.maps.writing import open_map
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Window, cut_tiles
 from tests.io.files import (
@@ -37,9 +39,9 @@ PROBABILITIES = np.random.default_rng(0).dirichlet([1, 1, 1], LARGE).astype(np.f
 
 def write(path, form, planes, size=256, valid=None, step=1):
     path = path.with_name(path.name + form.suffix)
-    with writers.open_map(path, form) as add:
+    with open_map(path, form) as add:
         for number, plane in enumerate(planes):
-            for tile in cut_tiles(form.layout.shape, size)[::step]:
+            for tile in cut_tiles(form.header.shape, size)[::step]:
                 part = tile.core.slices
                 piece = form.encode(
                     number, tile.core, plane[part], None if valid is None else valid[part]
@@ -49,11 +51,9 @@ def write(path, form, planes, size=256, valid=None, step=1):
 
 
 def test_a_png_has_the_users_values_in_colour(tmp_path):
-    layout = open_image(save(tmp_path / "x.png", LABELS, dpi=(5080, 2540))).layout
+    header = open_image(save(tmp_path / "x.png", LABELS, dpi=(5080, 2540))).header
     labels = np.where(np.eye(*LARGE), 255, LABELS)
-    with Image.open(
-        write(tmp_path / "y", writers.label_form(CLASSES, layout), [labels])
-    ) as picture:
+    with Image.open(write(tmp_path / "y", forms.label_form(CLASSES, header), [labels])) as picture:
         assert_array_equal(picture, labels)
         assert picture.convert("RGB").getpixel((699, 0)) == CLASSES.colours[1]
         assert picture.info["dpi"] == pytest.approx((5080, 2540))
@@ -72,13 +72,13 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
     with rasterio.open(tmp_path / "x.tif", "w", crs=crs, transform=transform, **profile) as scene:
         scene.write(LABELS, 1)
     image = open_image(tmp_path / "x.tif")
-    path = write(tmp_path / "y", writers.label_form(CLASSES, image.layout), [LABELS], size, step=-1)
+    path = write(tmp_path / "y", forms.label_form(CLASSES, image.header), [LABELS], size, step=-1)
     with rasterio.open(path) as result, rasterio.open(tmp_path / "x.tif") as scene:
         assert (result.crs, result.transform, result.nodata) == (scene.crs, transform, 255)
         assert result.colormap(1)[7] == (200, 0, 0, 255)
         assert result.profile["tiled"] == (size < 700)
         assert_array_equal(result.read(1), LABELS)
-    assert (image.layout.pixel_area, image.layout.area_unit) == (pytest.approx(100), "m2")
+    assert (image.header.pixel_area, image.header.area_unit) == (pytest.approx(100), "m2")
     with tifffile.TiffFile(path) as tiff:
         assert tiff.is_bigtiff == is_big
 
@@ -86,7 +86,7 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 def test_probabilities_are_named_bands_with_nan_where_there_is_no_data(tmp_path):
     valid = np.eye(*LARGE) == 0
-    form = writers.probability_form(CLASSES, Layout(LARGE))
+    form = forms.probability_form(CLASSES, Header(LARGE))
     with rasterio.open(write(tmp_path / "y", form, [PROBABILITIES], valid=valid)) as result:
         assert result.descriptions == CLASSES.names
         expected = np.where(valid[..., None], PROBABILITIES, np.nan)
@@ -95,8 +95,8 @@ def test_probabilities_are_named_bands_with_nan_where_there_is_no_data(tmp_path)
 
 def test_confidence_is_floats_in_a_tiff_and_grey_in_a_png(tmp_path):
     confidence = PROBABILITIES.max(axis=2)
-    forms = [writers.confidence_form(Layout(LARGE, is_tiff)) for is_tiff in (True, False)]
-    tiff, png = (write(tmp_path / "y", form, [confidence]) for form in forms)
+    both = [forms.confidence_form(Header(LARGE, is_tiff)) for is_tiff in (True, False)]
+    tiff, png = (write(tmp_path / "y", form, [confidence]) for form in both)
     assert_allclose(tifffile.imread(tiff), confidence, atol=1e-5)
     with Image.open(png) as picture:
         assert_allclose(picture, confidence * 255, atol=0.501)
@@ -118,18 +118,18 @@ def test_confidence_is_floats_in_a_tiff_and_grey_in_a_png(tmp_path):
 def test_a_stack_comes_out_as_a_stack_of_the_same_scale(tmp_path, options, size):
     options = options | {"metadata": options["metadata"] | {"axes": "TZCYX"}}
     source = save(tmp_path / "x.tif", np.zeros((2, 3, 2, 330, 340), np.uint8), **options)
-    layout = open_image(source).layout
+    header = open_image(source).header
     labels = [np.roll(LABELS, -50 * plane, 1)[:330, :340] for plane in range(6)]
-    path = write(tmp_path / "y", writers.label_form(CLASSES, layout), labels, size)
+    path = write(tmp_path / "y", forms.label_form(CLASSES, header), labels, size)
     with tifffile.TiffFile(path) as tiff:
         assert tiff.series[0].axes == "TZYX"
         assert_array_equal(tiff.asarray(), np.reshape(labels, (2, 3, 330, 340)))
     result = open_image(path)
-    assert (result.layout.pixel_area, result.layout.area_unit) == (pytest.approx(1 / 8), "um2")
-    assert result.layout.calibration == layout.calibration
+    assert (result.header.pixel_area, result.header.area_unit) == (pytest.approx(1 / 8), "um2")
+    assert result.header.calibration == header.calibration
 
     chances = [PROBABILITIES[plane : plane + 330, :340] for plane in range(6)]
-    form = writers.probability_form(CLASSES, layout)
+    form = forms.probability_form(CLASSES, header)
     first, second = (write(tmp_path / name, form, chances, size) for name in "pq")
     last = open_image(first).planes[5]
     assert_allclose(last.read(Window.whole(last.shape)).values, chances[5], atol=1e-5)
@@ -153,7 +153,7 @@ def test_a_label_map_trains_unchanged(tmp_path, mask, option, is_tiff):
     found = training_set(GREY, mask, unlabelled=option)
     indices = labels_of(found.examples[0])
     indices[-2:] = 255
-    form = writers.label_form(found.classes, Layout(SHAPE, is_tiff))
+    form = forms.label_form(found.classes, Header(SHAPE, is_tiff))
     again = training_set(GREY, write(tmp_path / "y", form, [found.classes.to_values(indices)]))
     for field in ("values", "names", "colours", "unlabelled"):
         assert getattr(again.classes, field) == getattr(found.classes, field)
@@ -164,20 +164,20 @@ def test_a_label_map_trains_unchanged(tmp_path, mask, option, is_tiff):
 @pytest.mark.parametrize("count", [36, 700])
 def test_a_state_map_keeps_every_state(tmp_path, count, is_tiff):
     states = np.arange(GREY.size).reshape(SHAPE) % count
-    path = write(tmp_path / "y", writers.state_form(count, Layout(SHAPE, is_tiff)), [states])
+    path = write(tmp_path / "y", forms.state_form(count, Header(SHAPE, is_tiff)), [states])
     assert_array_equal(tifffile.imread(path) if is_tiff else Image.open(path), states)
 
 
 def test_an_overlay_is_half_image_and_half_class():
     pixels = Pixels(np.array([[[1000], [1040], [1020]]], np.uint16))
-    rgb = writers.as_rgb(pixels, 1000 / 65535, 1040 / 65535)
-    mixed = writers.overlay(rgb, np.array([[1, 1, 255]], np.uint8), CLASSES.colours)
+    rgb = forms.as_rgb(pixels, 1000 / 65535, 1040 / 65535)
+    mixed = forms.overlay(rgb, np.array([[1, 1, 255]], np.uint8), CLASSES.colours)
     assert_allclose(mixed, [[(100, 0, 0), (227, 127, 127), (64, 64, 64)]], atol=1)
 
 
 @pytest.mark.parametrize("is_tiff", [False, True])
 def test_a_failure_leaves_the_earlier_file_and_nothing_else(tmp_path, is_tiff):
-    form = writers.label_form(CLASSES, Layout(LARGE, is_tiff))
+    form = forms.label_form(CLASSES, Header(LARGE, is_tiff))
     path = write(tmp_path / "y", form, [LABELS])
     before = path.read_bytes()
     with pytest.raises(ValueError, match="do not add up"):

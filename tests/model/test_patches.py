@@ -1,7 +1,7 @@
 import numpy as np
 
 from hmfseg.classes import Classes
-from hmfseg.io.raster import Example, TrainingSet
+from hmfseg.io.images.raster import Example, TrainingSet
 from hmfseg.model.patches import read_patches
 from hmfseg.pixels import Pixels
 from hmfseg.threads import no_progress

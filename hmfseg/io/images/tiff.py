@@ -16,19 +16,19 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from hmfseg import limits
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
-from hmfseg.io.stored import (
+from hmfseg.io.images.stored import (
     NOTE,
     Cache,
     Decode,
-    Layout,
+    Header,
     Stored,
     check_decodable,
     check_limit,
     is_transposed,
     truncated,
 )
-from hmfseg.io.tiff_layout import GEO_TAGS, with_scale
-from hmfseg.io.tiff_windows import Pages
+from hmfseg.io.images.tiff_header import GEO_TAGS, with_scale
+from hmfseg.io.images.tiff_windows import Pages
 from hmfseg.windows import Window
 
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
@@ -60,14 +60,14 @@ def open_tiff(path: Path) -> Stored:
         channels = [i for i, axis in enumerate(axes) if axis in _CHANNEL_AXES]
         bands = math.prod(shape[i] for i in channels)
         rows, columns = (shape[axes.index(axis)] for axis in ("XY" if sideways else "YX"))
-        layout = Layout(
+        header = Header(
             (rows, columns),
             is_tiff=True,
             tiled=page.is_tiled,
             stack_axes="".join(axes[i] for i in stack),
             stack_shape=tuple(shape[i] for i in stack),
         )
-        check_limit(name, layout.planes * bands, limits.MAX_PAGES, "planes and channels")
+        check_limit(name, header.planes * bands, limits.MAX_PAGES, "planes and channels")
         check_limit(name, rows * columns, limits.MAX_PIXELS, "pixels")
         nodata = _nodata(page)
 
@@ -76,18 +76,18 @@ def open_tiff(path: Path) -> Stored:
             pages = Pages(path, page, *_segments(name, parts), page.nodata, sideways)
             order = [i for i in stack + channels if i < leading]
             numbering = np.arange(len(pages.offsets)).reshape(shape[:leading]).transpose(order)
-            decode = _by_windows(pages, numbering.reshape(layout.planes, -1))
+            decode = _by_windows(pages, numbering.reshape(header.planes, -1))
             windowed = pages.windowed
-            if layout.planes == pages.bands == 1:
+            if header.planes == pages.bands == 1:
                 decode_band = _by_windows(pages, numbering.reshape(-1, 1))
         else:
-            check_decodable(name, rows * columns * layout.planes, bands * page.dtype.itemsize)
+            check_decodable(name, rows * columns * header.planes, bands * page.dtype.itemsize)
             order = [*stack, axes.index("Y"), axes.index("X"), *channels]
             decode, windowed = _whole(path, shape, order, len(stack)), False
 
         stored = Stored(
             name,
-            with_scale(layout, tiff, page, sideways),
+            with_scale(header, tiff, page, sideways),
             bands,
             np.dtype(page.dtype),
             decode,
@@ -203,9 +203,9 @@ def _with_colour(stored: Stored, page: Any, is_imagej: bool) -> Stored:
 
 def _with_internal_mask(stored: Stored, path: Path, tiff: Any) -> Stored:
     """GDAL keeps the footprint of a JPEG-compressed scene as a page of its own: make it alpha."""
-    if stored.layout.planes > 1 or stored.alpha != "no" or stored.orientation != 1:
+    if stored.header.planes > 1 or stored.alpha != "no" or stored.orientation != 1:
         return stored
-    masks = [s for s in tiff.series if s.keyframe.is_mask and s.shape == stored.layout.shape]
+    masks = [s for s in tiff.series if s.keyframe.is_mask and s.shape == stored.header.shape]
     if not masks or stored.palette is not None:
         return stored
     footprint = Pages(path, masks[0].keyframe, *_segments(stored.name, masks[:1]), 0, False)

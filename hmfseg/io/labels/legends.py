@@ -5,13 +5,14 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
 from hmfseg.io.folders import PathLike
-from hmfseg.io.mask_codes import code_colour, parse_code
-from hmfseg.io.stored import Stored, check_limit, reading
+from hmfseg.io.images.stored import Stored, check_limit, reading
+from hmfseg.io.labels.codes import code_colour, parse_code
 
 LEGEND_NAMES = ("classes.csv", "labelmap.txt", "_classes.csv", "obj_class_to_machine_color.json")
 _MOST_BYTES = 2**24
@@ -28,7 +29,9 @@ _HEADINGS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Meaning:
+    """What a legend says of one value or colour."""
+
     value: int | None
     name: str
     colour: Colour | None = None
@@ -41,7 +44,7 @@ class Entry:
 @dataclass(frozen=True, slots=True)
 class Legend:
     name: str
-    entries: tuple[Entry, ...]
+    entries: tuple[Meaning, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Note:
     """What a map that we wrote says of itself."""
 
     kind: str
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[Meaning, ...] = ()
     unlabelled: int | None = None
     by_colour: bool = False  # the training masks told classes apart by colour
     ignored: tuple[int, ...] = ()  # the codes that were unlabelled in them
@@ -63,7 +66,7 @@ def read_note(stored: Stored) -> Note | None:
         if note["map"] != "labels":
             return Note(note["map"])
         entries = tuple(
-            Entry(int(value), str(name), (int(red), int(green), int(blue)))
+            Meaning(int(value), str(name), (int(red), int(green), int(blue)))
             for value, name, (red, green, blue) in note["classes"]
         )
         ignored = tuple(code for code in map(parse_code, note["ignored"]) if code is not None)
@@ -115,7 +118,7 @@ def read_legend(path: Path) -> Legend:
     return Legend(str(path), tuple(dict.fromkeys(entries)))
 
 
-def _supervisely(text: str) -> Iterator[Entry]:
+def _supervisely(text: str) -> Iterator[Meaning]:
     try:
         classes = json.loads(text)
     except json.JSONDecodeError as error:
@@ -127,10 +130,10 @@ def _supervisely(text: str) -> Iterator[Entry]:
             raise ValueError(f"{name!r} should map to a colour, such as [1, 1, 1]")
         colour = _colour(list(map(str, listed)), repr(name))
         # A grey here is an index in all three bands, and nothing to show.
-        yield Entry(colour[0], name) if len(set(colour)) == 1 else Entry(None, name, colour)
+        yield (Meaning(colour[0], name) if len(set(colour)) == 1 else Meaning(None, name, colour))
 
 
-def _cvat(text: str) -> Iterator[Entry]:
+def _cvat(text: str) -> Iterator[Meaning]:
     """Lines of name:r,g,b:parts:actions. Indexed masks number the classes in this order."""
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
@@ -139,10 +142,10 @@ def _cvat(text: str) -> Iterator[Entry]:
         if len(fields) < 4:
             raise ValueError(f"line {number}: {line!r} is not of the form name:r,g,b::")
         colour = _colour(fields[1].split(","), f"line {number}") if fields[1].strip() else None
-        yield Entry(index, fields[0].strip(), colour)
+        yield Meaning(index, fields[0].strip(), colour)
 
 
-def _table(text: str) -> Iterator[Entry]:
+def _table(text: str) -> Iterator[Meaning]:
     lines = text.splitlines(keepends=True)
     first, delimiter, columns = _table_start(lines)
     rows = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -163,17 +166,14 @@ def _table(text: str) -> Iterator[Entry]:
         value = _whole(cells["value"], where) if "value" in cells else None
         if value is None and colour is None:
             raise ValueError(f"{where}: has no colour")
-        yield Entry(value, " ".join(cells["name"].split()), colour)
+        yield Meaning(value, " ".join(cells["name"].split()), colour)
 
 
 def _table_start(lines: list[str]) -> tuple[int, str, dict[str, int]]:
     """The first line of the table, below any title; its delimiter; and where each column is."""
+    read = partial(csv.reader, skipinitialspace=True)
     splits = [
-        (
-            number,
-            delimiter,
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []),
-        )
+        (number, delimiter, next(read([line], delimiter=delimiter), []))
         for number, line in enumerate(lines[:50])
         for delimiter in ",;\t|"
     ]

@@ -15,17 +15,10 @@ from hmfseg.windows import Shape, Window
 class Raster(Protocol):
     """One plane of an image, upright. Several threads may read it at once."""
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def shape(self) -> Shape: ...
-
-    @property
-    def channels(self) -> int: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
+    name: str
+    shape: Shape
+    channels: int
+    dtype: np.dtype
 
     def read(self, window: Window) -> Pixels: ...
 
@@ -44,6 +37,8 @@ class Example:
     shape: Shape
     image: Callable[[], Raster]  # has the training set's number of channels
     labels: Callable[[], LabelRaster] | None  # None without masks
+    file: int = 0  # the number of its file or array, which the planes of a stack share
+    plane: int = 0  # its place in that stack
 
 
 @dataclass(frozen=True, slots=True)

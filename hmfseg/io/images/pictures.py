@@ -2,6 +2,7 @@
 
 import re
 import struct
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from PIL import Image, ImageMode
 
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
-from hmfseg.io.stored import (
+from hmfseg.io.images.stored import (
     NOTE,
     Cache,
-    Layout,
+    Header,
     Stored,
     area_from_dpi,
     check_decodable,
@@ -79,7 +80,7 @@ def open_picture(path: Path, head: bytes) -> Stored:
     key = info.get("transparency") if mode in ("L", "RGB", "I;16") else None
     return Stored(
         name,
-        _layout((rows, columns), info.get("dpi"), is_transposed(orientation)),
+        _header((rows, columns), info.get("dpi"), is_transposed(orientation)),
         bands,
         dtype,
         decode,
@@ -142,17 +143,12 @@ def _palette(picture: Any) -> Array:
     return palette
 
 
-def _layout(shape: tuple[int, int], dpi: Any, transposed: bool) -> Layout:
+def _header(shape: tuple[int, int], dpi: Any, transposed: bool) -> Header:
     step = -1 if transposed else 1
     rows, columns = shape[::step]
     if not dpi or not all(0 < float(value) < 1e8 for value in dpi):
-        return Layout((rows, columns))
+        return Header((rows, columns))
     across, down = map(float, dpi[::step])
     area, unit = area_from_dpi(across, down)
-    return Layout(
-        (rows, columns),
-        resolution=(across, down),
-        resolution_unit=2,
-        pixel_area=area,
-        area_unit=unit,
-    )
+    header = Header((rows, columns), resolution=(across, down), resolution_unit=2)
+    return replace(header, pixel_area=area, area_unit=unit)

@@ -26,8 +26,8 @@ _DEFAULT_DPI = (72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350)
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
-    """What the maps of an image inherit from it."""
+class Header:
+    """What a file says of its image, and the maps of that image inherit."""
 
     shape: Shape  # upright
     is_tiff: bool = False
@@ -97,7 +97,7 @@ class Stored:
     """A header, and a way to the numbers. It holds no pixels and no open file."""
 
     name: str
-    layout: Layout
+    header: Header
     bands: int
     dtype: np.dtype
     decode: Decode  # a plane's (rows, columns, bands), not turned
@@ -116,17 +116,17 @@ class Stored:
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
 
     def __post_init__(self) -> None:
-        rows, columns = self.layout.shape
+        rows, columns = self.header.shape
         if self.dtype.kind not in "buif":
             raise InputError(f"{self.name}: holds {self.dtype.name} values, not real numbers")
-        if 0 in (rows, columns, self.bands, self.layout.planes):
+        if 0 in (rows, columns, self.bands, self.header.planes):
             raise InputError(f"{self.name}: has no pixels")
         check_limit(self.name, self.bands, limits.MAX_BANDS, "bands")
         check_limit(self.name, rows * columns, limits.MAX_PIXELS, "pixels")
 
     def read(self, plane: int, window: Window, cache: Cache) -> Array:
         """The numbers of an upright window, as (rows, columns, bands). Not to be written to."""
-        rows, columns = self.layout.shape
+        rows, columns = self.header.shape
         top, left, bottom, right = window.top, window.left, window.bottom, window.right
         row_step = column_step = 1
         if self.orientation in _FLIP_ROWS:
@@ -141,7 +141,7 @@ class Stored:
         return numbers[::row_step, ::column_step]
 
     def plane_name(self, plane: int) -> str:
-        return self.name if self.layout.planes == 1 else f"{self.name} (plane {plane + 1})"
+        return self.name if self.header.planes == 1 else f"{self.name} (plane {plane + 1})"
 
 
 def is_transposed(orientation: int) -> bool:

@@ -1,7 +1,4 @@
-"""Deciding, once over all masks, which values are classes; then reading masks by that decision.
-
-A pixel's key is its code, or else the code of its colour if the palettes cannot be trusted.
-"""
+"""Deciding, once over all masks, which values are classes; then reading masks by that decision."""
 
 import itertools
 from collections import Counter
@@ -14,19 +11,16 @@ from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.classes import Classes, Colour, MaskValue, distinct_colours
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.legends import Entry, Legend, read_note
-from hmfseg.io.mask_codes import (
-    COLOUR,
-    NODATA,
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import (
     TRANSPARENT,
-    code_colour,
     colour_code,
     parse_code,
     read_runs,
-    spell,
 )
-from hmfseg.io.stored import Cache, Stored
-from hmfseg.io.survey import SMALL, Survey, too_many
+from hmfseg.io.labels.keys import MaskKeys
+from hmfseg.io.labels.legends import Legend, Meaning
+from hmfseg.io.labels.survey import SMALL, Survey, too_many
 from hmfseg.windows import Window
 
 _WHITES = (255, 65535)
@@ -34,7 +28,7 @@ _WHITES = (255, 65535)
 
 @dataclass(frozen=True, slots=True)
 class Precedent:
-    """How the masks that a model learned from were read. It settles what rules could only guess."""
+    """How a model's training masks were read, so that truth masks are read the same way."""
 
     classes: frozenset[int] = frozenset()
     ignored: frozenset[int] = frozenset()
@@ -67,9 +61,8 @@ class MaskPlane:
 
     def read(self, window: Window) -> Indices:
         runs = read_runs(self.mask, self.plane, window, self.cache)
-        return runs.paint(
-            np.array([self.index_of.get(c, UNLABELLED) for c in runs.codes], np.uint8)
-        )
+        indices = [self.index_of.get(code, UNLABELLED) for code in runs.codes]
+        return runs.paint(np.array(indices, np.uint8))
 
 
 def parse_unlabelled(option: int | str | None) -> frozenset[int] | None:
@@ -99,7 +92,7 @@ def read_masks(
     precedent: Precedent = NO_PRECEDENT,
 ) -> MaskReading:
     """--unlabelled comes first, then the legend, then the rules of docs/inputs.md."""
-    keys = _Keys(surveys)
+    keys = MaskKeys(surveys)
     entries = keys.look_up(legend) if legend else {}
     if legend and not entries and any(key > 0 and key not in _WHITES for key in keys.counts):
         found = ", ".join(keys.spell(key) for key, _ in keys.counts.most_common(4))
@@ -135,98 +128,7 @@ def read_masks(
     return _reading(keys, class_keys, entries, legend)
 
 
-class _Keys:
-    """The keys of all files: how many pixels have each, and what it looks like."""
-
-    def __init__(self, surveys: Sequence[Survey]) -> None:
-        self.surveys = surveys
-        has_colours = any(code >= COLOUR for found in surveys for code in found.counts)
-        self.by_palette = has_colours or _palettes_disagree(surveys)
-        self.of_code: dict[Stored, dict[int, int]] = {}
-        self.shown: dict[int, Colour] = {}
-        self.noted: dict[int, Entry] = {}
-        for found in surveys:
-            mask, note = found.mask, read_note(found.mask)
-            of_code = self.of_code[mask] = {code: code for code in found.counts}
-            for code in filter(lambda code: code >= 0, found.counts):
-                if note and code == note.unlabelled:
-                    of_code[code] = NODATA
-                elif mask.palette is not None:
-                    colour = colour_code(mask.palette[code])
-                    of_code[code] = colour if self.by_palette else code
-                    self.shown.setdefault(of_code[code], code_colour(colour))
-            for entry in note.entries if note else ():
-                if entry.value in of_code:
-                    self.noted.setdefault(of_code[entry.value], entry)
-        self._count()
-        self.by_colour = max(self.counts) >= COLOUR
-        if self.by_colour:
-            self._refuse_indices()
-            self.shown = {key: code_colour(key) for key in self.counts if key >= 0}
-
-    def _count(self) -> None:
-        self.counts: Counter[int] = Counter()
-        for found in self.surveys:
-            for code, count in found.counts.items():
-                self.counts[self.of_code[found.mask][code]] += count
-
-    def _refuse_indices(self) -> None:
-        coloured = next(mask for mask, keys in self.of_code.items() if max(keys.values()) >= COLOUR)
-        for mask, keys in self.of_code.items():
-            is_plain = mask.palette is None and max(keys) < COLOUR
-            if is_plain and any(0 < key < SMALL for key in keys):
-                raise InputError(
-                    f"{mask.name} holds class numbers, but {coloured.name} holds colours; "
-                    "save all masks in one form"
-                )
-
-    def spell(self, key: int) -> str:
-        return spell(key, self.by_colour)
-
-    def look_up(self, legend: Legend) -> dict[int, Entry]:
-        """Match keys to entries by value or by colour, whichever explains more of them."""
-        keys = [key for key in self.counts if key >= 0]
-        values = {entry.value: entry for entry in legend.entries}
-        colours = {entry.colour: entry for entry in reversed(legend.entries)}
-        by_value = {key: values[key] for key in keys if key in values}
-        looks = {key: self.shown.get(key, code_colour(key)) for key in keys}
-        by_colour = {key: colours[look] for key, look in looks.items() if look in colours}
-        if self.by_colour:
-            return by_colour
-        ways = (by_colour, by_value) if self.shown else (by_value, by_colour)
-        return max(ways, key=lambda way: len(set(way.values())))
-
-    def set_nodata_aside(self, keep_all: bool, keep: Collection[int]) -> None:
-        for mask, of_code in self.of_code.items():
-            for code, key in of_code.items():
-                if code >= 0 and code == mask.nodata and not keep_all and key not in keep:
-                    of_code[code] = NODATA
-        self._count()
-
-
-def _palettes_disagree(surveys: Sequence[Survey]) -> bool:
-    """Whether numbers mean different things in different files, as after optimising palettes."""
-    number_of: dict[int, tuple[int, Indices]] = {}
-    colour_of: dict[int, int] = {}
-    for found in surveys:
-        if (palette := found.mask.palette) is None or found.mask.palette_is_display:
-            continue
-        used = [code for code in found.counts if code >= 0]
-        lists_only_used = max(used, default=0) < len(used) and not palette[len(used) :, :3].any()
-        for number in used:
-            colour = colour_code(palette[number])
-            other_number, other = number_of.setdefault(colour, (number, palette))
-            # One palette may well give two numbers the same colour.
-            both = [number, other_number]
-            ours, theirs = (p.take(both, axis=0, mode="clip")[:, :3] for p in (palette, other))
-            if number != other_number and (ours != theirs).any():
-                return True
-            if lists_only_used and colour_of.setdefault(number, colour) != colour:
-                return True
-    return False
-
-
-def _void(keys: _Keys, settled: set[int], listed: Collection[int]) -> set[int]:
+def _void(keys: MaskKeys, settled: set[int], listed: Collection[int]) -> set[int]:
     """White is unlabelled beside two or more indices, but is a class among shades of grey."""
     if keys.by_colour:
         return set()
@@ -253,7 +155,7 @@ def _void(keys: _Keys, settled: set[int], listed: Collection[int]) -> set[int]:
     return {white}
 
 
-def _refuse_scribbles(keys: _Keys, settled: set[int]) -> None:
+def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
     """ilastik and napari save unpainted pixels as 0, where a dense mask has its background."""
     blank, count = keys.counts.most_common(1)[0]
     if blank not in ((0, 255) if keys.by_colour else (0,)) or blank in settled:
@@ -273,9 +175,9 @@ def _refuse_scribbles(keys: _Keys, settled: set[int]) -> None:
 
 
 def _refuse_legend_from_zero(
-    legend: Legend, class_keys: list[int], entries: dict[int, Entry]
+    legend: Legend, class_keys: list[int], entries: dict[int, Meaning]
 ) -> None:
-    """Beside masks that count from 1, it would give each class the name of the next."""
+    """A legend that counts from 0, for masks that count from 1, would misname every class."""
     count = len(class_keys)
     listed = {entry.value for entry in legend.entries if entry.is_class}
     is_shifted = class_keys == list(range(1, count + 1)) and listed == set(range(count))
@@ -287,11 +189,9 @@ def _refuse_legend_from_zero(
 
 
 def _reading(
-    keys: _Keys, class_keys: list[int], entries: dict[int, Entry], legend: Legend | None
+    keys: MaskKeys, class_keys: list[int], entries: dict[int, Meaning], legend: Legend | None
 ) -> MaskReading:
-    if (
-        legend and class_keys == [0, 255] and 255 not in entries
-    ):  # 0 and 1, saved as black and white
+    if legend and class_keys == [0, 255] and 255 not in entries:  # 0 and 1 as black and white
         one = next((entry for entry in legend.entries if entry.value == 1), None)
         entries = entries | ({255: one} if one else {})
     value_of = _values(class_keys, entries, keys.by_colour)
@@ -332,7 +232,7 @@ def _reading(
     return MaskReading(classes, indices, shown, named, keys.by_colour)
 
 
-def _values(class_keys: list[int], entries: dict[int, Entry], by_colour: bool) -> dict[int, int]:
+def _values(class_keys: list[int], entries: dict[int, Meaning], by_colour: bool) -> dict[int, int]:
     """What label maps hold for each key. A colour gets its number in the legend, or a free one."""
     if not by_colour:
         if TRANSPARENT in class_keys:
@@ -344,7 +244,9 @@ def _values(class_keys: list[int], entries: dict[int, Entry], by_colour: bool) -
     return {key: values[key] if key in values else next(free) for key in class_keys}
 
 
-def _colours(keys: _Keys, class_keys: list[int], entries: dict[int, Entry]) -> tuple[Colour, ...]:
+def _colours(
+    keys: MaskKeys, class_keys: list[int], entries: dict[int, Meaning]
+) -> tuple[Colour, ...]:
     """The legend's or the file's, unless they would not tell the classes apart."""
     shown = keys.shown
     if not keys.by_colour and all(len(set(colour)) == 1 for colour in shown.values()):

@@ -1,100 +1,34 @@
-"""The one reader: any image file or array, as upright planes of pixels."""
+"""From the numbers in a file to upright planes of pixels, with their gaps."""
 
-import os
-import stat
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
-from hmfseg.io.raster import Raster
-from hmfseg.io.stored import Cache, Layout, Stored, reading
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.pixels import Pixels, full_scale
-from hmfseg.windows import Shape, Window
+from hmfseg.windows import Window
 
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CUSTOMARY_NODATA = -9999  # arrays have no tag to say so, and many files lose theirs
 _LARGEST = np.float32(1e38)  # GIS programs fill with the extremes of float32
 _PROBES, _PROBE_SIZE, _PROBED_PLANES = 5, 128, 16
-
-
-def open_image(image: Any, name: str = "the array") -> "ImageFile":
-    """Open a path, or an array of (rows, columns) or (rows, columns, channels) called `name`."""
-    return ImageFile(open_stored(image, name))
-
-
-def open_stored(image: Any, name: str = "the array") -> Stored:
-    """Read a header and check it against the limits. The content chooses the format."""
-    if not isinstance(image, str | os.PathLike):
-        return _stored_array(image, name)
-    path = Path(image)
-    with reading(str(path)):
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise InputError(f"{path}: is not a file")
-        with path.open("rb") as file:
-            head = file.read(256)
-        if not head:
-            raise InputError(f"{path}: is empty")
-        if head.startswith(_TIFF_MAGIC):
-            from hmfseg.io.tiff import open_tiff
-
-            return open_tiff(path)
-        from hmfseg.io.pictures import open_picture
-
-        return open_picture(path, head)
-
-
-def is_tiff(path: Path) -> bool:
-    """Whether `open_stored` would read it as one. A file that cannot be read fails there."""
-    if not (os.access(path, os.R_OK) and path.is_file()):
-        return False
-    with path.open("rb", buffering=0) as file:
-        return file.read(4) in _TIFF_MAGIC
-
-
-def _stored_array(image: Any, name: str) -> Stored:
-    if getattr(image, "mode", None) in ("P", "CMYK"):  # a Pillow image whose numbers are not light
-        raise InputError(f"{name}: is a Pillow image of mode {image.mode}; pass its file's path")
-    try:
-        array = np.asanyarray(image)
-    except ValueError as error:
-        raise InputError(f"{name}: is neither a path nor a rectangular array") from error
-    if array.ndim not in (2, 3):
-        raise InputError(
-            f"{name}: has shape {array.shape}, not (rows, columns) or (rows, columns, channels)"
-        )
-    if hasattr(array, "filled"):  # a masked array, as rasterio gives
-        shown = ~np.atleast_3d(np.ma.getmaskarray(array)).any(axis=2)
-        return replace(_stored_array(np.dstack([np.asarray(array), shown]), name), alpha="yes")
-    array = np.atleast_3d(np.asarray(array))
-    rows, columns, bands = array.shape
-    return Stored(
-        name,
-        Layout((rows, columns)),
-        bands,
-        array.dtype.newbyteorder("="),
-        lambda plane, window, cache: array[window.slices],
-        windowed=True,
-        alpha="maybe" if bands == 4 else "no",
-    )
 
 
 class ImageFile:
     """The planes of an image. It keeps no file open; closing it frees what was decoded."""
 
     def __init__(self, stored: Stored) -> None:
-        self.stored, self.layout, self.name = stored, stored.layout, stored.name
+        self.stored, self.header, self.name = stored, stored.header, stored.name
         self.windowed = stored.windowed
         self._cache = Cache()
 
     @cached_property
     def planes(self) -> Sequence["Plane"]:
-        return [Plane(self.stored, index, self._cache) for index in range(self.layout.planes)]
+        return [Plane(self.stored, index, self._cache) for index in range(self.header.planes)]
 
     def close(self) -> None:
         self._cache.clear()
@@ -111,7 +45,7 @@ class Plane:
 
     def __init__(self, stored: Stored, index: int, cache: Cache) -> None:
         self.stored, self.index, self.cache = stored, index, cache
-        self.name, self.shape = stored.plane_name(index), stored.layout.shape
+        self.name, self.shape = stored.plane_name(index), stored.header.shape
         self._palette = None if stored.palette_is_display else stored.palette
         self.channels = stored.bands - (stored.alpha == "yes") - stored.cmyk
         if self._palette is not None:
@@ -190,13 +124,9 @@ def probe(raster: Raster) -> Iterator[Pixels]:
         yield raster.read(Window.whole(raster.shape))
         return
     for row, column in np.ndindex(_PROBES, _PROBES):
-        top, left = (
-            (2 * row + 1) * rows // (2 * _PROBES),
-            (2 * column + 1) * columns // (2 * _PROBES),
-        )
-        yield raster.read(
-            Window(top, left, top + 1, left + 1).grown(_PROBE_SIZE // 2, raster.shape)
-        )
+        top, left = (int((row + 0.5) * rows / _PROBES), int((column + 0.5) * columns / _PROBES))
+        centre = Window(top, left, top + 1, left + 1)
+        yield raster.read(centre.grown(_PROBE_SIZE // 2, raster.shape))
 
 
 def some_planes(raster: Raster) -> Iterator[Raster]:
@@ -204,7 +134,7 @@ def some_planes(raster: Raster) -> Iterator[Raster]:
     if not isinstance(raster, Plane):
         yield raster
         return
-    planes = raster.stored.layout.planes
+    planes = raster.stored.header.planes
     for index in np.linspace(0, planes - 1, min(planes, _PROBED_PLANES), dtype=int).tolist():
         yield Plane(raster.stored, index, raster.cache)
 
@@ -235,31 +165,18 @@ def _channels(count: int) -> str:
 
 def _mismatch(raster: Raster, found: str, count: int, wanted_by: str) -> InputError:
     message = f"{raster.name}: has {found}, but {wanted_by} has {_channels(count)}"
-    if isinstance(raster, Plane) and raster.stored.layout.planes == count > 1:
+    if isinstance(raster, Plane) and raster.stored.header.planes == count > 1:
         message += "; if its planes are channels, mark them so in ImageJ or OME metadata"
     elif raster.shape[0] == count:  # as rasterio and PyTorch hold an image
         message += "; an array is (rows, columns, channels), so move its first axis to the end"
     return InputError(message)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class _Narrowed:
-    source: Raster
-    channels: int
-    drops_last: bool
-    wanted_by: str
-
-    @property
-    def name(self) -> str:
-        return self.source.name
-
-    @property
-    def shape(self) -> Shape:
-        return self.source.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.source.dtype
+    def __init__(self, source: Raster, channels: int, drops_last: bool, wanted_by: str) -> None:
+        self.source, self.drops_last, self.wanted_by = source, drops_last, wanted_by
+        self.name, self.shape, self.dtype = source.name, source.shape, source.dtype
+        self.channels = channels
 
     def read(self, window: Window) -> Pixels:
         pixels = self.source.read(window)

@@ -11,28 +11,26 @@ import math
 import re
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tifffile
 
-from hmfseg.io.stored import NOTE
-from hmfseg.io.tiff import GDAL_METADATA, GDAL_NODATA
+from hmfseg.io.images.stored import NOTE
+from hmfseg.io.images.tiff import GDAL_METADATA, GDAL_NODATA
+from hmfseg.io.maps.forms import MapForm, MapPiece
 from hmfseg.windows import TILE_STEP
-
-if TYPE_CHECKING:
-    from hmfseg.io.writers import MapForm, Piece
 
 _MOST_CLASSIC_BYTES = 3.9e9  # offsets have 32 bits, and noise does not compress
 
 
 class TiffWriter:
-    def __init__(self, path: Path, form: "MapForm") -> None:
+    def __init__(self, path: Path, form: MapForm) -> None:
         self.path, self.form = path, form
         self.places = np.zeros((0, 0, 0, 0, 2), np.int64)  # plane, page, row, column: start, length
         self.is_striped = False
 
-    def add(self, piece: "Piece") -> None:
+    def add(self, piece: MapPiece) -> None:
         if not self.places.size:
             self._write_headers(self.form.is_striped(piece.core))
         core, tile = piece.core, TILE_STEP
@@ -55,30 +53,27 @@ class TiffWriter:
                     page.aspage().tags[kind + name].overwrite(column.tolist(), dtype=dtype)
 
     def _write_headers(self, is_striped: bool) -> None:
-        form, layout, tile = self.form, self.form.layout, TILE_STEP
-        down, across = (-(-size // tile) for size in layout.shape)
-        grid = (layout.planes, form.pages_per_plane, down, 1 if is_striped else across)
+        form, header, tile = self.form, self.form.header, TILE_STEP
+        down, across = (-(-size // tile) for size in header.shape)
+        grid = (header.planes, form.pages_per_plane, down, 1 if is_striped else across)
         self.places, self.is_striped = np.zeros((*grid, 2), np.int64), is_striped
 
-        axes, shape = layout.stack_axes + "YX", (*layout.stack_shape, *layout.shape)
+        axes, shape = header.stack_axes + "YX", (*header.stack_shape, *header.shape)
         if form.pages_per_plane > 1:
-            axes, shape = (
-                layout.stack_axes + "CYX",
-                (*layout.stack_shape, form.bands, *layout.shape),
-            )
+            axes, shape = axes[:-2] + "CYX", (*shape[:-2], form.bands, *header.shape)
         elif form.bands > 1:
             axes, shape = axes + "S", (*shape, form.bands)
         is_rgb = form.bands == 3 and not form.band_names
         options: dict[str, Any] = {"rowsperstrip": tile} if is_striped else {"tile": (tile, tile)}
         options["photometric"] = "rgb" if is_rgb else "minisblack"
         # ImageJ has no 16-bit palettes, but stretches such values itself.
-        if form.colours and (form.dtype == np.uint8 or layout.dialect != "imagej"):
+        if form.colours and (form.dtype == np.uint8 or header.dialect != "imagej"):
             options |= {"photometric": "palette", "colormap": form.palette().T * np.uint16(257)}
         if axes.endswith("S"):
             options["planarconfig"] = "contig"
-        if layout.resolution:
-            options |= {"resolution": layout.resolution, "resolutionunit": layout.resolution_unit}
-        most_bytes = layout.planes * down * across * tile**2 * form.bands * form.dtype.itemsize
+        if header.resolution:
+            options |= {"resolution": header.resolution, "resolutionunit": header.resolution_unit}
+        most_bytes = header.planes * down * across * tile**2 * form.bands * form.dtype.itemsize
         is_big = most_bytes > _MOST_CLASSIC_BYTES
         tifffile.imwrite(
             self.path,
@@ -88,22 +83,22 @@ class TiffWriter:
             bigtiff=is_big,
             compression="adobe_deflate",
             software="hmfseg",
-            extratags=[(*tag, True) for tag in (*layout.geo_tags, *self._gdal_tags())],
+            extratags=[(*tag, True) for tag in (*header.geo_tags, *self._gdal_tags())],
             **options,
             **self._description(axes, is_big),
         )
 
     def _description(self, axes: str, is_big: bool) -> dict[str, Any]:
         """Axes and calibration, in the input's dialect where that can hold the map."""
-        form, layout = self.form, self.form.layout
-        metadata = {**layout.calibration, "axes": axes}
+        form, header = self.form, self.form.header
+        metadata = {**header.calibration, "axes": axes}
         fits_imagej = form.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes) and not is_big
-        if layout.dialect == "imagej" and fits_imagej:
-            names = {"Labels": list(form.band_names) * layout.planes} if form.band_names else {}
+        if header.dialect == "imagej" and fits_imagej:
+            names = {"Labels": list(form.band_names) * header.planes} if form.band_names else {}
             return {"imagej": True, "metadata": metadata | names}
-        if layout.dialect == "ome" and set(axes) <= set("TZCYXS"):
+        if header.dialect == "ome" and set(axes) <= set("TZCYXS"):
             # The default identifier is made from the time and the network address.
-            metadata["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, repr((layout, form.note))))
+            metadata["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, repr((header, form.note))))
             return {"ome": True, "metadata": metadata}
         return {"metadata": metadata}
 

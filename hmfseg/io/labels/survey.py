@@ -9,9 +9,9 @@ import numpy as np
 from hmfseg import limits
 from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.errors import InputError, LimitError
-from hmfseg.io.legends import read_note
-from hmfseg.io.mask_codes import BLENDED, COLOUR, Runs, code_colour, read_runs
-from hmfseg.io.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import BLENDED, COLOUR, Runs, code_colour, read_runs
+from hmfseg.io.labels.legends import read_note
 from hmfseg.windows import Window, cut_tiles
 
 SMALL = 32  # numbers below this look black, so they are indices and not shades
@@ -28,11 +28,11 @@ class Survey:
 
 
 def mask_windows(mask: Stored) -> list[Window]:
-    return [tile.core for tile in cut_tiles(mask.layout.shape, _WINDOW)]
+    return [tile.core for tile in cut_tiles(mask.header.shape, _WINDOW)]
 
 
 def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> Survey:
-    """Count the codes. Unless a program made it, a `painted` mask may have blends, or be no mask.
+    """Count the codes. A `painted` mask is also checked for blended edges, and for being no mask.
 
     Codes `listed` in a legend are beyond suspicion.
     """
@@ -40,7 +40,7 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
     if note and note.kind not in ("labels", "states"):
         raise InputError(f"{mask.name}: is a map of {note.kind}, not of labels")
     found, cache = Survey(mask), Cache()
-    for plane in range(mask.layout.planes):
+    for plane in range(mask.header.planes):
         for window in mask_windows(mask):
             runs = read_runs(mask, plane, window, cache)
             codes = np.array(runs.codes)
@@ -97,7 +97,7 @@ def _are_instances(codes: Indices, counts: Indices, which: Indices) -> bool:
     """Whether nearly every number is one blob on a background of 0."""
     if codes[0] != 0 or codes[-1] >= COLOUR or counts[0] < 5 * np.median(counts):
         return False
-    if codes[-1] > 1.25 * len(codes):  # objects are counted off, whereas classes leave gaps
+    if codes[-1] > 1.25 * len(codes):  # instance ids run 1, 2, 3, with few gaps
         return False
     from skimage.measure import label
 
@@ -134,11 +134,11 @@ def _blends(
 
     are_greys = np.ptp(colours, axis=1).max() == 0
     if shades < (2 if are_greys else 3) or is_between.sum() <= 0.25 * len(middle):
-        # So few may be outlines drawn as a class. Only a colour's exact mixture is a blend.
+        # One or two thin shades may be outlines drawn as a class, so ask for an exact mixture.
         mixtures = np.flatnonzero(thin & (between > 0.5) & (codes >= COLOUR))
         pure = colours[~thin & (codes >= 0)]
         return np.isin(codes, [codes[i] for i in mixtures if _is_mixture(colours[i], pure)])
-    # Ringing overshoots a pure colour a little, while the core of a thin stroke is its own colour.
+    # Resampling leaves specks close to a pure colour; the core of a thin stroke is far from all.
     specks = suspects & ~thin & (solid < 16)
     cores = thin & (between < 0.2) & (counts > 0.02 * counts[thin].sum())
     is_pure = ~(thin | specks) & (codes >= 0)

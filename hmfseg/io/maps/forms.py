@@ -1,27 +1,14 @@
-"""Writing maps: labels, probabilities, confidence, overlays and states.
+"""How each kind of map is stored, and the encoding of its pieces."""
 
-    form = label_form(classes, image.layout)                 # small, and picklable
-    piece = form.encode(plane, tile.core, labels)            # in any thread or process
-    with open_map(folder / (stem + form.suffix), form) as add:
-        add(piece)                                           # in one thread; any order works
-
-A TIFF is streamed, and its pieces come compressed. A PNG is put together and saved at the end.
-"""
-
-import json
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.classes import Classes, Colour, distinct_colours
-from hmfseg.io.atomic import replacing, writing
-from hmfseg.io.stored import NOTE, Layout
+from hmfseg.io.images.stored import Header
 from hmfseg.pixels import Pixels
 from hmfseg.windows import TILE_STEP, Window
 
@@ -31,7 +18,7 @@ _NO_CLASS_COLOURS = ((0, 0, 0), (255, 255, 255), (128, 128, 128), (255, 0, 255))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Piece:
+class MapPiece:
     """The part of a map that one tile answers for."""
 
     plane: int
@@ -44,7 +31,7 @@ class Piece:
 class MapForm:
     """How one kind of map of one image is stored."""
 
-    layout: Layout
+    header: Header
     dtype: np.dtype
     note: dict[str, Any]  # kept in the file, so that it reads back as it was meant
     bands: int = 1
@@ -54,7 +41,7 @@ class MapForm:
 
     @property
     def is_tiff(self) -> bool:
-        return self.layout.is_tiff or self.dtype.itemsize > 2
+        return self.header.is_tiff or self.dtype.itemsize > 2
 
     @property
     def suffix(self) -> str:
@@ -63,7 +50,7 @@ class MapForm:
     @property
     def pages_per_plane(self) -> int:
         """Microscopy programs want a page for each channel, where GIS programs want one page."""
-        return self.bands if self.band_names and self.layout.dialect != "plain" else 1
+        return self.bands if self.band_names and self.header.dialect != "plain" else 1
 
     def palette(self) -> Array:
         """(entries, 3) uint8. A short palette would make Pillow store fewer bits."""
@@ -73,13 +60,15 @@ class MapForm:
 
     def is_striped(self, core: Window) -> bool:
         """ImageJ opens no tiled TIFF, so a plane that is done at once is written in strips."""
-        return core.shape == self.layout.shape and not self.layout.tiled
+        return core.shape == self.header.shape and not self.header.tiled
 
-    def encode(self, plane: int, core: Window, values: Array, valid: Array | None = None) -> Piece:
+    def encode(
+        self, plane: int, core: Window, values: Array, valid: Array | None = None
+    ) -> MapPiece:
         """Prepare `values`, which cover `core`. Where not `valid` they become nodata, or 0."""
         values = np.atleast_3d(values)
         if not self.is_tiff:
-            return Piece(plane, core, pixels=self._stored(values, valid))
+            return MapPiece(plane, core, pixels=self._stored(values, valid))
         from imagecodecs import deflate_encode
 
         rows, columns = core.shape
@@ -95,7 +84,7 @@ class MapForm:
                         lacking = [(0, TILE_STEP - size) for size in block.shape[:2]]
                         block = np.pad(block, [*lacking, (0, 0)])
                     segments.append(bytes(deflate_encode(block.tobytes(), level=1)))
-        return Piece(plane, core, segments=segments)
+        return MapPiece(plane, core, segments=segments)
 
     def _stored(self, values: Array, valid: Array | None) -> Array:
         if values.dtype.kind == "f":
@@ -108,7 +97,7 @@ class MapForm:
         return values.astype(self.dtype, copy=False)
 
 
-def label_form(classes: Classes, layout: Layout) -> MapForm:
+def label_form(classes: Classes, header: Header) -> MapForm:
     """For the user's own values, as `Classes.to_values` gives them."""
     colours = dict(zip(classes.values, classes.colours, strict=True))
     spare = [colour for colour in _NO_CLASS_COLOURS if colour not in classes.colours]
@@ -122,33 +111,33 @@ def label_form(classes: Classes, layout: Layout) -> MapForm:
     }
     dtype = np.min_scalar_type(max(colours))
     shown = colours if dtype.itemsize <= 2 else {}
-    return MapForm(layout, dtype, note, colours=shown, nodata=classes.unlabelled)
+    return MapForm(header, dtype, note, colours=shown, nodata=classes.unlabelled)
 
 
-def probability_form(classes: Classes, layout: Layout) -> MapForm:
+def probability_form(classes: Classes, header: Header) -> MapForm:
     """For (rows, columns, classes) floats. Always a TIFF, with a named band for each class."""
     note = {"map": "probabilities"}
-    return MapForm(layout, np.dtype(np.float32), note, len(classes), classes.names, nodata=np.nan)
+    return MapForm(header, np.dtype(np.float32), note, len(classes), classes.names, nodata=np.nan)
 
 
-def confidence_form(layout: Layout) -> MapForm:
+def confidence_form(header: Header) -> MapForm:
     """For floats from 0 to 1. A TIFF keeps them so; in a PNG they run from 0 to 255."""
     note = {"map": "confidence"}
-    if layout.is_tiff:
-        return MapForm(layout, np.dtype(np.float32), note, nodata=np.nan)
-    return MapForm(layout, np.dtype(np.uint8), note)
+    if header.is_tiff:
+        return MapForm(header, np.dtype(np.float32), note, nodata=np.nan)
+    return MapForm(header, np.dtype(np.uint8), note)
 
 
-def overlay_form(layout: Layout) -> MapForm:
+def overlay_form(header: Header) -> MapForm:
     """For what `overlay` gives."""
-    return MapForm(layout, np.dtype(np.uint8), {"map": "overlay"}, bands=3)
+    return MapForm(header, np.dtype(np.uint8), {"map": "overlay"}, bands=3)
 
 
-def state_form(states: int, layout: Layout) -> MapForm:
+def state_form(states: int, header: Header) -> MapForm:
     """For hidden states 0 to `states` - 1. The largest number of the type means no data."""
     dtype = np.min_scalar_type(states)
     colours = dict(enumerate(distinct_colours(states)))
-    return MapForm(layout, dtype, {"map": "states"}, colours=colours, nodata=np.iinfo(dtype).max)
+    return MapForm(header, dtype, {"map": "states"}, colours=colours, nodata=np.iinfo(dtype).max)
 
 
 def as_rgb(pixels: Pixels, low: Any, high: Any) -> Array:
@@ -171,49 +160,3 @@ def overlay(rgb: Array, indices: Indices, colours: Sequence[Colour]) -> Array:
     table = np.zeros((UNLABELLED + 1, 3), np.uint8)
     table[: len(colours)] = colours
     return (rgb >> 1) + (table >> 1).take(indices, axis=0)
-
-
-@contextmanager
-def open_map(path: Path, form: MapForm) -> Iterator[Callable[[Piece], None]]:
-    """Give the function that adds a piece. The file appears only if the block succeeds."""
-    with replacing(path) as temporary:
-        writer: Any
-        if form.is_tiff:
-            from hmfseg.io.tiff_writer import TiffWriter
-
-            writer = TiffWriter(temporary, form)
-        else:
-            writer = _PngWriter(temporary, form)
-        missing = form.layout.planes * Window.whole(form.layout.shape).area
-
-        def add(piece: Piece) -> None:
-            nonlocal missing
-            with writing(path):  # several maps are open at once: blame the right one
-                writer.add(piece)
-            missing -= piece.core.area
-
-        yield add
-        if missing:
-            raise ValueError(f"the pieces of {path} do not add up to its image")
-        writer.finish()
-
-
-class _PngWriter:
-    def __init__(self, path: Path, form: MapForm) -> None:
-        self.path, self.form = path, form
-        self.pixels = np.empty((*form.layout.shape, form.bands), form.dtype)
-
-    def add(self, piece: Piece) -> None:
-        self.pixels[piece.core.slices] = piece.pixels
-
-    def finish(self) -> None:
-        from PIL import Image, PngImagePlugin
-
-        form, layout = self.form, self.form.layout
-        picture = Image.fromarray(self.pixels if form.bands > 1 else self.pixels[..., 0])
-        if form.colours and form.dtype == np.uint8:
-            picture.putpalette(form.palette().tobytes())
-        text = PngImagePlugin.PngInfo()
-        text.add_text(NOTE, json.dumps(form.note))
-        options = {"compress_level": 1, "compress_type": zlib.Z_RLE, "dpi": layout.resolution}
-        picture.save(self.path, "PNG", pnginfo=text, **options)

@@ -11,18 +11,12 @@ import numpy as np
 from hmfseg.arrays import Array, Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.windows import Shape, Window
 
 COLOUR = 1 << 32  # plus 0xRRGGBB
 NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-5, 0)
-GAPS = {
-    NAN: "NaN",
-    NEGATIVE: "negative",
-    NODATA: "nodata",
-    TRANSPARENT: "transparent",
-    BLENDED: "blended",
-}
+GAPS = dict(enumerate(("NaN", "negative", "nodata", "transparent", "blended"), start=NAN))
 
 
 def colour_code(colour: Colour | Array) -> int:
@@ -134,7 +128,7 @@ def _threshold(mask: Stored, numbers: Array) -> Array:
     neither = (lightest > 24) & (darkest < 231)
     for _ in range(3):  # keep what fills a square of 4 x 4
         neither = neither[1:, 1:] & neither[1:, :-1] & neither[:-1, 1:] & neither[:-1, :-1]
-    # Small indices are all but black. Mere ringing from beyond the window is rarer.
+    # Class numbers such as 1 and 2 look black; a few dark specks are only compression noise.
     has_indices = lightest.max() < 128 and (lightest > lightest.min()).mean() > 0.005
     if has_indices or neither.sum() > 0.001 * lightest.size or mask.cmyk:
         raise InputError(

@@ -11,22 +11,13 @@ from pathlib import Path
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found, PathLike, find_images, walk
-from hmfseg.io.images import open_stored
-from hmfseg.io.legends import read_note
-from hmfseg.io.stored import Cache, Stored, reading
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Cache, Stored, reading
+from hmfseg.io.labels.legends import read_note
 from hmfseg.windows import Window
 
-MASK_SUFFIXES = (
-    "_gtFine_labelIds",
-    "_Simple Segmentation",
-    "_labelIds",
-    "_labels",
-    "_label",
-    "_mask",
-    "_seg",
-    "_gt",
-    "_L",
-)
+_TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", "_labelIds")
+MASK_SUFFIXES = (*_TOOL_SUFFIXES, "_labels", "_label", "_mask", "_seg", "_gt", "_L")
 _IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelIds
 _SHAPE_EXTENSIONS = (".json", ".geojson", ".xml", ".roi", ".shp", ".gpkg")
 # What marks each polygon format, its name, and the way to a mask.
@@ -46,9 +37,7 @@ class Pairing:
 
 def find_files(paths: PathLike | Sequence[PathLike]) -> list[Found]:
     """Like `find_images`, but files in a list keep the folders that tell them apart."""
-    if isinstance(paths, str | os.PathLike):
-        return find_images(paths)
-    if len(paths) == 1:
+    if isinstance(paths, str | os.PathLike) or len(paths) == 1:
         return find_images(paths)
     files = [found.path for found in find_images(paths)]
     root = os.path.commonpath([file.absolute().parent for file in files])
@@ -134,9 +123,8 @@ def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairi
         if len(fits) == 1:
             masks_of[fits[0]].append(mask)
         elif fits:
-            problems.append(
-                (mask.path, f"{mask.path}: fits both {fits[0].path} and {fits[1].path}")
-            )
+            both = f"{fits[0].path} and {fits[1].path}"
+            problems.append((mask.path, f"{mask.path}: fits both {both}"))
         else:
             advice = "a mask has the same name, or that and a suffix such as _mask"
             problems.append((mask.path, f"{mask.path}: has no {noun}; {advice}"))
@@ -201,7 +189,7 @@ def as_planes_of(image: Stored, mask: Stored) -> Stored:
     tifffile marks a stack of three or four as RGB, and any ImageJ stack as channels, unless told
     otherwise. Beside an image of that many planes, a mask's channels can only be its planes.
     """
-    if mask.layout.planes == 1 and mask.bands == image.layout.planes > 1 and mask.layout.is_tiff:
+    if mask.header.planes == 1 and mask.bands == image.header.planes > 1 and mask.header.is_tiff:
         bands = mask.decode
 
         def pick_band(plane: int, window: Window, cache: Cache) -> Array:
@@ -209,7 +197,7 @@ def as_planes_of(image: Stored, mask: Stored) -> Stored:
 
         mask = replace(
             mask,
-            layout=replace(mask.layout, stack_axes="Q", stack_shape=(mask.bands,)),
+            header=replace(mask.header, stack_axes="Q", stack_shape=(mask.bands,)),
             bands=1,
             alpha="no",
             decode=mask.decode_band or pick_band,
@@ -220,20 +208,20 @@ def as_planes_of(image: Stored, mask: Stored) -> Stored:
 
 def check_same_size(image: Stored, mask: Stored) -> None:
     def size(stored: Stored) -> str:
-        rows, columns = stored.layout.shape
-        planes = f" in {stored.layout.planes} planes" if stored.layout.planes > 1 else ""
+        rows, columns = stored.header.shape
+        planes = f" in {stored.header.planes} planes" if stored.header.planes > 1 else ""
         return f"{columns} x {rows} pixels{planes}"
 
     if size(image) != size(mask):
         message = f"{mask.name}: has {size(mask)}, but {image.name} has {size(image)}"
-        if image.layout.shape == mask.layout.shape and mask.layout.planes == 1:
+        if image.header.shape == mask.header.shape and mask.header.planes == 1:
             message += "; if those are channels, mark them so in ImageJ or OME metadata"
         raise InputError(message)
     stacks = [
-        list(zip(s.stack_axes, s.stack_shape, strict=True)) for s in (image.layout, mask.layout)
+        list(zip(s.stack_axes, s.stack_shape, strict=True)) for s in (image.header, mask.header)
     ]
     if stacks[0] != stacks[1] and sorted(stacks[0]) == sorted(stacks[1]):
         raise InputError(
-            f"{mask.name}: has its planes in the order {mask.layout.stack_axes}, "
-            f"but {image.name} in the order {image.layout.stack_axes}"
+            f"{mask.name}: has its planes in the order {mask.header.stack_axes}, "
+            f"but {image.name} in the order {image.header.stack_axes}"
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import Array, Indices
-from hmfseg.io.stored import Cache, check_decodable, truncated
+from hmfseg.io.images.stored import Cache, check_decodable, truncated
 from hmfseg.windows import Window
 
 _LEAST_CACHE_BYTES = 16 * 2**20
@@ -137,10 +137,5 @@ class Pages:
             target, row, column = places[key]
             top, left = row * self.height, column * self.width
             whole = Window(top, left, top + self.height, left + self.width)
-            shared = Window(
-                max(top, window.top),
-                max(left, window.left),
-                min(whole.bottom, window.bottom),
-                min(whole.right, window.right),
-            )
+            shared = whole.overlap(window)
             target[shared.within(window).slices] = segment[shared.within(whole).slices]

@@ -1,0 +1,1 @@
+"""Reading images: a header and windows of pixels, from any file or array."""

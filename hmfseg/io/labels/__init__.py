@@ -1,0 +1,1 @@
+"""Reading masks and legends, and pairing them with images."""

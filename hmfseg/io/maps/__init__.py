@@ -1,0 +1,1 @@
+"""Writing maps: labels, probabilities, confidence, overlays and states."""
