@@ -14,6 +14,7 @@ from benchmarks import forest
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Problem, find_sets
 from hmfseg.metrics import Scores, confusion
+from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.reports.text import table
 
 CLASSES = 255  # any index that a mask can hold
@@ -42,7 +43,7 @@ def train(problem: Problem, model: Path, seed: int) -> Cost:
 
 
 def stage_confusions(problem: Problem, model: hmfseg.Model) -> np.ndarray:
-    blocks = replace(model, network=replace(model.network, pixel_stage=None))
+    blocks = replace(model, segmenter=replace(model.segmenter, refiner=Bilinear()))
     stages = [(blocks, "closest"), (blocks, "global"), (model, "global"), (model, "closest")]
     counts = np.zeros((len(stages), CLASSES, CLASSES + 1), np.int64)
     for image, mask in problem.test:

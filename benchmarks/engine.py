@@ -17,7 +17,7 @@ from benchmarks.sets import SAMPLES
 from hmfseg.cli import main as command_line
 from hmfseg.field import structures
 from hmfseg.field.tied import Transitions
-from hmfseg.model.gaussian.geometry import Geometry
+from hmfseg.priors.tied import Geometry
 from hmfseg.reports.text import table
 from hmfseg.settings import STRUCTURES
 from hmfseg.windows import Window
@@ -58,7 +58,7 @@ def against_hmmlearn(rng: np.random.Generator) -> Iterator[Row]:
 
 def scaling(rng: np.random.Generator) -> Iterator[Row]:
     for structure in STRUCTURES:
-        geometry = Geometry(structure, 8, resample=False)
+        geometry = Geometry(structure, 5 if "quadtree" in structure else 1)
         matrices = rng.dirichlet(np.ones(STATES), (*geometry.roles, STATES)) + np.eye(STATES)
         transitions = Transitions(np.ones(STATES), matrices, np.ones(geometry.roles)).normalised()
         jobs, nodes = [], 0

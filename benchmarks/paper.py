@@ -21,8 +21,8 @@ from hmfseg.io.labels.pairing import find_files, find_masks, pair
 from hmfseg.io.maps.forms import as_rgb, overlay
 from hmfseg.io.training_set import read_training_set
 from hmfseg.metrics import Scores, confusion
-from hmfseg.model.gaussian.study import REFERENCE_TREES
 from hmfseg.model.model import Model
+from hmfseg.model.study import REFERENCE_TREES
 from hmfseg.pixels import Pixels
 from hmfseg.reports import study, text
 from hmfseg.reports.html import Html, figure, table, tag, write_page
@@ -85,7 +85,7 @@ def read_examples(
 def label(model: Model, pixels: Pixels, rule: str) -> Indices:
     settings = SegmentSettings(rule=rule)
     model.check(settings)
-    return model.gaussian.segment(pixels, Tile.whole(pixels.shape), settings).indices
+    return model.scorer.segment(pixels, Tile.whole(pixels.shape), settings)[0].indices
 
 
 def try_rules(model: Model, examples: list[Example]) -> Iterator[tuple[str, tuple[Scores, float]]]:
@@ -118,7 +118,10 @@ def tables(results: list[Result]) -> list[study.Section]:
         study.Section(
             "Pixel accuracy / mean IoU, in %",
             ["structure", "states", *RULES],
-            [[r.name, str(len(r.model.gaussian.owners)), *cells(r, accuracy)] for r in results],
+            [
+                [r.name, str(len(r.model.scorer.emission.owners)), *cells(r, accuracy)]
+                for r in results
+            ],
         ),
         study.Section(
             "CPU time: seconds to train, and milliseconds to segment one image",

@@ -19,10 +19,9 @@ from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, measure
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_pair
 from hmfseg.io.images.opening import open_image
-from hmfseg.model.network.pixel_stage import interpolate
-from hmfseg.model.network.segmenter import View
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
+from hmfseg.stages import Evidence
 from hmfseg.windows import Window
 
 REPEATS = 5
@@ -44,7 +43,7 @@ def gallery_seconds(problem: Problem, folder: Path) -> float:
 
 
 def stage_seconds(problem: Problem, model: hmfseg.Model) -> Counter[str]:
-    """The steps of `NetworkModel.segment`, timed one by one."""
+    """The steps of `Segmenter.segment`, timed one by one."""
     seconds: Counter[str] = Counter()
 
     def timed(stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -53,23 +52,19 @@ def stage_seconds(problem: Problem, model: hmfseg.Model) -> Counter[str]:
         seconds[stage] += time.process_time() - start
         return result
 
-    network, settings = model.network, SegmentSettings()
+    segmenter, settings = model.segmenter, SegmentSettings()
     for image, _ in problem.test:
         with open_image(image) as file:
             raster = file.planes[0]
             timed("decoding", raster.read, Window.whole(raster.shape))
-            for tile in model.tiles(raster.shape, None):
+            for tile in segmenter.tiles(raster.shape):
                 pixels, core = model.accept(raster).read(tile.padded), tile.core.within(tile.padded)
-                view = timed("colour planes", View.of, pixels, tile, network.colours)
-                levels = timed("pyramid", network.recipe.levels, view.planes)
-                evidence = timed("network", network.evidence, view, levels)
-                posterior = timed("field", network.context.posterior, evidence, settings)
-                found = timed("interpolation", interpolate, posterior, network.recipe.block, core)
-                if network.pixel_stage:
-                    around = timed(
-                        "pixel stage", network.surroundings, view, levels[0], evidence, posterior
-                    )
-                    timed("pixel stage", network.pixel_stage.refine, around, core, *found)
+                maps = timed("features", segmenter.features.extract, pixels, tile)
+                evidence = Evidence(
+                    maps, timed("emission", segmenter.emission.log_likelihoods, maps)
+                )
+                posterior = timed("prior", segmenter.prior.posterior, evidence, settings)
+                timed("refiner", segmenter.refiner.refine, evidence, posterior, core, settings)
     return seconds
 
 

@@ -12,7 +12,7 @@ _EXPORTS = {
     "Mixture": "hmfseg.field",
     "Model": "hmfseg.model.model",
     "load": "hmfseg.model.model",
-    "train": "hmfseg.model.training",
+    "train": "hmfseg.training.train",
 }
 __all__ = list(_EXPORTS)
 

@@ -1,12 +1,16 @@
 """The classes of a model, in the user's own values, names and colours."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.records import Record
 
 Colour = tuple[int, int, int]
+
+_LARGEST_VALUE = 2**32 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +21,15 @@ class MaskValue:
     name: str
     share: float  # of all mask pixels
     is_class: bool
+
+    @classmethod
+    def read(cls, row: Record) -> "MaskValue":
+        return cls(
+            row.text("value"), row.text("name"), row.number("share", 0, 1), row.flag("is_class")
+        )
+
+    def record(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("value", "name", "share", "is_class")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +45,20 @@ class Classes:
     def __post_init__(self) -> None:
         if not 0 < len(self.values) == len(self.names) == len(self.colours) < UNLABELLED:
             raise ValueError("the values, names and colours of the classes disagree")
+
+    @classmethod
+    def read(cls, record: Record) -> "Classes":
+        values = record.each("values", Record.integer, 0, _LARGEST_VALUE)
+        unlabelled = record.integer("unlabelled", 0, _LARGEST_VALUE)
+        record.require(len({*values, unlabelled}) > len(values), "values", "repeat")
+        colours = record.each("colours", Record.each, Record.integer, 0, 255)
+        record.require(all(len(colour) == 3 for colour in colours), "colours")
+        reading = tuple(map(MaskValue.read, record.each("reading", Record.part)))
+        return cls(values, record.each("names", Record.text), colours, unlabelled, reading)
+
+    def record(self) -> dict[str, Any]:
+        listed = {key: getattr(self, key) for key in ("values", "names", "colours", "unlabelled")}
+        return listed | {"reading": [row.record() for row in self.reading]}
 
     @classmethod
     def numbered(cls, count: int) -> "Classes":

@@ -46,3 +46,11 @@ class Pixels:
             picks = (picks * 0.6180339887498949 % 1 * available).astype(np.intp)
         values = self.values[np.divmod(picks if places is None else places[picks], columns)]
         return Pixels(values[None]).unit_values()[0]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Planes:
+    """Mixes of the channels, padded with their edge values to whole vectors of 4 x 4 blocks."""
+
+    values: Floats  # (planes, padded rows, padded columns) float32
+    shape: tuple[int, int]  # without the padding

@@ -55,7 +55,7 @@ class MapMaker:
         if self.overlay:
             by_kind["overlay"] = forms.overlay_form(header)
         if self.settings.state_map:
-            states = len(model.classes if model.network else model.gaussian.owners)
+            states = len(model.segmenter.emission.owners)
             by_kind["state-map"] = forms.state_form(states, header)
         return by_kind
 
@@ -63,7 +63,7 @@ class MapMaker:
         return {kind: form.suffix for kind, form in self.forms(Header((1, 1), is_tiff)).items()}
 
     def parts(self, shape: Shape) -> list[Tile]:
-        return self.saved.model.tiles(shape, self.settings.tile)
+        return self.saved.model.segmenter.tiles(shape, self.settings.tile)
 
     def accept(self, raster: Raster) -> Raster:
         return self.saved.model.accept(raster)

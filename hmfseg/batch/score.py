@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,20 +24,25 @@ class Scored:
     log_likelihoods: list[float]  # one a model, summed over the planes of a stack
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Scorer:
-    models: tuple[SavedModel, ...]
-    settings: ScoreSettings
-
+class FileScorer:
     title: ClassVar[str] = "Scoring"
 
-    def __post_init__(self) -> None:
-        for saved in self.models:
-            saved.model.gaussian.check_score(self.settings)
-            self.models[0].model.gaussian.check_comparable(saved.model.gaussian)
+    def __init__(self, models: tuple[SavedModel, ...], settings: ScoreSettings) -> None:
+        scorers = [saved.model.scorer for saved in models]
+        for scorer in scorers:
+            scorers[0].check_comparable(scorer)
+        # An average over a few trees lies far below the truth, so it cannot stand beside a mesh.
+        if len({scorer.estimator(settings) for scorer in scorers}) > 1:
+            settings = replace(settings, estimator="bethe")
+        self.models, self.settings, self.estimator = (
+            models,
+            settings,
+            scorers[0].estimator(settings),
+        )
+        self.structures_differ = len({scorer.prior.geometry for scorer in scorers}) > 1
 
     def parts(self, shape: Shape) -> list[Tile]:
-        return self.models[0].model.gaussian.score_tiles(shape)
+        return self.models[0].model.scorer.score_tiles(shape)
 
     def accept(self, raster: Raster) -> Raster:
         # An image in the range of only one model is no error: it is that model's to win.
@@ -48,13 +53,11 @@ class Scorer:
 
     def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> list[float]:
         pixels = raster.read(tile.padded)
-        return [
-            saved.model.gaussian.score_tile(pixels, tile, self.settings) for saved in self.models
-        ]
+        return [saved.model.scorer.score(pixels, tile, self.settings) for saved in self.models]
 
 
 def score_files(
-    scorer: Scorer,
+    scorer: FileScorer,
     images: Iterable[Path],
     workers: Workers,
     progress: Progress,

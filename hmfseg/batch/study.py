@@ -15,9 +15,9 @@ from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Header
 from hmfseg.io.maps.forms import as_rgb
-from hmfseg.model.gaussian import study
-from hmfseg.model.gaussian.study import Study, Trial
+from hmfseg.model import study
 from hmfseg.model.model import Model
+from hmfseg.model.study import Study, TreeScores
 from hmfseg.threads import Progress
 from hmfseg.windows import Shape, Tile
 
@@ -32,18 +32,17 @@ class Comparer:
     title: str = "Comparing estimators"
 
     def __post_init__(self) -> None:
-        study.check_model(self.model.gaussian)
+        study.check_model(self.model.scorer)
 
     def parts(self, shape: Shape) -> list[Tile]:
-        return self.model.gaussian.score_tiles(shape)
+        return self.model.scorer.score_tiles(shape)
 
     def accept(self, raster: Raster) -> Raster:
         return self.model.accept(raster)
 
-    def run(self, raster: Raster, header: Header, plane: int, part: Tile) -> Trial:
-        core = part.core
-        observed = self.model.gaussian.observe(raster.read(core), core.top, core.left)
-        return Trial.of(observed, self.seed, self.trees)
+    def run(self, raster: Raster, header: Header, plane: int, part: Tile) -> TreeScores:
+        observed = self.model.scorer.observe(raster.read(part.core), part)
+        return TreeScores.of(observed, self.seed, self.trees)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,7 +79,8 @@ def compare_files(
     model = comparer.model
     with open_image(done[0]) as image:
         raster = model.accept(image.planes[0])
-        pixels = raster.read(comparer.parts(raster.shape)[0].core)
+        tile = comparer.parts(raster.shape)[0]
+        pixels = raster.read(tile.core)
     picture = as_rgb(pixels, model.value_range.low, model.value_range.high)
-    alignments = study.alignments(model.gaussian.observe(pixels), comparer.seed)
+    alignments = study.alignments(model.scorer.observe(pixels, tile), comparer.seed)
     return Findings(Study(trials, comparer.trees), done, failures, picture, alignments)

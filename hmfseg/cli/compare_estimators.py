@@ -42,8 +42,8 @@ def compare_estimators(
     from hmfseg.batch.outputs import check_output
     from hmfseg.batch.study import Comparer, compare_files
     from hmfseg.batch.workers import start_workers
-    from hmfseg.model.gaussian.study import REFERENCE_TREES
     from hmfseg.model.model import load
+    from hmfseg.model.study import REFERENCE_TREES
     from hmfseg.reports import study, text
 
     comparer = Comparer(load(model_path), trees or REFERENCE_TREES, seed)

@@ -53,18 +53,18 @@ def score(
     """
     score_settings = settings.ScoreSettings(**chosen)
 
-    from hmfseg.batch.score import Scorer, score_files
+    from hmfseg.batch.score import FileScorer, score_files
     from hmfseg.batch.sources import SavedModel
     from hmfseg.batch.workers import start_workers
     from hmfseg.reports.score import score_report
 
     names = list(dict.fromkeys([model_path, *versus]))
-    scorer = Scorer(tuple(map(SavedModel, names)), score_settings)
+    scorer = FileScorer(tuple(map(SavedModel, names)), score_settings)
     with (
         console.progress_bars() as progress,
         start_workers(jobs, scheduler, console.message) as workers,
     ):
         outcomes = score_files(scorer, images, workers, progress, console.error)
-    data, text = score_report(outcomes, names, compare=bool(versus))
+    data, text = score_report(outcomes, names, scorer, compare=bool(versus))
     console.report(data, text, as_json)
     return 1 if data["failed"] else 0

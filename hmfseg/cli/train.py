@@ -65,8 +65,8 @@ def train(
     settings.TrainSettings(**chosen).check_masks(masks is not None)
 
     from hmfseg.batch.outputs import check_output
-    from hmfseg.model import training
     from hmfseg.reports.model import model_report
+    from hmfseg.training import train as training
 
     inputs = [path for path in (images, masks, chosen["legend"]) if path]
     check_output(output, inputs, overwrite)

@@ -1,1 +1,1 @@
-"""What a block's features say about its state: Gaussian mixtures, or a small network."""
+"""The second stage: what the features of a block say about its state."""

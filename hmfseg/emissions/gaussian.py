@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt, log, pi
+from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
+from hmfseg.limits import MAX_CLASSES
+from hmfseg.records import LARGE, Record
+from hmfseg.stages import Emission, FeatureMaps, Features
 
 MAX_AXES = 24  # directions that the states tell apart; all states share the rest
 VARIANCE_FLOOR = 1e-5  # in any direction, of standardised features
 _PRIOR_BLOCKS = 10.0  # imagined blocks that hold each Gaussian near where it started
+_WIDEST = 1e42  # in the pixels' own units, which may span all of float32
 _CHUNK = 512  # blocks whose products of features fit in cache
 
 
@@ -30,12 +35,16 @@ class Scaling:
     axes: Floats  # (features, dimensions), orthonormal
     leftover: float  # the variance in each direction that the axes leave out
 
-    def __post_init__(self) -> None:
-        shapes = {each.shape for each in (self.origin, self.knee, self.centre, self.spread)}
-        if self.axes.ndim != 2 or shapes != {self.axes.shape[:1]}:
-            raise ValueError("the scaling's arrays disagree in shape")
-        if not ((self.knee > 0).all() and (self.spread > 0).all() and self.leftover > 0):
-            raise ValueError("the scaling's units must be positive")
+    @classmethod
+    def read(cls, record: Record, width: int) -> "Scaling":
+        return cls(
+            record.array("origin", np.float64, (width,), -_WIDEST, _WIDEST),
+            record.array("knee", np.float64, (width,), _WIDEST**-2, _WIDEST),
+            record.array("centre", np.float64, (width,)),
+            record.array("spread", np.float64, (width,), 1 / LARGE),
+            record.array("axes", np.float64, (width, None), -1.001, 1.001),
+            record.number("leftover", VARIANCE_FLOOR, LARGE),
+        )
 
     @classmethod
     def fit(cls, features: Floats, channels: int, classes: Indices) -> "Scaling":
@@ -133,14 +142,17 @@ class Gaussians:
     means: Floats  # (mixtures, states, dimensions)
     covariances: Floats  # (mixtures, states, dimensions, dimensions)
 
-    def __post_init__(self) -> None:
-        shape = self.means.shape
-        if len(shape) != 3 or 0 in shape or self.weights.shape != shape[:2]:
-            raise ValueError("the Gaussians' weights and means disagree in shape")
-        if self.covariances.shape != (*shape, shape[2]) or not (self.weights > 0).all():
-            raise ValueError("each Gaussian needs a covariance and a positive weight")
-        if not np.isfinite(self._coefficients).all():
-            raise ValueError("the Gaussians must be finite")
+    @classmethod
+    def read(cls, record: Record, states: int, size: int) -> "Gaussians":
+        weights = record.array("weights", np.float64, (None, states), 1e-300, 1)
+        record.require(np.allclose(weights.sum(axis=0), 1), "weights", "do not sum to 1")
+        means = record.array("means", np.float64, (*weights.shape, size))
+        covariances = record.array("covariances", np.float64, (*means.shape, size), -1e12, 1e12)
+        positive = np.linalg.eigvalsh(covariances).min() > VARIANCE_FLOOR / 2
+        record.require(
+            positive and np.allclose(covariances, covariances.mT, atol=1e-4), "covariances"
+        )
+        return cls(weights, means, covariances)
 
     @classmethod
     def fit(cls, sums: Floats) -> "Gaussians":
@@ -182,3 +194,63 @@ class Gaussians:
             if shares is not None:
                 shares[chunk] = (parts / total).transpose(2, 0, 1)
         return result
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianEmission(Emission):
+    """Its likelihoods are densities of the features, with no constant left out."""
+
+    class_count: int
+    state_classes: Indices
+    scalings: tuple[Scaling, ...]  # one a level, like the Gaussians
+    gaussians: tuple[Gaussians, ...]
+
+    tag = "gaussian"
+
+    @classmethod
+    def read(cls, record: Record, features: Features) -> "GaussianEmission":
+        classes, levels = (
+            record.integer("classes", 1, MAX_CLASSES),
+            record.each("levels", Record.part),
+        )
+        fits = len(levels) == len(features.widths) and not features.planes
+        record.require(fits, "levels", "do not fit the features")
+        owners = record.array("owners", np.integer, (None,), 0, classes - 1)
+        scalings = tuple(map(Scaling.read, levels, features.widths))
+        sizes = [scaling.axes.shape[1] for scaling in scalings]
+        gaussians = map(Gaussians.read, levels, [len(owners)] * len(levels), sizes)
+        return cls(classes, owners, scalings, tuple(gaussians))
+
+    def record(self) -> dict[str, Any]:
+        levels = [
+            {
+                key: getattr(scaling, key)
+                for key in ("origin", "knee", "centre", "spread", "axes", "leftover")
+            }
+            | {key: getattr(gaussians, key) for key in ("weights", "means", "covariances")}
+            for scaling, gaussians in zip(self.scalings, self.gaussians, strict=True)
+        ]
+        return {"classes": self.classes, "owners": self.owners, "levels": levels}
+
+    def describe(self) -> dict[str, Any]:
+        mixtures, states = self.gaussians[0].weights.shape
+        return {"emission": "gaussian", "states": states, "mixtures": mixtures}
+
+    @property
+    def classes(self) -> int:
+        return self.class_count
+
+    @property
+    def owners(self) -> Indices:
+        return self.state_classes
+
+    def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
+        levels: list[Floats] = []
+        for blocks, scaling, gaussians in zip(
+            maps.levels, self.scalings, self.gaussians, strict=True
+        ):
+            points, rest = scaling.apply(blocks.features.reshape(blocks.share.size, -1))
+            logs = gaussians.log_likelihood(points) + rest[:, None]
+            logs *= blocks.share.reshape(-1, 1)  # a block counts for as much of it as holds data
+            levels.append(logs.T.reshape(-1, *blocks.share.shape))
+        return levels

@@ -1,14 +1,18 @@
 """A perceptron on the feature pyramid, which gives each block its class logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Floats
+from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.interpolation import add_doubled
 from hmfseg.features.pyramid import Level
+from hmfseg.records import Record
 from hmfseg.simd import LANES
+from hmfseg.stages import Emission, FeatureMaps, Features
 
 POSITIONS = 2
 _STRIP = 1024  # blocks that go through all layers together, so that their units stay in cache
@@ -19,18 +23,42 @@ def position_features(rows: Floats, columns: Floats) -> Floats:
     return np.stack(np.broadcast_arrays(rows, np.abs(columns - 0.5)), axis=-1).astype(np.float32)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class PyramidNetwork:
+@dataclass(frozen=True, eq=False)
+class PyramidNetwork(Emission):
     """Its inputs are perhaps the position, then the features of each level, finest first."""
 
     perceptron: Perceptron
     uses_position: bool
 
-    def __post_init__(self) -> None:
-        if len(self.perceptron.biases[0]) % LANES:
-            raise ValueError("the network's first layer has an unusable size")
+    tag = "network"
 
-    def logits(self, levels: list[Level], rows: Floats, columns: Floats) -> Floats:
+    @classmethod
+    def read(cls, record: Record, features: Features) -> "PyramidNetwork":
+        position = record.flag("uses_position")
+        inputs = POSITIONS * position + sum(features.widths)
+        perceptron = Perceptron.read(record.part("perceptron"), inputs)
+        fits = features.planes and len(perceptron.biases[0]) % LANES == 0
+        record.require(fits, "perceptron", "does not fit the features")
+        return cls(perceptron, position)
+
+    def record(self) -> dict[str, Any]:
+        return {"uses_position": self.uses_position, "perceptron": self.perceptron.record()}
+
+    def describe(self) -> dict[str, Any]:
+        return {"emission": "network", "position": self.uses_position}
+
+    @property
+    def classes(self) -> int:
+        return len(self.perceptron.biases[-1])
+
+    @property
+    def owners(self) -> Indices:
+        return np.arange(self.classes)
+
+    def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
+        return [self.logits(maps.levels, *maps.places)]
+
+    def logits(self, levels: Sequence[Level], rows: Floats, columns: Floats) -> Floats:
         """(classes, rows, columns) on the first level, whose blocks lie at these fractions."""
         weights, bias = self.perceptron.weights[0], self.perceptron.biases[0]
         widths = [POSITIONS * self.uses_position, *(len(level.features) for level in levels[:-1])]

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.jit import kernel
+from hmfseg.records import Record
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -14,15 +16,18 @@ class Perceptron:
     weights: tuple[Floats, ...]  # each (inputs, outputs) float32
     biases: tuple[Floats, ...]
 
-    def __post_init__(self) -> None:
-        sizes = [len(self.weights[0]), *map(len, self.biases)]
-        fits = [weights.shape for weights in self.weights] == list(pairwise(sizes))
-        if (
-            not fits
-            or len(sizes) < 3
-            or any(a.dtype != np.float32 for a in self.weights + self.biases)
-        ):
-            raise ValueError("the layers of a network do not fit together")
+    @classmethod
+    def read(cls, record: Record, inputs: int, outputs: int | None = None) -> "Perceptron":
+        weights = record.each("weights", Record.array, np.float32, (None, None))
+        biases = record.each("biases", Record.array, np.float32, (None,))
+        sizes = [inputs, *map(len, biases)]
+        fits = [each.shape for each in weights] == list(pairwise(sizes))
+        fits = fits and len(sizes) > 2 and outputs in (None, sizes[-1])
+        record.require(fits, "weights", "have the wrong shape")
+        return cls(weights, biases)
+
+    def record(self) -> dict[str, Any]:
+        return {"weights": self.weights, "biases": self.biases}
 
     def logits(self, inputs: Floats, first_layer: int = 0) -> Floats:
         """(outputs, samples), from the (samples, inputs) of `first_layer`."""
@@ -67,6 +72,10 @@ class Learner:
         for weights in self.network.weights:
             weights[:] = random.normal(0, len(weights) ** -0.5, weights.shape)
         self.steps = 0
+
+    def resume(self, earlier: "Learner") -> None:
+        """Go on from the weights of a learner of the same sizes."""
+        self.centre, self.scale, self.values[:] = earlier.centre, earlier.scale, earlier.values
 
     def step(self, inputs: Floats, shares: Floats, rate: float, decay: float) -> None:
         """One update towards the (samples, classes) `shares`."""

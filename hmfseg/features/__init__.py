@@ -1,1 +1,1 @@
-"""From pixels to block features: colour moments, DCT energies and their pyramid."""
+"""The first stage: from pixels to the features of blocks."""

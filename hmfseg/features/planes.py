@@ -1,34 +1,27 @@
 """Turning an image's channels into a few planes of unit spread, the same way for every image."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.jit import kernel
-from hmfseg.pixels import Pixels
+from hmfseg.pixels import Pixels, Planes
+from hmfseg.records import Record
 from hmfseg.simd import LANES, load, splat, store
 from hmfseg.windows import Shape
 
 MAX_PLANES = 16
 _WEAKEST_PLANE = 0.02  # of the first plane's spread: a duplicated band must not magnify noise
 _FAR = 1e4  # spreads from the mean; beyond it, cubes would overflow float32
+_FARTHEST_BLACK = 1e18  # spreads; beyond it, squares would overflow float32
 _FILL_LEVELS = 7
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Planes:
-    """Planes padded with their edge values to whole blocks of 4 and whole vectors of blocks."""
-
-    values: Floats  # (planes, padded rows, padded columns) float32
-    shape: Shape  # without the padding
-
-    @classmethod
-    def empty(cls, count: int, shape: Shape) -> "Planes":
-        rows, columns = shape
-        return cls(
-            np.empty((count, rows + -rows % 4, columns + -columns % (4 * LANES)), "f"), shape
-        )
+def empty_planes(count: int, shape: Shape) -> Planes:
+    rows, columns = shape
+    return Planes(np.empty((count, rows + -rows % 4, columns + -columns % (4 * LANES)), "f"), shape)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,9 +34,16 @@ class ColourSpace:
     centre: Floats  # (channels,)
     matrix: Floats  # (planes, channels)
 
-    def __post_init__(self) -> None:
-        if self.matrix.ndim != 2 or self.centre.shape != self.matrix.shape[1:]:
-            raise ValueError("the colour matrix does not fit its centre")
+    @classmethod
+    def read(cls, record: Record) -> "ColourSpace":
+        centre = record.array("centre", np.float32, (None,), -np.inf, np.inf)
+        matrix = record.array("matrix", np.float32, (None, len(centre)), -np.inf, np.inf)
+        black = np.abs(matrix).astype(np.float64) @ np.abs(centre)
+        record.require(len(matrix) <= MAX_PLANES and black.max() < _FARTHEST_BLACK, "matrix")
+        return cls(centre, matrix)
+
+    def record(self) -> dict[str, Any]:
+        return {"centre": self.centre, "matrix": self.matrix}
 
     @classmethod
     def fit(cls, sample: Floats) -> "ColourSpace":
@@ -82,7 +82,7 @@ class ColourSpace:
             np.clip(values, self.centre - reach, self.centre + reach, out=values)
         rows = np.ascontiguousarray(values).reshape(len(values), -1)
         rows.flags.writeable = False  # one compiled kernel, wherever the pixels came from
-        planes = Planes.empty(len(self.matrix), pixels.shape)
+        planes = empty_planes(len(self.matrix), pixels.shape)
         _project(rows, self.centre, self.matrix, planes.values)
         if pixels.valid is not None and not pixels.valid.all():
             _fill(planes, pixels.valid)

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.features.planes import Planes
+from hmfseg.features.planes import empty_planes
 from hmfseg.jit import inline, kernel
+from hmfseg.pixels import Planes
 from hmfseg.simd import LANES, evens, load, odds, padded, root, splat, store
 from hmfseg.windows import Shape
 
 BLOCK = 4
-_DETAILED = 4  # planes after these give only their means
+DETAILED = 4  # planes after these give only their means
 _BRIGHTNESS_SHAPES = 5
 _BRIGHTNESS_ENERGIES = 9
 _RATIOS = 2  # skew and coherence, which take no logarithm
-_ENERGY_FLOOR = 2e-4  # per coefficient, in squared spreads: about the rounding noise of 8 bits
+ENERGY_FLOOR = 2e-4  # per coefficient, in squared spreads: about the rounding noise of 8 bits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,7 +43,7 @@ class Level:
 
 def _counts(planes: int) -> tuple[int, int]:
     """How many features of a block describe its shape, and how many its texture."""
-    colours = min(planes, _DETAILED) - 1
+    colours = min(planes, DETAILED) - 1
     return planes + _BRIGHTNESS_SHAPES + 2 * colours, _RATIOS + _BRIGHTNESS_ENERGIES + colours
 
 
@@ -60,7 +61,7 @@ class Role(NamedTuple):
 
 
 def feature_roles(planes: int, level: int) -> list[Role]:
-    colours = range(1, min(planes, _DETAILED))
+    colours = range(1, min(planes, DETAILED))
     roles = [Role("mean", plane, level) for plane in range(planes)]
     roles += [Role("ratio", 0, level)] * _BRIGHTNESS_SHAPES
     roles += [Role("slope", plane, level) for plane in colours for _ in range(2)]
@@ -72,18 +73,18 @@ def feature_roles(planes: int, level: int) -> list[Role]:
     return roles
 
 
-def pyramid(planes: Planes, depth: int) -> list[Level]:
+def pyramid(planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR) -> list[Level]:
     """Levels 0 to depth - 1, with blocks of 4, 8, 16... pixels."""
     count = len(planes.values)
     shapes, textures = _counts(count)
     levels: list[Level] = []
     for level in range(depth):
         if level:
-            finer, planes = planes, Planes.empty(count, _halved(planes.shape))
+            finer, planes = planes, empty_planes(count, _halved(planes.shape))
             _halve(finer.values, *finer.shape, planes.values)
         rows, columns = _halved(_halved(planes.shape))
         features = np.empty((feature_count(count, level), rows, padded(columns)), np.float32)
-        _describe_blocks(planes.values, shapes, features)
+        _describe_blocks(planes.values, shapes, energy_floor, features)
         energies = features[shapes + _RATIOS : shapes + textures]
         np.log(energies, out=energies)
         if level:
@@ -162,11 +163,11 @@ def _diagonal_steps(upper: Any, lower: Any) -> Any:
 
 
 @kernel
-def _describe_blocks(planes: Floats, shapes: int, out: Floats) -> None:
+def _describe_blocks(planes: Floats, shapes: int, energy_floor: float, out: Floats) -> None:
     """Write each block's shape and texture, 16 blocks at a time. Energies are not yet logs."""
     count, height, width = planes.shape
     _, rows, columns = out.shape
-    step, floor = rows * columns, splat(_ENERGY_FLOOR)
+    step, floor = rows * columns, splat(energy_floor)
     for p in range(count):
         for r in range(rows):
             for c in range(0, columns, LANES):
@@ -187,7 +188,7 @@ def _describe_blocks(planes: Floats, shapes: int, out: Floats) -> None:
                 c03, c13, c23, c33 = _dct(across0[3], across1[3], across2[3], across3[3])
                 mean = c00 * splat(0.25)
                 store(out, to + p * step, mean)
-                if p >= _DETAILED:
+                if p >= DETAILED:
                     continue
                 wide, tall = c02 * c02 + c03 * c03, c20 * c20 + c30 * c30
                 middle = c11 * c11 + c12 * c12 + c21 * c21

@@ -3,15 +3,16 @@
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.planes import Planes
+from hmfseg.features.planes import empty_planes
 from hmfseg.jit import kernel
+from hmfseg.pixels import Planes
 
 _CUBIC = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
 
 
 def resample(planes: Planes, rows: Floats, columns: Floats) -> Planes:
     """The planes at a grid of fractional positions, where 0 is the centre of the first pixel."""
-    out = Planes.empty(len(planes.values), (len(rows), len(columns)))
+    out = empty_planes(len(planes.values), (len(rows), len(columns)))
     down = _taps(rows, planes.shape[0], out.values.shape[1])
     across = _taps(columns, planes.shape[1], out.values.shape[2])
     _resample(planes.values, *down, *across, out.values)

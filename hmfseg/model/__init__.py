@@ -1,1 +1,1 @@
-"""The model: training, segmenting, scoring and the model file."""
+"""The model: segmenting, scoring and the model file."""

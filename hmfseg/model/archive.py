@@ -1,32 +1,35 @@
-"""The model file: a zip of NumPy arrays and one JSON member, which mirrors nested dataclasses."""
+"""The model file: a zip of NumPy arrays, and a JSON index in which each has its name."""
 
-import dataclasses
 import io
 import json
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hmfseg.arrays import Array
 from hmfseg.errors import ModelFileError
 from hmfseg.io.atomic import replacing
 from hmfseg.limits import MAX_MODEL_BYTES
+from hmfseg.model.migration import from_version_1
+from hmfseg.records import Record
 
 FORMAT = "hmfseg model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_MIGRATIONS = (from_version_1,)  # each from one version to the next
 _INDEX = "model.json"
 _MAX_INDEX_BYTES = 8 * 2**20
+_DAMAGE = ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, zlib.error
 
-Record = TypeVar("Record")
+Content = TypeVar("Content")
 
 
-def write_archive(record: object, path: Path) -> None:
+def write_archive(record: dict[str, Any], path: Path) -> None:
     members: dict[str, bytes] = {}
     index = {
         "format": FORMAT,
@@ -43,10 +46,9 @@ def write_archive(record: object, path: Path) -> None:
 
 
 def _encode(value: Any, name: str, members: dict[str, bytes]) -> Any:
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if field.init]
-        return {key: _encode(getattr(value, key), f"{name}/{key}", members) for key in names}
-    if isinstance(value, tuple):
+    if isinstance(value, dict):
+        return {key: _encode(item, f"{name}/{key}", members) for key, item in value.items()}
+    if isinstance(value, tuple | list):
         return [_encode(item, f"{name}/{index}", members) for index, item in enumerate(value)]
     if isinstance(value, np.ndarray):
         np.save(buffer := io.BytesIO(), value, allow_pickle=False)
@@ -55,16 +57,28 @@ def _encode(value: Any, name: str, members: dict[str, bytes]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def read_archive(kind: type[Record], path: Path) -> Record:
+def read_archive(path: Path, read: Callable[[Record, int], Content]) -> Content:
+    """`read` gets the index in the current format, and the version that the file has."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return _decode(kind, _read_index(archive, path)["model"], archive)
+            index = _read_index(archive, path)
+            values, load_array = index["model"], partial(_read_array, archive)
+            version = Record(index, load_array, _INDEX).integer("version", 1, FORMAT_VERSION)
+            for migrate in _MIGRATIONS[version - 1 :]:
+                values = migrate(values)
+            return read(Record(values, load_array), version)
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
     except zipfile.BadZipFile as error:
         raise ModelFileError(f"{path}: is not an hmfseg model, or is damaged") from error
-    except (ValueError, LookupError, TypeError, EOFError, RuntimeError, zlib.error) as error:
+    except _DAMAGE as error:
         raise ModelFileError(f"{path}: is a damaged model: {error}") from error
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"{_INDEX} holds {value}")
+    return value
 
 
 def _read_index(archive: zipfile.ZipFile, path: Path) -> Any:
@@ -74,7 +88,7 @@ def _read_index(archive: zipfile.ZipFile, path: Path) -> Any:
     unpacked = sum(member.file_size for member in archive.infolist())
     if unpacked > MAX_MODEL_BYTES or archive.getinfo(_INDEX).file_size > _MAX_INDEX_BYTES:
         raise ModelFileError(f"{path}: unpacks to {unpacked >> 20} MB, too large for a model")
-    index = json.loads(_read_member(archive, _INDEX))
+    index = json.loads(_read_member(archive, _INDEX), parse_float=_finite, parse_constant=_finite)
     if not isinstance(index, dict) or index.get("format") != FORMAT:
         raise foreign
     if index["version"] > FORMAT_VERSION:
@@ -99,26 +113,4 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize > len(data):
         raise ValueError(f"{name} is not an array of numbers of the size that it declares")
-    array = np.load(io.BytesIO(data), allow_pickle=False)
-    if np.isnan(array).any():
-        raise ValueError(f"{name} holds NaN")
-    return array
-
-
-def _decode(kind: Any, value: Any, archive: zipfile.ZipFile) -> Any:
-    origin, arguments = get_origin(kind) or kind, get_args(kind)
-    if origin in (Union, UnionType):
-        if value is None and NoneType in arguments:
-            return None
-        return _decode(arguments[0], value, archive)
-    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        hints = get_type_hints(kind)
-        return origin(**{key: _decode(hints[key], item, archive) for key, item in value.items()})
-    if origin is tuple and isinstance(value, list):
-        kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
-        return tuple(_decode(*pair, archive) for pair in zip(kinds, value, strict=True))
-    if origin in (np.ndarray, NDArray):  # from NumPy 2.5, the alias is its own origin
-        return _read_array(archive, value)
-    if isinstance(value, (int, float) if kind is float else origin):
-        return value
-    raise TypeError(f"found {type(value).__name__} in place of {origin.__name__}")
+    return np.load(io.BytesIO(data), allow_pickle=False)

@@ -1,9 +1,8 @@
 """A trained model: segmenting and scoring an image tile by tile, and saving it."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,17 +16,20 @@ from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.planes import some_planes, with_channels
 from hmfseg.io.images.raster import Raster
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
-from hmfseg.model.gaussian import GaussianModel
-from hmfseg.model.network.segmenter import NetworkModel
-from hmfseg.model.parts import Segmenter
+from hmfseg.model.scorer import Scorer
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
+from hmfseg.records import Record
 from hmfseg.settings import ScoreSettings, SegmentSettings, checked
 from hmfseg.threads import ordered_map, usable_cores
-from hmfseg.windows import TILE_STEP, Shape, Tile, cut_tiles
+from hmfseg.windows import Tile
 
-_LARGEST_TILE = 2048
-_TILE_BYTES = 300 * 2**20
 _WEAK_IOU = 0.2
+_SETTINGS_ORDER = (
+    "emission preset structure transitions training block levels pyramid_levels states mixtures "
+    "em_steps position turns exposure_jitter"
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,49 +48,46 @@ class Segmentation:
         return self.classes.to_values(self.indices)
 
 
-@dataclass(frozen=True, slots=True)
-class HeldOut:
-    """The score on training labels that a trial model did not see."""
-
-    accuracy: float
-    mean_iou: float
-    iou: tuple[float | None, ...]  # None for a class with no labels to hold out
-
-
-@dataclass(frozen=True, slots=True)
-class TrainingRecord:
-    hmfseg_version: str
-    seed: int
-    images: int
-    images_without_mask: int
-    held_out: HeldOut | None
-
-
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Model:
     """Made by `hmfseg.train` or `hmfseg.load`."""
 
     classes: Classes
     value_range: ValueRange
-    gaussian: GaussianModel  # scores images, and segments them if there is no network
-    network: NetworkModel | None
+    segmenter: Segmenter
+    scorer: Scorer  # for a Gaussian model, the segmenter itself
     training: TrainingRecord
+    format_version: int = FORMAT_VERSION  # of the file that it came from
 
-    def __post_init__(self) -> None:
-        if self.network and self.network.sizes != (self.channels, len(self.classes)):
-            raise ValueError("the network does not fit the channels and classes")
+    @classmethod
+    def read(cls, record: Record, version: int) -> "Model":
+        classes, own = Classes.read(record.part("classes")), not record.has("scorer")
+        scorer = Scorer.read(record.part("segmenter" if own else "scorer"))
+        segmenter = scorer if own else Segmenter.read(record.part("segmenter"))
+        channels = segmenter.features.channels
+        sizes = {(each.features.channels, each.emission.classes) for each in (segmenter, scorer)}
+        fits = sizes == {(channels, len(classes))} and scorer.prior.tag == "tied"
+        record.require(fits, "segmenter", "does not fit the classes and the scorer")
+        value_range = ValueRange.read(record.part("images").part("value_range"), channels)
+        training = TrainingRecord.read(record.part("training"), len(classes))
+        return cls(classes, value_range, segmenter, scorer, training, version)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "classes": self.classes.record(),
+            "images": {"value_range": self.value_range.record()},  # what training saw
+            "segmenter": self.segmenter.record(),
+            "scorer": None if self.scorer is self.segmenter else self.scorer.record(),
+            "training": self.training.record(),
+        }
 
     def __repr__(self) -> str:
-        kind = "network" if self.network else "gaussian"
+        kind = self.segmenter.emission.tag
         return f"<hmfseg.Model: {kind}, channels={self.channels}, classes={len(self.classes)}>"
 
     @property
     def channels(self) -> int:
-        return len(self.value_range.low)
-
-    @property
-    def segmenter(self) -> Segmenter:
-        return self.network or self.gaussian
+        return self.segmenter.features.channels
 
     def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Segmentation:
         """Label an array or a file. The options are those of `SegmentSettings`."""
@@ -96,7 +95,7 @@ class Model:
         settings = SegmentSettings(**options)
         self.check(settings)
         with self._one_plane(image) as raster:
-            tiles = self.tiles(raster.shape, settings.tile)
+            tiles = self.segmenter.tiles(raster.shape, settings.tile)
             parts = ordered_map(
                 lambda tile: self.segment_tile(raster, tile, settings), tiles, _threads(jobs)
             )
@@ -114,32 +113,33 @@ class Model:
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """log P(image | model), in nats. The options are those of `ScoreSettings`."""
         settings = ScoreSettings(**options)
-        self.gaussian.check_score(settings)
+        self.scorer.estimator(settings)
         with self._one_plane(image) as raster:
 
             def score_tile(tile: Tile) -> float:
-                return self.gaussian.score_tile(raster.read(tile.padded), tile, settings)
+                return self.scorer.score(raster.read(tile.padded), tile, settings)
 
             return sum(
-                ordered_map(score_tile, self.gaussian.score_tiles(raster.shape), _threads(jobs))
+                ordered_map(score_tile, self.scorer.score_tiles(raster.shape), _threads(jobs))
             )
 
     def save(self, path: str | PathLike[str], overwrite: bool = True) -> None:
         """Write the model file. If that fails, an earlier file at `path` stays whole."""
         if not overwrite and Path(path).exists():
             raise OutputError(f"{path}: exists; add --overwrite to replace it")
-        write_archive(self, Path(path))
+        write_archive(self.record(), Path(path))
 
     def describe(self) -> dict[str, Any]:
         """What `hmfseg info` shows, as JSON values."""
         classes, record = self.classes, self.training
+        settings = self.segmenter.describe() | record.notes | {"seed": record.seed}
         held_out, weak = None, []
         if record.held_out:
             iou = dict(zip(classes.names, record.held_out.iou, strict=True))
-            held_out = asdict(record.held_out) | {"iou": iou}
+            held_out = record.held_out.record() | {"iou": iou}
             weak = [name for name, value in iou.items() if value is None or value < _WEAK_IOU]
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.format_version,
             "hmfseg_version": record.hmfseg_version,
             "channels": self.channels,
             "classes": [
@@ -149,8 +149,9 @@ class Model:
                 )
             ],
             "unlabelled": classes.unlabelled,
-            "mask_reading": [asdict(row) for row in classes.reading],
-            "settings": self.segmenter.describe() | {"seed": record.seed},
+            "mask_reading": [row.record() for row in classes.reading],
+            "settings": {key: settings[key] for key in _SETTINGS_ORDER.split() if key in settings}
+            | settings,
             "training": {
                 "images": record.images,
                 "images_without_mask": record.images_without_mask,
@@ -161,7 +162,7 @@ class Model:
 
     def check(self, settings: SegmentSettings) -> None:
         """Raise UsageError for settings that have no meaning on this model."""
-        self.segmenter.check(settings)
+        self.segmenter.prior.check(settings)
 
     def accept(self, raster: Raster) -> Raster:
         """The plane with the model's channels, or an InputError that says why it cannot be used."""
@@ -170,31 +171,16 @@ class Model:
         self.value_range.check(accepted, stack)
         return accepted
 
-    def tiles(self, shape: Shape, size: int | None) -> list[Tile]:
-        """The units of work for one plane, in row order. `size` is rounded up to line them up."""
-        segmenter = self.segmenter
-        if segmenter.alignment is None:
-            return [Tile.whole(shape)]
-        step = math.lcm(segmenter.alignment, TILE_STEP)
-        if size is None:
-            # Room for probabilities is always left, so that asking for them changes no label.
-            per_pixel = segmenter.bytes_per_pixel + 10 * len(self.classes)
-            affordable = math.isqrt(int(_TILE_BYTES / per_pixel))
-            size = max(min(affordable, _LARGEST_TILE) // step, 1) * step
-        return cut_tiles(shape, size + -size % step, segmenter.margin)
-
     def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Segmentation:
         """Label the core of one tile of an accepted plane."""
         pixels = raster.read(tile.padded)
-        found = self.segmenter.segment(pixels, tile, settings)
+        found, states = self.segmenter.segment(pixels, tile, settings)
         if pixels.valid is not None:
             missing = ~pixels.valid[tile.core.within(tile.padded).slices]
             found.indices[missing], found.confidence[missing] = UNLABELLED, np.nan
             if found.probabilities is not None:
                 found.probabilities[missing] = np.nan
-        return Segmentation(
-            self.classes, found.indices, found.confidence, found.probabilities, found.states
-        )
+        return Segmentation(self.classes, *found, states)
 
     @contextmanager
     def _one_plane(self, image: Any) -> Iterator[Raster]:
@@ -212,4 +198,4 @@ def _threads(jobs: int | None) -> int:
 
 def load(path: str | PathLike[str]) -> Model:
     """Read a model file."""
-    return read_archive(Model, Path(path))
+    return read_archive(Path(path), Model.read)

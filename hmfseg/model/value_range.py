@@ -1,16 +1,17 @@
 """The range of values that training saw, and the refusal of images far outside it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.planes import probe
-from hmfseg.io.images.raster import Example, Raster
-from hmfseg.model.parts import Patch
-from hmfseg.pixels import full_scale
+from hmfseg.io.images.raster import Raster
+from hmfseg.pixels import Pixels, full_scale
+from hmfseg.records import Record
 
 _FAR = 5  # times the training range, beyond either end of it
 _OTHER_UNITS = 8  # times dimmer, in another type: more than exposure explains
@@ -26,9 +27,18 @@ class ValueRange:
     high: Floats  # 99.9%
     storage: str  # the type of the training pixels
 
-    def __post_init__(self) -> None:
-        if not self.low.shape == self.dark.shape == self.high.shape == (self.low.size,):
-            raise ValueError("the range of training values has the wrong shape")
+    @classmethod
+    def read(cls, record: Record, channels: int) -> "ValueRange":
+        low, dark, high = (
+            record.array(key, np.floating, (channels,), -1e39, 1e39)
+            for key in ("low", "dark", "high")
+        )
+        record.require((low <= dark).all() and (dark <= high).all(), "dark")
+        storages = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+        return cls(low, dark, high, record.text("storage", storages))
+
+    def record(self) -> dict[str, Any]:
+        return {"low": self.low, "dark": self.dark, "high": self.high, "storage": self.storage}
 
     @classmethod
     def fit(cls, sample: Floats, storage: np.dtype) -> "ValueRange":
@@ -68,14 +78,14 @@ class ValueRange:
         return f"{_show(self.low, self.high, dtype)}, which is what {seen} comes to in that type"
 
 
-def check_same_units(patches: Sequence[Patch], examples: Sequence[Example]) -> None:
+def check_same_units(named: Iterable[tuple[str, Pixels]]) -> None:
     """Refuse training images such as 8 bits beside floats up to 255: the dim ones teach nothing."""
     brightest: dict[np.dtype, tuple[float, str]] = {}
-    for patch in patches:
-        dtype, peak = patch.pixels.values.dtype, _peak(patch.pixels.sample(_SAMPLED))
+    for name, pixels in named:
+        dtype, peak = pixels.values.dtype, _peak(pixels.sample(_SAMPLED))
         if peak > brightest.get(dtype, (0,))[0]:
             shown = f"{peak * full_scale(dtype):.5g} ({dtype.name})"
-            brightest[dtype] = peak, f"{examples[patch.source].name} reaches {shown}"
+            brightest[dtype] = peak, f"{name} reaches {shown}"
     if brightest:
         (low, dim), (high, bright) = min(brightest.values()), max(brightest.values())
         if high > _OTHER_UNITS * low:

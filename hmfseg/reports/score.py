@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from hmfseg.batch.inputs import Failure
-from hmfseg.batch.score import Scored
+from hmfseg.batch.score import FileScorer, Scored
 from hmfseg.reports.text import table
 
 
 def score_report(
-    outcomes: Sequence[Scored | Failure], models: Sequence[str], compare: bool
+    outcomes: Sequence[Scored | Failure], models: Sequence[str], scorer: FileScorer, compare: bool
 ) -> tuple[dict[str, Any], str]:
     """For --json, and as text. Of models that tie, the first wins."""
     images, rows = [], []
@@ -27,4 +27,7 @@ def score_report(
     failed = [asdict(outcome) for outcome in outcomes if isinstance(outcome, Failure)]
     header = ["image", *models, "best model"] if compare else ["image", "log likelihood"]
     text = table(header, rows, align="<" + ">" * len(models) + "<")
-    return {"images": images, "failed": failed}, text
+    if scorer.structures_differ:
+        by = "their exact values" if scorer.estimator == "exact" else "the Bethe estimate"
+        text += f"\n\nThe models differ in structure, and are compared by {by}."
+    return {"images": images, "failed": failed, "estimator": scorer.estimator}, text

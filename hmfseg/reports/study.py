@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hmfseg.batch.study import Findings
 from hmfseg.io.atomic import replacing
-from hmfseg.model.gaussian.study import STRIP_COLUMNS, STRIP_ROWS
+from hmfseg.model.study import STRIP_COLUMNS, STRIP_ROWS
 from hmfseg.reports import text
 from hmfseg.reports.study_plots import FIGURES, LABELS
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from hmfseg.batch.study import Findings
 from hmfseg.classes import distinct_colours
-from hmfseg.model.gaussian.study import CLOSE_PERCENT, PAPER
+from hmfseg.model.study import CLOSE_PERCENT, PAPER
 
 LABELS = {
     "unique": "unique",

@@ -8,7 +8,7 @@ from PIL import Image
 
 import hmfseg
 from hmfseg.cli import main
-from tests.model.gaussian.scenes import scene
+from tests.model.scenes import scene
 
 
 def run(*arguments):

@@ -41,6 +41,29 @@ def test_versus_names_the_best_model_as_it_was_typed(model_file):
     assert run(*arguments).stdout.endswith("./dark.hmf\n")
 
 
+@pytest.mark.parametrize(
+    ("structures", "estimator", "words"),
+    [
+        (("dependency-tree", "mesh"), "bethe", "the Bethe estimate"),
+        (("mesh8", "dependency-tree"), "bethe", "the Bethe estimate"),
+        (("quadtree-up", "quadtree-down"), "exact", "their exact values"),
+    ],
+)
+def test_versus_compares_other_structures_by_one_estimator(structures, estimator, words):
+    save(image := "a.png", scene(0)[0])
+    expected = {}
+    for structure in structures:
+        model = hmfseg.train(*scene(9), structure=structure, states=3, jobs=1)
+        model.save(structure)
+        expected[structure] = model.score(
+            image, estimator="bethe" if estimator == "bethe" else None
+        )
+    arguments = "score", structures[0], image, "--versus", structures[1]
+    report = run_json(*arguments)
+    assert (report["estimator"], report["images"][0]["log_likelihoods"]) == (estimator, expected)
+    assert words in run(*arguments).stdout
+
+
 def test_versus_refuses_models_of_other_blocks(model_file):
     hmfseg.train([scene(9)[0]], classes=2, block=16, jobs=1).save("coarse.hmf")
     assert "block" in error_of("score", model_file, "in", "--versus", "coarse.hmf", exit_code=2)

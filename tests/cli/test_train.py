@@ -72,7 +72,7 @@ def test_weak_classes_are_named(model_file):
     ],
 )
 def test_a_bad_output_is_refused_before_training(output, cause, monkeypatch):
-    monkeypatch.delattr("hmfseg.model.training.train")
+    monkeypatch.delattr("hmfseg.training.train.train")
     folders = write_training_set(Path())
     Path("old.hmf").write_text("precious")
     before = contents(".")

@@ -1,0 +1,54 @@
+"""What a model remembers of how it was trained. No label depends on it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hmfseg.records import LARGE, Record
+
+_MOST = 2**32 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOut:
+    """The score on training labels that a trial model did not see."""
+
+    accuracy: float
+    mean_iou: float
+    iou: tuple[float | None, ...]  # None for a class with no labels to hold out
+
+    @classmethod
+    def read(cls, record: Record, classes: int) -> "HeldOut":
+        iou = record.each("iou", lambda items, n: items.number(n, 0, 1) if items.has(n) else None)
+        record.require(len(iou) == classes, "iou", "does not fit the classes")
+        return cls(record.number("accuracy", 0, 1), record.number("mean_iou", 0, 1), iou)
+
+    def record(self) -> dict[str, Any]:
+        return {"accuracy": self.accuracy, "mean_iou": self.mean_iou, "iou": self.iou}
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingRecord:
+    hmfseg_version: str
+    seed: int
+    images: int
+    images_without_mask: int
+    held_out: HeldOut | None
+    notes: dict[str, Any]  # words and numbers from 0, which `info` lists with the settings
+
+    @classmethod
+    def read(cls, record: Record, classes: int) -> "TrainingRecord":
+        notes = record.part("notes")
+        for key, value in notes.values.items():
+            if not isinstance(value, str | bool):
+                notes.number(key, 0, LARGE)
+        counts = (record.integer(key, 0, _MOST) for key in ("images", "images_without_mask"))
+        held_out = (
+            HeldOut.read(record.part("held_out"), classes) if record.has("held_out") else None
+        )
+        version, seed = record.text("hmfseg_version"), record.integer("seed", 0, _MOST)
+        return cls(version, seed, next(counts), next(counts), held_out, notes.values)
+
+    def record(self) -> dict[str, Any]:
+        names = "hmfseg_version", "seed", "images", "images_without_mask", "notes"
+        held_out = self.held_out and self.held_out.record()
+        return {name: getattr(self, name) for name in names} | {"held_out": held_out}

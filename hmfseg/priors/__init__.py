@@ -1,0 +1,1 @@
+"""The third stage: the field that joins the blocks' likelihoods into a posterior."""

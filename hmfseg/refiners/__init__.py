@@ -1,0 +1,1 @@
+"""The last stage: from the posterior of blocks to the classes of pixels."""

@@ -1,0 +1,1 @@
+"""From images and masks to a model: sampling, fitting a plan, and choosing the plan."""

@@ -1,0 +1,1 @@
+"""Training the papers' Gaussian models by EM."""

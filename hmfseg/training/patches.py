@@ -1,0 +1,142 @@
+"""Reading a bounded sample of the training set, in which rare classes survive."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.errors import InputError
+from hmfseg.io.images.raster import Example, TrainingSet
+from hmfseg.pixels import Pixels
+from hmfseg.threads import Progress
+from hmfseg.windows import Tile, Window, cut_tiles
+
+BUDGET = 400 * 2**20  # bytes of pixels and labels held in memory
+_MARGIN = 128  # pixels of context around a patch's labels
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Patch:
+    """A piece of a training image, held in memory. A small image is one patch."""
+
+    pixels: Pixels  # of `tile.padded`
+    labels: Indices | None  # uint8 classes; UNLABELLED outside the core and where not valid
+    tile: Tile
+    file: int  # the number of the file or array that it comes from
+    plane: int = 0
+
+
+def labels_of(patch: Patch) -> Indices:
+    """For code that runs only when there are masks."""
+    assert patch.labels is not None
+    return patch.labels
+
+
+def independent_groups(patches: Sequence[Patch]) -> Indices:
+    """Number each patch by its file, since the planes of a stack are too alike to test each other.
+
+    The two halves of a lone stack stand in for two files.
+    """
+    files = np.unique([patch.file for patch in patches], return_inverse=True)[1]
+    planes = np.unique([patch.plane for patch in patches], return_inverse=True)[1]
+    return files if files.any() else 2 * planes // (planes.max() + 1)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Candidate:
+    source: int
+    tile: Tile
+    classes: Indices  # those present
+    counts: Indices  # the pixels of each
+
+
+def read_patches(
+    training_set: TrainingSet,
+    whole_images: bool,
+    seed: int,
+    progress: Progress,
+    budget: int = BUDGET,
+) -> list[Patch]:
+    """Every labelled part of the images if they fit in `budget` bytes, else a sample of them."""
+    examples = training_set.examples
+    room = budget // (training_set.channels * examples[0].image().dtype.itemsize + 2)
+    fits = sum(math.prod(example.shape) for example in examples) <= room
+    size = 2048 if fits else min(max(math.isqrt(room // 256) // 64 * 64, 64), 512)
+    candidates: list[_Candidate] = []
+    for source, example in enumerate(examples):
+        tiles = [Tile.whole(example.shape)] if whole_images else cut_tiles(example.shape, size)
+        candidates += _survey(example, source, tiles, min(_MARGIN, size // 2))
+        progress("Finding labels", source + 1, len(examples))
+    chosen = _choose(candidates, room, np.random.default_rng(seed))
+    patches: list[Patch] = []
+    for source, group in groupby(chosen, lambda candidate: candidate.source):
+        patches += _read(examples[source], [candidate.tile for candidate in group])
+        progress("Reading images", source + 1, chosen[-1].source + 1)
+    if not patches:
+        raise InputError(
+            "the training images have no data where the masks have labels"
+            if training_set.classes
+            else "the training images hold only nodata"
+        )
+    return patches
+
+
+def _survey(example: Example, source: int, tiles: list[Tile], margin: int) -> Iterator[_Candidate]:
+    mask = example.labels() if example.labels else None
+    for tile in tiles:
+        core, counts = tile.core, np.array([tile.core.area])
+        if mask is not None:
+            labels = mask.read(core)
+            labelled = labels != UNLABELLED
+            if not labelled.any():
+                continue
+            counts = np.bincount(labels[labelled])
+            if len(tiles) > 1:
+                rows, columns = (np.flatnonzero(labelled.any(axis)).tolist() for axis in (1, 0))
+                top, left = core.top + rows[0] // 64 * 64, core.left + columns[0] // 64 * 64
+                core = Window(top, left, core.top + rows[-1] + 1, core.left + columns[-1] + 1)
+        present = np.flatnonzero(counts)
+        tile = Tile(core, core.grown(margin, example.shape), example.shape)
+        yield _Candidate(source, tile, present, counts[present])
+
+
+def _choose(
+    candidates: Sequence[_Candidate], room: int, random: np.random.Generator
+) -> list[_Candidate]:
+    """Keep taking a random candidate that shows the class with the fewest pixels so far."""
+    waiting: dict[int, list[int]] = {}
+    for index in random.permutation(len(candidates)).tolist():
+        for label in candidates[index].classes.tolist():
+            waiting.setdefault(label, []).append(index)
+    gathered = np.zeros(UNLABELLED, np.int64)
+    chosen: set[int] = set()
+    while waiting and room > 0:
+        label = min(waiting, key=lambda label: gathered[label])
+        index = waiting[label].pop()
+        if not waiting[label]:
+            del waiting[label]
+        if index not in chosen:
+            chosen.add(index)
+            gathered[candidates[index].classes] += candidates[index].counts
+            room -= candidates[index].tile.padded.area
+    return [candidates[index] for index in sorted(chosen)]
+
+
+def _read(example: Example, tiles: list[Tile]) -> Iterator[Patch]:
+    image, mask = example.image(), example.labels() if example.labels else None
+    for tile in tiles:
+        pixels, labels = image.read(tile.padded), None
+        if tile.padded.shape != example.shape:
+            pixels = pixels.copy()  # a view would keep the whole image in memory
+        if mask is not None:
+            labels = np.full(tile.padded.shape, UNLABELLED, np.uint8)
+            labels[tile.core.within(tile.padded).slices] = mask.read(tile.core)
+            if pixels.valid is not None:
+                labels[~pixels.valid] = UNLABELLED
+            if labels.min() == UNLABELLED:
+                continue
+        if pixels.valid is None or pixels.valid.any():
+            yield Patch(pixels, labels, tile, example.file, example.plane)

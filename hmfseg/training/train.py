@@ -1,0 +1,113 @@
+"""From images and masks to a Model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from hmfseg import __version__
+from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.classes import Classes
+from hmfseg.features.planes import ColourSpace
+from hmfseg.io.training_set import read_training_set
+from hmfseg.metrics import Scores
+from hmfseg.model.model import Model
+from hmfseg.model.scorer import Scorer
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.model.training_record import HeldOut, TrainingRecord
+from hmfseg.model.value_range import ValueRange, check_same_units
+from hmfseg.settings import TrainSettings
+from hmfseg.threads import Progress, no_progress, usable_cores
+from hmfseg.training.gaussian.fitting import STATES, STEPS, GaussianPlan, fit_gaussian
+from hmfseg.training.network.fitting import FitJob, fit
+from hmfseg.training.network.selection import choose_plan
+from hmfseg.training.network.views import Views
+from hmfseg.training.patches import Patch, labels_of, read_patches
+from hmfseg.training.teaching import teach_refiner
+
+_COMPANION = TrainSettings(emission="gaussian", block=16)  # scores images for a network
+_COMPANION_STEPS = 4
+_SAMPLE_VALUES = 1_000_000
+
+
+def train(
+    images: Any, masks: Any = None, *, progress: Progress = no_progress, **options: Any
+) -> Model:
+    """Learn to segment from images and their masks or scribbles, or from images alone.
+
+    `images` and `masks` are each a file, a folder, an array, or a list of files or arrays. The
+    options are those of `hmfseg train`, as the fields of `TrainSettings`.
+    """
+    settings = TrainSettings(**options)
+    settings.check_masks(masks is not None)
+    job = FitJob(settings.seed, settings.jobs or usable_cores(), progress)
+    training_set = read_training_set(images, masks, settings, progress)
+    classes = training_set.classes or Classes.numbered(
+        settings.classes or settings.states or STATES
+    )
+    patches = read_patches(training_set, settings.preset == "paper", settings.seed, progress)
+    names = {(example.file, example.plane): example.name for example in training_set.examples}
+    check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
+    sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
+    ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
+    held_out = None
+    with threadpool_limits(1):
+        if settings.is_gaussian:
+            scorer, steps = _fit_scorer(settings, STEPS, patches, ranks, job)
+            if masks is None and not settings.preset and scorer.features.stride > 1:
+                refiner = teach_refiner(
+                    scorer, patches, ColourSpace.fit(sample), job.seed, progress
+                )
+                scorer = replace(scorer, refiner=refiner or scorer.refiner)
+            segmenter: Segmenter = scorer
+            notes = {"training": settings.training or "baum-welch", "em_steps": steps}
+        else:
+            views = Views(patches, len(classes), ColourSpace.fit(sample))
+            plan, scores = choose_plan(views, settings, job)
+            segmenter = fit(plan, views, job).segmenter(ranks)
+            held_out = _held_out(scores, ranks) if scores else None
+            notes = {"turns": plan.recipe.turns, "exposure_jitter": plan.recipe.jitter}
+            scorer, _ = _fit_scorer(_COMPANION, _COMPANION_STEPS, patches, ranks, job)
+    counts = len(training_set.examples), len(training_set.images_without_mask)
+    record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes)
+    value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
+    return Model(classes, value_range, segmenter, scorer, record)
+
+
+def _fit_scorer(
+    settings: TrainSettings, steps: int, patches: list[Patch], ranks: Indices, job: FitJob
+) -> tuple[Scorer, int]:
+    """A Gaussian model, with its classes in the user's order, and the steps that EM took."""
+    channels, has_masks = patches[0].pixels.values.shape[2], patches[0].labels is not None
+    plan = replace(GaussianPlan.of(settings, channels, len(ranks), has_masks), steps=steps)
+    scorer, objective = fit_gaussian(plan, patches, job.seed, job.jobs, job.progress)
+    emission = replace(scorer.emission, state_classes=np.argsort(ranks)[scorer.emission.owners])
+    return replace(scorer, emission=emission), len(objective)
+
+
+def _renumber(patches: list[Patch], classes: int) -> Indices:
+    """Number the classes as they first appear, in place, and return each one's new number.
+
+    Training then gives the same regions however the user's tool numbered or coloured them.
+    """
+    order: dict[int, None] = {}
+    for patch in patches:
+        if len(order) < classes:
+            labels = labels_of(patch).ravel()
+            found, firsts = np.unique(labels[labels != UNLABELLED], return_index=True)
+            order |= dict.fromkeys(found[firsts.argsort()].tolist())
+    table = np.full(UNLABELLED + 1, UNLABELLED, np.uint8)
+    table[list(order | dict.fromkeys(range(classes)))] = np.arange(classes)
+    for patch in patches:
+        labels_of(patch)[:] = table[labels_of(patch)]
+    return table[:classes]
+
+
+def _sample(patches: list[Patch], count: int) -> Floats:
+    return np.concatenate([patch.pixels.sample(count // len(patches) + 1) for patch in patches])
+
+
+def _held_out(scores: Scores, ranks: Indices) -> HeldOut:
+    iou = tuple(None if np.isnan(value) else value for value in scores.iou[ranks].tolist())
+    return HeldOut(scores.accuracy, scores.mean_iou, iou)
