@@ -10,7 +10,6 @@ import click
 import numpy as np
 from click.testing import CliRunner
 from hmmlearn import _hmmc
-from threadpoolctl import threadpool_limits
 
 import hmfseg
 from benchmarks.sets import SAMPLES
@@ -20,6 +19,7 @@ from hmfseg.field.tied import Transitions
 from hmfseg.priors.tied import Geometry
 from hmfseg.reports.text import table
 from hmfseg.settings import STRUCTURES
+from hmfseg.threads import one_blas_thread
 from hmfseg.windows import Window
 
 SCENES = SAMPLES / "scenes"
@@ -103,7 +103,7 @@ def study() -> Iterator[Row]:
 def main() -> None:
     """Time the engine on one thread, in CPU time, with 36 states."""
     rng = np.random.default_rng(0)
-    with threadpool_limits(1):
+    with one_blas_thread():
         rows = [*against_hmmlearn(rng), *scaling(rng), *study()]
     cells = [[*row[:3], "yes" if row[3] else "NO"] for row in rows]
     click.echo(table(["what", "measured", "target", "met"], cells))

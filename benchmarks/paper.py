@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import hmfseg
 from benchmarks.sets import SAMPLES
@@ -27,7 +26,7 @@ from hmfseg.pixels import Pixels
 from hmfseg.reports import study, text
 from hmfseg.reports.html import Html, figure, table, tag, write_page
 from hmfseg.settings import RULES, SegmentSettings, TrainSettings
-from hmfseg.threads import no_progress
+from hmfseg.threads import no_progress, one_blas_thread
 from hmfseg.windows import Tile, Window
 
 SCENES = SAMPLES / "scenes"
@@ -192,7 +191,7 @@ def run(data: Path, output: Path, block: int | None, all_images: bool) -> None:
             continue
         seconds = process_time() - start
         examples = examples or read_examples(test, model, reading)
-        with threadpool_limits(1):
+        with one_blas_thread():
             results.append(Result(name, model, seconds, dict(try_rules(model, examples))))
 
     console.message("Comparing estimators")

@@ -11,7 +11,6 @@ from typing import Any
 import click
 import numpy as np
 from PIL import Image
-from threadpoolctl import threadpool_limits
 
 import hmfseg
 from benchmarks import forest
@@ -22,6 +21,7 @@ from hmfseg.io.images.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Evidence
+from hmfseg.threads import one_blas_thread
 from hmfseg.windows import Window
 
 REPEATS = 5
@@ -111,7 +111,7 @@ def main(data: Path, name: str | None, model: Path | None, with_forest: bool) ->
     sets = find_sets(data)
     name = name or max(sets, key=lambda name: megapixels(sets[name][0]))
     problem, size = sets[name][0], megapixels(sets[name][0])
-    with tempfile.TemporaryDirectory() as temporary, threadpool_limits(1):
+    with tempfile.TemporaryDirectory() as temporary, one_blas_thread():
         folder, images = Path(temporary), [image for image, _ in problem.test]
         if model is None:
             train(problem, model := folder / "model.hmf", seed=0)

@@ -1,10 +1,11 @@
 """An ordered map over a pool of threads, and the progress callback."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -25,10 +26,34 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+_blas_lock, _blas_limits = threading.Lock(), ExitStack()
+_blas_holders = 0
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, so that no sum depends on the cores.
+
+    The limit is the whole process's, so it is lifted only when the last thread leaves.
+    """
+    global _blas_holders
+    with _blas_lock:
+        if not _blas_holders:
+            _blas_limits.enter_context(threadpool_limits(1, "blas"))
+        _blas_holders += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_holders -= 1
+            if not _blas_holders:
+                _blas_limits.close()
+
+
 @contextmanager
 def thread_pool(jobs: int) -> Iterator[Executor]:
     """Threads that each run BLAS on one core, so that no sum depends on `jobs`."""
-    with threadpool_limits(1):
+    with one_blas_thread():
         pool = ThreadPoolExecutor(jobs)
         try:
             yield pool

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Floats, Indices
@@ -18,7 +17,7 @@ from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import HeldOut, TrainingRecord
 from hmfseg.model.value_range import ValueRange, check_same_units
 from hmfseg.settings import TrainSettings
-from hmfseg.threads import Progress, no_progress, usable_cores
+from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
 from hmfseg.training.gaussian.fitting import STATES, STEPS, GaussianPlan, fit_gaussian
 from hmfseg.training.network.fitting import FitJob, fit
 from hmfseg.training.network.selection import choose_plan
@@ -52,7 +51,7 @@ def train(
     sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
     held_out = None
-    with threadpool_limits(1):
+    with one_blas_thread():
         if settings.is_gaussian:
             scorer, steps = _fit_scorer(settings, STEPS, patches, ranks, job)
             if masks is None and not settings.preset and scorer.features.stride > 1:
