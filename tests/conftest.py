@@ -1,10 +1,4 @@
-import os
-from pathlib import Path
-
 import pytest
-
-# numba's cache does not notice changed options, so tests keep theirs apart from the package's.
-os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parent.parent / ".numba_cache"))
 
 
 @pytest.fixture(scope="session")

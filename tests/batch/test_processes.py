@@ -105,4 +105,4 @@ def test_a_read_only_install_with_no_home(model_file, tmp_path):
     assert (process.returncode, messages(printed)) == (0, [])
     assert "Compiling" in printed
     assert_array_equal(read("out/a.png"), scene(0)[1])
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
