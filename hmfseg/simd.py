@@ -1,25 +1,48 @@
-"""A vector of 16 float32 lanes for kernels.
+"""Vector instructions for kernels: on 16 float32 lanes, and on whole rows of float32 or float64.
 
 LLVM seldom vectorises the short loops over states, trees or units, so kernels spell them out with
-these. LLVM splits a vector to suit the processor. Offsets count elements from the start of a
-C-contiguous float32 array, whatever its shape, and are not checked.
+these. LLVM splits a vector to suit the processor. Arrays are C-contiguous, and no bound is checked.
+
+An offset counts elements from the start of an array, whatever its shape. A row is `(array, index)`,
+in an array whose width is whole vectors; its padding is 0 among probabilities and -inf among logs.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from math import inf, log, prod
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core.cgutils import alloca_once_value, for_range_slice, unpack_tuple
 from numba.extending import models, overload, register_model
+from numpy.typing import DTypeLike
+
+from hmfseg.arrays import Floats
+
+Row = tuple[Floats, int]
 
 LANES = 16
+DEPTH = 4  # a matrix has a multiple of this many rows, so that as many sums run side by side
+# Smaller products become 0, well before they turn subnormal and slow. The keys are bit widths.
+_NEGLIGIBLE = {32: 1e-30, 64: 1e-280}
+
+_ORDER = ir.VectorType(ir.IntType(32), LANES)
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot tell
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_INT = ir.IntType(32)
+
+def padded(count: int) -> int:
+    """Round up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    spare = np.empty(prod(shape) + LANES, dtype)
+    start = -spare.__array_interface__["data"][0] % 64 // spare.itemsize
+    return spare[start : start + prod(shape)].reshape(shape)
 
 
 class _VectorType(types.Type):
@@ -33,112 +56,155 @@ _vector = _VectorType()
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, ir.VectorType(ir.FloatType(), LANES))
 
 
-def padded(count: int) -> int:
-    """Round up to whole vectors."""
-    return -(-count // LANES) * LANES
+class _Emitter:
+    """Writes the LLVM instructions of one intrinsic."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder = context, builder
+        self.kinds, self.values = signature.args, values
+        first = self.kinds[0]
+        self.number = first[0].dtype if isinstance(first, types.BaseTuple) else types.float32
+        self.vector = ir.VectorType(context.get_value_type(self.number), LANES)
+
+    def start(self) -> Any:
+        """The address of an array that is the first argument."""
+        return self.context.make_array(self.kinds[0])(
+            self.context, self.builder, self.values[0]
+        ).data
+
+    def row(self, argument: int) -> tuple[Any, Any]:
+        """The address and the width of a row argument."""
+        value, index = unpack_tuple(self.builder, self.values[argument])
+        array = self.context.make_array(self.kinds[argument][0])(self.context, self.builder, value)
+        width = self.builder.extract_value(array.shape, 1)
+        return self.builder.gep(array.data, [self.builder.mul(index, width)]), width
+
+    def operand(self, argument: int) -> Callable[[Any], Any]:
+        """What a row, or a number, holds at an offset."""
+        kind, value = self.kinds[argument], self.values[argument]
+        if isinstance(kind, types.Number):
+            vector = self.splat(self.context.cast(self.builder, value, kind, self.number))
+            return lambda _: vector
+        address = self.row(argument)[0]
+        return lambda offset: self.load(address, offset)
+
+    def loop(self, stop: Any, step: int) -> Any:
+        return for_range_slice(self.builder, stop.type(0), stop, stop.type(step))
+
+    def _at(self, address: Any, offset: Any) -> Any:
+        return self.builder.bitcast(self.builder.gep(address, [offset]), self.vector.as_pointer())
+
+    def load(self, address: Any, offset: Any) -> Any:
+        return self.builder.load(self._at(address, offset), align=4, typ=self.vector)
+
+    def store(self, address: Any, offset: Any, vector: Any) -> None:
+        self.builder.store(vector, self._at(address, offset), align=4)
+
+    def constant(self, number: float) -> Any:
+        return ir.Constant(self.vector, [number] * LANES)
+
+    def splat(self, number: Any) -> Any:
+        first = self.builder.insert_element(self.constant(0), number, ir.IntType(32)(0))
+        return self.shuffle(first, first, [0] * LANES)
+
+    def shuffle(self, first: Any, second: Any, order: Iterable[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.Constant(_ORDER, list(order)))
+
+    def across(self, reduce: "_Operation", lanes: Any) -> Any:
+        """Reduce the lanes to one number."""
+        for step in (8, 4, 2, 1):
+            lanes = reduce(
+                self, lanes, self.shuffle(lanes, lanes, (n ^ step for n in range(LANES)))
+            )
+        return self.builder.extract_element(lanes, ir.IntType(32)(0))
+
+    def root(self, vector: Any) -> Any:
+        kind, name = ir.FunctionType(self.vector, [self.vector]), f"llvm.sqrt.v{LANES}f32"
+        return self.builder.call(self.builder.module.declare_intrinsic(name, fnty=kind), [vector])
+
+    def where_less(self, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_ordered("<", left, right), then, otherwise)
+
+    def add(self, left: Any, right: Any) -> Any:
+        return self.builder.fadd(left, right, flags=["contract"])
+
+    def times(self, left: Any, right: Any) -> Any:
+        return self.builder.fmul(left, right, flags=["contract"])
+
+    def larger(self, left: Any, right: Any) -> Any:
+        return self.where_less(right, left, left, right)
+
+    def where_above(self, vector: Any, bound: float, then: Any, otherwise: float) -> Any:
+        return self.where_less(self.constant(bound), vector, then, self.constant(otherwise))
+
+    def product(self, left: Any, right: Any) -> Any:
+        result = self.times(left, right)
+        return self.where_above(result, _NEGLIGIBLE[self.number.bitwidth], result, 0)
+
+    def quotient(self, left: Any, right: Any) -> Any:
+        return self.where_above(right, 0, self.builder.fdiv(left, right), 0)
+
+    def difference(self, left: Any, right: Any) -> Any:
+        return self.where_above(right, -inf, self.builder.fsub(left, right), -inf)
+
+    def gap(self, left: Any, right: Any) -> Any:
+        result = self.builder.fsub(left, right)
+        return self.where_above(result, log(_NEGLIGIBLE[self.number.bitwidth]), result, -inf)
+
+
+_Operation = Callable[[_Emitter, Any, Any], Any]
+
+
+def _code(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's generator of code, from a function of an emitter and the arguments."""
+    return lambda *call: emit(_Emitter(*call), *call[-1])
 
 
 def _is_packed(array: Any) -> bool:
     return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
-
-
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, LANES), order))
-
-
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """The 16 elements from `offset` on."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=4, typ=_VECTOR)
-
+    emit = _code(lambda code, _, offset: code.load(code.start(), offset))
     return (_vector(array, types.intp), emit) if _is_packed(array) else None
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     """Overwrite the 16 elements from `offset` on."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=4)
-
+    emit = _code(lambda code, _, offset, vector: code.store(code.start(), offset, vector))
     return (types.void(array, types.intp, _vector), emit) if _is_packed(array) else None
-
-
-@intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """One number in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), values[0], _INT(0))
-        return _shuffle(builder, first, first, [0] * LANES)
-
-    return _vector(types.float32), emit
-
-
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, step = values[0], LANES // 2
-        while step:
-            turned = _shuffle(builder, sums, sums, [lane ^ step for lane in range(LANES)])
-            sums, step = builder.fadd(sums, turned), step // 2
-        return builder.extract_element(sums, _INT(0))
-
-    return types.float32(_vector), emit
 
 
 @intrinsic
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then` if left < right, else `otherwise`."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
-
-    return _vector(_vector, _vector, _vector, _vector), emit
+    return _vector(_vector, _vector, _vector, _vector), _code(_Emitter.where_less)
 
 
-@intrinsic
-def root(_: Any, vector: Any) -> Any:
-    """The square root of each lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind, name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.sqrt.v{LANES}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
-
-    return _vector(_vector), emit
+def _unary(signature: Any, emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, value: (signature, _code(emit)))
 
 
-def _lanewise(operation: Callable[..., Any]) -> Any:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return operation(builder, *values)
-
-        return _vector(_vector, _vector), emit
-
-    return apply
+def _binary(emit: _Operation) -> Any:
+    return intrinsic(lambda _, left, right: (_vector(_vector, _vector), _code(emit)))
 
 
-maximum = _lanewise(lambda build, a, b: build.select(build.fcmp_ordered(">", a, b), a, b))
+splat = _unary(_vector(types.float32), _Emitter.splat)  # one number in every lane
+total = _unary(types.float32(_vector), lambda code, lanes: code.across(_Emitter.add, lanes))
+root, maximum = _unary(_vector(_vector), _Emitter.root), _binary(_Emitter.larger)
 # The even, or odd, elements of 32 in a row.
-evens = _lanewise(lambda build, a, b: _shuffle(build, a, b, list(range(0, 2 * LANES, 2))))
-odds = _lanewise(lambda build, a, b: _shuffle(build, a, b, list(range(1, 2 * LANES, 2))))
+evens = _binary(lambda code, a, b: code.shuffle(a, b, range(0, 2 * LANES, 2)))
+odds = _binary(lambda code, a, b: code.shuffle(a, b, range(1, 2 * LANES, 2)))
 
 
 def _define(symbols: list[Callable[..., Any]], instruction: str) -> None:
-    apply = _lanewise(lambda build, a, b: getattr(build, instruction)(a, b, flags=["contract"]))
+    apply = _binary(lambda code, a, b: getattr(code.builder, instruction)(a, b, flags=["contract"]))
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # numba matches the lambda's signature
         if left == _vector and right == _vector:
@@ -153,3 +219,72 @@ _define([operator.add, operator.iadd], "fadd")
 _define([operator.sub, operator.isub], "fsub")
 _define([operator.mul, operator.imul], "fmul")
 _define([operator.truediv], "fdiv")
+
+
+def _elementwise(combine: _Operation, reduce: _Operation, neutral: float) -> Any:
+    @intrinsic
+    def apply(_: Any, out: Any, left: Any, right: Any) -> Any:
+        def emit(code: _Emitter, *_: Any) -> Any:
+            builder = code.builder
+            (address, width), first, second = code.row(0), code.operand(1), code.operand(2)
+            running = alloca_once_value(builder, code.constant(neutral))
+            with code.loop(width, LANES) as (offset, _):
+                result = combine(code, first(offset), second(offset))
+                code.store(address, offset, result)
+                builder.store(reduce(code, builder.load(running), result), running)
+            return code.across(reduce, builder.load(running))
+
+        return out[0].dtype(out, left, right), _code(emit)
+
+    return apply
+
+
+def _through_matrix(combine: _Operation, reduce: _Operation, neutral: float) -> Any:
+    @intrinsic
+    def apply(_: Any, out: Any, weights: Any, matrix: Any, height: Any, width: Any) -> Any:
+        def emit(code: _Emitter, *values: Any) -> None:
+            target, factors, entries = (code.row(argument)[0] for argument in range(3))
+            builder, (height, width) = code.builder, values[3:]
+
+            def columns(offset: Any, vectors: int) -> None:
+                places = [builder.add(offset, width.type(LANES * j)) for j in range(vectors)]
+                start = code.constant(neutral)
+                sums = [[alloca_once_value(builder, start) for _ in range(DEPTH)] for _ in places]
+                with code.loop(height, DEPTH) as (first, _):
+                    for step in range(DEPTH):
+                        index = builder.add(first, first.type(step))
+                        weight = code.splat(builder.load(builder.gep(factors, [index])))
+                        row = builder.gep(entries, [builder.mul(index, width)])
+                        for place, running in zip(places, sums, strict=True):
+                            term = combine(code, weight, code.load(row, place))
+                            total = reduce(code, builder.load(running[step]), term)
+                            builder.store(total, running[step])
+                for place, running in zip(places, sums, strict=True):
+                    a, b, c, d = map(builder.load, running)
+                    code.store(target, place, reduce(code, reduce(code, a, b), reduce(code, c, d)))
+
+            # Three vectors at a time share each weight, and then the rest go singly.
+            rest = builder.urem(width, width.type(3 * LANES))
+            most = builder.sub(width, rest)
+            with code.loop(most, 3 * LANES) as (offset, _):
+                columns(offset, 3)
+            with code.loop(rest, LANES) as (offset, _):
+                columns(builder.add(most, offset), 1)
+
+        return types.void(out, weights, matrix, types.intp, types.intp), _code(emit)
+
+    return apply
+
+
+# Each takes (out, left, right); `left` and `right` are rows or numbers.
+# These return the sum of `out`. Dividing by 0 gives 0: what is impossible stays so.
+multiply = _elementwise(_Emitter.product, _Emitter.add, 0)
+divide = _elementwise(_Emitter.quotient, _Emitter.add, 0)
+# These return the largest of `out`. `lower` subtracts, and drops what is negligible after exp.
+add = _elementwise(_Emitter.add, _Emitter.larger, -inf)
+subtract = _elementwise(_Emitter.difference, _Emitter.larger, -inf)
+lower = _elementwise(_Emitter.gap, _Emitter.larger, -inf)
+
+# Each takes (out, weights, matrix, height, width), where the matrix starts at the row given.
+sum_product = _through_matrix(_Emitter.times, _Emitter.add, 0)
+max_sum = _through_matrix(_Emitter.add, _Emitter.larger, -inf)

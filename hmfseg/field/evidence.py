@@ -5,9 +5,9 @@ from math import inf, log
 
 import numpy as np
 
+from hmfseg import simd
 from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import ImpossibleEvidenceError
-from hmfseg.field import rows
 from hmfseg.field.graph import Graph
 from hmfseg.field.transitions import Bank
 from hmfseg.jit import lean_kernel
@@ -84,7 +84,7 @@ def _lower_to_peak(logs: Floats) -> float:
     removed = 0.0
     for node in range(len(logs)):
         row = logs, node
-        peak = rows.add(row, row, 0.0)
-        rows.lower(row, row, peak)
+        peak = simd.add(row, row, 0.0)
+        simd.lower(row, row, peak)
         removed += peak
     return removed

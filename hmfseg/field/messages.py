@@ -8,11 +8,10 @@ logarithms where those could underflow, and on logarithms with maxima for sums, 
 from math import exp, inf, log, log1p
 from typing import NamedTuple
 
+from hmfseg import simd
 from hmfseg.arrays import Floats, Indices
-from hmfseg.field import rows
-from hmfseg.field.rows import DEPTH, Row
 from hmfseg.jit import lean_helper, lean_kernel
-from hmfseg.simd import LANES
+from hmfseg.simd import DEPTH, LANES, Row
 
 SCALED, LOGS, MAXIMA = range(3)
 
@@ -47,8 +46,8 @@ def _plus(algebra: int, left: float, right: float) -> float:
 def _times(algebra: int, out: Row, left: Row, right: Row) -> float:
     """Multiply two rows, and return the total."""
     if algebra == SCALED:
-        return rows.multiply(out, left, right)
-    return _log_total(algebra, out, rows.add(out, left, right))
+        return simd.multiply(out, left, right)
+    return _log_total(algebra, out, simd.add(out, left, right))
 
 
 @lean_helper
@@ -66,20 +65,20 @@ def _log_total(algebra: int, row: Row, peak: float) -> float:
 def _normalise(algebra: int, out: Row, row: Row) -> float:
     """Copy a row so that its total is 1, and return the total that it had."""
     if algebra == SCALED:
-        total = rows.multiply(out, row, 1.0)
-        rows.multiply(out, out, 1 / total)
+        total = simd.multiply(out, row, 1.0)
+        simd.multiply(out, out, 1 / total)
     else:
-        total = _log_total(algebra, out, rows.add(out, row, 0.0))
-        rows.subtract(out, out, total)
+        total = _log_total(algebra, out, simd.add(out, row, 0.0))
+        simd.subtract(out, out, total)
     return total
 
 
 @lean_helper
 def _over(algebra: int, out: Row, left: Row, right: Row) -> None:
     if algebra == SCALED:
-        rows.divide(out, left, right)
+        simd.divide(out, left, right)
     else:
-        rows.subtract(out, left, right)
+        simd.subtract(out, left, right)
 
 
 @lean_helper
@@ -87,9 +86,9 @@ def _through(algebra: int, out: Row, weights: Row, matrix: Row, height: int, col
     """Multiply a row by a matrix."""
     width = -(-columns // LANES) * LANES
     if algebra == SCALED:
-        rows.sum_product(out, weights, matrix, height, width)
+        simd.sum_product(out, weights, matrix, height, width)
         return
-    rows.max_sum(out, weights, matrix, height, width)
+    simd.max_sum(out, weights, matrix, height, width)
     if algebra == LOGS:
         for j in range(columns):
             peak, total = out[0][out[1], j], 0.0
@@ -124,12 +123,12 @@ def _forward(net: Net, node: int, arity: int) -> None:
             size *= states
         _through(algebra, out, (joint, 0), (net.values, net.forward[node]), size, states)
         return
-    rows.add(out, 0.0 if algebra == SCALED else -inf, 0.0)
+    simd.add(out, 0.0 if algebra == SCALED else -inf, 0.0)
     for i in range(arity):
         matrix = net.values, net.forward[node] + i * _part_size(states)
         _through(algebra, (said, i), (net.heard, i), matrix, states, states)
         if algebra == SCALED:
-            rows.add(out, out, (said, i))
+            simd.add(out, out, (said, i))
         else:
             for state in range(states):
                 said[arity, state] = _plus(algebra, said[arity, state], said[i, state])
@@ -148,7 +147,7 @@ def _backward(net: Net, node: int, arity: int) -> None:
             joint[1, both] = left * right if algebra == SCALED else left + right
         for i in range(arity - 1, -1, -1):  # peel off the last predecessor, and sum it out
             size //= states
-            rows.add((said, i), nothing, 0.0)
+            simd.add((said, i), nothing, 0.0)
             for rest in range(size):
                 total = nothing
                 for state in range(states):
@@ -217,12 +216,12 @@ def sweep(
             said, old, spare = (net.said, i), (message, link), (net.said, arity + 1)
             _normalise(algebra, said, said)
             _over(algebra, spare, said, old)
-            rise = rows.add(spare, spare, 0.0)
+            rise = simd.add(spare, spare, 0.0)
             _over(algebra, spare, old, said)
-            change = max(rise, rows.add(spare, spare, 0.0)) - (algebra == SCALED)
+            change = max(rise, simd.add(spare, spare, 0.0)) - (algebra == SCALED)
             if change > tolerance:
                 clock[0, member] = now + spoken
-            rows.add(old, said, 0.0)
+            simd.add(old, said, 0.0)
             _times(algebra, spare, said, (net.heard, i))
             _normalise(algebra, (belief, member), spare)
     return spoken
@@ -241,13 +240,13 @@ def measure(net: Net, belief: Floats, message: Floats) -> float:
             for i in range(arity + 1):
                 total = _listen(net, node, i, belief, message)
                 evidence += log(total) if algebra == SCALED else total
-                rows.add((message, _member(net, node, i)[1]), (net.heard, i), 0.0)
+                simd.add((message, _member(net, node, i)[1]), (net.heard, i), 0.0)
             _forward(net, node, arity)
             said, own = (net.said, arity), (message, len(net.source) + node)
             total = _times(algebra, said, said, own)
             evidence += log(total) if algebra == SCALED else total
             if algebra == SCALED:
-                rows.multiply(own, own, 1 / total)
+                simd.multiply(own, own, 1 / total)
     return evidence
 
 
@@ -256,10 +255,10 @@ def advance(net: Net, evidence: Floats, before: Floats, after: Floats) -> None:
     """One forward step at each node, from the beliefs `before`. In place, it is a whole sweep."""
     for node in range(len(evidence)):
         arity, out = net.first[node + 1] - net.first[node], (after, node)
-        rows.add(out, (evidence, node), 0.0)
+        simd.add(out, (evidence, node), 0.0)
         if arity:
             for i in range(arity):
-                rows.add((net.heard, i), (before, net.source[net.first[node] + i]), 0.0)
+                simd.add((net.heard, i), (before, net.source[net.first[node] + i]), 0.0)
             _forward(net, node, arity)
             _times(net.algebra, out, out, (net.said, arity))
         _normalise(net.algebra, out, out)
@@ -272,8 +271,8 @@ def look_ahead(net: Net, evidence: Floats, filtered: Floats, belief: Floats) -> 
         arity = net.first[node + 1] - net.first[node]
         if arity:
             for i in range(arity):
-                rows.add((net.heard, i), (filtered, net.source[net.first[node] + i]), 0.0)
-            rows.add((net.heard, arity), (evidence, node), 0.0)
+                simd.add((net.heard, i), (filtered, net.source[net.first[node] + i]), 0.0)
+            simd.add((net.heard, arity), (evidence, node), 0.0)
             _forward(net, node, arity)
             _backward(net, node, arity)
             for i in range(arity):
@@ -298,7 +297,7 @@ def backtrack(net: Net, outward: Indices, belief: Floats, message: Floats) -> fl
             _listen(net, node, i, belief, message)
         _forward(net, node, arity)
         said = net.said, arity
-        peak, own = rows.add(said, said, (net.heard, arity)), 0
+        peak, own = simd.add(said, said, (net.heard, arity)), 0
         while net.said[arity, own] < peak:
             own += 1
         weights, size = (net.joint, net.tabled[node]) if arity > 1 else (net.heard, states)
@@ -312,7 +311,7 @@ def backtrack(net: Net, outward: Indices, belief: Floats, message: Floats) -> fl
         choice = choice * states + own
         for i in range(arity, -1, -1):
             member = _member(net, node, i)[0]
-            rows.add((belief, member), -inf, 0.0)
+            simd.add((belief, member), -inf, 0.0)
             belief[member, choice % states] = 0.0
             choice //= states
     return score
@@ -327,19 +326,19 @@ def draw(net: Net, priors: Floats, uniform: Floats, drawn: Indices) -> None:
         root = 0
         for node in range(drawn.shape[1]):
             arity, both = net.first[node + 1] - net.first[node], 0
-            rows.add(out, 0.0, 0.0)
+            simd.add(out, 0.0, 0.0)
             for i in range(arity):
                 state = drawn[sample, net.source[net.first[node] + i]]
                 both = both * states + state
                 if not net.tabled[node]:
                     start = net.forward[node] + i * _part_size(states) + state * vectors
-                    rows.add(out, out, (net.values, start))
+                    simd.add(out, out, (net.values, start))
             if arity == 0:
-                rows.add(out, out, (priors, root))
+                simd.add(out, out, (priors, root))
                 root += 1
             elif net.tabled[node]:
-                rows.add(out, out, (net.values, net.forward[node] + both * vectors))
-            left = uniform[sample, node] * rows.multiply(out, out, 1.0)
+                simd.add(out, out, (net.values, net.forward[node] + both * vectors))
+            left = uniform[sample, node] * simd.multiply(out, out, 1.0)
             for state in range(states):
                 if left >= 0 and net.said[0, state] > 0:
                     drawn[sample, node] = state

@@ -9,8 +9,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.field import messages
 from hmfseg.field.evidence import Beliefs, Problem, possible
 from hmfseg.field.messages import LOGS, MAXIMA, SCALED, Net
-from hmfseg.field.rows import aligned
-from hmfseg.simd import padded
+from hmfseg.simd import aligned, padded
 
 SAFE_SWING = log(1e120)  # a belief may swing down this far and then up again, and stay precise
 # Around loops, sweeps stop when no message changes by this share, or at the cap.

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import ProbabilityError, ShapeError, TooLargeError
-from hmfseg.field.rows import DEPTH, aligned
 from hmfseg.limits import MAX_TABLE_ENTRIES, most_table_states
-from hmfseg.simd import LANES, padded
+from hmfseg.simd import DEPTH, LANES, aligned, padded
 
 _TOLERANCE = 1e-5  # of a sum of probabilities, wide enough for float32
 

@@ -4,8 +4,8 @@ from math import log
 
 import numpy as np
 
+from hmfseg import simd
 from hmfseg.arrays import Floats, Indices
-from hmfseg.field import rows
 from hmfseg.field.evidence import Beliefs, Problem, possible
 from hmfseg.jit import lean_kernel
 from hmfseg.simd import LANES, padded
@@ -26,7 +26,7 @@ def precision(problem: Problem) -> type | None:
 def _collected(problem: Problem, dtype: type) -> tuple[Floats, Floats, float]:
     nodes, states = problem.log_likelihood.shape
     packed = problem.bank.packed(dtype, logs=False)
-    work, totals = rows.aligned((2, nodes, padded(states)), dtype), np.empty(nodes)
+    work, totals = simd.aligned((2, nodes, padded(states)), dtype), np.empty(nodes)
     removed = problem.write_scaled(work[0])
     matrix = packed.backward[problem.which]
     _collect(_parent(problem), matrix, packed.values, states, work[0], work[1], totals)
@@ -55,7 +55,7 @@ def smooth(problem: Problem, dtype: type, pairs: bool) -> Beliefs:
 def viterbi(problem: Problem) -> tuple[Indices, float]:
     (nodes, states), dtype = problem.log_likelihood.shape, problem.log_likelihood.dtype
     parent, packed = _parent(problem), problem.bank.as_tables.packed(dtype, logs=True)
-    best = rows.aligned((nodes + 1, padded(states)), dtype)
+    best = simd.aligned((nodes + 1, padded(states)), dtype)
     problem.write_logs(best[:nodes])
     score = possible(_ascend(parent, packed.backward[problem.which], packed.values, states, best))
     chosen = np.empty(nodes, np.intp)
@@ -81,11 +81,11 @@ def _collect(
     """
     for node in range(len(parent) - 1, -1, -1):
         own, sent, above = (below, node), (message, node), (below, parent[node])
-        totals[node] = total = rows.multiply(sent, own, 1.0)
+        totals[node] = total = simd.multiply(sent, own, 1.0)
         if parent[node] >= 0:
-            rows.multiply(above, above, np.float32(1) / total)  # need not wait for the matrix
-            rows.sum_product(sent, own, (values, matrix[node]), states, below.shape[1])
-            rows.multiply(above, above, sent)
+            simd.multiply(above, above, np.float32(1) / total)  # need not wait for the matrix
+            simd.sum_product(sent, own, (values, matrix[node]), states, below.shape[1])
+            simd.multiply(above, above, sent)
 
 
 @lean_kernel
@@ -106,12 +106,12 @@ def _distribute(
     for node in range(len(parent)):
         own, sent = (belief, node), (message, node)
         if parent[node] >= 0:
-            rows.multiply(own, own, 1 / totals[parent[node]])
-            rows.divide(sent, (belief, parent[node]), sent)
-            rows.sum_product(spare, sent, (values, matrix[node]), states, belief.shape[1])
-            totals[node] = rows.multiply(own, own, spare)
+            simd.multiply(own, own, 1 / totals[parent[node]])
+            simd.divide(sent, (belief, parent[node]), sent)
+            simd.sum_product(spare, sent, (values, matrix[node]), states, belief.shape[1])
+            totals[node] = simd.multiply(own, own, spare)
         else:
-            totals[node] = rows.multiply(own, own, 1 / totals[node])
+            totals[node] = simd.multiply(own, own, 1 / totals[node])
 
 
 @lean_kernel
@@ -120,12 +120,12 @@ def _ascend(parent: Indices, matrix: Indices, values: Floats, states: int, best:
     score, sent = 0.0, (best, len(parent))
     for node in range(len(parent) - 1, -1, -1):
         own, above = (best, node), (best, parent[node])
-        peak = rows.add(own, own, 0.0)
-        rows.subtract(own, own, peak)
+        peak = simd.add(own, own, 0.0)
+        simd.subtract(own, own, peak)
         score += peak
         if parent[node] >= 0:
-            rows.max_sum(sent, own, (values, matrix[node]), states, best.shape[1])
-            rows.add(above, above, sent)
+            simd.max_sum(sent, own, (values, matrix[node]), states, best.shape[1])
+            simd.add(above, above, sent)
     return score
 
 
@@ -138,7 +138,7 @@ def _descend(
         own, peak = (best, node), 0.0
         if parent[node] >= 0:
             start = matrix[node] + chosen[parent[node]] * (best.shape[1] // LANES)
-            peak = rows.add(own, own, (values, start))
+            peak = simd.add(own, own, (values, start))
         state = 0
         while best[node, state] < peak:
             state += 1
