@@ -65,8 +65,8 @@ class _Emitter:
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.builder = context, builder
         self.kinds, self.values = signature.args, values
-        first = self.kinds[0]
-        self.number = first[0].dtype if isinstance(first, types.BaseTuple) else types.float32
+        on_rows = isinstance(self.kinds[0], types.BaseTuple)
+        self.number: Any = self.kinds[0][0].dtype if on_rows else types.float32
         self.vector = ir.VectorType(context.get_value_type(self.number), LANES)
 
     def start(self) -> Any:

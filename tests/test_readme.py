@@ -41,6 +41,10 @@ def test_library_example_runs(in_clone):
     assert len(set(names["result"].labels.ravel())) > 1
 
 
+def test_field_examples_run():
+    exec("".join(blocks("docs/field.md", "python")), {})
+
+
 def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "sample_images/README.md"]:
         for target, section in re.findall(

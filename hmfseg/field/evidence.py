@@ -54,7 +54,7 @@ class Beliefs:
     """The outcome of sweeping both ways.
 
     A node and its predecessors are jointly distributed as its transition, times its `own` row,
-    times the `incoming` row of each of its edges. Both are None where sweeps ran on logarithms.
+    times the `incoming` row of each of its edges.
     """
 
     probabilities: Floats  # (nodes, states)
@@ -62,6 +62,7 @@ class Beliefs:
     converged: bool
     incoming: Floats | None = None  # (edges, states)
     own: Floats | None = None  # (nodes, states)
+    logs: bool = False  # whether `incoming` and `own` are logarithms
 
 
 def possible(log_probability: float) -> float:

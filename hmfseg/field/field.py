@@ -1,7 +1,9 @@
 """The public face of the engine: it checks, casts and chooses the kernels."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from numbers import Integral
 
 import numpy as np
@@ -10,12 +12,15 @@ from numpy.typing import ArrayLike
 from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import FieldError, ProbabilityError, ShapeError
 from hmfseg.field import sweeps, tree
+from hmfseg.field.counting import expected_counts, reestimated
 from hmfseg.field.evidence import Beliefs, Problem
 from hmfseg.field.graph import Graph
 from hmfseg.field.strips import Strip
-from hmfseg.field.transitions import Bank, Mixture, checked, shape_of
+from hmfseg.field.transitions import Bank, Mixture, Transition, checked, shape_of
 
 RULES = ("closest", "block", "sequential", "look-ahead", "global")
+_FIT_NODES = 2**16  # EM sweeps examples together up to this many nodes: more is quicker but larger
+_STILL_GROWING = 1.001  # an entry that a step multiplies by this may be tiny, but has not settled
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,6 +93,11 @@ class Field:
     def states(self) -> int:
         return self._bank.states
 
+    @cached_property
+    def transitions(self) -> tuple[Transition, ...]:
+        """Each node's table or `Mixture`, read-only. Tied nodes have the same object."""
+        return tuple(self._bank.transitions[number] for number in self._which.tolist())
+
     @property
     def has_loops(self) -> bool:
         """Whether the graph has an undirected cycle, which makes `posterior` approximate."""
@@ -155,6 +165,39 @@ class Field:
         uniform = np.random.default_rng(seed).random((1 if count is None else count, self.nodes))
         drawn = sweeps.sample(self._problem(np.zeros((self.nodes, self.states))), uniform)
         return drawn[0] if count is None else drawn
+
+    def fit(
+        self, log_likelihoods: Iterable[ArrayLike], tolerance: float = 1e-6, steps: int = 5000
+    ) -> "Field":
+        """A new field whose transitions are re-estimated by EM from independent examples.
+
+        It stops when no probability moves by `tolerance`, or warns after `steps`.
+        """
+        try:
+            examples = [self._problem(each).log_likelihood for each in log_likelihoods]
+        except (TypeError, ShapeError) as error:
+            raise ShapeError(f"fit takes a list of log likelihoods: {error}") from None
+        if not examples:
+            raise ShapeError("fit needs at least one log likelihood")
+        size, repeated, batches = max(1, _FIT_NODES // self.nodes), cache(self._graph.repeated), []
+        for start in range(0, len(examples), size):
+            some = examples[start : start + size]
+            logs = np.concatenate(some, dtype=np.float64)  # float32 would round off the last steps
+            batches.append((repeated(len(some)), np.tile(self._which, len(some)), logs))
+        bank = self._bank
+        for _ in range(steps):
+            found = [
+                expected_counts(graph, bank, which, Field.sharing(graph, bank, which).beliefs(logs))
+                for graph, which, logs in batches
+            ]
+            counts = [np.sum(each, axis=0) for each in zip(*found, strict=True)]
+            old, bank = bank.entries, Bank.of(list(map(reestimated, bank.transitions, counts)))
+            new = bank.entries
+            if (abs(new - old) < tolerance).all() and (new <= old * _STILL_GROWING).all():
+                break
+        else:
+            warnings.warn(f"EM has not converged in {steps} steps", RuntimeWarning, stacklevel=2)
+        return Field.sharing(self._graph, bank, self._which)
 
     def _problem(self, log_likelihood: ArrayLike) -> Problem:
         single = getattr(log_likelihood, "dtype", None) == np.float32

@@ -50,6 +50,11 @@ class Graph:
     def __len__(self) -> int:
         return len(self.first) - 1
 
+    def repeated(self, copies: int) -> "Graph":
+        """Copies with no edge between them, one after another."""
+        first = np.append(0, np.tile(self.arity, copies).cumsum())
+        return Graph(first, (self.source + len(self) * np.arange(copies)[:, None]).ravel())
+
     def predecessors(self, node: int) -> list[int]:
         return list(self.source[self.first[node] : self.first[node + 1]].tolist())
 

@@ -247,6 +247,8 @@ def measure(net: Net, belief: Floats, message: Floats) -> float:
             evidence += log(total) if algebra == SCALED else total
             if algebra == SCALED:
                 simd.multiply(own, own, 1 / total)
+            else:
+                simd.subtract(own, own, total)
     return evidence
 
 

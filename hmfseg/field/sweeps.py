@@ -112,11 +112,9 @@ def smooth(problem: Problem) -> Beliefs:
         belief[lone] -= np.logaddexp.reduce(belief[lone], axis=1, keepdims=True)
     evidence = _node_evidence(problem, net, belief, message)
     evidence = possible(evidence + messages.measure(net, belief, message))
-    beliefs = Beliefs(_probabilities(problem, net, belief), evidence, converged)
-    if net.algebra == LOGS:
-        return beliefs
     incoming, own = np.split(message[:, : net.states], [len(graph.source)])
-    return replace(beliefs, incoming=incoming, own=own)
+    probabilities = _probabilities(problem, net, belief)
+    return Beliefs(probabilities, evidence, converged, incoming, own, net.algebra == LOGS)
 
 
 def _node_evidence(problem: Problem, net: Net, belief: Floats, message: Floats) -> float:

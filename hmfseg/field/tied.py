@@ -1,18 +1,17 @@
 """Transitions that all nodes of a layout share, and the counts from which EM learns them."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.errors import FieldError, ShapeError
+from hmfseg.errors import ShapeError
+from hmfseg.field.counting import expected_counts
 from hmfseg.field.evidence import Beliefs
 from hmfseg.field.field import Field
 from hmfseg.field.structures import Kind, Layout
 from hmfseg.field.transitions import Bank, Mixture, Transition
-
-_CHUNK = 2**20  # joint states held at once while counting into a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +66,12 @@ class Transitions:
         kinds, which = layout.kinds
         if (needed := (kinds[-1][0] + 1, layout.slots.shape[1])) != self.weights.shape:
             raise ShapeError(f"the layout has (groups, roles) {needed}, not {self.weights.shape}")
+        return Field.sharing(layout.graph, self._bank(kinds), which)
+
+    def _bank(self, kinds: tuple[Kind, ...]) -> Bank:
         if kinds not in self._banks:
             self._banks[kinds] = Bank.of([self._of(*kind) for kind in kinds])
-        return Field.sharing(layout.graph, self._banks[kinds], which)
+        return self._banks[kinds]
 
     @cached_property
     def _banks(self) -> dict[tuple[Kind, ...], Bank]:
@@ -78,37 +80,16 @@ class Transitions:
 
     def counts(self, layout: Layout, beliefs: Beliefs) -> "Transitions":
         """How often each entry is expected to be used, given the beliefs of `field(layout)`."""
-        if beliefs.incoming is None or beliefs.own is None:
-            raise FieldError("counting needs transitions that are all well above 0")
-        counts = Transitions(*map(np.zeros_like, self.arrays))
-        kinds, which = layout.kinds
-        for number, (group, roles) in enumerate(kinds):
-            nodes, transition = np.flatnonzero(which == number), self._of(group, roles)
-            own, edges = beliefs.own[nodes], layout.graph.first[nodes]
-            incoming = [beliefs.incoming[edges + i] for i in range(len(roles))]
-            if isinstance(transition, Mixture):
-                pairs = transition.parts * [each.T @ own for each in incoming]
-                counts.matrices[group, roles] += pairs
-                if len(roles) == self.weights.shape[1]:
-                    counts.weights[group] += pairs.sum(axis=(1, 2))
-            elif not roles:
-                counts.start[:] += beliefs.probabilities[nodes].sum(axis=0, dtype=np.float64)
-            elif len(roles) == 1:
-                counts.matrices[group, roles[0]] += transition * (incoming[0].T @ own)
-            elif counts.tables is not None:
-                counts.tables[group] += transition * _sum_of_outer_products([*incoming, own])
+        counts, (kinds, which) = Transitions(*map(np.zeros_like, self.arrays)), layout.kinds
+        found = expected_counts(layout.graph, self._bank(kinds), which, beliefs)
+        for (group, roles), each in zip(kinds, found, strict=True):
+            is_full = len(roles) == self.weights.shape[1] > 1
+            if not roles:
+                counts.start[:] += each
+            elif is_full and counts.tables is not None:
+                counts.tables[group] += each
+            else:
+                counts.matrices[group, roles] += each
+                if is_full:
+                    counts.weights[group] += each.sum(axis=(1, 2))
         return counts
-
-
-def _sum_of_outer_products(factors: list[Floats]) -> Floats:
-    """Sum over rows the outer product of each factor's row, as a product of two matrices."""
-    (count, states), half = factors[0].shape, len(factors) // 2
-    step = max(1, _CHUNK // states ** (len(factors) - half))
-
-    def joint(some: list[Floats], start: int) -> Floats:
-        chunks = [each[start : start + step] for each in some]
-        return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), chunks)
-
-    starts = range(0, count, step)
-    total = sum(joint(factors[:half], at).T @ joint(factors[half:], at) for at in starts)
-    return np.reshape(total, (states,) * len(factors))

@@ -18,9 +18,11 @@ _TOLERANCE = 1e-5  # of a sum of probabilities, wide enough for float32
 
 def _numbers(values: Any, what: str) -> Floats:
     try:
-        return np.array(values, np.float64)
+        copy = np.array(values, np.float64)
     except (TypeError, ValueError):
         raise ShapeError(f"{what} must be a rectangular array of numbers") from None
+    copy.flags.writeable = False  # a field would not notice a change
+    return copy
 
 
 def check_distributions(values: Floats, what: str) -> None:
@@ -130,6 +132,10 @@ class Bank:
         if isinstance(transition, Mixture):
             return transition.parts
         return transition.reshape(1, -1, self.states)
+
+    @cached_property
+    def entries(self) -> Floats:
+        return np.concatenate([self._parts(each).ravel() for each in self.transitions])
 
     @cached_property
     def smallest(self) -> float:

@@ -1,0 +1,69 @@
+"""EM for transitions: each entry's expected count, and the likeliest entries given those."""
+
+from functools import reduce
+
+import numpy as np
+
+from hmfseg.arrays import Floats, Indices
+from hmfseg.field.evidence import Beliefs
+from hmfseg.field.graph import Graph
+from hmfseg.field.transitions import Bank, Mixture, Transition
+
+_CHUNK = 2**20  # joint states held at once while counting into a table
+
+
+def expected_counts(graph: Graph, bank: Bank, which: Indices, beliefs: Beliefs) -> list[Floats]:
+    """For each of the bank's transitions, in the shape of its table or of its matrices."""
+    assert beliefs.incoming is not None
+    assert beliefs.own is not None
+    counts, count = [], _count_in_logs if beliefs.logs else _count
+    ends = np.bincount(which, minlength=len(bank.transitions)).cumsum()
+    users = np.split(np.argsort(which, kind="stable"), ends[:-1])
+    for transition, nodes in zip(bank.transitions, users, strict=True):
+        own, edges = beliefs.own[nodes], graph.first[nodes]
+        if isinstance(transition, Mixture):
+            parts = enumerate(transition.parts)
+            counts.append(
+                np.array([count(p, [beliefs.incoming[edges + i], own]) for i, p in parts])
+            )
+        elif transition.ndim > 1:
+            incoming = [beliefs.incoming[edges + i] for i in range(transition.ndim - 1)]
+            counts.append(count(transition, [*incoming, own]))
+        else:
+            counts.append(beliefs.probabilities[nodes].sum(axis=0, dtype=np.float64))
+    return counts
+
+
+def _joint(factors: list[Floats], combine: np.ufunc, start: int, step: int) -> Floats:
+    """(nodes, joint states): the outer product of some nodes' rows."""
+    chunks = [each[start : start + step] for each in factors]
+    return reduce(lambda a, b: combine(a[:, :, None], b[:, None]).reshape(len(a), -1), chunks)
+
+
+def _count(table: Floats, factors: list[Floats]) -> Floats:
+    """The table times the sum over nodes of their outer products, as a product of two matrices."""
+    first, second = factors[: table.ndim // 2], factors[table.ndim // 2 :]
+    step, total = max(1, _CHUNK // len(table) ** len(second)), np.zeros(table.size)
+    for at in range(0, len(factors[0]), step):
+        left, right = (_joint(some, np.multiply, at, step) for some in (first, second))
+        total += (left.T @ right).ravel()
+    return table * total.reshape(table.shape)
+
+
+def _count_in_logs(table: Floats, factors: list[Floats]) -> Floats:
+    """Beside a zero in the table, the factors alone could overflow."""
+    step, total = max(1, _CHUNK // table.size), np.zeros(table.size)
+    with np.errstate(divide="ignore"):
+        logs = np.log(table).ravel()
+    for at in range(0, len(factors[0]), step):
+        total += np.exp(_joint(factors, np.add, at, step) + logs).sum(axis=0)
+    return total.reshape(table.shape)
+
+
+def reestimated(transition: Transition, counts: Floats) -> Transition:
+    """A row that was never used stays as it was."""
+    if isinstance(transition, Mixture):
+        weights = reestimated(transition.weights, counts.sum(axis=(1, 2)))
+        return Mixture(np.asarray(weights), np.asarray(reestimated(transition.matrices, counts)))
+    totals = counts.sum(axis=-1, keepdims=True)
+    return np.divide(counts, totals, out=transition.copy(), where=totals > 0)
