@@ -71,9 +71,8 @@ class _Emitter:
 
     def start(self) -> Any:
         """The address of an array that is the first argument."""
-        return self.context.make_array(self.kinds[0])(
-            self.context, self.builder, self.values[0]
-        ).data
+        array = self.context.make_array(self.kinds[0])
+        return array(self.context, self.builder, self.values[0]).data
 
     def row(self, argument: int) -> tuple[Any, Any]:
         """The address and the width of a row argument."""

@@ -2,12 +2,13 @@
 
 import concurrent.futures
 import logging
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakSet
 
 from hmfseg import __version__
 from hmfseg.errors import ClusterError, HmfsegError, InputError
@@ -53,48 +54,69 @@ class Cluster:
         self.client, self.notify = client, notify
         self._threads: dict[str, int] | None = None  # by worker
         self._counted_at = 0.0
+        self._futures: WeakSet[distributed.Future] = WeakSet()
 
     def threads(self) -> int:
         """Count the workers' threads again now and then, and check the workers that are new."""
         if self._threads is None or time.monotonic() > self._counted_at + _RECOUNT_SECONDS:
             with _as_cluster_error():
                 threads = self.client.nthreads()
-                self._check(list(threads.keys() - (self._threads or {})))
+                if new := list(threads.keys() - (self._threads or {})):
+                    self._check(new)
             if not threads and self._threads != {}:
                 self.notify("Waiting for workers to join the cluster")
             self._threads, self._counted_at = threads, time.monotonic()
         return sum(self._threads.values())
 
     def _check(self, workers: list[str]) -> None:
-        """A worker that cannot import a task would die of it, and say nothing."""
-        if not workers:
-            return
-        answers = self.client.run(
-            lambda: __import__("hmfseg").__name__, workers=workers, on_error="return"
-        )
+        """A worker would die silently of a task that it cannot load.
+
+        The question travels as text, because bytecode crashes another version of Python.
+        """
+        question = "__import__('hmfseg') and __import__('sys').version_info[:2]"
+        answers = self.client.run(eval, question, workers=workers, on_error="return")
         for worker, answer in answers.items():
             if isinstance(answer, ImportError):
                 raise ClusterError(f"the worker at {worker} lacks hmfseg; install it there too")
+            if isinstance(answer, tuple | list) and tuple(answer) != sys.version_info[:2]:
+                raise ClusterError(
+                    f"the worker at {worker} runs Python {answer[0]}.{answer[1]}, but this is "
+                    f"{sys.version_info[0]}.{sys.version_info[1]}; start it from this environment"
+                )
 
     def submit(self, function: Callable[[Any], Any], task: Any) -> "_Pending":
+        return _Pending(self, function, task)
+
+    def start(self, function: Callable[[Any], Any], task: Any) -> distributed.Future:
         with _as_cluster_error():
             future = self.client.submit(_run, __version__, function, task, pure=False)
-        return _Pending(self, future)
+        self._futures.add(future)
+        return future
+
+    def wait_for(self, future: distributed.Future) -> Any:
+        while True:
+            with suppress(TimeoutError):
+                return future.result(_RECOUNT_SECONDS)
+            self.threads()
+
+    def wait_until_idle(self) -> None:
+        for future in list(self._futures):
+            with suppress(distributed.KilledWorker):
+                self.wait_for(future)
 
 
-@dataclass(frozen=True, slots=True)
 class _Pending:
-    cluster: Cluster
-    future: distributed.Future
+    def __init__(self, cluster: Cluster, function: Callable[[Any], Any], task: Any) -> None:
+        self.cluster, self.call = cluster, (function, task)
+        self.future = cluster.start(function, task)
 
     def result(self) -> Any:
         with _as_cluster_error():
-            while not self.future.done():
-                try:
-                    return self.future.result(_RECOUNT_SECONDS)
-                except TimeoutError:
-                    self.cluster.threads()
-            return self.future.result()
+            with suppress(distributed.KilledWorker):
+                return self.cluster.wait_for(self.future)
+            # Dask blames every task that a worker held when it left, for whatever reason.
+            self.cluster.wait_until_idle()
+            return self.cluster.wait_for(self.cluster.start(*self.call))
 
 
 @contextmanager

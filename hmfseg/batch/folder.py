@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hmfseg.batch.journal import Entry, Journal, digest
+from hmfseg.batch.journal import Journal, JournalEntry, digest
 from hmfseg.batch.outputs import Target, refuse_inputs
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import replacing, writing
@@ -81,7 +81,7 @@ class OutputFolder:
     def publish(self, drafts: Mapping[str, Path], source: str, report: dict[str, Any]) -> None:
         """Record finished drafts, then give them their names, the main one last."""
         files = {name: digest(draft) for name, draft in drafts.items()}
-        self.journal.add(Entry(self.recipe, source, files, report))
+        self.journal.add(JournalEntry(self.recipe, source, files, report))
         for name in reversed(files):
             # A subfolder may be a link to another disk, where moving is copying.
             with replacing(self.path / name) as temporary:

@@ -31,7 +31,7 @@ def stamp(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     """The outputs of one image, or the summary of the folder."""
 
     recipe: str  # stands for the release, the model and the options
@@ -78,22 +78,22 @@ class Journal:
     def names(self) -> list[str]:
         return list(self._latest)
 
-    def latest(self, name: str) -> Entry | None:
+    def latest(self, name: str) -> JournalEntry | None:
         return _parse(self._latest[name]) if name in self._latest else None
 
     def digests(self, name: str) -> tuple[str, ...]:
         """Of every file of this name that hmfseg has written here."""
         return self._digests.get(name, ())
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         # The first line break ends a line that a full disk left open.
         line = f"\n{json.dumps(vars(entry), separators=(',', ':'))}\n"
         with writing(self.folder / NAME), (self.folder / NAME).open("ab") as file:
             file.write(line.encode())
 
 
-def _parse(line: bytes) -> Entry | None:
+def _parse(line: bytes) -> JournalEntry | None:
     try:
-        return Entry(**json.loads(line)) if line.strip() else None
+        return JournalEntry(**json.loads(line)) if line.strip() else None
     except (ValueError, TypeError):  # cut short; its image is segmented again
         return None

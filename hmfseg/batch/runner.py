@@ -18,7 +18,7 @@ from hmfseg.windows import Shape, Window
 _PROGRESS_STEPS = 1000  # for each image
 
 
-class Work(Protocol):
+class PlaneWork(Protocol):
     """What to do to each plane. On a cluster it is pickled with every task."""
 
     @property
@@ -35,7 +35,7 @@ class Work(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Task:
-    work: Work
+    work: PlaneWork
     source: Source
     parts: Sequence[tuple[int, Any]]  # each with its plane
     steps_done: int  # in the batch, once this task is done
@@ -44,7 +44,7 @@ class _Task:
 
 
 def run_images(
-    work: Work, paths: Sequence[Path], workers: Workers, progress: Progress
+    work: PlaneWork, paths: Sequence[Path], workers: Workers, progress: Progress
 ) -> Iterator[tuple[Source, Iterator[Any]]]:
     """Yield each image in order, with the results of its parts in order.
 
@@ -74,7 +74,7 @@ def run_images(
         yield source, results(source, submitted)
 
 
-def _tasks(work: Work, source: Source, number: int, share_memory: bool) -> Iterator[_Task]:
+def _tasks(work: PlaneWork, source: Source, number: int, share_memory: bool) -> Iterator[_Task]:
     start, end = number * _PROGRESS_STEPS, (number + 1) * _PROGRESS_STEPS
     try:
         image = source.open()

@@ -46,7 +46,7 @@ class _Draft:
     report: dict[str, Any]
 
 
-class Batch:
+class SegmentJob:
     """Making one checks all that can be checked before any work, and writes nothing."""
 
     def __init__(

@@ -24,7 +24,7 @@ from hmfseg.windows import Shape, Tile
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Comparer:
-    """The `Work` of scoring each tile in every way."""
+    """The `PlaneWork` of scoring each tile in every way."""
 
     model: Model
     trees: int

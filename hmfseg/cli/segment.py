@@ -63,7 +63,7 @@ def segment(
         raise UsageError("--rule viterbi picks one labelling and has no --confidence")
 
     from hmfseg.batch.maps import MapMaker
-    from hmfseg.batch.segment import Batch
+    from hmfseg.batch.segment import SegmentJob
     from hmfseg.batch.sources import SavedModel
     from hmfseg.batch.workers import start_workers
     from hmfseg.reports.segment import Summary, segment_report
@@ -71,7 +71,7 @@ def segment(
     saved = SavedModel(model_path)
     saved.model.check(segment_settings)
     maker = MapMaker(saved, segment_settings, confidence, overlay)
-    batch = Batch(maker, images, output, overwrite, resume)
+    batch = SegmentJob(maker, images, output, overwrite, resume)
     summary = Summary(saved.model.classes)
     with (
         console.progress_bars() as progress,

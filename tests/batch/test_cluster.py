@@ -116,6 +116,15 @@ def test_a_worker_that_lacks_hmfseg(model_file, cluster, on_cluster):
         cluster.run(exec, "import sys; sys.modules['hmfseg'] = sys.hidden")
 
 
+def test_a_worker_on_another_python(model_file, cluster, on_cluster):
+    write_images("a.png")
+    cluster.run(exec, "import sys; sys.real, sys.version_info = sys.version_info, (3, 99, 0)")
+    try:
+        assert "runs Python 3.99" in error_of("score", model_file, "a.png", *on_cluster)
+    finally:
+        cluster.run(exec, "import sys; sys.version_info = sys.real")
+
+
 def test_a_worker_killed_in_mid_run_changes_nothing(model_file, cluster, on_cluster):
     for number in range(4):
         save(f"in/{number}.tif", scene(number, (512, 768))[0], tile=(256, 256))
@@ -143,6 +152,23 @@ def test_a_task_that_kills_every_worker_fails_like_a_bad_file(on_cluster):
         pytest.raises(InputError, match="workers died"),
     ):
         workers.submit(os._exit, 1).result()
+
+
+def test_a_task_whose_workers_leave_in_turn_is_tried_again(on_cluster, tmp_path):
+    lives = tmp_path / "lives"
+    lives.mkdir()
+    for name in "ab":  # one more than this scheduler forgives
+        (lives / name).touch()
+
+    def leave(folder):
+        for life in folder.iterdir():
+            life.unlink()
+            os._exit(1)
+        return "done"
+
+    with start_workers(1, on_cluster[1]) as workers:
+        assert workers.submit(leave, lives).result() == "done"
+    assert not list(lives.iterdir())
 
 
 def test_a_cluster_with_no_workers_is_waited_for_until_its_scheduler_goes(model_file):
