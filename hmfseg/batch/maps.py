@@ -8,8 +8,8 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Array, Floats
 from hmfseg.batch.sources import SavedModel
 from hmfseg.batch.statistics import class_totals
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Header
 from hmfseg.io.maps import forms
 from hmfseg.model.model import Segmentation
 from hmfseg.settings import SegmentSettings

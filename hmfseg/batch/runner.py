@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import ClusterError, InputError, UsageError
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Header
 from hmfseg.threads import Progress
 from hmfseg.windows import Shape, Window
 

@@ -11,8 +11,8 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.sources import SavedModel
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Header
 from hmfseg.settings import ScoreSettings
 from hmfseg.threads import Progress
 from hmfseg.windows import Shape, Tile

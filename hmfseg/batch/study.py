@@ -11,9 +11,9 @@ from hmfseg.batch.inputs import Failure
 from hmfseg.batch.runner import run_images
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Header
 from hmfseg.io.maps.forms import as_rgb
 from hmfseg.model import study
 from hmfseg.model.model import Model

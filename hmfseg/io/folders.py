@@ -1,6 +1,7 @@
 """Finding the images in folders."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +10,34 @@ from hmfseg.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+# A file's first bytes, by the name of Pillow's plugin where it has one.
+_MAGIC = {
+    "Tiff": rb"II[*+]\0|MM\0[*+]",
+    "Png": rb"\x89PNG",
+    "Jpeg": rb"\xff\xd8\xff",
+    "Bmp": rb"BM....\0\0",
+    "Gif": rb"GIF8[79]a",
+    "WebP": rb"RIFF....WEBP",
+    "Ppm": rb"P[1-6]\s",
+    "Jpeg2K": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "Vrt": rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset",
+}
 _READABLE = (
-    ".png .jpg .jpeg .jpe .jfif .tif .tiff .btf .tf8 .gtiff .svs .qptiff .lsm .stk "
-    ".bmp .gif .webp .pbm .pgm .ppm .pnm .jp2 .j2k"
+    ".png .jpg .jpeg .jpe .jfif .tif .tiff .btf .tf2 .tf8 .gtiff .svs .ndpi .scn .bif .qptiff "
+    ".lsm .stk .vrt .bmp .gif .webp .pbm .pgm .ppm .pnm .jp2 .j2k"
 )
 # Listed so that each fails by name. Passing over them would look like a finished batch.
-_UNREADABLE = ".heic .heif .avif .jxl .psd .xcf .tga .exr .czi .nd2 .lif .dm3 .dm4 .dcm .mrc .nii"
-_EXTENSIONS = frozenset(f"{_READABLE} {_UNREADABLE}".split())
+_FOREIGN = (
+    ".heic .heif .avif .jxl .jxr .psd .xcf .tga .exr .pcx .qoi .pfm .cr3 .raw "
+    ".czi .zvi .nd2 .lif .lof .oib .oif .oir .vsi .ims .ics .dv .mrxs .vms .isyntax "
+    ".dm3 .dm4 .emd .ser .mrc .mrcs .dcm .dicom .nii .nii.gz .nrrd .mha .mhd .fits .fit "
+    ".npy .npz .mat .h5 .hdf5 .hdf .he5 .nc .zarr .n5 .img .ecw .sid .ntf .bil .bip .bsq .grib"
+)
+_CAMERA_RAW = (".cr2", ".nef", ".arw", ".dng")  # TIFFs whose first page is only a preview
+_FOREIGN_ENDINGS = (*_FOREIGN.split(), *_CAMERA_RAW)
+_EXTENSIONS = (*_READABLE.split(), *_FOREIGN_ENDINGS)
+# Files that belong to an image, or are unfinished or old copies of one.
+_NO_IMAGES = (".ovr", ".msk", ".aux", ".rrd", ".bak", ".part", ".tmp", ".crdownload", "~")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
@@ -24,13 +46,39 @@ class Found(NamedTuple):
     relative: Path  # from the folder that was given; the bare name of a file given itself
 
 
+def format_of(path: Path) -> str | None:
+    """By the file's first bytes. None also if it cannot be read, which its reader will report."""
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        return None
+    with path.open("rb", buffering=0) as file:
+        head = file.read(256)
+    return next((form for form, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether it is an image in a format that hmfseg does not read."""
+    name = path.name.lower()
+    if not (name.endswith(_FOREIGN_ENDINGS) and path.exists()):
+        return False
+    return name.endswith(_CAMERA_RAW) or format_of(path) is None
+
+
+def unreadable(path: Path) -> InputError:
+    return InputError(f"{path}: is not an image that hmfseg reads; use PNG, JPEG or TIFF")
+
+
+def _is_image(path: Path) -> bool:
+    name = path.name.lower()
+    return name.endswith(_EXTENSIONS) or (not name.endswith(_NO_IMAGES) and bool(format_of(path)))
+
+
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
     """The files given, and the images in the folders given and their subfolders, sorted by name."""
     found = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         try:
-            if path.is_dir():
-                inside = [file for file in walk(path) if file.suffix.lower() in _EXTENSIONS]
+            if path.is_dir() and not is_foreign(path):
+                inside = [file for file in walk(path) if _is_image(file)]
                 if not inside:
                     raise InputError(f"{path}: no images in this folder")
                 found += [Found(file, file.relative_to(path)) for file in inside]
@@ -50,7 +98,7 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             continue
-        if entry.is_dir():
+        if entry.is_dir() and not entry.name.lower().endswith((".zarr", ".n5")):
             yield from walk(folder / entry.name, (*above, real))
         else:
             yield folder / entry.name

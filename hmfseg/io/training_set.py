@@ -10,8 +10,9 @@ import numpy as np
 
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, UsageError
+from hmfseg.io.images.channels import is_grey, with_channels
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.planes import Plane, is_grey, probe, some_planes, with_channels
+from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.raster import Example, Raster, TrainingSet
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.legends import find_legend

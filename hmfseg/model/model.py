@@ -12,8 +12,9 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, OutputError
+from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.planes import some_planes, with_channels
+from hmfseg.io.images.planes import some_planes
 from hmfseg.io.images.raster import Raster
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
 from hmfseg.model.scorer import Scorer

@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from hmfseg.classes import Classes
 from hmfseg.cli import main
-from hmfseg.io.images.stored import Header
+from hmfseg.io.images.header import Header
 from hmfseg.io.maps import forms
 from hmfseg.io.maps.writing import open_map
 from hmfseg.windows import Window

@@ -4,8 +4,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.planes import with_channels
 from hmfseg.io.training_set import read_training_set
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window

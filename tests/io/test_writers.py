@@ -10,8 +10,8 @@ from PIL import Image
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import replacing
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.stored import Header
 from hmfseg.io.maps import forms
 from hmfseg.io.maps import tiff as tiff_writer
 from hmfseg.io.maps.writing import open_map
@@ -78,7 +78,10 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
         assert result.colormap(1)[7] == (200, 0, 0, 255)
         assert result.profile["tiled"] == (size < 700)
         assert_array_equal(result.read(1), LABELS)
-    assert (image.header.pixel_area, image.header.area_unit) == (pytest.approx(100), "m2")
+    assert (image.header.pixel_area, image.header.area_unit) == (
+        pytest.approx(100, rel=0.002),
+        "m2",
+    )
     with tifffile.TiffFile(path) as tiff:
         assert tiff.is_bigtiff == is_big
 

@@ -9,44 +9,80 @@ from typing import Any
 import numpy as np
 
 from hmfseg.errors import InputError
+from hmfseg.io.folders import format_of, is_foreign, unreadable
+from hmfseg.io.images.companions import companions
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import ImageFile
-from hmfseg.io.images.stored import Header, Stored, reading
+from hmfseg.io.images.stored import Stored, reading
+from hmfseg.units import NO_OVERRIDES, Overrides
 
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JP2_PLACES = (b"gml.data", bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03"))  # GMLJP2, GeoJP2
+_HEAD_BYTES = 2**14
 
 
-def open_image(image: Any, name: str = "the array") -> ImageFile:
+def open_image(
+    image: Any, name: str = "the array", overrides: Overrides = NO_OVERRIDES
+) -> ImageFile:
     """Open a path, or an array of (rows, columns) or (rows, columns, channels) called `name`."""
-    return ImageFile(open_stored(image, name))
+    return ImageFile(open_stored(image, name, overrides))
 
 
-def open_stored(image: Any, name: str = "the array") -> Stored:
+def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_OVERRIDES) -> Stored:
     """Read a header and check it against the limits."""
-    if not isinstance(image, str | os.PathLike):
-        return _stored_array(image, name)
-    path = Path(image)
-    with reading(str(path)):
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise InputError(f"{path}: is not a file")
-        with path.open("rb") as file:
-            head = file.read(256)
-        if not head:
-            raise InputError(f"{path}: is empty")
-        if head.startswith(_TIFF_MAGIC):
-            from hmfseg.io.images.tiff import open_tiff
-
-            return open_tiff(path)
-        from hmfseg.io.images.pictures import open_picture
-
-        return open_picture(path, head)
+    if isinstance(image, str | os.PathLike):
+        with reading(str(Path(image))):
+            stored = _stored_file(Path(image))
+    else:
+        stored = _stored_array(image, name)
+    if size := overrides.pixel_size:
+        stored = replace(stored, header=stored.header.calibrated(None if size == "none" else size))
+    if (nodata := overrides.nodata) is not None:
+        stored = replace(stored, nodata=None if nodata == "none" else nodata, guesses_nodata=False)
+    return stored
 
 
 def is_tiff(path: Path) -> bool:
-    """Whether `open_stored` would read it as one. A file that cannot be read fails there."""
-    if not (os.access(path, os.R_OK) and path.is_file()):
-        return False
-    with path.open("rb", buffering=0) as file:
-        return file.read(4) in _TIFF_MAGIC
+    """Whether its header will say so. A file that cannot be read fails when it is opened."""
+    return format_of(path) in ("Tiff", "Vrt")
+
+
+def _stored_file(path: Path) -> Stored:
+    if is_foreign(path):
+        raise unreadable(path)
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise InputError(f"{path}: is not a file")
+    with path.open("rb") as file:
+        is_empty = not file.read(1)
+    if is_empty:
+        raise InputError(f"{path}: is empty")
+    form = format_of(path)
+    if form is None:
+        raise unreadable(path)
+    others = companions(path)
+    for source in others if form == "Vrt" else ():
+        kind = format_of(source)
+        if kind and kind != "Vrt" and source.suffix.lower() not in (".ovr", ".msk"):
+            with reading(f"{path}: {source}"):  # GDAL would read what there is of a damaged one
+                _plain(source, kind)
+    stored, is_for_gdal = (None, True) if form == "Vrt" else _plain(path, form)
+    if stored and not (others or is_for_gdal):
+        return stored
+    from hmfseg.io.images.gdal import open_with_gdal
+
+    return open_with_gdal(path, form, stored)
+
+
+def _plain(path: Path, form: str) -> tuple[Stored, bool]:
+    if form == "Tiff":
+        from hmfseg.io.images.tiff import open_tiff
+
+        return open_tiff(path)
+    from hmfseg.io.images.pictures import open_picture
+
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    has_place = form == "Jpeg2K" and any(box in head for box in _JP2_PLACES)
+    return open_picture(path, form, head), has_place
 
 
 def _stored_array(image: Any, name: str) -> Stored:

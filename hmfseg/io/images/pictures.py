@@ -1,8 +1,6 @@
 """PNG, JPEG and the other formats that are decoded whole."""
 
-import re
 import struct
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,40 +10,27 @@ from PIL import Image, ImageMode
 
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
+from hmfseg.io.images.header import INCH, Header, size_from_dpi
 from hmfseg.io.images.stored import (
     NOTE,
     Cache,
-    Header,
     Stored,
-    area_from_dpi,
     check_decodable,
     is_transposed,
     truncated,
 )
 from hmfseg.windows import Window
 
-# Opening a plugin's class loads no other plugin, and leaves the limit on size to us.
-_PLUGINS = {
-    rb"\x89PNG": "Png",
-    rb"\xff\xd8\xff": "Jpeg",
-    rb"BM....\0\0": "Bmp",
-    rb"GIF8[79]a": "Gif",
-    rb"RIFF....WEBP": "WebP",
-    rb"P[1-6]\s": "Ppm",
-    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": "Jpeg2K",
-}
 _DECODERS = {"Png": "png_decode", "Jpeg": "jpeg8_decode", "Jpeg2K": "jpeg2k_decode"}
-_JPEG_END = b"\xff\xd9"
+_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _ORIENTATION = 274
 _DEFLATE_RATIO = 1032  # the most that it can shrink anything
 
 
-def open_picture(path: Path, head: bytes) -> Stored:
+def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
     """Read the header of a file that starts with the bytes `head`."""
     name = str(path)
-    plugin = next((p for magic, p in _PLUGINS.items() if re.match(magic, head, re.DOTALL)), None)
-    if plugin is None:
-        raise InputError(f"{name}: is not an image that hmfseg reads; use PNG, JPEG or TIFF")
+    # Opening a plugin's class loads no other plugin, and leaves the limit on size to us.
     module = import_module(f"PIL.{plugin}ImagePlugin")
     opener = getattr(module, f"{plugin}ImageFile")
     with opener(path) as picture:
@@ -64,9 +49,14 @@ def open_picture(path: Path, head: bytes) -> Stored:
         orientation = _orientation(picture)
 
     def decode_whole() -> Array:
-        data = path.read_bytes() if deep or (plugin == "Jpeg" and bands < 4) else b""
+        data = path.read_bytes() if deep or plugin == "Jpeg" else b""
+        if plugin == "Png":
+            with opener(path) as picture:
+                picture.verify()  # decoding passes over the checksums of the pixels
+        elif plugin == "Jpeg" and data[-1] == 0 and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN):
+            raise truncated(name, "it ends in zero bytes, as after a broken copy")
         # For JPEG imagecodecs is twice as fast, but would not notice that the end is missing.
-        if deep or data.endswith(_JPEG_END):
+        if deep or (data.endswith(_JPEG_END) and bands < 4):
             import imagecodecs
 
             decoder = getattr(imagecodecs, _DECODERS[plugin])
@@ -89,16 +79,16 @@ def open_picture(path: Path, head: bytes) -> Stored:
         alpha="yes" if mode in ("LA", "RGBA") else "no",
         transparent=None if key is None else tuple(np.atleast_1d(key).tolist()),
         cmyk=mode == "CMYK",
-        lossy=plugin == "Jpeg" or head[8:16] == b"WEBPVP8 ",
+        lossy=plugin == "Jpeg" or (plugin == "WebP" and _is_lossy_webp(path)),
         note=info.get(NOTE),
     )
 
 
 def _orientation(picture: Any) -> int:
     try:  # The base method reads the headers already parsed; PNG's own would decode the pixels.
-        return Image.Image.getexif(picture).get(_ORIENTATION, 1)
+        return Image.Image.getexif(picture).get(_ORIENTATION, 0)
     except (SyntaxError, ValueError, struct.error):  # viewers, too, pass over damaged EXIF
-        return 1
+        return 0
 
 
 def _deep_bands(plugin: str, head: bytes, picture: Any) -> int:
@@ -149,6 +139,17 @@ def _header(shape: tuple[int, int], dpi: Any, transposed: bool) -> Header:
     if not dpi or not all(0 < float(value) < 1e8 for value in dpi):
         return Header((rows, columns))
     across, down = map(float, dpi[::step])
-    area, unit = area_from_dpi(across, down)
-    header = Header((rows, columns), resolution=(across, down), resolution_unit=2)
-    return replace(header, pixel_area=area, area_unit=unit)
+    size = size_from_dpi(across, down)
+    return Header((rows, columns), resolution=(across, down), resolution_unit=INCH, pixel_size=size)
+
+
+def _is_lossy_webp(path: Path) -> bool:
+    """The chunk that holds the pixels may come after those of a profile or of opacity."""
+    with path.open("rb") as file:
+        file.seek(12)
+        while len(chunk := file.read(8)) == 8 and not chunk.startswith(b"VP8L"):
+            if chunk.startswith(b"VP8 "):
+                return True
+            length = int.from_bytes(chunk[4:], "little")
+            file.seek(length + length % 2, 1)
+    return False

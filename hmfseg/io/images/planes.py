@@ -7,14 +7,15 @@ from typing import Self
 import numpy as np
 
 from hmfseg.arrays import Array, Bools
-from hmfseg.errors import InputError
+from hmfseg.io.images.collar import all_zero
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, Stored, reading
 from hmfseg.pixels import Pixels, full_scale
 from hmfseg.windows import Window
 
 _CUSTOMARY_NODATA = -9999  # arrays have no tag to say so, and many files lose theirs
 _LARGEST = np.float32(1e38)  # GIS programs fill with the extremes of float32
+_FEWEST_GREYS = 224  # of 256 entries; a palette with more colours is a picture's own
 _PROBES, _PROBE_SIZE, _PROBED_PLANES = 5, 128, 16
 
 
@@ -43,38 +44,57 @@ class ImageFile:
 class Plane:
     """A `Raster` of the light that a file stands for. A band that may be alpha is still in it."""
 
-    def __init__(self, stored: Stored, index: int, cache: Cache) -> None:
+    def __init__(self, stored: Stored, index: int, cache: Cache, as_shown: bool = False) -> None:
+        """`as_shown` keeps an inverted display, and the colours of marks on a grey image."""
         self.stored, self.index, self.cache = stored, index, cache
         self.name, self.shape = stored.plane_name(index), stored.header.shape
-        self._palette = None if stored.palette_is_display else stored.palette
+        self._palette = None if stored.has_display_table else stored.palette
+        self._black = None if stored.has_display_table and not as_shown else stored.black
+        if self._palette is not None and not as_shown:
+            self._palette = _without_marks(self._palette)
         self.channels = stored.bands - (stored.alpha == "yes") - stored.cmyk
         if self._palette is not None:
             self.channels, self.dtype = 3, np.dtype(np.uint8)
         else:
             self.dtype = np.dtype({"b": "u1", "f": "f4"}.get(stored.dtype.kind, stored.dtype))
+        self._stretches = 1 < stored.bits < 8 and self._palette is None and not as_shown
 
     def read(self, window: Window) -> Pixels:
         stored = self.stored
         values = stored.read(self.index, window, self.cache)
-        missing = list(_missing(values[..., : stored.bands - (stored.alpha != "no")], stored))
+        missing = [*_missing(values[..., : stored.bands - (stored.alpha != "no")], stored)]
+        missing += self._outside(values, window)
         if self._palette is not None:
             values = self._palette.take(values[..., 0], axis=0)
         if stored.alpha == "yes" or (self._palette is not None and values.shape[2] == 4):
             missing.append(values[..., -1] == 0)
             values = values[..., :-1]
         if values.dtype == bool:
-            values = (~values if stored.black else values) * np.uint8(255)
-        elif stored.black:
-            values = np.dstack([stored.black - values[..., :1], values[..., 1:]])
+            values = (~values if self._black else values) * np.uint8(255)
+        elif self._black:
+            values = np.dstack([self._black - values[..., :1], values[..., 1:]])
+        if self._stretches:
+            values = np.rint(values * np.float32(255 / (2**stored.bits - 1)))
         if stored.cmyk:
             white = int(full_scale(values.dtype))
             light = (white - values[..., :3]).astype(np.uint32) * (white - values[..., 3:4])
             values = np.dstack([(light + white // 2) // white, values[..., 4:]])
         with np.errstate(over="ignore"):
-            values = _packed(values, self.dtype)
+            values = packed(values, self.dtype)
         if self.dtype.kind == "f" and not -_LARGEST < values.min() <= values.max() < _LARGEST:
             missing.append(np.logical_not((np.abs(values) < _LARGEST).all(axis=2)))
-        return _without(Pixels(values), missing)
+        return without(Pixels(values), missing)
+
+    def _outside(self, numbers: Array, window: Window) -> Iterator[Bools]:
+        stored = self.stored
+        if stored.footprint:
+            with reading(stored.name):
+                yield ~stored.footprint(self.index, window, self.cache)
+        if stored.header.data_bar:
+            rows = np.arange(window.top, window.bottom)[:, None]
+            yield np.broadcast_to(rows >= self.shape[0] - stored.header.data_bar, window.shape)
+        if stored.collar and stored.is_guessing and all_zero(numbers).any():
+            yield stored.collar(window)
 
     @cached_property
     def opaque_share(self) -> float:
@@ -90,11 +110,22 @@ class Plane:
         return self.stored.alpha == "maybe" and not self.opaque_share < 0.5
 
 
+def _without_marks(palette: Array) -> Array:
+    """A ramp of greys, some of whose entries a microscope has lent to its coloured marks."""
+    greys = np.flatnonzero(np.ptp(palette[:256, :3], axis=1) == 0)
+    steps = np.diff(palette[greys, 0].astype(int))
+    if not _FEWEST_GREYS <= len(greys) < 256 or not ((steps > 0).all() or (steps < 0).all()):
+        return palette
+    ramp = palette.copy()
+    ramp[:256, :3] = np.rint(np.interp(np.arange(256), greys, palette[greys, 0]))[:, None]
+    return ramp
+
+
 def _missing(numbers: Array, stored: Stored) -> Iterator[Bools]:
     if stored.transparent is not None:
         yield (numbers == stored.transparent).all(axis=2)
     nodata = stored.nodata
-    if nodata is None and numbers.dtype.kind in "if":
+    if stored.is_guessing and numbers.dtype.kind in "if":
         nodata = _CUSTOMARY_NODATA
     if nodata is None:
         return
@@ -105,12 +136,12 @@ def _missing(numbers: Array, stored: Stored) -> Iterator[Bools]:
         yield hits.all(axis=2) if nodata in (0, 255) else hits.any(axis=2)
 
 
-def _packed(values: Array, dtype: np.dtype) -> Array:
+def packed(values: Array, dtype: np.dtype) -> Array:
     """C order and writable, since each other kind of array would compile the kernels anew."""
     return np.require(values, dtype, ["C", "W"])
 
 
-def _without(pixels: Pixels, missing: list[Bools]) -> Pixels:
+def without(pixels: Pixels, missing: list[Bools]) -> Pixels:
     if pixels.valid is not None:
         missing = [*missing, ~pixels.valid]
     gaps = reduce(np.logical_or, missing, np.zeros((), bool))
@@ -137,51 +168,3 @@ def some_planes(raster: Raster) -> Iterator[Raster]:
     planes = raster.stored.header.planes
     for index in np.linspace(0, planes - 1, min(planes, _PROBED_PLANES), dtype=int).tolist():
         yield Plane(raster.stored, index, raster.cache)
-
-
-def is_grey(pixels: Pixels) -> bool:
-    """Whether red, green and blue are equal wherever there is data."""
-    red, green, blue = np.moveaxis(pixels.values[..., :3], 2, 0)
-    differs = (red != green) | (red != blue)
-    return not (differs if pixels.valid is None else differs & pixels.valid).any()
-
-
-def with_channels(raster: Raster, count: int, wanted_by: str = "the model") -> Raster:
-    """Read a plane as `count` channels: without its alpha, or with R=G=B as grey."""
-    channels = raster.channels
-    spare = isinstance(raster, Plane) and raster.stored.alpha == "maybe"
-    if channels == count:
-        if isinstance(raster, Plane) and spare and raster.opaque_share == 1:
-            raise _mismatch(raster, f"{_channels(count - 1)} and alpha", count, wanted_by)
-        return raster
-    if channels - spare != count and (channels - spare, count) != (3, 1):
-        raise _mismatch(raster, _channels(channels), count, wanted_by)
-    return _Narrowed(raster, count, spare, wanted_by)
-
-
-def _channels(count: int) -> str:
-    return "1 channel" if count == 1 else f"{count} channels"
-
-
-def _mismatch(raster: Raster, found: str, count: int, wanted_by: str) -> InputError:
-    message = f"{raster.name}: has {found}, but {wanted_by} has {_channels(count)}"
-    if isinstance(raster, Plane) and raster.stored.header.planes == count > 1:
-        message += "; if its planes are channels, mark them so in ImageJ or OME metadata"
-    elif raster.shape[0] == count:  # as rasterio and PyTorch hold an image
-        message += "; an array is (rows, columns, channels), so move its first axis to the end"
-    return InputError(message)
-
-
-class _Narrowed:
-    def __init__(self, source: Raster, channels: int, drops_last: bool, wanted_by: str) -> None:
-        self.source, self.drops_last, self.wanted_by = source, drops_last, wanted_by
-        self.name, self.shape, self.dtype = source.name, source.shape, source.dtype
-        self.channels = channels
-
-    def read(self, window: Window) -> Pixels:
-        pixels = self.source.read(window)
-        if isinstance(self.source, Plane) and self.source.ends_in_alpha:
-            pixels = _without(pixels, [pixels.values[..., -1] == 0])
-        if self.source.channels - self.drops_last > self.channels and not is_grey(pixels):
-            raise _mismatch(self, "3 channels of colour", self.channels, self.wanted_by)
-        return Pixels(_packed(pixels.values[..., : self.channels], self.dtype), pixels.valid)

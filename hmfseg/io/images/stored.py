@@ -1,50 +1,26 @@
 """The numbers in a file, and what its header says of them. Images and masks both start here."""
 
-import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from hmfseg import limits
-from hmfseg.arrays import Array
+from hmfseg.arrays import Array, Bools
 from hmfseg.errors import HmfsegError, InputError, LimitError
-from hmfseg.windows import Shape, Window
+from hmfseg.io.images.header import Header
+from hmfseg.windows import Window
 
 Key = TypeVar("Key", bound=Hashable)
 
 NOTE = "hmfseg"  # the name under which a map that we wrote describes itself
 # EXIF and TIFF orientations that, after any transposition, are upside down or mirrored.
 _FLIP_ROWS, _FLIP_COLUMNS = (3, 4, 7, 8), (2, 3, 6, 7)
-# Cameras and editors write these whatever the picture shows.
-_DEFAULT_DPI = (72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350)
-
-
-@dataclass(frozen=True, slots=True)
-class Header:
-    """What a file says of its image, and the maps of that image inherit."""
-
-    shape: Shape  # upright
-    is_tiff: bool = False
-    tiled: bool = False
-    stack_axes: str = ""  # such as "TZ"; planes are counted with the last axis fastest
-    stack_shape: tuple[int, ...] = ()
-    resolution: tuple[float, float] | None = None  # pixels a unit, across and down
-    resolution_unit: int = 1  # as in TIFF: 1 is unstated, 2 the inch, 3 the centimetre
-    dialect: Literal["plain", "imagej", "ome"] = "plain"
-    calibration: dict[str, Any] = field(default_factory=dict)  # in the dialect's own words
-    geo_tags: tuple[tuple[int, int, int, Any], ...] = ()  # code, type, count, value
-    pixel_area: float | None = None
-    area_unit: str | None = None  # such as "m2" or "um2"
-
-    @property
-    def planes(self) -> int:
-        return math.prod(self.stack_shape)
 
 
 class Cache:
@@ -102,12 +78,17 @@ class Stored:
     dtype: np.dtype
     decode: Decode  # a plane's (rows, columns, bands), not turned
     windowed: bool = False
-    orientation: int = 1
+    orientation: int = 0  # as in EXIF; 0 if the file states none
+    channel_axis: int | None = None  # its place among the stack's axes; None if it comes last
     palette: Array | None = None  # (entries, 3) uint8, or (entries, 4) with opacity
-    palette_is_display: bool = False  # ImageJ's look-up tables colour grey data
+    has_display_table: bool = False  # `palette` and `black` only say how to show grey data
+    bits: int = 8  # of each number, where it is fewer
     # Whether the last band is opacity. GDAL and tifffile say so of any fourth band.
     alpha: Literal["no", "yes", "maybe"] = "no"
     nodata: float | None = None
+    guesses_nodata: bool = True  # where there is no such value
+    footprint: Callable[[int, Window, Cache], Bools] | None = None  # upright; False at gaps
+    collar: Callable[[Window], Bools] | None = None  # True at the zeros around a scene
     transparent: tuple[int, ...] | None = None  # PNG's one transparent colour
     black: int | None = None  # the number that shows as black, if 0 shows as white
     cmyk: bool = False
@@ -140,19 +121,17 @@ class Stored:
                 numbers = self.decode(plane, Window(top, left, bottom, right), cache)
         return numbers[::row_step, ::column_step]
 
+    @property
+    def is_guessing(self) -> bool:
+        """Whether neither the file nor the user says which value is nodata."""
+        return self.guesses_nodata and self.nodata is None
+
     def plane_name(self, plane: int) -> str:
         return self.name if self.header.planes == 1 else f"{self.name} (plane {plane + 1})"
 
 
 def is_transposed(orientation: int) -> bool:
     return orientation in (5, 6, 7, 8)
-
-
-def area_from_dpi(across: float, down: float) -> tuple[float, str] | tuple[None, None]:
-    """The area of a pixel, unless the resolution is only a default for screen or print."""
-    if min(across, down) < 30 or any(abs(across - dpi) < 1.5 for dpi in _DEFAULT_DPI):
-        return None, None
-    return 25400**2 / (across * down), "um2"
 
 
 def check_limit(name: str, count: int, limit: int, what: str, advice: str = "") -> None:

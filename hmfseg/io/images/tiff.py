@@ -4,7 +4,6 @@ import html
 import logging
 import math
 import re
-import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,25 +15,23 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from hmfseg import limits
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import (
     NOTE,
-    Cache,
     Decode,
-    Header,
     Stored,
     check_decodable,
     check_limit,
     is_transposed,
     truncated,
 )
-from hmfseg.io.images.tiff_header import GEO_TAGS, with_scale
+from hmfseg.io.images.tiff_checks import JPEG, check_complete, refuse_other_images
+from hmfseg.io.images.tiff_header import GEO_TAGS, described
 from hmfseg.io.images.tiff_windows import Pages
-from hmfseg.windows import Window
 
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
 _ORIENTATION = 274
 _CHANNEL_AXES = "CSE"  # channel, sample, wavelength
-_JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 _UNREAD_COLOURS = (PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 _MOST_UNMARKED_BANDS = 32
 
@@ -42,18 +39,18 @@ _MOST_UNMARKED_BANDS = 32
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_tiff(path: Path) -> Stored:
+def open_tiff(path: Path) -> tuple[Stored, bool]:
+    """The file as a plain TIFF, and whether it has parts that only GDAL understands."""
     name = str(path)
     # Each file of a multi-file OME set stands alone, as it does in the batch.
     with tifffile.TiffFile(path, _multifile=False) as tiff:
-        _check_complete(name, tiff)
+        check_complete(name, tiff)
         parts, axes, shape = _main_series(tiff)
+        refuse_other_images(name, tiff, parts)
         page = parts[0].keyframe
-        if page.photometric in _UNREAD_COLOURS and page.compression not in (*_JPEG, 33003, 33005):
+        if page.photometric in _UNREAD_COLOURS and page.compression not in (*JPEG, 33003, 33005):
             raise InputError(f"{name}: {page.photometric.name} colour is not read; save it as RGB")
-        # GIS programs ignore the orientation, and the map has to line up in them.
-        is_map = any(code in page.tags for code in GEO_TAGS)
-        orientation = 1 if is_map else int(page.tags.valueof(_ORIENTATION, 1))
+        orientation = int(page.tags.valueof(_ORIENTATION, 0))
         sideways = is_transposed(orientation)
 
         stack = [i for i, axis in enumerate(axes) if axis not in "YX" + _CHANNEL_AXES]
@@ -69,7 +66,6 @@ def open_tiff(path: Path) -> Stored:
         )
         check_limit(name, header.planes * bands, limits.MAX_PAGES, "planes and channels")
         check_limit(name, rows * columns, limits.MAX_PIXELS, "pixels")
-        nodata = _nodata(page)
 
         leading, decode_band = len(axes) - len(page.axes), None
         if page.imagedepth == 1 and re.fullmatch("[CSE]?YX[CSE]?", axes[leading:]):
@@ -87,33 +83,27 @@ def open_tiff(path: Path) -> Stored:
 
         stored = Stored(
             name,
-            with_scale(header, tiff, page, sideways),
+            described(header, tiff, page, bands, sideways),
             bands,
             np.dtype(page.dtype),
             decode,
             windowed=windowed,
             orientation=orientation,
-            nodata=nodata,
-            lossy=page.compression in _JPEG,
+            channel_axis=channels[0] if channels and channels[0] < axes.index("Y") else None,
+            bits=min(page.bitspersample, 8),
+            nodata=_nodata(page),
+            lossy=page.compression in JPEG,
             note=_note(page),
             decode_band=decode_band,
         )
-        return _with_internal_mask(_with_colour(stored, page, tiff.is_imagej), path, tiff)
-
-
-def _check_complete(name: str, tiff: Any) -> None:
-    """tifffile stops at a page that points past the end, which would lose planes unnoticed."""
-    if not tiff.pages:
-        raise truncated(name, "it has no pages")
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    form = tiff.tiff
-    (following,) = struct.unpack(form.offsetformat, tiff.filehandle.read(form.offsetsize))
-    if following >= tiff.filehandle.size:
-        raise truncated(name, f"the pages after page {len(tiff.pages)} are missing")
-    if tiff.is_ome:  # tifffile makes a list as long as the header asks
-        for attributes in re.findall(r"<(?:\w+:)?Pixels\s[^>]*", tiff.ome_metadata):
-            declared = math.prod(map(int, re.findall(r"\sSize[CZT]=.(\d+)", attributes)))
-            check_limit(name, declared, limits.MAX_PAGES, "planes and channels")
+        is_from_gdal = stored.note is None and (
+            GDAL_METADATA in page.tags
+            or GDAL_NODATA in page.tags
+            or any(series.keyframe.is_mask for series in tiff.series)
+        )
+        is_for_gdal = is_from_gdal or any(code in page.tags for code in GEO_TAGS)
+        stored = replace(stored, has_display_table=tiff.is_imagej)
+        return _with_colour(stored, page), is_for_gdal or page.compression == COMPRESSION.LERC
 
 
 def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
@@ -124,6 +114,11 @@ def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
         for series in tiff.series
         if (series.shape, series.keyframe.hash) == (first.shape, first.keyframe.hash)
     ]
+    if tiff.is_ome and len(parts) > 1:
+        meanings = _ome_meanings(tiff.ome_metadata)
+        if len(meanings) == len(tiff.series):
+            of = dict(zip(map(id, tiff.series), meanings, strict=True))
+            parts = [series for series in parts if of[id(series)] == meanings[0]]
     gave_up = tiff.is_imagej and first.kind == "generic"
     if gave_up and len(tiff.pages) < tiff.imagej_metadata.get("images", 1):
         raise EOFError("some of its planes are missing")
@@ -135,6 +130,13 @@ def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
     if axes == "QYX" and shape[2] <= _MOST_UNMARKED_BANDS and shape[2] < min(shape[:2]):
         return parts, "YXC", shape  # tifffile saves (rows, columns, bands) as a page for each row
     return parts, axes, shape
+
+
+def _ome_meanings(xml: str) -> list[list[str]]:
+    """For each image of an OME file: its pixel size and the names of its channels, as written."""
+    images = re.split(r"<(?:\w+:)?Pixels\s", xml)[1:]
+    stated = r'PhysicalSize[XY]\w*="([^"]{0,6})|Channel\s[^>]*?\bName="([^"]*)'
+    return [re.findall(stated, image) for image in images]
 
 
 def _segments(name: str, parts: list[Any]) -> tuple[Array, Array]:
@@ -182,7 +184,7 @@ def _note(page: Any) -> str | None:
     return found and html.unescape(html.unescape(found[1]))  # GDAL escapes twice
 
 
-def _with_colour(stored: Stored, page: Any, is_imagej: bool) -> Stored:
+def _with_colour(stored: Stored, page: Any) -> Stored:
     if stored.bands != page.samplesperpixel:
         return stored  # pages are channels, and their colours are only for display
     marks = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
@@ -197,21 +199,5 @@ def _with_colour(stored: Stored, page: Any, is_imagej: bool) -> Stored:
         listed = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         palette = np.zeros((max(len(listed), 256**stored.dtype.itemsize), 3), np.uint8)
         palette[: len(listed)] = listed
-        return replace(stored, palette=palette, palette_is_display=is_imagej)
+        return replace(stored, palette=palette)
     return stored
-
-
-def _with_internal_mask(stored: Stored, path: Path, tiff: Any) -> Stored:
-    """GDAL keeps the footprint of a JPEG-compressed scene as a page of its own: make it alpha."""
-    if stored.header.planes > 1 or stored.alpha != "no" or stored.orientation != 1:
-        return stored
-    masks = [s for s in tiff.series if s.keyframe.is_mask and s.shape == stored.header.shape]
-    if not masks or stored.palette is not None:
-        return stored
-    footprint = Pages(path, masks[0].keyframe, *_segments(stored.name, masks[:1]), 0, False)
-
-    def decode(plane: int, window: Window, cache: Cache) -> Array:
-        opacity = footprint.read([0], window, Cache()).astype(stored.dtype)
-        return np.concatenate([stored.decode(plane, window, cache), opacity], axis=2)
-
-    return replace(stored, bands=stored.bands + 1, alpha="yes", decode=decode)

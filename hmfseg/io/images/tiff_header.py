@@ -1,38 +1,48 @@
-"""The pixel size and georeferencing of a TIFF."""
+"""What microscopes and their software say in a TIFF: pixel size, channel names, the data bar."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 
-from hmfseg.io.images.stored import Header, area_from_dpi
+from hmfseg.io.images.header import INCH, Header, size_from_dpi, stated_names
+from hmfseg.units import METRES, PixelSize, plain_unit
 
-_SCALE, _TRANSFORM, _GEO_KEYS = 33550, 34264, 34735
-GEO_TAGS = (_SCALE, 33922, _TRANSFORM, _GEO_KEYS, 34736, 34737, 50844)
-_MODEL_TYPE, _PROJECTION, _LINEAR_UNIT = 1024, 3072, 3076
-_LINEAR_UNITS = {9001: "m2", 9002: "ft2", 9003: "ft2"}
-_UTM_ZONES = (range(32601, 32761), range(25828, 25839), range(26901, 26924))
+GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit")
-_MICRONS = {"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_UNITS_IN_AN_INCH = {INCH: 1.0, 3: 2.54, 4: 25.4, 5: 25400.0}  # by resolution unit
+_ZEISS_COLUMNS = 1024  # its "Pixel Size" is for this width, whatever the image's own
+# ImageJ labels a channel with its place in the source file, or that file's name, if it has no name.
+_NO_NAME = re.compile(r"\b[czt]:\d+|\.[a-z][a-z0-9]{1,3}\b", re.IGNORECASE)
 
 
-def with_scale(header: Header, tiff: Any, page: Any, transposed: bool) -> Header:
-    """Add what a tifffile file and its first page say of the size and place of the pixels."""
+def described(header: Header, tiff: Any, page: Any, bands: int, transposed: bool) -> Header:
+    """Add what a tifffile file and its first page say."""
     tags = page.tags
     geo_tags = tuple(_copied(tags[code]) for code in GEO_TAGS if code in tags)
     header = replace(header, geo_tags=geo_tags)
     ratios = [tags.valueof(code) for code in ((283, 282) if transposed else (282, 283))]
     if all(isinstance(ratio, tuple) and len(ratio) == 2 and min(ratio) > 0 for ratio in ratios):
         across, down = (count / length for count, length in ratios)
-        unit = int(tags.valueof(296, 2))
+        unit = int(tags.valueof(296, INCH))
+        unit = unit if unit in _UNITS_IN_AN_INCH else 1
         header = replace(header, resolution=(across, down), resolution_unit=unit)
     if tiff.is_ome:
         header = _with_ome(header, tiff.ome_metadata)
     elif tiff.is_imagej:
-        known = {key: value for key, value in tiff.imagej_metadata.items() if key in _IMAGEJ_KEYS}
-        header = replace(header, dialect="imagej", calibration=known)
-    area, area_unit = _map_area(tags) if geo_tags else _specimen_area(header)
-    return replace(header, pixel_area=area, area_unit=area_unit)
+        header = _with_imagej(header, tiff.imagej_metadata)
+    if len(header.channel_names) != bands:
+        header = replace(header, channel_names=())
+    if tiff.is_fei:
+        header = replace(header, data_bar=_fei_data_bar(tiff.fei_metadata, *header.shape))
+    if header.pixel_size is None and (size := _vendor_size(tiff, page)):
+        return header.calibrated(size)
+    inch = _UNITS_IN_AN_INCH.get(header.resolution_unit)
+    if header.pixel_size is None and header.resolution and inch:
+        return replace(header, pixel_size=size_from_dpi(*(n * inch for n in header.resolution)))
+    return header
 
 
 def _copied(tag: Any) -> tuple[int, int, int, Any]:
@@ -41,44 +51,71 @@ def _copied(tag: Any) -> tuple[int, int, int, Any]:
     return tag.code, int(tag.dtype), tag.count, value
 
 
+def _size(across: Any, down: Any, unit: object, down_unit: object) -> PixelSize | None:
+    unit, down_unit = plain_unit(unit), plain_unit(down_unit)
+    if unit.lower() in ("pixel", "pixels", "px", "", "reference frame"):
+        return None
+    if unit != down_unit and not {unit, down_unit} <= METRES.keys():
+        return None  # such as a kymograph, whose rows are seconds
+    sides = float(across), float(down) * METRES.get(down_unit, 1) / METRES.get(unit, 1)
+    return PixelSize(*sides, unit) if all(0 < side < math.inf for side in sides) else None
+
+
 def _with_ome(header: Header, xml: str) -> Header:
     pixels = ElementTree.fromstring(xml).find(".//{*}Pixels")
-    attributes = {} if pixels is None else pixels.attrib
-    known = {k: v for k, v in attributes.items() if k.startswith(("PhysicalSize", "TimeIncrement"))}
-    return replace(header, dialect="ome", calibration=known)
+    if pixels is None:
+        return replace(header, dialect="ome")
+    known = {k: v for k, v in pixels.items() if k.startswith(("PhysicalSize", "TimeIncrement"))}
+    sides = (known.get(f"PhysicalSize{axis}", 0) for axis in "XY")
+    size = _size(*sides, *(known.get(f"PhysicalSize{axis}Unit", "um") for axis in "XY"))
+    names = stated_names([channel.get("Name", "") for channel in pixels.findall("{*}Channel")])
+    return replace(header, dialect="ome", calibration=known, pixel_size=size, channel_names=names)
 
 
-def _plain_unit(unit: object) -> str:
-    return re.sub(r"^(microns?|micromet(er|re)s?|(\\u00b5|µ|μ)m)$", "um", str(unit), flags=re.I)
+def _with_imagej(header: Header, metadata: dict[str, Any]) -> Header:
+    known = {key: value for key, value in metadata.items() if key in _IMAGEJ_KEYS}
+    unit, size = plain_unit(known.get("unit", "")), None
+    # ImageJ takes any file's dpi for a calibration in inches.
+    if header.resolution and (unit != "inch" or size_from_dpi(*header.resolution)):
+        across, down = header.resolution
+        size = _size(1 / across, 1 / down, unit, known.get("yunit", unit))
+    labels, channels = metadata.get("Labels"), metadata.get("channels", 1)
+    labels = labels if isinstance(labels, list) and channels > 1 else []
+    names = [str(label).partition("\n")[0] for label in labels]
+    if any(map(_NO_NAME.search, names)) or names[channels:] != names[:-channels]:
+        names = []  # the labels of slices, which differ from plane to plane
+    return replace(
+        header,
+        dialect="imagej",
+        calibration=known,
+        pixel_size=size,
+        channel_names=stated_names(names[:channels]),
+    )
 
 
-def _specimen_area(header: Header) -> tuple[float | None, str | None]:
-    known = header.calibration
-    if "PhysicalSizeX" in known and "PhysicalSizeY" in known:
-        across, down = (_plain_unit(known.get(f"PhysicalSize{axis}Unit", "um")) for axis in "XY")
-        area = float(known["PhysicalSizeX"]) * float(known["PhysicalSizeY"])
-        return area * (_MICRONS.get(down, 1) / _MICRONS.get(across, 1)), f"{across}2"
-    if header.resolution is None:
-        return None, None
-    columns, rows = header.resolution
-    if known.get("unit", "pixel") not in ("pixel", "pixels", ""):
-        return 1 / (columns * rows), f"{_plain_unit(known['unit'])}2"
-    inch = {2: 1.0, 3: 2.54, 4: 25.4, 5: 25400.0}.get(header.resolution_unit, 0.0)
-    return area_from_dpi(columns * inch, rows * inch)
+def _vendor_size(tiff: Any, page: Any) -> PixelSize | None:
+    with suppress(KeyError, TypeError, ValueError):  # a tag that does not give the size
+        if tiff.is_fei:
+            scan = tiff.fei_metadata["Scan"]
+            across, down = scan["PixelWidth"], scan.get("PixelHeight", scan["PixelWidth"])
+            return _size(float(across) * 1e6, float(down) * 1e6, "um", "um")
+        if tiff.is_sem:
+            zeiss = tiff.sem_metadata
+            _, side, unit = zeiss.get("ap_image_pixel_size") or zeiss["ap_pixel_size"]
+            if "ap_image_pixel_size" not in zeiss:
+                side *= _ZEISS_COLUMNS / page.imagewidth
+            side *= METRES[plain_unit(unit)] / METRES["um"]
+            return _size(side, side, "um", "um")
+        if tiff.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
+            side = found[1].replace(",", ".")
+            return _size(side, side, "um", "um")
+    return None
 
 
-def _map_area(tags: Any) -> tuple[float | None, str | None]:
-    directory = tags.valueof(_GEO_KEYS, ())
-    keys = dict(zip(directory[4::4], directory[7::4], strict=False))
-    if keys.get(_MODEL_TYPE) == 2:  # in degrees, so that the area changes with latitude
-        return None, None
-    if _SCALE in tags:
-        area = tags[_SCALE].value[0] * tags[_SCALE].value[1]
-    elif _TRANSFORM in tags:
-        matrix = tags[_TRANSFORM].value
-        area = matrix[0] * matrix[5] - matrix[1] * matrix[4]
-    else:
-        return None, None
-    is_utm = any(keys.get(_PROJECTION) in zones for zones in _UTM_ZONES)
-    unit = keys.get(_LINEAR_UNIT, 9001 if is_utm else 0)
-    return abs(area), _LINEAR_UNITS.get(unit, "map units2")
+def _fei_data_bar(fei: dict[str, Any], rows: int, columns: int) -> int:
+    """The bar's height is stated even in an image saved without it, so trust the scan's size."""
+    scan = fei.get("Image", {})
+    height = fei.get("PrivateFei", {}).get("DatabarHeight", 0)
+    if isinstance(scan.get("ResolutionY"), int):
+        height = rows - scan["ResolutionY"] if scan.get("ResolutionX", columns) == columns else 0
+    return height if isinstance(height, int) and 0 < height < rows else 0

@@ -95,7 +95,7 @@ def _palettes_disagree(surveys: Sequence[Survey]) -> bool:
     number_of: dict[int, tuple[int, Indices]] = {}
     colour_of: dict[int, int] = {}
     for found in surveys:
-        if (palette := found.mask.palette) is None or found.mask.palette_is_display:
+        if (palette := found.mask.palette) is None or found.mask.has_display_table:
             continue
         used = [code for code in found.counts if code >= 0]
         lists_only_used = max(used, default=0) < len(used) and not palette[len(used) :, :3].any()

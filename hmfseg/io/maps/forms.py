@@ -8,7 +8,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.classes import Classes, Colour, distinct_colours
-from hmfseg.io.images.stored import Header
+from hmfseg.io.images.header import Header
 from hmfseg.pixels import Pixels
 from hmfseg.windows import TILE_STEP, Window
 

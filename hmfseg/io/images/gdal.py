@@ -1,0 +1,195 @@
+"""Georeferenced files, through rasterio: the grid, the bands' meaning, the pixels and the gaps."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
+
+from hmfseg.arrays import Array, Bools
+from hmfseg.io.images.collar import Collar
+from hmfseg.io.images.companions import DRIVERS
+from hmfseg.io.images.ground import size_at_centre
+from hmfseg.io.images.header import Grid, Header, stated_names
+from hmfseg.io.images.stored import Cache, Stored, is_transposed, truncated
+from hmfseg.windows import Window
+
+_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # listing a large folder for each window is slow
+    "GTIFF_DIRECT_IO": "YES",  # uncompressed rows are read in part, however wide
+    "GDAL_VRT_ENABLE_PYTHON": "NO",
+    # `companions` refuses addresses. These make one that it cannot see fail before it connects.
+    "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
+    "GDAL_HTTP_PROXY": "none://none",
+    "GDAL_HTTPS_PROXY": "none://none",
+}
+_STRIP_ROWS = 64  # compressed strips are decoded and kept in bands of about this height
+_MOST_CACHE_BYTES = 2 * 2**30
+_OPENING = threading.Lock()  # the filter of warnings is one for all threads
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    path: Path
+    driver: str
+    strip_rows: int = 0  # of each band that is kept; 0 where a window is cheap to read alone
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """A dataset serves one thread, and closing it frees the blocks that GDAL has decoded."""
+        try:
+            with rasterio.Env(**_OPTIONS):
+                with _OPENING, warnings.catch_warnings():
+                    warnings.simplefilter("ignore", NotGeoreferencedWarning)
+                    dataset = rasterio.DatasetReader(self.path.absolute(), driver=self.driver)
+                with dataset:
+                    yield dataset
+        except RasterioIOError as error:
+            raise truncated(str(self.path), error.__cause__ or error) from error
+
+    def numbers(self, window: Window) -> Array:
+        with self.open() as dataset:
+            dtype = np.result_type(*dataset.dtypes)
+            numbers = np.empty((*window.shape, dataset.count), dtype)
+            bands, place = np.moveaxis(numbers, 2, 0), _place(window)
+            if len(set(dataset.dtypes)) == 1:
+                dataset.read(out=bands, window=place)
+            else:
+                bands[:] = [dataset.read(band, window=place) for band in dataset.indexes]
+        return numbers
+
+    def numbers_by_strips(self, window: Window, cache: Cache, header: Header) -> Array:
+        """The next window to the right needs the same strips, so they are kept."""
+        (rows, columns), height = header.shape, self.strip_rows
+
+        def decode(top: int) -> Array:
+            return self.numbers(Window(top, 0, min(top + height, rows), columns))
+
+        tops = range(window.top // height * height, window.bottom, height)
+        ((_, first),) = cache.fetch(tops[:1], decode, len(tops) + 2)
+        capacity = min(len(tops) + 2, max(_MOST_CACHE_BYTES // first.nbytes, 1))
+        numbers = np.empty((*window.shape, first.shape[2]), first.dtype)
+        for top, strip in cache.fetch(tops, decode, capacity):
+            whole = Window(top, 0, top + height, columns)
+            shared = whole.overlap(window)
+            numbers[shared.within(window).slices] = strip[shared.within(whole).slices]
+        return numbers
+
+    def footprint(self, window: Window, bands: list[int]) -> Bools:
+        with self.open() as dataset:
+            return dataset.read_masks(bands, window=_place(window)).all(axis=0)
+
+
+def _place(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (window.top, window.bottom), (window.left, window.right)
+
+
+def open_with_gdal(path: Path, form: str, plain: Stored | None) -> Stored:
+    """`plain` is the file as its format's own reader sees it, which knows stacks and colours."""
+    file = _File(path, DRIVERS[form])
+    with file.open() as dataset:
+        stored = plain or _virtual(file, dataset)
+        if grid := _grid(dataset):
+            stored = _on_grid(stored, grid)
+        is_same = (stored.header.planes, stored.bands) == (1, dataset.count) and not stored.cmyk
+        if not is_same or stored.orientation > 1:  # GDAL sees one page of a stack, as it is stored
+            return stored
+        stored = _with_gaps(_with_band_meanings(stored, dataset), file, dataset)
+        if form in ("Tiff", "Jpeg2K") or plain is None:
+            stored = _with_pixels(stored, file, dataset)
+    if grid and stored.footprint is None and stored.alpha != "yes" and stored.palette is None:
+        return replace(stored, collar=Collar(stored))
+    return stored
+
+
+def _virtual(file: _File, dataset: Any) -> Stored:
+    palette = None
+    if dataset.colorinterp == (ColorInterp.palette,) and dataset.dtypes[0] in ("uint8", "uint16"):
+        colours = dataset.colormap(1)
+        palette = np.zeros((max(len(colours), np.iinfo(dataset.dtypes[0]).max + 1), 3), np.uint8)
+        palette[list(colours)] = np.array(list(colours.values()))[:, :3]
+    has_alpha = dataset.count > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
+    return Stored(
+        str(file.path),
+        Header(dataset.shape, is_tiff=True, tiled=True),
+        dataset.count,
+        np.result_type(*dataset.dtypes),
+        lambda plane, window, cache: file.numbers(window),
+        windowed=True,
+        palette=palette,
+        alpha="maybe" if has_alpha else "no",
+    )
+
+
+def _grid(dataset: Any) -> Grid | None:
+    points, crs = dataset.gcps
+    rpcs, affine = dataset.tags(ns="RPC"), dataset.transform
+    # GDAL gives the identity for a file that has no transform.
+    transform = None if affine.is_identity or affine.is_degenerate else tuple(affine)[:6]
+    crs = dataset.crs or crs
+    if not (transform or points or rpcs or crs):
+        return None
+    gcps = () if transform else tuple((p.row, p.col, p.x, p.y, p.z or 0) for p in points)
+    return Grid(crs.to_wkt() if crs else None, transform, gcps, rpcs)
+
+
+def _on_grid(stored: Stored, grid: Grid) -> Stored:
+    """GIS programs ignore the orientation, and the map has to line up in them."""
+    rows, columns = stored.header.shape[:: -1 if is_transposed(stored.orientation) else 1]
+    size, varies = size_at_centre(grid, (rows, columns))
+    header = replace(
+        stored.header, shape=(rows, columns), grid=grid, pixel_size=size, size_varies=varies
+    )
+    return replace(stored, header=header, orientation=1)
+
+
+def _with_band_meanings(stored: Stored, dataset: Any) -> Stored:
+    header = stored.header
+    if names := stated_names([name or "" for name in dataset.descriptions]):
+        header = replace(header, channel_names=names)
+    scales, offsets = tuple(dataset.scales), tuple(dataset.offsets)
+    if not (np.isfinite([scales, offsets]).all() and all(scales)):
+        raise truncated(stored.name, f"its bands have the scales {scales} and offsets {offsets}")
+    if set(scales) != {1} or any(offsets):
+        header = replace(header, scales=scales, offsets=offsets)
+    return replace(stored, header=header)
+
+
+def _with_gaps(stored: Stored, file: _File, dataset: Any) -> Stored:
+    """Alpha and one nodata value are left to `Plane`, which treats all formats alike."""
+    flags = dict(zip(dataset.indexes, map(set, dataset.mask_flag_enums), strict=True))
+    values = dataset.nodatavals[: dataset.count - (stored.alpha != "no")]
+    is_one_value = len(set(map(repr, values))) == 1
+    if is_one_value and stored.transparent is None and values[0] is not None:
+        stored = replace(stored, nodata=values[0])
+    left = {MaskFlags.all_valid, MaskFlags.alpha}
+    if is_one_value or stored.transparent is not None:
+        flags = {band: flag for band, flag in flags.items() if flag != {MaskFlags.nodata}}
+    bands = [band for band, flag in flags.items() if not flag & left]
+    if not bands:
+        return stored
+    bands = bands[:1] if MaskFlags.per_dataset in flags[bands[0]] else bands
+    return replace(stored, footprint=lambda plane, window, cache: file.footprint(window, bands))
+
+
+def _with_pixels(stored: Stored, file: _File, dataset: Any) -> Stored:
+    height, width = dataset.block_shapes[0]
+    if dataset.compression and width == dataset.width and file.driver == "GTiff":
+        file = replace(file, strip_rows=-(-_STRIP_ROWS // height) * height)
+    header = stored.header
+
+    def decode(plane: int, window: Window, cache: Cache) -> Array:
+        if file.strip_rows and window.shape != header.shape:
+            numbers = file.numbers_by_strips(window, cache, header)
+        else:
+            numbers = file.numbers(window)
+        return numbers.astype(stored.dtype, copy=False)
+
+    return replace(stored, decode=decode, decode_band=None)

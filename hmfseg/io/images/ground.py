@@ -1,0 +1,121 @@
+"""Lengths and areas on the ground, which a map's projection distorts from place to place."""
+
+import math
+import re
+from functools import lru_cache
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.io.images.header import Grid, Header
+from hmfseg.units import PixelSize
+from hmfseg.windows import Shape, Window
+
+# Areas are exact at nodes this many metres apart, and interpolated between them.
+_NODE_SPACING, _MOST_NODES = 20_000, 129
+_ROWS_AT_ONCE = 64
+
+
+def class_areas(header: Header, window: Window, indices: Indices, pixels: Floats) -> Floats:
+    """The area of each class in a window, given its class indices and the `pixels` of each.
+
+    In `header.area_unit`, and 0 if there is none.
+    """
+    size, grid = header.pixel_size, header.grid
+    if not (size and grid and header.size_varies):
+        return pixels * (header.pixel_area or 0)
+    rows, columns, areas = _lattice(grid, header.shape, size)
+    across = areas @ weights(np.arange(window.left, window.right), columns).T
+    down = weights(np.arange(window.top, window.bottom), rows)
+    totals = np.zeros(UNLABELLED + 1)
+    for top in range(0, len(indices), _ROWS_AT_ONCE):
+        some = slice(top, top + _ROWS_AT_ONCE)
+        totals += np.bincount(indices[some].ravel(), (down[some] @ across).ravel(), len(totals))
+    return totals[: len(pixels)]
+
+
+def weights(places: Indices, nodes: Floats) -> Floats:
+    """(places, nodes): linear interpolation as a matrix."""
+    return np.stack([np.interp(places, nodes, one) for one in np.eye(len(nodes))], axis=1)
+
+
+def size_at_centre(grid: Grid, shape: Shape) -> tuple[PixelSize | None, bool]:
+    """The size of a pixel, and whether it is measured on the ground."""
+    if grid.transform is None:
+        return None, False
+    if grid.crs and _geocentric(grid.crs):
+        for places in (np.array([0.5]), np.linspace(0, 1, 9)):  # the centre may be off the globe
+            steps = _steps(grid, places * (shape[0] - 1), places * (shape[1] - 1))
+            lengths = np.linalg.norm(steps, axis=-1).reshape(2, -1)
+            if (known := lengths[:, (lengths > 0).all(axis=0)]).size:
+                across, down = np.median(known, axis=1).tolist()
+                return PixelSize(across, down, "m"), True
+        return None, False
+    a, b, _, d, e, _ = grid.transform
+    metres = re.findall(r'UNIT\["(?!unknown)[^"]*",([\d.]+)', grid.crs or "")  # of a local survey
+    factor, across = float(metres[-1]) if metres else 1.0, math.hypot(a, d)
+    down = abs(a * e - b * d) / across
+    return PixelSize(across * factor, down * factor, "m" if metres else "map units"), False
+
+
+def projected(source: str, target: str, points: Floats) -> Floats:
+    """(n, 2) points in one coordinate system, as (n, 3) in another; NaN if they have no place."""
+    from rasterio import CRS, Env, warp
+    from rasterio._err import CPLE_BaseError
+
+    def convert(part: Floats) -> Floats:
+        try:
+            return np.transpose(warp.transform(*systems, *part.T, np.zeros(len(part))))
+        except CPLE_BaseError:  # one such point fails them all
+            if len(part) == 1:
+                return np.full((1, 3), np.nan)
+            return np.concatenate([convert(half) for half in np.array_split(part, 2)])
+
+    with Env():
+        systems = [CRS.from_user_input(crs) for crs in (source, target)]
+        found = convert(points)
+    return np.where(np.isfinite(found), found, np.nan)
+
+
+def on_map(grid: Grid, rows: Floats, columns: Floats) -> Floats:
+    """(rows, columns, 2): x and y at the centres of pixels."""
+    matrix = np.reshape(np.array(grid.transform), (2, 3))
+    return np.dstack(np.meshgrid(columns + 0.5, rows + 0.5)) @ matrix[:, :2].T + matrix[:, 2]
+
+
+def _geocentric(crs: str) -> str | None:
+    """Metres from the centre of the map's own ellipsoid, which needs no change of datum."""
+    found = re.search(r'(?:SPHEROID|ELLIPSOID)\["[^"]*",([\d.]+),([\d.]+)', crs)
+    if not found:
+        return None
+    radius, flattening = found.groups()
+    form = f"+a={radius} +rf={flattening}" if float(flattening) else f"+R={radius}"
+    return f"+proj=geocent {form} +units=m"
+
+
+def _steps(grid: Grid, rows: Floats, columns: Floats) -> Floats:
+    """(2, rows, columns, 3): from edge to edge of each pixel, across and down, in space."""
+    assert grid.crs
+    edges = [(0, 0.5), (0.5, 0), (0, -0.5), (-0.5, 0)]
+    points = np.array([on_map(grid, rows + down, columns + across) for down, across in edges])
+    places = projected(grid.crs, str(_geocentric(grid.crs)), points.reshape(-1, 2))
+    far, near = places.reshape(2, 2, len(rows), len(columns), 3)
+    return far - near
+
+
+@lru_cache(maxsize=4)
+def _lattice(grid: Grid, shape: Shape, size: PixelSize) -> tuple[Floats, Floats, Floats]:
+    """The rows and columns of the nodes, and the area of the pixel at each."""
+    rows, columns = (
+        np.linspace(0, count - 1, min(2 + int(count * side / _NODE_SPACING), count, _MOST_NODES))
+        for count, side in zip(shape, (size.down, size.across), strict=True)
+    )
+    areas = np.linalg.norm(np.cross(*_steps(grid, rows, columns)), axis=-1)
+    if np.isnan(areas).all():
+        areas[:] = size.across * size.down
+    elif np.isnan(areas).any():  # the corners of a map of the world
+        from scipy.ndimage import distance_transform_edt
+
+        nearest = distance_transform_edt(np.isnan(areas), None, False, True)
+        areas = areas[tuple(nearest)]
+    return rows, columns, areas

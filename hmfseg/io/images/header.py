@@ -1,0 +1,127 @@
+"""The one description of an image, which every reader gives."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from hmfseg.units import METRES, PixelSize
+from hmfseg.windows import Shape
+
+Coefficients = tuple[float, float, float, float, float, float]
+
+INCH = 2  # as a TIFF's resolution unit
+# Cameras, editors and scanners write resolutions up to this, whatever the picture shows.
+_MOST_PRINT_DPI = 1201
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """Where the pixels lie on a map."""
+
+    crs: str | None  # WKT; None with a bare world file
+    transform: Coefficients | None  # affine a to f; None with only control points or RPCs
+    gcps: tuple[tuple[float, float, float, float, float], ...] = ()  # row, column, x, y, z
+    rpcs: dict[str, str] = field(default_factory=dict, hash=False)  # in GDAL's words
+
+    def profile(self) -> dict[str, Any]:
+        """The keywords with which rasterio writes a file on this grid."""
+        from rasterio import CRS, Affine
+        from rasterio.control import GroundControlPoint
+
+        profile = {
+            "crs": self.crs and CRS.from_wkt(self.crs),
+            "transform": self.transform and Affine(*self.transform),
+            "gcps": [GroundControlPoint(*point, id=str(n)) for n, point in enumerate(self.gcps, 1)],
+            "rpcs": self.rpcs,
+        }
+        return {key: value for key, value in profile.items() if value}
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """What a file says of its image, and the maps of that image inherit."""
+
+    shape: Shape  # upright
+    is_tiff: bool = False
+    tiled: bool = False
+    stack_axes: str = ""  # such as "TZ"; planes are counted with the last axis fastest
+    stack_shape: tuple[int, ...] = ()
+    resolution: tuple[float, float] | None = None  # pixels a unit, across and down
+    resolution_unit: int = 1  # as in TIFF: 1 is unstated, 2 the inch, 3 the centimetre
+    dialect: Literal["plain", "imagej", "ome"] = "plain"
+    calibration: dict[str, Any] = field(default_factory=dict)  # in the dialect's own words
+    geo_tags: tuple[tuple[int, int, int, Any], ...] = ()  # code, type, count, value
+    grid: Grid | None = None
+    pixel_size: PixelSize | None = None
+    size_varies: bool = False  # `pixel_size` is that on the ground at the centre of the grid
+    channel_names: tuple[str, ...] = ()  # empty, or one a band
+    # Empty, or one a band: a stored number stands for number * scale + offset.
+    scales: tuple[float, ...] = ()
+    offsets: tuple[float, ...] = ()
+    data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
+
+    @property
+    def planes(self) -> int:
+        return math.prod(self.stack_shape)
+
+    @property
+    def pixel_area(self) -> float | None:
+        return None if self.pixel_size is None else self.pixel_size.across * self.pixel_size.down
+
+    @property
+    def area_unit(self) -> str | None:
+        return None if self.pixel_size is None else f"{self.pixel_size.unit}2"
+
+    def calibrated(self, size: PixelSize | None) -> "Header":
+        """With another pixel size, in words that the maps will pass on to other programs."""
+        header = replace(self, pixel_size=size, size_varies=False, resolution=None)
+        if self.grid:
+            return header
+        kept = {
+            key: value
+            for key, value in self.calibration.items()
+            if key not in ("unit", "yunit") and not key.startswith(_OME_SIDES)
+        }
+        if size is None:
+            return replace(header, resolution_unit=1, calibration=kept)
+        if not self.is_tiff:
+            inch = METRES["inch"] / METRES[size.unit]
+            dpi = inch / size.across, inch / size.down
+            fits = min(dpi) >= 1 and max(dpi) < 1e8  # a PNG counts whole pixels a metre
+            return replace(header, resolution=dpi if fits else None, resolution_unit=INCH)
+        if self.dialect == "ome":
+            unit = {"um": "µm", "inch": "in"}.get(size.unit, size.unit)
+            for axis, length in zip("XYZ", (size.across, size.down, size.step), strict=True):
+                if length:
+                    kept |= {f"PhysicalSize{axis}": length, f"PhysicalSize{axis}Unit": unit}
+            return replace(header, calibration=kept)
+        unit = size.unit.replace("Å", r"\u00C5")
+        if "spacing" in kept and "unit" in self.calibration:
+            kept.setdefault("zunit", self.calibration["unit"])
+        kept |= {"unit": unit} | ({"spacing": size.step, "zunit": unit} if size.step else {})
+        resolution = 1 / size.across, 1 / size.down
+        return replace(
+            header, resolution=resolution, resolution_unit=1, dialect="imagej", calibration=kept
+        )
+
+
+_OME_SIDES = ("PhysicalSizeX", "PhysicalSizeY")
+
+
+def size_from_dpi(across: float, down: float) -> PixelSize | None:
+    """None for a resolution that may be meant for screen or print."""
+    if min(across, down) <= _MOST_PRINT_DPI:
+        return None
+    return PixelSize(25400 / across, 25400 / down, "um")
+
+
+def stated_names(names: list[str]) -> tuple[str, ...]:
+    """Empty if the names only count the channels off, as "Band 1" and "Channel:0:1" do."""
+    names = [" ".join(name.split()) for name in names]
+    words = {name.rstrip("0123456789").strip(" _:-").casefold() for name in names}
+    numbers = [name[len(name.rstrip("0123456789")) :] for name in names]
+    if len(words) == 1 and words <= {"", "band", "c", "ch", "channel", "channel:0", "layer"}:
+        counted = [int(number) - place for place, number in enumerate(numbers) if number]
+        if set(counted) in (set(), {0}, {1}):
+            return ()
+    return tuple(names)
