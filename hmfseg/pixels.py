@@ -12,6 +12,13 @@ def full_scale(dtype: np.dtype) -> float:
     return {"uint8": 255.0, "uint16": 65535.0}.get(dtype.name, 1.0)
 
 
+def stored_as(numbers: Floats, dtype: np.dtype) -> Array:
+    """The nearest numbers of a type."""
+    if dtype.kind != "f":
+        numbers = np.rint(numbers).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return numbers.astype(dtype, copy=False)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Pixels:
     """A window of one image plane."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from hmfseg import limits
 from hmfseg.errors import UsageError
+from hmfseg.units import Overrides
 
 PRESETS = ("paper",)
 EMISSIONS = ("network", "gaussian")
@@ -59,6 +60,7 @@ def checked(name: str, value: Any) -> Any:
 
 
 def _check_each(settings: Any) -> None:
+    Overrides.parse(settings.pixel_size, settings.nodata)
     for field in fields(settings):
         value = checked(field.name, getattr(settings, field.name))
         object.__setattr__(settings, field.name, field.default if value is None else value)
@@ -69,8 +71,20 @@ def _refuse(condition: object, message: str) -> None:
         raise UsageError(message)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ImageSettings:
+    """The options that overrule what an image's file says."""
+
+    pixel_size: str | None = None  # such as "0.5um", or "none"
+    nodata: float | str | None = None  # a number, or "none"
+
+    @property
+    def overrides(self) -> Overrides:
+        return Overrides.parse(self.pixel_size, self.nodata)
+
+
 @dataclass(frozen=True, slots=True)
-class TrainSettings:
+class TrainSettings(ImageSettings):
     classes: int | None = None
     preset: str | None = None
     emission: str | None = None
@@ -149,7 +163,7 @@ class TrainSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class SegmentSettings:
+class SegmentSettings(ImageSettings):
     rule: str = "global"
     order: int | None = None
     trees: int | None = None
@@ -168,7 +182,7 @@ class SegmentSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class ScoreSettings:
+class ScoreSettings(ImageSettings):
     estimator: str | None = None
     method: str = "forward"
     trees: int | None = None

@@ -16,6 +16,7 @@ from hmfseg.io.folders import Found
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.codes import colour_code
+from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import Note, find_legend, read_note
 from hmfseg.io.labels.masks import (
     NO_PRECEDENT,
@@ -25,7 +26,7 @@ from hmfseg.io.labels.masks import (
     parse_unlabelled,
     read_masks,
 )
-from hmfseg.io.labels.pairing import as_planes_of, find_masks, is_file, pair
+from hmfseg.io.labels.pairing import find_masks, is_file, pair
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.metrics import Scores
 from hmfseg.threads import Progress, no_progress, ordered_map
@@ -115,7 +116,7 @@ def evaluate(
 
     def look(files: tuple[Found, Found]) -> _Pair:
         label_map, mask = (open_stored(file.path) for file in files)
-        mask = as_planes_of(label_map, mask)
+        mask = fit_mask(label_map, mask)
         held = survey(label_map, painted=False)
         if note := read_note(label_map):  # a class that the model found nowhere is still a class
             held.counts.update({entry.value or 0: 0 for entry in note.entries})

@@ -11,7 +11,8 @@ from hmfseg.batch.evaluate import Evaluation, ScoredFile
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
 from hmfseg.io.images.opening import open_image
-from hmfseg.io.labels.pairing import check_same_size, pair
+from hmfseg.io.labels.fitting import check_same_size
+from hmfseg.io.labels.pairing import pair
 from hmfseg.io.maps.forms import as_rgb
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Shape, Window, cut_tiles

@@ -55,6 +55,16 @@ trees = click.option("--trees", metavar="N", type=int, help="How many dependency
 seed = click.option(
     "--seed", metavar="N", type=int, default=0, show_default=True, help="For all random draws."
 )
+pixel_size = click.option(
+    "--pixel-size",
+    metavar="SIZE|none",
+    help="Such as 0.5um, in place of what the files say; 0.5,0.5,2um adds the step between planes.",
+)
+nodata = click.option(
+    "--nodata",
+    metavar="VALUE|none",
+    help="The number that marks pixels with no data, in place of the files' own or a guess.",
+)
 unlabelled = click.option(
     "--unlabelled",
     metavar="VALUE|none",

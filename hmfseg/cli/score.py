@@ -30,6 +30,8 @@ from hmfseg.cli import console, options
 )
 @options.trees
 @options.seed
+@options.pixel_size
+@options.nodata
 @options.jobs
 @options.scheduler
 @options.as_json

@@ -29,6 +29,8 @@ _flag = partial(click.option, is_flag=True)
 @options.trees
 @options.seed
 @click.option("--tile", metavar="PX", type=int, help="The side of a tile. Default: automatic.")
+@options.pixel_size
+@options.nodata
 @options.jobs
 @options.scheduler
 @_flag("--resume", help="Skip the images that are finished, and redo those that are out of date.")

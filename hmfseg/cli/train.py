@@ -44,6 +44,8 @@ from hmfseg.cli import console, options
 @click.option("--block", metavar="PX", type=int, help="The side of a block.")
 @options.trees
 @options.seed
+@options.pixel_size
+@options.nodata
 @options.jobs
 @options.overwrite
 @options.as_json

@@ -2,32 +2,43 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hmfseg.arrays import UNLABELLED
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.images.channels import is_grey, with_channels
+from hmfseg.io.common_kind import TRAINING_SET, common_kind
+from hmfseg.io.examples import Example, TrainingSet
+from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.planes import Plane, probe, some_planes
-from hmfseg.io.images.raster import Example, Raster, TrainingSet
+from hmfseg.io.images.planes import Plane
+from hmfseg.io.images.raster import LabelRaster, Raster
+from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
 from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import find_legend
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
+from hmfseg.io.labels.orientation import oriented
 from hmfseg.io.labels.pairing import (
-    as_planes_of,
     find_files,
     find_masks,
     is_file,
     pair,
     refuse_shapes,
 )
-from hmfseg.io.labels.survey import survey
+from hmfseg.io.labels.survey import Survey, mask_windows, survey
+from hmfseg.io.labels.unpainted import set_unpainted_aside
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
+from hmfseg.units import NO_OVERRIDES, Overrides
+from hmfseg.windows import Shape
+
+_MOSTLY = 0.9  # of a class's pixels: with more in the zeros around a scene, those are the class
 
 
 def read_training_set(
@@ -38,9 +49,9 @@ def read_training_set(
     Files are paired by name, and arrays by position. `masks` may be None.
     """
     if masks is None:
-        stored = _open_each(_as_list(images), "image")
-        channels = _channels(stored)
-        return TrainingSet(_examples(stored, channels), channels, None)
+        stored = _open_each(_as_list(images), "image", settings.overrides)
+        kind, channels = _kind(stored, settings)
+        return TrainingSet(_examples(stored, kind, channels), channels, None, kind=kind)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     images, masks = _as_lists(images, masks)
@@ -48,12 +59,15 @@ def read_training_set(
     without_mask: tuple[str, ...] = ()
     if all(map(_is_path, [*images, *masks])):
         images, masks, without_mask = _pair_files(images, masks)
-    stored, stored_masks = _open_each(images, "image"), _open_each(masks, "mask")
+    stored, stored_masks = (
+        _open_each(images, "image", settings.overrides),
+        _open_each(masks, "mask"),
+    )
     if len(stored) != len(stored_masks):
         raise InputError(
             f"images and masks differ in number: {len(stored)} and {len(stored_masks)}"
         )
-    stored_masks = list(map(as_planes_of, stored, stored_masks))
+    stored_masks = list(map(fit_mask, stored, oriented(stored, stored_masks)))
     folders += [Path(mask).parent for mask in masks if _is_path(mask)]
     legend = find_legend(settings.legend, folders)
 
@@ -62,11 +76,37 @@ def read_training_set(
     for found in ordered_map(scan, stored_masks, settings.jobs or usable_cores()):
         surveys.append(found)
         progress("reading masks", len(surveys), len(stored_masks))
+    if unlabelled is None or (unlabelled and 0 not in unlabelled):
+        set_unpainted_aside([found for found in surveys if found.mask.nodata != 0])
     reading = read_masks(surveys, unlabelled, legend)
     _check_enough(reading.classes, stored_masks)
-    channels = _channels(stored)
-    examples = _examples(stored, channels, stored_masks, reading)
-    return TrainingSet(examples, channels, reading.classes, without_mask)
+    kind, channels = _kind(stored, settings)
+    if _has_black_class(stored, surveys, reading):
+        kind = replace(kind, black_is_data=True)
+    examples = _examples(stored, kind, channels, stored_masks, reading)
+    return TrainingSet(examples, channels, reading.classes, without_mask, kind)
+
+
+def _kind(images: Sequence[Stored], settings: TrainSettings) -> tuple[ImageKind, int]:
+    kind, channels = common_kind(images, settings.overrides)
+    # The paper's model resamples every image to one size, whatever its scale.
+    return replace(kind, pixel_size=None) if settings.preset == "paper" else kind, channels
+
+
+def _has_black_class(
+    images: Sequence[Stored], surveys: Sequence[Survey], reading: MaskReading
+) -> bool:
+    """Whether the zeros that would be taken for a collar are what a class was painted on."""
+    inside = np.zeros(UNLABELLED + 1)
+    for image, found in zip(images, surveys, strict=True):
+        if image.collar and image.is_guessing:
+            labels = reading.raster(found.mask, 0)
+            for window in mask_windows(image):
+                if (collar := image.collar(window)).any():
+                    inside += np.bincount(labels.read(window)[collar], minlength=len(inside))
+    total = sum(found.counts.total() for found in surveys)
+    pixels = [row.share * total for row in reading.classes.reading if row.is_class]
+    return bool((inside[: len(pixels)] > _MOSTLY * np.array(pixels)).any())
 
 
 def _is_path(item: Any) -> bool:
@@ -117,14 +157,14 @@ def _pair_files(
     )
 
 
-def _open_each(items: list[Any], noun: str) -> list[Stored]:
+def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
     stored = []
     for number, item in enumerate(items, 1):
         if _is_path(item):
-            stored += [open_stored(found.path) for found in find_files(item)]
+            stored += [open_stored(found.path, overrides=overrides) for found in find_files(item)]
         else:
             name = f"{noun} {number}" if len(items) > 1 else f"the {noun}"
-            stored.append(open_stored(item, name))
+            stored.append(open_stored(item, name, overrides))
     return stored
 
 
@@ -141,62 +181,31 @@ def _check_enough(classes: Classes, masks: Sequence[Stored]) -> None:
     )
 
 
-def _channels(images: Sequence[Stored]) -> int:
-    """What the images have in common, once alpha is dropped and R=G=B counts as grey."""
-    has_data_in_last = False
-    counts: dict[int, Stored] = {}
-    for stored in images:
-        plane = Plane(stored, 0, Cache())
-        if stored.alpha == "maybe" and not has_data_in_last:
-            has_data_in_last = not plane.ends_in_alpha
-        counts.setdefault(plane.channels - (stored.alpha == "maybe"), stored)
-    if has_data_in_last:
-        counts = {Plane(stored, 0, Cache()).channels: stored for stored in images}
-    if counts.keys() <= {1, 3} and 3 in counts:
-        coloured = next(filter(_has_colour, images), None)
-        if coloured is None:
-            return 1
-        counts[3] = coloured
-    if len(counts) > 1:
-        (few, first), *_, (many, second) = sorted(counts.items())
-        raise InputError(
-            f"{second.name} has {many} channels, but {first.name} has {few}; "
-            "all training images need the same channels"
-        )
-    return next(iter(counts))
-
-
-def _has_colour(stored: Stored) -> bool:
-    for plane in some_planes(Plane(stored, 0, Cache())):
-        if plane.channels < 3:
-            return False
-        parts = list(probe(with_channels(plane, 3)))
-        # Samples of a huge scene that are all blank prove nothing about the rest.
-        is_blank = len(parts) > 1 and all(np.ptp(part.unit_values()) == 0 for part in parts)
-        if is_blank or not all(map(is_grey, parts)):
-            return True
-    return False
-
-
 def _examples(
     images: Sequence[Stored],
+    kind: ImageKind,
     channels: int,
     masks: Sequence[Stored] = (),
     reading: MaskReading | None = None,
 ) -> list[Example]:
+    def raster(image: Stored, plane: int, shape: Shape) -> Raster:
+        return at_size(kind.conformed(Plane(image, plane, Cache()), channels, TRAINING_SET), shape)
+
+    def labels(mask: Stored, plane: int, shape: Shape) -> LabelRaster:
+        assert reading
+        own, resizing = reading.raster(mask, plane), Resizing(mask.header.shape, shape)
+        return own if shape == mask.header.shape else RescaledLabels(own, resizing)
+
+    shapes = [kind.working_shape(image.header, image.name) for image in images]
     return [
         Example(
             image.plane_name(plane),
-            image.header.shape,
-            partial(_raster, image, plane, channels),
-            partial(reading.raster, masks[number], plane) if reading else None,
+            shape,
+            partial(raster, image, plane, shape),
+            partial(labels, masks[number], plane, shape) if reading else None,
             number,
             plane,
         )
-        for number, image in enumerate(images)
+        for number, (image, shape) in enumerate(zip(images, shapes, strict=True))
         for plane in range(image.header.planes)
     ]
-
-
-def _raster(image: Stored, plane: int, channels: int) -> Raster:
-    return with_channels(Plane(image, plane, Cache()), channels, "the training set")

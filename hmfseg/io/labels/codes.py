@@ -15,8 +15,9 @@ from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.windows import Shape, Window
 
 COLOUR = 1 << 32  # plus 0xRRGGBB
-NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-5, 0)
-GAPS = dict(enumerate(("NaN", "negative", "nodata", "transparent", "blended"), start=NAN))
+UNPAINTED, UNCOVERED, NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-7, 0)
+_WORDS = ("planes of all 0", "not covered", "NaN", "negative", "nodata", "transparent", "blended")
+GAPS = dict(enumerate(_WORDS, start=UNPAINTED))
 
 
 def colour_code(colour: Colour | Array) -> int:
@@ -70,7 +71,7 @@ class Runs:
 def read_runs(mask: Stored, plane: int, window: Window, cache: Cache) -> Runs:
     has_alpha = mask.alpha != "no"
     if mask.lossy:
-        numbers, has_alpha = _threshold(mask, mask.read(plane, window, cache)), False
+        numbers = _threshold(mask, mask.read(plane, window, cache), has_alpha)
     elif mask.bands - has_alpha in (1, 3):
         numbers = mask.read(plane, window, cache)
     else:
@@ -81,8 +82,15 @@ def read_runs(mask: Stored, plane: int, window: Window, cache: Cache) -> Runs:
     is_start[0] = True
     for band in bits.T:
         is_start[1:] |= band[1:] != band[:-1]
+    covered = mask.footprint(plane, window, cache).ravel() if mask.footprint else None
+    if covered is not None:
+        is_start[1:] |= covered[1:] != covered[:-1]
     starts = np.flatnonzero(is_start)
-    codes, which = np.unique(_codes(mask, flat[starts], has_alpha), return_inverse=True)
+    known = slice(None) if covered is None else covered[starts]
+    of_run = np.full(len(starts), UNCOVERED)
+    if len(firsts := flat[starts][known]):
+        of_run[known] = _codes(mask, firsts, has_alpha)
+    codes, which = np.unique(of_run, return_inverse=True)
     return Runs(codes.tolist(), which, np.diff(starts, append=window.area), window.shape)
 
 
@@ -121,8 +129,11 @@ def _codes(mask: Stored, numbers: Array, has_alpha: bool) -> Indices:
     return np.where(gaps != 0, gaps, codes)
 
 
-def _threshold(mask: Stored, numbers: Array) -> Array:
+def _threshold(mask: Stored, numbers: Array, has_alpha: bool) -> Array:
     """Black and white survive lossy compression, blurred only along their borders."""
+    if has_alpha:  # what lies under transparent pixels is arbitrary
+        shown = numbers[..., -1:] >= 128
+        return np.dstack([_threshold(mask, numbers[..., :-1] * shown, False), shown])
     bands = list(np.moveaxis(numbers[..., :3], 2, 0))
     darkest, lightest = np.minimum.reduce(bands), np.maximum.reduce(bands)
     neither = (lightest > 24) & (darkest < 231)
@@ -132,7 +143,7 @@ def _threshold(mask: Stored, numbers: Array) -> Array:
     has_indices = lightest.max() < 128 and (lightest > lightest.min()).mean() > 0.005
     if has_indices or neither.sum() > 0.001 * lightest.size or mask.cmyk:
         raise InputError(
-            f"{mask.name}: JPEG compression has mixed up this mask's values, which only black "
-            "and white survive; export the mask again, as PNG"
+            f"{mask.name}: WebP or JPEG compression has mixed up this mask's values, which "
+            "only black and white survive; export the mask again, as PNG"
         )
     return (lightest >= 128) * np.uint8(255)

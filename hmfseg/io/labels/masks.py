@@ -14,6 +14,8 @@ from hmfseg.errors import InputError, UsageError
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.codes import (
     TRANSPARENT,
+    UNCOVERED,
+    UNPAINTED,
     colour_code,
     parse_code,
     read_runs,
@@ -24,6 +26,7 @@ from hmfseg.io.labels.survey import SMALL, Survey, too_many
 from hmfseg.windows import Window
 
 _WHITES = (255, 65535)
+_BEYOND = {UNCOVERED, UNPAINTED}  # unlabelled, but no sign of how the painter marks such pixels
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +48,11 @@ class MaskReading:
     shown: tuple[Colour | None, ...]  # how each class looks in the files
     named: tuple[bool, ...]  # whether a legend names it
     by_colour: bool
+    unpainted: dict[Stored, frozenset[int]]  # for each file: planes with no labels
 
     def raster(self, mask: Stored, plane: int, cache: Cache | None = None) -> "MaskPlane":
-        return MaskPlane(mask, plane, self.indices[mask], cache or Cache())
+        index_of = {} if plane in self.unpainted[mask] else self.indices[mask]
+        return MaskPlane(mask, plane, index_of, cache or Cache())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -111,7 +116,7 @@ def read_masks(
         settled = {*entries, *precedent.classes}
         listed = listed_codes(legend) | precedent.classes
         ignored |= _void(keys, settled | ignored, listed)
-        if not ignored & keys.counts.keys() and not precedent.is_dense:
+        if not ignored & keys.counts.keys() - _BEYOND and not precedent.is_dense:
             _refuse_scribbles(keys, settled)
     else:
         ignored |= unlabelled
@@ -157,13 +162,14 @@ def _void(keys: MaskKeys, settled: set[int], listed: Collection[int]) -> set[int
 
 def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
     """ilastik and napari save unpainted pixels as 0, where a dense mask has its background."""
-    blank, count = keys.counts.most_common(1)[0]
+    counts = Counter({key: count for key, count in keys.counts.items() if key not in _BEYOND})
+    blank, count = max(counts.items(), key=lambda item: item[1], default=(UNCOVERED, 0))
     if blank not in ((0, 255) if keys.by_colour else (0,)) or blank in settled:
         return
-    share = count / keys.counts.total()
+    share = count / counts.total()
     borders = sum(found.borders for found in keys.surveys)
     hardly_touch = sum(found.inner_borders for found in keys.surveys) < 0.01 * borders
-    if len(keys.counts) > 2 and (share > 0.9 or (share > 0.5 and hardly_touch)):
+    if len(counts) > 2 and (share > 0.9 or (share > 0.5 and hardly_touch)):
         value = keys.spell(blank)
         typed = f"'{value}'" if blank else "0"
         others = " and the other masks" if len(keys.surveys) > 1 else ""
@@ -229,7 +235,8 @@ def _reading(
         indices[mask] = own if keys.by_palette and mask.palette is not None else index_of | own
     shown = tuple(keys.shown.get(key) for key in class_keys)
     named = tuple(key in entries for key in class_keys)
-    return MaskReading(classes, indices, shown, named, keys.by_colour)
+    unpainted = {found.mask: found.unpainted for found in keys.surveys}
+    return MaskReading(classes, indices, shown, named, keys.by_colour, unpainted)
 
 
 def _values(class_keys: list[int], entries: dict[int, Meaning], by_colour: bool) -> dict[int, int]:

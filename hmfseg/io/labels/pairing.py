@@ -5,18 +5,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from hmfseg.arrays import Array
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, PathLike, find_images, walk
+from hmfseg.io.folders import Found, PathLike, find_images, is_foreign, walk
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Cache, Stored, reading
+from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.legends import read_note
-from hmfseg.windows import Window
 
-_TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", "_labelIds")
+_TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", " - Labels", "_labelIds")
 MASK_SUFFIXES = (*_TOOL_SUFFIXES, "_labels", "_label", "_mask", "_seg", "_gt", "_L")
 _IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelIds
 _SHAPE_EXTENSIONS = (".json", ".geojson", ".xml", ".roi", ".shp", ".gpkg")
@@ -44,6 +42,11 @@ def find_files(paths: PathLike | Sequence[PathLike]) -> list[Found]:
     return [Found(file, file.absolute().relative_to(root)) for file in files]
 
 
+def without_foreign(files: list[Found]) -> list[Found]:
+    """Tools keep arrays and project files beside the pictures that they export."""
+    return [found for found in files if not is_foreign(found.path)] or files
+
+
 def find_masks(paths: PathLike | Sequence[PathLike]) -> list[Found]:
     """Masks or label maps, without the other maps that `segment` writes beside its labels."""
     places = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
@@ -51,7 +54,7 @@ def find_masks(paths: PathLike | Sequence[PathLike]) -> list[Found]:
         refuse_shapes(places[0])
         return find_files(paths)
     try:
-        return [mask for mask in find_files(paths) if not _is_extra_map(mask)]
+        return [mask for mask in without_foreign(find_files(paths)) if not _is_extra_map(mask)]
     except InputError:
         for place in places:
             refuse_shapes(place)
@@ -117,6 +120,7 @@ def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairi
         stems = [_stem(mask), *_bare_stems(mask)]
         places = [(folder, s) for folder in (_folded(mask.relative.parent), None) for s in stems]
         fits = next((by_place[place] for place in places if place in by_place), [])
+        fits = without_foreign(fits) if len(fits) > 1 else fits
         if len(fits) > 1:  # names that differ only in case are still two names
             exact = [image for image in fits if mask.path.stem.startswith(image.path.stem)]
             fits = exact or fits
@@ -181,47 +185,3 @@ def is_file(paths: PathLike | Sequence[PathLike]) -> bool:
     if isinstance(paths, str | os.PathLike):
         return not Path(paths).is_dir()
     return len(paths) == 1 and is_file(paths[0])
-
-
-def as_planes_of(image: Stored, mask: Stored) -> Stored:
-    """The mask, checked to have the image's size.
-
-    tifffile marks a stack of three or four as RGB, and any ImageJ stack as channels, unless told
-    otherwise. Beside an image of that many planes, a mask's channels can only be its planes.
-    """
-    if mask.header.planes == 1 and mask.bands == image.header.planes > 1 and mask.header.is_tiff:
-        bands = mask.decode
-
-        def pick_band(plane: int, window: Window, cache: Cache) -> Array:
-            return bands(0, window, cache)[..., plane : plane + 1]
-
-        mask = replace(
-            mask,
-            header=replace(mask.header, stack_axes="Q", stack_shape=(mask.bands,)),
-            bands=1,
-            alpha="no",
-            decode=mask.decode_band or pick_band,
-        )
-    check_same_size(image, mask)
-    return mask
-
-
-def check_same_size(image: Stored, mask: Stored) -> None:
-    def size(stored: Stored) -> str:
-        rows, columns = stored.header.shape
-        planes = f" in {stored.header.planes} planes" if stored.header.planes > 1 else ""
-        return f"{columns} x {rows} pixels{planes}"
-
-    if size(image) != size(mask):
-        message = f"{mask.name}: has {size(mask)}, but {image.name} has {size(image)}"
-        if image.header.shape == mask.header.shape and mask.header.planes == 1:
-            message += "; if those are channels, mark them so in ImageJ or OME metadata"
-        raise InputError(message)
-    stacks = [
-        list(zip(s.stack_axes, s.stack_shape, strict=True)) for s in (image.header, mask.header)
-    ]
-    if stacks[0] != stacks[1] and sorted(stacks[0]) == sorted(stacks[1]):
-        raise InputError(
-            f"{mask.name}: has its planes in the order {mask.header.stack_axes}, "
-            f"but {image.name} in the order {image.header.stack_axes}"
-        )

@@ -10,7 +10,7 @@ from hmfseg import limits
 from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.errors import InputError, LimitError
 from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.io.labels.codes import BLENDED, COLOUR, Runs, code_colour, read_runs
+from hmfseg.io.labels.codes import BLENDED, COLOUR, UNCOVERED, Runs, code_colour, read_runs
 from hmfseg.io.labels.legends import read_note
 from hmfseg.windows import Window, cut_tiles
 
@@ -25,6 +25,9 @@ class Survey:
     counts: Counter[int] = field(default_factory=Counter)  # pixels, by code
     borders: int = 0  # pairs of neighbours that differ
     inner_borders: int = 0  # those that do not involve the commonest code
+    zeros: list[int] = field(default_factory=list)  # pixels of code 0, in each plane
+    painted: list[int] = field(default_factory=list)  # those of other numbers or colours
+    unpainted: frozenset[int] = frozenset()  # planes to leave out
 
 
 def mask_windows(mask: Stored) -> list[Window]:
@@ -41,6 +44,8 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
         raise InputError(f"{mask.name}: is a map of {note.kind}, not of labels")
     found, cache = Survey(mask), Cache()
     for plane in range(mask.header.planes):
+        found.zeros.append(0)
+        found.painted.append(0)
         for window in mask_windows(mask):
             runs = read_runs(mask, plane, window, cache)
             codes = np.array(runs.codes)
@@ -48,6 +53,8 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
                 codes[_inspect(found, runs, listed)] = BLENDED
             for code, count in zip(codes.tolist(), runs.counts().tolist(), strict=True):
                 found.counts[code] += count
+                found.zeros[plane] += count * (code == 0)
+                found.painted[plane] += count * (code > 0)
             if sum(code >= 0 for code in found.counts) > limits.MAX_CLASSES + 1:
                 raise too_many(mask.name)
     return found
@@ -64,12 +71,13 @@ def _inspect(found: Survey, runs: Runs, listed: Collection[int]) -> Bools:
     """Count the borders, refuse what is no mask, and tell which codes are blends."""
     mask, codes, counts = found.mask, np.array(runs.codes), runs.counts()
     which = runs.paint(np.arange(len(codes), dtype=np.min_scalar_type(len(codes))))
-    borders = 0
+    borders, commonest = 0, np.argmax(counts * (codes != UNCOVERED))
     for first, second in ((which[1:], which[:-1]), (which[:, 1:], which[:, :-1])):
         differs = first != second
         borders += int(np.count_nonzero(differs))
         sides = np.stack([first[differs], second[differs]])
-        found.inner_borders += int(np.count_nonzero((sides != counts.argmax()).all(axis=0)))
+        sides = sides[:, (codes[sides] != UNCOVERED).all(axis=0)]
+        found.inner_borders += int(np.count_nonzero((sides != commonest).all(axis=0)))
     found.borders += borders
 
     suspects = (codes >= 0) & ~np.isin(codes, list(listed))

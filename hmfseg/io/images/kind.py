@@ -1,0 +1,172 @@
+"""What a model knows of its training images, and reading any image in those terms."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hmfseg import limits
+from hmfseg.arrays import Array, Floats
+from hmfseg.errors import InputError, LimitError
+from hmfseg.io.images.channels import with_channels
+from hmfseg.io.images.header import Header
+from hmfseg.io.images.planes import Plane, probe
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.pixels import Pixels, full_scale, stored_as
+from hmfseg.units import PixelSize
+from hmfseg.windows import Shape, Window
+
+# Pixel sizes within this factor count as one: resampling would blur more than it corrects.
+_SAME_SIZE = 1.05
+_SAMPLED = 4096  # pixels of a window
+
+
+@dataclass(frozen=True, slots=True)
+class ImageKind:
+    """The model's numbers are those that one of its training images stores."""
+
+    storage: str = "uint8"  # their type
+    bright: float = 0.0  # the 99th percentile of their size
+    channel_names: tuple[str, ...] = ()
+    scales: tuple[float, ...] = ()  # as in `Header`
+    offsets: tuple[float, ...] = ()
+    pixel_size: PixelSize | None = None
+    nodata: float | None = None  # for images that name no such value
+    black_is_data: bool = False  # even as a collar around a scene
+
+    def __post_init__(self) -> None:
+        metres = self.pixel_size.metres if self.pixel_size else (1, 1)
+        if not (
+            np.dtype(self.storage).kind in "uif"
+            and len(self.scales) == len(self.offsets)
+            and all(self.scales)
+            and np.isfinite([self.bright, *self.scales, *self.offsets, self.nodata or 0]).all()
+            and metres
+            and all(0 < side < math.inf for side in metres)
+        ):
+            raise ValueError("the description of the training images is out of range")
+
+    def fits(self, channels: int) -> bool:
+        return {len(self.channel_names), len(self.scales)} <= {0, channels}
+
+    def working_shape(self, header: Header, name: str = "the image") -> Shape:
+        """The size of an image once its pixels are as large as those of training."""
+        ours = self.pixel_size and self.pixel_size.metres
+        theirs = header.pixel_size and header.pixel_size.metres
+        if not (ours and theirs):
+            return header.shape
+        down, across = zooms = theirs[1] / ours[1], theirs[0] / ours[0]
+        if all(1 / _SAME_SIZE < zoom < _SAME_SIZE for zoom in zooms):
+            return header.shape
+        if max(zooms) > limits.MAX_ENLARGING * 1.01 or min(zooms) < 0.99 / limits.MAX_SHRINKING:
+            raise LimitError(
+                f"{name}: its pixels of {header.pixel_size} are too far from the {self.pixel_size} "
+                f"of training (the limits are {limits.MAX_ENLARGING} times as large and "
+                f"{limits.MAX_SHRINKING} times as small); correct a wrong size with --pixel-size, "
+                "or train with --pixel-size none for a model that ignores scale"
+            )
+        rows, columns = header.shape
+        return max(round(rows * down), 1), max(round(columns * across), 1)
+
+    def conformed(self, plane: Plane, channels: int, wanted_by: str = "the model") -> Raster:
+        """A plane with the channels, gaps and units of training, at its own size."""
+        stored = with_named_bands(plane.stored, self.channel_names, wanted_by)
+        if stored.is_guessing and self.nodata is not None:
+            stored = replace(stored, nodata=self.nodata)
+        if self.black_is_data:
+            stored = replace(stored, collar=None)
+        raster = with_channels(Plane(stored, plane.index, plane.cache), channels, wanted_by)
+        return raster if stored.palette is not None else self._in_units(raster, stored.header)
+
+    def _in_units(self, raster: Raster, header: Header) -> Raster:
+        """Numbers with no stated scale are either counts, as in the files that state one, or
+        the quantity itself. The two differ by orders of magnitude."""
+        theirs = np.array([header.scales, header.offsets])[:, : raster.channels]
+        ours = np.array([self.scales, self.offsets])
+        quantity = np.array([[1.0], [0.0]])
+        if theirs.size and ours.size:
+            readings = [(theirs, ours)]
+        elif theirs.size:
+            readings = [(theirs, theirs * quantity), (theirs, quantity)]
+        elif ours.size and raster.dtype.kind == "f":
+            readings = [(ours, ours), (quantity, ours)]
+        else:
+            return raster
+        ways = [(its[0] / own[0], (its[1] - own[1]) / own[0]) for its, own in readings]
+        numbers, dtype = stored_sample(raster), np.dtype(self.storage)
+
+        def distance(way: tuple[Floats, Floats]) -> float:
+            bright = brightness(numbers * way[0] + way[1])
+            return abs(math.log(bright / self.bright)) if bright and self.bright else 0.0
+
+        gain, shift = min(ways, key=distance)
+        if raster.dtype == dtype and (gain == 1).all() and not shift.any():
+            return raster
+        if dtype.kind != "f" and len(numbers):  # clipping would hide it from the check of range
+            middle, ends = np.median(numbers * gain + shift, axis=0), np.iinfo(dtype)
+            if middle.max() > ends.max or middle.min() < ends.min - self.bright:
+                raise InputError(
+                    f"{raster.name}: with its scale and offset, its values lie far outside those "
+                    "of training; train on images like it"
+                )
+        return _Converted(raster, gain, shift, dtype)
+
+
+class _Converted:
+    def __init__(self, source: Raster, gain: Floats, shift: Floats, dtype: np.dtype) -> None:
+        self.source, self.gain, self.shift = source, np.float32(gain), np.float32(shift)
+        self.name, self.shape, self.channels = source.name, source.shape, source.channels
+        self.dtype = dtype
+
+    def read(self, window: Window) -> Pixels:
+        pixels = self.source.read(window)
+        values = np.empty(pixels.values.shape, self.dtype)
+        with np.errstate(all="ignore"):  # gaps hold anything
+            for row, numbers in zip(values, pixels.values, strict=True):
+                row[:] = stored_as(numbers * self.gain + self.shift, self.dtype)
+        return Pixels(values, pixels.valid)
+
+
+def stored_sample(raster: Raster) -> Floats:
+    """(pixels, channels): numbers as stored, from all over a plane."""
+    samples = [pixels.sample(_SAMPLED) for pixels in probe(raster)]
+    return np.concatenate(samples) * full_scale(raster.dtype)
+
+
+def brightness(numbers: Floats) -> float:
+    return float(np.quantile(np.abs(numbers), 0.99)) if numbers.size else 0.0
+
+
+def with_named_bands(stored: Stored, names: Sequence[str], wanted_by: str) -> Stored:
+    """Those bands in that order, and any opacity. Without names on both sides, all as they are."""
+    header = stored.header
+    own, wanted = ([name.casefold() for name in each] for each in (header.channel_names, names))
+    if not (own and wanted) or own == wanted:
+        return stored
+    for name, key in zip(names, wanted, strict=True):
+        if own.count(key) != 1:
+            raise InputError(
+                f"{stored.name}: has {'several channels' if key in own else 'no channel'} named "
+                f"{name!r}, which {wanted_by} needs; its channels are "
+                + ", ".join(map(repr, header.channel_names))
+            )
+    bands = [own.index(key) for key in wanted]
+    keeps_alpha = stored.alpha != "no" and stored.bands - 1 not in bands
+    bands += [stored.bands - 1] * keeps_alpha
+
+    def picked(each: tuple) -> tuple:
+        return tuple(each[band] for band in bands) if each else ()
+
+    def decode(plane: int, window: Window, cache: Cache) -> Array:
+        return stored.decode(plane, window, cache).take(bands, axis=2)
+
+    header = replace(
+        header,
+        channel_names=picked(header.channel_names),
+        scales=picked(header.scales),
+        offsets=picked(header.offsets),
+    )
+    alpha = stored.alpha if keeps_alpha else "no"
+    return replace(stored, header=header, bands=len(bands), decode=decode, alpha=alpha)
