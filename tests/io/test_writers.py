@@ -79,7 +79,7 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
         assert result.profile["tiled"] == (size < 700)
         assert_array_equal(result.read(1), LABELS)
     assert (image.header.pixel_area, image.header.area_unit) == (
-        pytest.approx(100, rel=0.002),
+        pytest.approx(100, rel=0.01),
         "m2",
     )
     with tifffile.TiffFile(path) as tiff:

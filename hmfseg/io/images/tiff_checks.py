@@ -52,19 +52,26 @@ def _is_cut(tiff: Any, zeros: int) -> bool:
     tiff.filehandle.seek(tiff.pages.next_page_offset - 12)
     if not any(tiff.filehandle.read(12)):  # the last tag of the last page
         return True
-    last = tiff.pages[-1].aspage()
-    segments = list(zip(last.dataoffsets, last.databytecounts, strict=False))
+    # Overviews come last in the list of pages, but may come first in the file.
+    return any(_loses_pixels(tiff.pages[index].aspage(), zeros) for index in (0, -1))
+
+
+def _loses_pixels(page: Any, zeros: int) -> bool:
+    file = page.parent.filehandle
+    segments = list(zip(page.dataoffsets, page.databytecounts, strict=False))
     if any(length and not start for start, length in segments):
         return True
+    if page.is_contiguous and len(page.parent.pages) == 1:  # it may head a whole ImageJ stack
+        segments = [(segments[0][0], file.size - segments[0][0])]
     end = max((start + length for start, length in segments), default=0)
-    if last.compression == COMPRESSION.NONE:
+    if page.compression == COMPRESSION.NONE:
         starts = [start for start, length in segments if start < zeros < start + length]
-        return bool(starts) and _breaks_off(last, starts[0], zeros, end)
+        return bool(starts) and _breaks_off(page, starts[0], zeros, end)
     if any(start >= zeros and length for start, length in segments):
         return True
-    tiff.filehandle.seek(zeros - 2)
-    is_padded_jpeg = last.compression in JPEG and tiff.filehandle.read(2) == b"\xff\xd9"
-    is_short = last.compression in _NEVER_END_IN_ZEROS and end - zeros >= _SHORTEST_TAIL
+    file.seek(zeros - 2)
+    is_padded_jpeg = page.compression in JPEG and file.read(2) == b"\xff\xd9"
+    is_short = page.compression in _NEVER_END_IN_ZEROS and end - zeros >= _SHORTEST_TAIL
     return is_short and not is_padded_jpeg
 
 

@@ -143,7 +143,7 @@ def _threshold(mask: Stored, numbers: Array, has_alpha: bool) -> Array:
     has_indices = lightest.max() < 128 and (lightest > lightest.min()).mean() > 0.005
     if has_indices or neither.sum() > 0.001 * lightest.size or mask.cmyk:
         raise InputError(
-            f"{mask.name}: WebP or JPEG compression has mixed up this mask's values, which "
+            f"{mask.name}: JPEG or WebP compression has mixed up this mask's values, which "
             "only black and white survive; export the mask again, as PNG"
         )
     return (lightest >= 128) * np.uint8(255)
