@@ -1,7 +1,6 @@
 """What the images of a training set have in common: channels, units and pixel size."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -23,17 +22,18 @@ def common_kind(images: Sequence[Stored], overrides: Overrides) -> tuple[ImageKi
     # The others are brought to the numbers of the image with the least offset.
     reference = min(images, key=lambda image: _stated_offset(image, channels))
     raster = with_channels(Plane(reference, 0, Cache()), channels, TRAINING_SET)
+    has_units = len(reference.header.scales) >= channels and reference.palette is None
     kind = ImageKind(
         raster.dtype.name,
         brightness(stored_sample(raster)),
         names if len(names) == channels else (),
-        reference.header.scales[:channels],
-        reference.header.offsets[:channels],
+        reference.header.scales[: channels * has_units],
+        reference.header.offsets[: channels * has_units],
         _pixel_size(images),
         None if overrides.nodata == "none" else overrides.nodata,
         black_is_data=overrides.nodata is not None,
     )
-    return kind if kind.fits(channels) else replace(kind, scales=(), offsets=()), channels
+    return kind, channels
 
 
 def _stated_offset(image: Stored, channels: int) -> tuple[float, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,23 @@ from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, OutputError
 from hmfseg.io.images.channels import with_channels
+from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.planes import some_planes
+from hmfseg.io.images.planes import Plane, some_planes
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.rescaled import at_size
+from hmfseg.io.images.stored import Stored
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
+from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
 from hmfseg.records import Record
-from hmfseg.settings import ScoreSettings, SegmentSettings, checked
+from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
+from hmfseg.stages import PixelLabels
 from hmfseg.threads import ordered_map, usable_cores
-from hmfseg.windows import Tile
+from hmfseg.windows import Shape, Tile
 
 _WEAK_IOU = 0.2
 _SETTINGS_ORDER = (
@@ -58,6 +63,7 @@ class Model:
     segmenter: Segmenter
     scorer: Scorer  # for a Gaussian model, the segmenter itself
     training: TrainingRecord
+    kind: ImageKind | None = None  # files of format 1 do not describe their training images
     format_version: int = FORMAT_VERSION  # of the file that it came from
 
     @classmethod
@@ -69,14 +75,19 @@ class Model:
         sizes = {(each.features.channels, each.emission.classes) for each in (segmenter, scorer)}
         fits = sizes == {(channels, len(classes))} and scorer.prior.tag == "tied"
         record.require(fits, "segmenter", "does not fit the classes and the scorer")
-        value_range = ValueRange.read(record.part("images").part("value_range"), channels)
+        images = record.part("images")
+        value_range = ValueRange.read(images.part("value_range"), channels)
+        kind = ImageKind.read(images.part("kind"), channels) if images.has("kind") else None
         training = TrainingRecord.read(record.part("training"), len(classes))
-        return cls(classes, value_range, segmenter, scorer, training, version)
+        return cls(classes, value_range, segmenter, scorer, training, kind, version)
 
     def record(self) -> dict[str, Any]:
         return {
             "classes": self.classes.record(),
-            "images": {"value_range": self.value_range.record()},  # what training saw
+            "images": {  # what training saw
+                "value_range": self.value_range.record(),
+                "kind": self.kind and self.kind.record(),
+            },
             "segmenter": self.segmenter.record(),
             "scorer": None if self.scorer is self.segmenter else self.scorer.record(),
             "training": self.training.record(),
@@ -95,8 +106,8 @@ class Model:
         options.setdefault("probabilities", options.get("rule") != "viterbi")
         settings = SegmentSettings(**options)
         self.check(settings)
-        with self._one_plane(image) as raster:
-            tiles = self.segmenter.tiles(raster.shape, settings.tile)
+        with _one_plane(image, settings) as plane:
+            raster, tiles = self.accept(plane), self.tiles(plane.stored, settings.tile)
             parts = ordered_map(
                 lambda tile: self.segment_tile(raster, tile, settings), tiles, _threads(jobs)
             )
@@ -115,7 +126,8 @@ class Model:
         """log P(image | model), in nats. The options are those of `ScoreSettings`."""
         settings = ScoreSettings(**options)
         self.scorer.estimator(settings)
-        with self._one_plane(image) as raster:
+        with _one_plane(image, settings) as plane:
+            raster = at_size(self.accept(plane), self.working_shape(plane.stored))
 
             def score_tile(tile: Tile) -> float:
                 return self.scorer.score(raster.read(tile.padded), tile, settings)
@@ -134,6 +146,7 @@ class Model:
         """What `hmfseg info` shows, as JSON values."""
         classes, record = self.classes, self.training
         settings = self.segmenter.describe() | record.notes | {"seed": record.seed}
+        kind = (self.kind or ImageKind()).record()
         held_out, weak = None, []
         if record.held_out:
             iou = dict(zip(classes.names, record.held_out.iou, strict=True))
@@ -143,6 +156,8 @@ class Model:
             "format_version": self.format_version,
             "hmfseg_version": record.hmfseg_version,
             "channels": self.channels,
+            "channel_names": kind["channel_names"] or None,
+            "pixel_size": kind["pixel_size"],
             "classes": [
                 {"value": value, "name": name, "colour": list(colour)}
                 for value, name, colour in zip(
@@ -165,17 +180,45 @@ class Model:
         """Raise UsageError for settings that have no meaning on this model."""
         self.segmenter.prior.check(settings)
 
-    def accept(self, raster: Raster) -> Raster:
-        """The plane with the model's channels, or an InputError that says why it cannot be used."""
-        accepted = with_channels(raster, self.channels)
-        stack = (with_channels(plane, self.channels) for plane in some_planes(raster))
-        self.value_range.check(accepted, stack)
+    def conformed(self, plane: Plane) -> Raster:
+        """The plane, at its own size, with the channels and units of training."""
+        if self.kind:
+            return self.kind.conformed(plane, self.channels)
+        # Its training images were read with their display settings.
+        has_marks = plane.stored.palette is not None and not plane.stored.has_display_table
+        shown = Plane(plane.stored, plane.index, plane.cache, as_shown=True)
+        return with_channels(plane if has_marks and self.channels == 1 else shown, self.channels)
+
+    def accept(self, plane: Plane) -> Raster:
+        """`conformed`, or an InputError that says why the plane cannot be used."""
+        accepted = self.conformed(plane)
+        self.value_range.check(accepted, map(self.conformed, some_planes(plane)))
         return accepted
+
+    def working_shape(self, image: Stored) -> Shape:
+        """The size of an image at the scale of training."""
+        return (
+            self.kind.working_shape(image.header, image.name) if self.kind else image.header.shape
+        )
+
+    def tiles(self, image: Stored, size: int | None = None) -> list[Tile]:
+        """The units of work for one plane, whose cores cover it at its own size."""
+        shape, working = image.header.shape, self.working_shape(image)
+        if working == shape:
+            return self.segmenter.tiles(shape, size)
+        return scaled_tiles(self.segmenter, shape, working, size)
 
     def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Segmentation:
         """Label the core of one tile of an accepted plane."""
         pixels = raster.read(tile.padded)
-        found, states = self.segmenter.segment(pixels, tile, settings)
+        if isinstance(tile, ScaledTile):
+            asked = replace(settings, probabilities=settings.rule != "viterbi")
+            inner = self.segment_tile(at_size(raster, tile.inner.image_shape), tile.inner, asked)
+            labels = PixelLabels(inner.indices, inner.confidence, inner.probabilities)
+            found = tile.labels(labels, settings.probabilities)
+            states = None if inner.states is None else tile.nearest(inner.states)
+        else:
+            found, states = self.segmenter.segment(pixels, tile, settings)
         if pixels.valid is not None:
             missing = ~pixels.valid[tile.core.within(tile.padded).slices]
             found.indices[missing], found.confidence[missing] = UNLABELLED, np.nan
@@ -183,14 +226,15 @@ class Model:
                 found.probabilities[missing] = np.nan
         return Segmentation(self.classes, *found, states)
 
-    @contextmanager
-    def _one_plane(self, image: Any) -> Iterator[Raster]:
-        with open_image(image) as file:
-            if len(file.planes) > 1:
-                raise InputError(
-                    f"{file.name}: is a stack of {len(file.planes)} planes; pass them one by one"
-                )
-            yield self.accept(file.planes[0])
+
+@contextmanager
+def _one_plane(image: Any, settings: ImageSettings) -> Iterator[Plane]:
+    with open_image(image, overrides=settings.overrides) as file:
+        if len(file.planes) > 1:
+            raise InputError(
+                f"{file.name}: is a stack of {len(file.planes)} planes; pass them one by one"
+            )
+        yield file.planes[0]
 
 
 def _threads(jobs: int | None) -> int:

@@ -45,10 +45,17 @@ class Segmenter:
     def describe(self) -> dict[str, Any]:
         return {key: value for stage in self.stages for key, value in stage.describe().items()}
 
+    def needs_whole(self, shape: Shape) -> bool:
+        return any(stage.needs_whole(shape) for stage in self.stages)
+
     def tiles(self, shape: Shape, size: int | None = None) -> list[Tile]:
-        """The units of work for one plane, in row order. `size` is rounded up to line them up."""
-        if any(stage.needs_whole(shape) for stage in self.stages):
+        """The units of work for one plane, in row order."""
+        if self.needs_whole(shape):
             return [Tile.whole(shape)]
+        return cut_tiles(shape, *self.tiling(size))
+
+    def tiling(self, size: int | None) -> tuple[int, int]:
+        """The side of a tile, which is `size` rounded up to line them up, and its margin."""
         stride, alignment = self.features.stride, self.features.alignment
         if size is None:
             # Room for probabilities is always left, so that asking for them changes no label.
@@ -61,7 +68,7 @@ class Segmenter:
         common = math.gcd(alignment, TILE_STEP)
         margin = max(stage.margin(stride) for stage in self.stages)
         margin += -margin % common + alignment - common
-        return cut_tiles(shape, size + -size % TILE_STEP, margin)
+        return size + -size % TILE_STEP, margin
 
     def evidence(self, pixels: Pixels, tile: Tile) -> Evidence:
         maps = self.features.extract(pixels, tile)

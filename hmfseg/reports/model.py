@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from hmfseg.io.labels.codes import GAPS, UNPAINTED
 from hmfseg.reports.text import counted, percent, printable, table
+from hmfseg.units import PixelSize
 
 
 def model_report(model: Mapping[str, Any]) -> str:
@@ -20,6 +22,12 @@ def model_report(model: Mapping[str, Any]) -> str:
     versions = (
         f"Made by hmfseg {printable(model['hmfseg_version'])}, in format {model['format_version']}"
     )
+    if names := model["channel_names"]:
+        closing += f"\nChannels: {printable(', '.join(names))}"
+    if size := model["pixel_size"]:
+        closing += (
+            f"\nPixel size: {PixelSize(**size)}; calibrated images are segmented at this scale"
+        )
     return "\n\n".join([*filter(None, sections), f"{closing}\n{versions}"])
 
 
@@ -37,7 +45,13 @@ def _mask_reading(model: Mapping[str, Any]) -> str:
         )
         for row in model["mask_reading"]
     ]
-    return table(("mask value", "name", "share", "read as"), rows, "><><") if rows else ""
+    text = table(("mask value", "name", "share", "read as"), rows, "><><") if rows else ""
+    if any(row[0] == GAPS[UNPAINTED] for row in rows):
+        text += (
+            "\nPlanes of all 0 were left out as unpainted, unless the objects fade out towards them."
+            "\nIf they are truly empty, --unlabelled none learns from them too."
+        )
+    return text
 
 
 def _settings(model: Mapping[str, Any]) -> str:

@@ -71,7 +71,7 @@ def train(
     counts = len(training_set.examples), len(training_set.images_without_mask)
     record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes)
     value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
-    return Model(classes, value_range, segmenter, scorer, record)
+    return Model(classes, value_range, segmenter, scorer, record, training_set.kind)
 
 
 def _fit_scorer(

@@ -195,7 +195,7 @@ def test_training_images_come_to_one_scale_and_keep_thin_strokes(tmp_path):
 def test_a_scale_too_far_from_the_models_is_refused(tmp_path):
     header = open_image(save_calibrated(tmp_path / "x.tif", GREY, 100)).header
     with pytest.raises(LimitError, match="--pixel-size"):
-        ImageKind(pixel_size=PixelSize(1, 1, "um")).working_shape(header)
+        ImageKind(pixel_size=PixelSize(1, 1, "um")).working_shape(header, "x")
 
 
 @pytest.mark.parametrize("shape", [(19, 23), (101, 90), (30, 200)])

@@ -1,25 +1,31 @@
 """What a model knows of its training images, and reading any image in those terms."""
 
 import math
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import Array, Floats
-from hmfseg.errors import InputError, LimitError
+from hmfseg.errors import InputError, LimitError, UsageError
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane, probe
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.pixels import Pixels, full_scale, stored_as
-from hmfseg.units import PixelSize
+from hmfseg.records import Record
+from hmfseg.units import METRES, PixelSize
 from hmfseg.windows import Shape, Window
 
 # Pixel sizes within this factor count as one: resampling would blur more than it corrects.
 _SAME_SIZE = 1.05
+_UNITS = ("scales", "offsets")
+_STORAGES = ("float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+_HUGE, _LARGEST, _ANY = 1e20, 1e38, sys.float_info.max
 _SAMPLED = 4096  # pixels of a window
 
 
@@ -36,22 +42,46 @@ class ImageKind:
     nodata: float | None = None  # for images that name no such value
     black_is_data: bool = False  # even as a collar around a scene
 
-    def __post_init__(self) -> None:
-        metres = self.pixel_size.metres if self.pixel_size else (1, 1)
-        if not (
-            np.dtype(self.storage).kind in "uif"
-            and len(self.scales) == len(self.offsets)
-            and all(self.scales)
-            and np.isfinite([self.bright, *self.scales, *self.offsets, self.nodata or 0]).all()
-            and metres
-            and all(0 < side < math.inf for side in metres)
-        ):
-            raise ValueError("the description of the training images is out of range")
+    @classmethod
+    def read(cls, record: Record, channels: int) -> "ImageKind":
+        names = record.each("channel_names", Record.text)
+        scales, offsets = (record.each(key, Record.number, -_HUGE, _HUGE) for key in _UNITS)
+        record.require(len(names) in (0, channels), "channel_names", "does not fit the channels")
+        record.require(len(scales) == len(offsets) in (0, channels) and all(scales), "scales")
+        size = None
+        if record.has("pixel_size"):
+            part = record.part("pixel_size")
+            across, down = (part.number(key, 1 / _HUGE, _HUGE) for key in ("across", "down"))
+            size = PixelSize(across, down, part.text("unit", METRES))
+        return cls(
+            record.text("storage", _STORAGES),
+            record.number("bright", 0, _LARGEST),
+            names,
+            scales,
+            offsets,
+            size,
+            record.number("nodata", -_ANY, _ANY) if record.has("nodata") else None,
+            record.flag("black_is_data"),
+        )
 
-    def fits(self, channels: int) -> bool:
-        return {len(self.channel_names), len(self.scales)} <= {0, channels}
+    def record(self) -> dict[str, Any]:
+        size = self.pixel_size
+        return asdict(self) | {
+            "channel_names": list(self.channel_names),
+            "scales": list(self.scales),
+            "offsets": list(self.offsets),
+            "pixel_size": size and {"across": size.across, "down": size.down, "unit": size.unit},
+        }
 
-    def working_shape(self, header: Header, name: str = "the image") -> Shape:
+    def check_comparable(self, other: "ImageKind") -> None:
+        """Likelihoods compare only if they are of the same channels, in the same units."""
+        names = [sorted(map(str.casefold, kind.channel_names)) for kind in (self, other)]
+        steps = [sorted(np.abs(k.scales) * full_scale(np.dtype(k.storage))) for k in (self, other)]
+        for what, (mine, theirs) in (("channel names", names), ("band scales", steps)):
+            if mine and theirs and mine != theirs:
+                raise UsageError(f"--versus cannot compare models that differ in {what}")
+
+    def working_shape(self, header: Header, name: str) -> Shape:
         """The size of an image once its pixels are as large as those of training."""
         ours = self.pixel_size and self.pixel_size.metres
         theirs = header.pixel_size and header.pixel_size.metres
@@ -95,14 +125,21 @@ class ImageKind:
         else:
             return raster
         ways = [(its[0] / own[0], (its[1] - own[1]) / own[0]) for its, own in readings]
-        numbers, dtype = stored_sample(raster), np.dtype(self.storage)
+        dtype = np.dtype(self.storage)
+
+        def is_same(gain: Floats, shift: Floats) -> bool:
+            return raster.dtype == dtype and bool((gain == 1).all()) and not shift.any()
+
+        if len(ways) == 1 and is_same(*ways[0]):
+            return raster
+        numbers = stored_sample(raster)
 
         def distance(way: tuple[Floats, Floats]) -> float:
             bright = brightness(numbers * way[0] + way[1])
             return abs(math.log(bright / self.bright)) if bright and self.bright else 0.0
 
         gain, shift = min(ways, key=distance)
-        if raster.dtype == dtype and (gain == 1).all() and not shift.any():
+        if is_same(gain, shift):
             return raster
         if dtype.kind != "f" and len(numbers):  # clipping would hide it from the check of range
             middle, ends = np.median(numbers * gain + shift, axis=0), np.iinfo(dtype)

@@ -160,11 +160,8 @@ def probe(raster: Raster) -> Iterator[Pixels]:
         yield raster.read(centre.grown(_PROBE_SIZE // 2, raster.shape))
 
 
-def some_planes(raster: Raster) -> Iterator[Raster]:
-    """Planes spread over the stack that `raster` is one of, or else itself."""
-    if not isinstance(raster, Plane):
-        yield raster
-        return
-    planes = raster.stored.header.planes
+def some_planes(plane: Plane) -> Iterator[Plane]:
+    """Planes spread over the stack that `plane` is one of."""
+    planes = plane.stored.header.planes
     for index in np.linspace(0, planes - 1, min(planes, _PROBED_PLANES), dtype=int).tolist():
-        yield Plane(raster.stored, index, raster.cache)
+        yield Plane(plane.stored, index, plane.cache)

@@ -1,0 +1,71 @@
+"""Segmenting at the model's scale, for a map of the image's own size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmfseg.arrays import Array, Floats
+from hmfseg.io.images.rescaled import Resizing
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.stages import PixelLabels
+from hmfseg.windows import TILE_STEP, Shape, Tile, Window, cut_tiles
+
+
+@dataclass(frozen=True, slots=True)
+class ScaledTile(Tile):
+    """A tile of the map, whose labels are resampled from those of `inner`."""
+
+    inner: Tile  # of the image at the model's scale
+
+    @property
+    def resizing(self) -> Resizing:
+        return Resizing(self.inner.image_shape, self.image_shape)
+
+    def nearest(self, values: Array) -> Array:
+        return self.resizing.nearest(values, self.inner.core, self.core)
+
+    def labels(self, inner: PixelLabels, keep_probabilities: bool) -> PixelLabels:
+        """Probabilities are interpolated, so that outlines stay smooth. Gaps in them are NaN."""
+        if inner.probabilities is None:
+            return PixelLabels(self.nearest(inner.indices), self.nearest(inner.confidence), None)
+        shape, classes = self.core.shape, inner.probabilities.shape[2]
+        indices, best = np.zeros(shape, np.uint8), np.zeros(shape, np.float32)
+        total = np.full(shape, np.finfo(np.float32).tiny)
+        kept: Floats | None = (
+            np.empty((*shape, classes), np.float32) if keep_probabilities else None
+        )
+        for index in range(classes):
+            known = np.nan_to_num(inner.probabilities[..., index])
+            share = self.resizing.resample(known, self.inner.core, self.core)
+            indices[share > best] = index
+            np.maximum(best, share, out=best)
+            total += share
+            if kept is not None:
+                kept[..., index] = share
+        if kept is not None:
+            kept /= total[..., None]
+        return PixelLabels(indices, best / total, kept)
+
+
+def scaled_tiles(
+    segmenter: Segmenter, shape: Shape, working: Shape, size: int | None
+) -> list[Tile]:
+    """Cut an image of `shape`, which is segmented at the size `working`."""
+    if segmenter.needs_whole(working):
+        return [ScaledTile(Window.whole(shape), Window.whole(shape), shape, Tile.whole(working))]
+    resizing, (size, margin) = Resizing(working, shape), segmenter.tiling(size)
+    size = max(int(size / max(*resizing.steps, 1)) // TILE_STEP, 1) * TILE_STEP
+    step = math.gcd(segmenter.features.alignment, TILE_STEP)
+    tiles: list[Tile] = []
+    for tile in cut_tiles(shape, size):
+        needed = resizing.needed(tile.core)
+        core = Window(
+            needed.top // step * step,
+            needed.left // step * step,
+            min(needed.bottom + -needed.bottom % step, working[0]),
+            min(needed.right + -needed.right % step, working[1]),
+        )
+        inner = Tile(core, core.grown(margin, working), working)
+        tiles.append(ScaledTile(tile.core, tile.core, shape, inner))
+    return tiles
