@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hmfseg.batch.journal import NAME, Journal, digest
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, find_images
+from hmfseg.io.folders import Found, find_images, is_foreign, unreadable
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +26,10 @@ def find_inputs(paths: Iterable[Path]) -> tuple[list[Found], list[Failure]]:
             images += _without_results(path, find_images(path))
         except InputError as error:
             failures.append(Failure(path, str(error)))
+    # These fail here, or x.npy would contend with x.png for the name of a map.
+    foreign = dict.fromkeys(image.path for image in images if is_foreign(image.path))
+    failures += [Failure(path, str(unreadable(path))) for path in foreign]
+    images = [image for image in images if image.path not in foreign]
     if not images and not failures:
         raise InputError(f"{paths[0]}: holds only maps that hmfseg wrote")
     return list(dict.fromkeys(images)), failures

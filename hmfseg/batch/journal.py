@@ -8,11 +8,14 @@ names, so that hmfseg never takes a file of its own for someone else's.
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hmfseg.errors import InputError
 from hmfseg.io.atomic import writing
+from hmfseg.io.images.companions import companions, sidecars
 
 NAME = ".hmfseg-journal"
 
@@ -23,11 +26,15 @@ def digest(path: Path) -> str:
 
 
 def stamp(path: Path) -> str:
-    """Changes when an input does. No tool can set ctime back, and asking reads no pixels."""
+    """Changes with an input or its sidecars. No tool can set ctime back, and no pixel is read."""
     if not os.access(path, os.F_OK):
         return "missing"
-    status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path.resolve()}"
+    status, others = path.stat(), sidecars(path)
+    if path.suffix.lower() == ".vrt":
+        with suppress(InputError, OSError):  # it fails by name when it is opened
+            others = companions(path)
+    changed = status.st_ctime_ns + sum(other.stat().st_ctime_ns for other in others)
+    return f"{status.st_size} {status.st_mtime_ns} {changed} {path.resolve()}"
 
 
 @dataclass(frozen=True)

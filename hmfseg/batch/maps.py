@@ -8,12 +8,15 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Array, Floats
 from hmfseg.batch.sources import SavedModel
 from hmfseg.batch.statistics import class_totals
+from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Stored
 from hmfseg.io.maps import forms
 from hmfseg.model.model import Segmentation
 from hmfseg.settings import SegmentSettings
-from hmfseg.windows import Shape, Tile
+from hmfseg.windows import Tile
 
 LABELS = ""  # the other maps are known by their subfolders
 
@@ -23,6 +26,7 @@ class TileMaps:
     plane: int
     pieces: list[forms.MapPiece]  # in the order of `MapMaker.forms`
     totals: Floats  # from `class_totals`
+    areas: Floats  # (classes,), in the header's unit
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,11 +66,11 @@ class MapMaker:
     def suffixes(self, is_tiff: bool) -> dict[str, str]:
         return {kind: form.suffix for kind, form in self.forms(Header((1, 1), is_tiff)).items()}
 
-    def parts(self, shape: Shape) -> list[Tile]:
-        return self.saved.model.segmenter.tiles(shape, self.settings.tile)
+    def parts(self, image: Stored) -> list[Tile]:
+        return self.saved.model.tiles(image, self.settings.tile)
 
-    def accept(self, raster: Raster) -> Raster:
-        return self.saved.model.accept(raster)
+    def accept(self, plane: Plane) -> Raster:
+        return self.saved.model.accept(plane)
 
     def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> TileMaps:
         found = self.saved.model.segment_tile(raster, tile, self.settings)
@@ -75,7 +79,8 @@ class MapMaker:
             for kind, form in self.forms(header).items()
         ]
         totals = class_totals(found.indices, found.confidence, len(found.classes))
-        return TileMaps(plane, pieces, totals)
+        areas = class_areas(header, tile.core, found.indices, totals[0])
+        return TileMaps(plane, pieces, totals, areas)
 
     def _values(
         self, kind: str, found: Segmentation, raster: Raster, tile: Tile

@@ -11,9 +11,12 @@ from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import ClusterError, InputError, UsageError
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Stored
 from hmfseg.threads import Progress
-from hmfseg.windows import Shape, Window
+from hmfseg.units import NO_OVERRIDES, Overrides
+from hmfseg.windows import Window
 
 _PROGRESS_STEPS = 1000  # for each image
 
@@ -24,10 +27,10 @@ class PlaneWork(Protocol):
     @property
     def title(self) -> str: ...
 
-    def parts(self, shape: Shape) -> Sequence[Any]:
+    def parts(self, image: Stored) -> Sequence[Any]:
         """Cut the work on a plane into parts that can run in any order."""
 
-    def accept(self, raster: Raster) -> Raster:
+    def accept(self, plane: Plane) -> Raster:
         """Check a plane, once, and give what `run` is to read."""
 
     def run(self, raster: Raster, header: Header, plane: int, part: Any) -> Any: ...
@@ -44,7 +47,11 @@ class _Task:
 
 
 def run_images(
-    work: PlaneWork, paths: Sequence[Path], workers: Workers, progress: Progress
+    work: PlaneWork,
+    paths: Sequence[Path],
+    workers: Workers,
+    progress: Progress,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> Iterator[tuple[Source, Iterator[Any]]]:
     """Yield each image in order, with the results of its parts in order.
 
@@ -53,7 +60,7 @@ def run_images(
     tasks: Iterator[_Task] = (
         task
         for number, path in enumerate(paths)
-        for task in _tasks(work, Source(path), number, workers.share_memory)
+        for task in _tasks(work, Source(path, overrides), number, workers.share_memory)
     )
 
     def results(source: Source, submitted: Iterable[tuple[_Task, Any]]) -> Iterator[Any]:
@@ -78,7 +85,7 @@ def _tasks(work: PlaneWork, source: Source, number: int, share_memory: bool) -> 
     start, end = number * _PROGRESS_STEPS, (number + 1) * _PROGRESS_STEPS
     try:
         image = source.open()
-        parts, planes = work.parts(image.header.shape), image.header.planes
+        parts, planes = work.parts(image.stored), image.header.planes
     except InputError as error:
         yield _Task(work, source, [], end, failure=str(error))
         return

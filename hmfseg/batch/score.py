@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import ClassVar
+
+import numpy as np
 
 from hmfseg.batch.inputs import Failure, find_inputs
 from hmfseg.batch.runner import run_images
@@ -12,10 +15,14 @@ from hmfseg.batch.sources import SavedModel
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.kind import SAME_SIZE
+from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.rescaled import at_size
+from hmfseg.io.images.stored import Stored
 from hmfseg.settings import ScoreSettings
 from hmfseg.threads import Progress
-from hmfseg.windows import Shape, Tile
+from hmfseg.windows import Tile
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +38,8 @@ class FileScorer:
         scorers = [saved.model.scorer for saved in models]
         for scorer in scorers:
             scorers[0].check_comparable(scorer)
+        for first, second in combinations(filter(None, (saved.model.kind for saved in models)), 2):
+            first.check_comparable(second)
         # An average over a few trees lies far below the truth, so it cannot stand beside a mesh.
         if len({scorer.estimator(settings) for scorer in scorers}) > 1:
             settings = replace(settings, estimator="bethe")
@@ -41,19 +50,29 @@ class FileScorer:
         )
         self.structures_differ = len({scorer.prior.geometry for scorer in scorers}) > 1
 
-    def parts(self, shape: Shape) -> list[Tile]:
-        return self.models[0].model.scorer.score_tiles(shape)
+    def parts(self, image: Stored) -> list[Tile]:
+        """Models must score the same pixels, so an image is resampled only if they agree on it."""
+        models = [saved.model for saved in self.models]
+        shapes = sorted(m.working_shape(image) for m in models if m.kind and m.kind.pixel_size)
+        agree = shapes and np.allclose(shapes[0], shapes[-1], rtol=SAME_SIZE - 1)
+        return models[0].scorer.score_tiles(shapes[0] if agree else image.header.shape)
 
-    def accept(self, raster: Raster) -> Raster:
+    def accept(self, plane: Plane) -> Raster:
         # An image in the range of only one model is no error: it is that model's to win.
         for saved in self.models[1:]:
             with suppress(InputError):
-                return saved.model.accept(raster)
-        return self.models[0].model.accept(raster)
+                saved.model.accept(plane)
+                return plane
+        self.models[0].model.accept(plane)
+        return plane
 
     def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> list[float]:
-        pixels = raster.read(tile.padded)
-        return [saved.model.scorer.score(pixels, tile, self.settings) for saved in self.models]
+        assert isinstance(raster, Plane)  # each model reads it in its own order of channels
+        scores = []
+        for model in (saved.model for saved in self.models):
+            pixels = at_size(model.conformed(raster), tile.image_shape).read(tile.padded)
+            scores.append(model.scorer.score(pixels, tile, self.settings))
+        return scores
 
 
 def score_files(
@@ -67,7 +86,8 @@ def score_files(
     for failure in bad_paths:
         on_failure(failure.error)
     outcomes: list[Scored | Failure] = [*bad_paths]
-    for source, tiles in run_images(scorer, [image.path for image in found], workers, progress):
+    paths = [image.path for image in found]
+    for source, tiles in run_images(scorer, paths, workers, progress, scorer.settings.overrides):
         try:
             by_model = zip(*tiles, strict=True)
             outcomes.append(Scored(source.path, [float(sum(scores)) for scores in by_model]))

@@ -105,7 +105,7 @@ class SegmentJob:
         def drafted() -> Iterator[_Draft | Failure]:
             paths = [target.image.path for target, _ in remaining]
             for number, (image, tiles) in enumerate(
-                run_images(self.maker, paths, workers, progress)
+                run_images(self.maker, paths, workers, progress, self.maker.settings.overrides)
             ):
                 try:
                     yield self._draft(*remaining[number], image, tiles, drafts / str(number))
@@ -123,16 +123,18 @@ class SegmentJob:
         header = image.open().header
         files = {name: Path(f"{stem}-{kind}") for kind, name in enumerate(target.names)}
         totals = np.zeros((header.planes, *first.totals.shape))
+        areas = np.zeros((header.planes, len(first.areas)))
         with ExitStack() as writers:
             forms = zip(files.values(), self.maker.forms(header).values(), strict=True)
             adders = [writers.enter_context(open_map(file, form)) for file, form in forms]
             for tile in chain([first], tiles):
                 totals[tile.plane] += tile.totals
+                areas[tile.plane] += tile.areas
                 for add, piece in zip(adders, tile.pieces, strict=True):
                     add(piece)
             report = {
                 "image": target.image.relative.as_posix(),
-                "pixel_area": header.pixel_area,
+                "areas": areas.tolist() if header.pixel_size else None,
                 "area_unit": header.area_unit,
                 "pixels": totals[:, 0].astype(np.int64).tolist(),
                 "confidence": totals[:, 1].round(6).tolist() if self.maker.has_confidence else None,

@@ -10,9 +10,10 @@ from typing import Any
 from hmfseg.batch.journal import digest
 from hmfseg.errors import ClusterError
 from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.planes import ImageFile
+from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.model.model import Model, load
+from hmfseg.units import NO_OVERRIDES, Overrides
 
 
 def _unseen(path: Path) -> ClusterError:
@@ -45,8 +46,14 @@ def _load_on_worker(path: Path, expected: str) -> Model:
 class Source:
     """One image of one run. What has been decoded of it is freed with its last task."""
 
-    def __init__(self, path: Path, size: int | None = None, key: bytes | None = None) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        overrides: Overrides = NO_OVERRIDES,
+        size: int | None = None,
+        key: bytes | None = None,
+    ) -> None:
+        self.path, self.overrides = path, overrides
         self.has_failed = False
         self._size = size  # of the file, as the process that started the run saw it
         self._key = key or os.urandom(16)
@@ -61,23 +68,24 @@ class Source:
                 size = self.path.stat().st_size if os.access(self.path, os.R_OK) else None
                 if self._size not in (None, size):
                     raise _unseen(self.path)
-                self._image, self._size = open_image(self.path), size
+                self._image, self._size = open_image(self.path, overrides=self.overrides), size
                 self._windowed = self._image.windowed
             return self._image
 
-    def plane(self, index: int, accept: Callable[[Raster], Raster]) -> Raster:
+    def plane(self, index: int, accept: Callable[[Plane], Raster]) -> Raster:
         with self._locks.setdefault(index, threading.Lock()):
             if index not in self._planes:
                 self._planes[index] = accept(self.open().planes[index])
             return self._planes[index]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _recent if self._windowed else Source, (self.path.absolute(), self._size, self._key)
+        state = self.path.absolute(), self.overrides, self._size, self._key
+        return _recent if self._windowed else Source, state
 
 
 @lru_cache(maxsize=2)
-def _recent(path: Path, size: int, key: bytes) -> Source:
+def _recent(path: Path, overrides: Overrides, size: int, key: bytes) -> Source:
     """A worker's tiles of one image share its header, its checks and its decoded strips."""
-    source = Source(path, size, key)
+    source = Source(path, overrides, size, key)
     source._windowed = True  # the scheduler pickles it again, unopened
     return source

@@ -13,13 +13,16 @@ from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.rescaled import at_size
+from hmfseg.io.images.stored import Stored
 from hmfseg.io.maps.forms import as_rgb
 from hmfseg.model import study
 from hmfseg.model.model import Model
 from hmfseg.model.study import Study, TreeScores
 from hmfseg.threads import Progress
-from hmfseg.windows import Shape, Tile
+from hmfseg.windows import Tile
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,11 +37,11 @@ class Comparer:
     def __post_init__(self) -> None:
         study.check_model(self.model.scorer)
 
-    def parts(self, shape: Shape) -> list[Tile]:
-        return self.model.scorer.score_tiles(shape)
+    def parts(self, image: Stored) -> list[Tile]:
+        return self.model.scorer.score_tiles(self.model.working_shape(image))
 
-    def accept(self, raster: Raster) -> Raster:
-        return self.model.accept(raster)
+    def accept(self, plane: Plane) -> Raster:
+        return at_size(self.model.accept(plane), self.model.working_shape(plane.stored))
 
     def run(self, raster: Raster, header: Header, plane: int, part: Tile) -> TreeScores:
         observed = self.model.scorer.observe(raster.read(part.core), part)
@@ -78,8 +81,8 @@ def compare_files(
         raise InputError("there is no image to compare estimators on")
     model = comparer.model
     with open_image(done[0]) as image:
-        raster = model.accept(image.planes[0])
-        tile = comparer.parts(raster.shape)[0]
+        raster = comparer.accept(image.planes[0])
+        tile = comparer.parts(image.stored)[0]
         pixels = raster.read(tile.core)
     picture = as_rgb(pixels, model.value_range.low, model.value_range.high)
     alignments = study.alignments(model.scorer.observe(pixels, tile), comparer.seed)

@@ -27,7 +27,7 @@ class Summary:
         write_csv(path, _COLUMNS.split(), (row for report in reports for row in self._rows(report)))
 
     def _rows(self, report: dict[str, Any]) -> Iterator[tuple[object, ...]]:
-        area, sums = report["pixel_area"], report["confidence"]
+        areas, sums = report["areas"], report["confidence"]
         for plane, counts in enumerate(report["pixels"]):
             labelled = sum(counts)
             for index, pixels in enumerate(counts):
@@ -39,7 +39,7 @@ class Summary:
                     self.classes.names[index],
                     pixels,
                     f"{pixels / labelled:.9g}" if labelled else None,
-                    f"{pixels * area:.12g}" if area else None,
+                    f"{areas[plane][index]:.10g}" if areas else None,
                     report["area_unit"],
                     round(sums[plane][index] / pixels, 4) if sums and pixels else None,
                 )

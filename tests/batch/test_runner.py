@@ -26,7 +26,7 @@ class Counting:
     def __init__(self, count, action=lambda raster, part: None):
         self.count, self.action, self.started = count, action, []
 
-    def parts(self, shape):
+    def parts(self, image):
         return range(self.count)
 
     def accept(self, raster):

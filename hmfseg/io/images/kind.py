@@ -22,7 +22,7 @@ from hmfseg.units import METRES, PixelSize
 from hmfseg.windows import Shape, Window
 
 # Pixel sizes within this factor count as one: resampling would blur more than it corrects.
-_SAME_SIZE = 1.05
+SAME_SIZE = 1.05
 _UNITS = ("scales", "offsets")
 _STORAGES = ("float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 _HUGE, _LARGEST, _ANY = 1e20, 1e38, sys.float_info.max
@@ -88,7 +88,7 @@ class ImageKind:
         if not (ours and theirs):
             return header.shape
         down, across = zooms = theirs[1] / ours[1], theirs[0] / ours[0]
-        if all(1 / _SAME_SIZE < zoom < _SAME_SIZE for zoom in zooms):
+        if all(1 / SAME_SIZE < zoom < SAME_SIZE for zoom in zooms):
             return header.shape
         if max(zooms) > limits.MAX_ENLARGING * 1.01 or min(zooms) < 0.99 / limits.MAX_SHRINKING:
             raise LimitError(
