@@ -26,6 +26,7 @@ from hmfseg.io.labels.masks import (
     parse_unlabelled,
     read_masks,
 )
+from hmfseg.io.labels.orientation import oriented_like
 from hmfseg.io.labels.pairing import find_masks, is_file, pair
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.metrics import Scores
@@ -116,7 +117,7 @@ def evaluate(
 
     def look(files: tuple[Found, Found]) -> _Pair:
         label_map, mask = (open_stored(file.path) for file in files)
-        mask = fit_mask(label_map, mask)
+        mask = fit_mask(label_map, oriented_like(label_map, mask))
         held = survey(label_map, painted=False)
         if note := read_note(label_map):  # a class that the model found nowhere is still a class
             held.counts.update({entry.value or 0: 0 for entry in note.entries})

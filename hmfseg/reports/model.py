@@ -48,7 +48,7 @@ def _mask_reading(model: Mapping[str, Any]) -> str:
     text = table(("mask value", "name", "share", "read as"), rows, "><><") if rows else ""
     if any(row[0] == GAPS[UNPAINTED] for row in rows):
         text += (
-            "\nPlanes of all 0 were left out as unpainted, unless the objects fade out towards them."
+            "\nPlanes of all 0 were left out as unpainted, except where objects fade towards them."
             "\nIf they are truly empty, --unlabelled none learns from them too."
         )
     return text

@@ -36,6 +36,7 @@ def with_gap(values, fill):
         (with_gap(LIT.astype("f"), np.nan), {"compress": "LERC", **TILES}),
         (with_gap(LIT.astype("f"), LEAST), {"nodata": LEAST, "sparse_ok": True, **TILES}),
         (with_gap(LIT.astype("u2"), 65535), {"nodata": 65535, "sparse_ok": True, **TILES}),
+        (with_gap(LIT.astype("i2"), -1), {"nodata": -1, "sparse_ok": True, "blockysize": 1}),
         (LIT, {"mask": ~LEFT, "compress": "deflate"}),
         (np.dstack([LIT, LIT[..., 1]]), {"mask": ~LEFT}),
     ],

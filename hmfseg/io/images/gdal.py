@@ -98,8 +98,9 @@ def open_with_gdal(path: Path, form: str, plain: Stored | None) -> Stored:
         stored = plain or _virtual(file, dataset)
         if grid := _grid(dataset):
             stored = _on_grid(stored, grid)
-        is_same = (stored.header.planes, stored.bands) == (1, dataset.count) and not stored.cmyk
-        if not is_same or stored.orientation > 1:  # GDAL sees one page of a stack, as it is stored
+        own = stored.header.planes, stored.bands, stored.header.shape
+        # GDAL sees only the first page of a stack, never turns it, and makes CMYK into RGB.
+        if own != (1, dataset.count, dataset.shape) or stored.orientation > 1 or stored.cmyk:
             return stored
         stored = _with_gaps(_with_band_meanings(stored, dataset), file, dataset)
         if form in ("Tiff", "Jpeg2K") or plain is None:

@@ -58,6 +58,7 @@ class Header:
     # Empty, or one a band: a stored number stands for number * scale + offset.
     scales: tuple[float, ...] = ()
     offsets: tuple[float, ...] = ()
+    turned_by: int = 0  # the EXIF orientation that was applied, if it changes anything
     data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
 
     @property

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from hmfseg.arrays import UNLABELLED, Array, Floats, Indices
 from hmfseg.io.images.raster import LabelRaster, Raster
@@ -41,6 +40,8 @@ class Resizing:
 
     def resample(self, values: Array, held: Window, window: Window, sharp: bool = False) -> Floats:
         """One channel, from the source's window `held` to the target's `window`."""
+        from PIL import Image
+
         down, across = self.steps
         box = (
             max(window.left * across - held.left, 0),

@@ -106,6 +106,9 @@ def _vendor_size(tiff: Any, page: Any) -> PixelSize | None:
                 side *= _ZEISS_COLUMNS / page.imagewidth
             side *= METRES[plain_unit(unit)] / METRES["um"]
             return _size(side, side, "um", "um")
+        if tiff.is_lsm:
+            across, down = (tiff.lsm_metadata[f"VoxelSize{axis}"] * 1e6 for axis in "XY")
+            return _size(across, down, "um", "um")
         if tiff.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
             side = found[1].replace(",", ".")
             return _size(side, side, "um", "um")

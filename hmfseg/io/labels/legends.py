@@ -56,6 +56,7 @@ class Note:
     unlabelled: int | None = None
     by_colour: bool = False  # the training masks told classes apart by colour
     ignored: tuple[int, ...] = ()  # the codes that were unlabelled in them
+    turned_by: int = 0  # the EXIF orientation of its image
 
 
 def read_note(stored: Stored) -> Note | None:
@@ -70,7 +71,8 @@ def read_note(stored: Stored) -> Note | None:
             for value, name, (red, green, blue) in note["classes"]
         )
         ignored = tuple(code for code in map(parse_code, note["ignored"]) if code is not None)
-        return Note("labels", entries, int(note["unlabelled"]), note["by_colour"], ignored)
+        unlabelled, turned_by = int(note["unlabelled"]), int(note.get("turned_by", 0))
+        return Note("labels", entries, unlabelled, note["by_colour"], ignored, turned_by)
 
 
 def find_legend(given: PathLike | None, folders: Sequence[Path]) -> Legend | None:

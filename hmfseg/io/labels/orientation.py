@@ -15,6 +15,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Cache, Stored, is_transposed
 from hmfseg.io.labels.codes import read_runs
+from hmfseg.io.labels.legends import read_note
 from hmfseg.io.labels.survey import mask_windows
 from hmfseg.windows import Window
 
@@ -33,9 +34,7 @@ def oriented(images: Sequence[Stored], masks: Sequence[Stored]) -> list[Stored]:
     for index, (image, mask) in enumerate(zip(images, masks, strict=True)):
         if image.orientation < 2 or mask.orientation:
             continue
-        rows, columns = mask.header.shape[:: -1 if is_transposed(image.orientation) else 1]
-        header = replace(mask.header, shape=(rows, columns))
-        ways = mask, replace(mask, header=header, orientation=image.orientation)
+        ways = mask, _turned(mask, image.orientation)
         fits = [way.header.shape == image.header.shape for way in ways]
         if all(fits):
             doubtful[index] = ways
@@ -72,6 +71,27 @@ def oriented(images: Sequence[Stored], masks: Sequence[Stored]) -> list[Stored]:
     for index in samples:
         masks[index] = doubtful[index][min(habits) if way is None else way]
     return masks
+
+
+def oriented_like(label_map: Stored, mask: Stored) -> Stored:
+    """A truth mask is upright, like the map, unless it clearly fits as the image was stored."""
+    note = read_note(label_map)
+    if not (note and note.turned_by) or mask.orientation:
+        return mask
+    turned = _turned(mask, note.turned_by)
+    if turned.header.shape != label_map.header.shape:
+        return mask
+    if mask.header.shape != label_map.header.shape:
+        return turned
+    upright, stored = _samples(label_map, (mask, turned))
+    return turned if _clear([upright], [stored], *_CLEAR_ALONE) else mask
+
+
+def _turned(mask: Stored, orientation: int) -> Stored:
+    rows, columns = mask.header.shape[:: -1 if is_transposed(orientation) else 1]
+    return replace(
+        mask, header=replace(mask.header, shape=(rows, columns)), orientation=orientation
+    )
 
 
 def _clear(

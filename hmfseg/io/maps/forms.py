@@ -108,7 +108,7 @@ def label_form(classes: Classes, header: Header) -> MapForm:
         "unlabelled": classes.unlabelled,
         "by_colour": any(row.is_class and row.value.startswith("#") for row in classes.reading),
         "ignored": [row.value for row in classes.reading if not row.is_class],
-    }
+    } | ({"turned_by": header.turned_by} if header.turned_by else {})
     dtype = np.min_scalar_type(max(colours))
     shown = colours if dtype.itemsize <= 2 else {}
     return MapForm(header, dtype, note, colours=shown, nodata=classes.unlabelled)
