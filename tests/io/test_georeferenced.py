@@ -1,6 +1,7 @@
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -241,6 +242,26 @@ def test_a_service_or_a_mask_file_never_reaches_the_network(tmp_path, address):
     vrt(tmp_path / "y.tif.msk", f"/vsicurl/{address}", 0)
     with pytest.raises(InputError, match="is not a TIFF"):
         read(save(tmp_path / "y.tif", RGB))
+
+
+@pytest.mark.parametrize("prefix", ["", "/vsicurl/"])
+def test_an_address_in_metadata_never_reaches_the_network(tmp_path, address, prefix):
+    save(tmp_path / "x.tif", np.tile(RGB, (4, 4, 1)))
+    overviews = f'<Metadata domain="OVERVIEWS"><MDI key="OVERVIEW_FILE">{prefix}{address}</MDI>'
+    metadata = f"<SRS>{address}</SRS>{overviews}</Metadata>"
+    save(tmp_path / "x.tif.aux.xml", f"<PAMDataset>{metadata}</PAMDataset>".encode())
+    shrinking = (
+        '<SrcRect xOff="0" yOff="0" xSize="256" ySize="192"/>'
+        '<DstRect xOff="0" yOff="0" xSize="64" ySize="48"/></SimpleSource>'
+    )
+    text = vrt(tmp_path / "x.vrt", "x.tif").read_text().replace("</SimpleSource>", shrinking)
+    save(
+        tmp_path / "x.vrt",
+        text.replace("</VRTDataset>", f"<SRS>{address}</SRS></VRTDataset>").encode(),
+    )
+    for name in ("x.tif", "x.vrt"):
+        with suppress(InputError):
+            read(tmp_path / name)
 
 
 LAND = blobs(1, (120, 150))
