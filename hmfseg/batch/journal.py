@@ -16,6 +16,7 @@ from typing import Any
 from hmfseg.errors import InputError
 from hmfseg.io.atomic import writing
 from hmfseg.io.images.companions import companions, sidecars
+from hmfseg.io.images.stored import reading
 
 NAME = ".hmfseg-journal"
 
@@ -31,7 +32,7 @@ def stamp(path: Path) -> str:
         return "missing"
     status, others = path.stat(), sidecars(path)
     if path.suffix.lower() == ".vrt":
-        with suppress(InputError, OSError):  # it fails by name when it is opened
+        with suppress(InputError), reading(str(path)):  # it fails by name when it is opened
             others = companions(path)
     changed = status.st_ctime_ns + sum(other.stat().st_ctime_ns for other in others)
     return f"{status.st_size} {status.st_mtime_ns} {changed} {path.resolve()}"

@@ -218,6 +218,7 @@ def test_a_vrt_with_a_bad_source_is_refused(tmp_path):
 def address(monkeypatch):
     """Of a server on this machine, which nothing may connect to."""
     monkeypatch.setenv("GDAL_HTTP_TIMEOUT", "1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as server:
         yield f"http://127.0.0.1:{server.getsockname()[1]}/x.tif"
         server.setblocking(False)

@@ -38,11 +38,15 @@ def companions(path: Path) -> list[Path]:
         if depth > _DEEPEST:
             raise InputError(f"{path}: its sources refer to one another in a circle")
         beside = sidecars(file)
-        if depth and (overviews := Path(f"{file}.ovr")).exists():  # read by a VRT that shrinks it
-            beside.append(overviews)
+        if depth:  # a VRT that shrinks a file reads its overviews
+            beside += filter(Path.exists, (Path(f"{file}.ovr"), Path(f"{file}.OVR")))
+        if depth and any(map(_names_overviews, [file, *beside])):
+            raise InputError(f"{path}: {file} keeps its overviews elsewhere, which is not read")
         for sidecar in beside:
-            if sidecar.suffix.lower() in (".msk", ".ovr") and format_of(sidecar) != "Tiff":
-                raise InputError(f"{path}: {sidecar} is not a TIFF, as such a file should be")
+            if sidecar.suffix.lower() in (".msk", ".ovr"):
+                if format_of(sidecar) != "Tiff":
+                    raise InputError(f"{path}: {sidecar} is not a TIFF, as such a file should be")
+                visit(sidecar, depth + 1)
             found[sidecar] = None
         for source in _sources(file) if format_of(file) == "Vrt" else ():
             if source not in found:
@@ -51,6 +55,18 @@ def companions(path: Path) -> list[Path]:
 
     visit(path, 0)
     return list(found)
+
+
+def _names_overviews(file: Path) -> bool:
+    """GDAL would open whatever this item of metadata names, with any driver."""
+    if format_of(file) == "Tiff":
+        import tifffile
+
+        with tifffile.TiffFile(file) as tiff:
+            text = str(tiff.pages.first.tags.valueof("GDAL_METADATA")) if tiff.pages else ""
+    else:
+        text = file.read_text("latin-1") if file.suffix.lower() == ".xml" else ""
+    return "OVERVIEW_FILE" in text.upper()
 
 
 def _sources(vrt: Path) -> Iterator[Path]:
