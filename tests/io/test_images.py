@@ -370,7 +370,7 @@ def test_too_many_bands_are_refused():
 @pytest.mark.parametrize(
     ("name", "options", "area", "unit"),
     [
-        ("map.tif", {"extratags": GEO_TAGS}, 100 / 0.9996**2, "m2"),
+        ("map.tif", {"extratags": GEO_TAGS}, 100, "m2"),
         (
             "x.tif",
             {"imagej": True, "resolution": (2, 4), "metadata": {"unit": "micron"}},

@@ -16,7 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 from hmfseg.arrays import Array, Bools
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.companions import DRIVERS
-from hmfseg.io.images.ground import size_at_centre
+from hmfseg.io.images.ground import size_on_grid
 from hmfseg.io.images.header import Grid, Header, stated_names
 from hmfseg.io.images.stored import Cache, Stored, is_transposed, truncated
 from hmfseg.windows import Window
@@ -144,7 +144,7 @@ def _grid(dataset: Any) -> Grid | None:
 def _on_grid(stored: Stored, grid: Grid) -> Stored:
     """GIS programs ignore the orientation, and the map has to line up in them."""
     rows, columns = stored.header.shape[:: -1 if is_transposed(stored.orientation) else 1]
-    size, varies = size_at_centre(grid, (rows, columns))
+    size, varies = size_on_grid(grid, (rows, columns))
     header = replace(
         stored.header, shape=(rows, columns), grid=grid, pixel_size=size, size_varies=varies
     )

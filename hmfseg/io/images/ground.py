@@ -13,6 +13,8 @@ from hmfseg.windows import Shape, Window
 
 # Areas are exact at nodes this many metres apart, and interpolated between them.
 _NODE_SPACING, _MOST_NODES = 20_000, 129
+# A projection this true all over a scene, as UTM is in its zone, gives the areas that a GIS gives.
+_TRUE_ENOUGH = 0.0025
 _ROWS_AT_ONCE = 64
 
 
@@ -39,23 +41,25 @@ def weights(places: Indices, nodes: Floats) -> Floats:
     return np.stack([np.interp(places, nodes, one) for one in np.eye(len(nodes))], axis=1)
 
 
-def size_at_centre(grid: Grid, shape: Shape) -> tuple[PixelSize | None, bool]:
-    """The size of a pixel, and whether it is measured on the ground."""
+def size_on_grid(grid: Grid, shape: Shape) -> tuple[PixelSize | None, bool]:
+    """The size of a pixel, and whether the projection distorts it: then it is a typical one."""
     if grid.transform is None:
         return None, False
-    if grid.crs and _geocentric(grid.crs):
-        for places in (np.array([0.5]), np.linspace(0, 1, 9)):  # the centre may be off the globe
-            steps = _steps(grid, places * (shape[0] - 1), places * (shape[1] - 1))
-            lengths = np.linalg.norm(steps, axis=-1).reshape(2, -1)
-            if (known := lengths[:, (lengths > 0).all(axis=0)]).size:
-                across, down = np.median(known, axis=1).tolist()
-                return PixelSize(across, down, "m"), True
-        return None, False
     a, b, _, d, e, _ = grid.transform
-    metres = re.findall(r'UNIT\["(?!unknown)[^"]*",([\d.]+)', grid.crs or "")  # of a local survey
+    metres = re.findall(r'UNIT\["(?!unknown)[^"]*",([\d.]+)', grid.crs or "")
     factor, across = float(metres[-1]) if metres else 1.0, math.hypot(a, d)
     down = abs(a * e - b * d) / across
-    return PixelSize(across * factor, down * factor, "m" if metres else "map units"), False
+    nominal = PixelSize(across * factor, down * factor, "m" if metres else "map units")
+    if not (grid.crs and _geocentric(grid.crs)):
+        return nominal, False
+    steps = _steps(grid, *(np.linspace(0, count - 1, 5) for count in shape)).reshape(2, -1, 3)
+    areas = np.linalg.norm(np.cross(*steps), axis=-1)
+    if np.allclose(areas, nominal.across * nominal.down, rtol=_TRUE_ENOUGH, atol=0):
+        return nominal, False
+    if not (areas > 0).any():  # its coordinates are no place on the globe
+        return None, False
+    across, down = np.median(np.linalg.norm(steps[:, areas > 0], axis=-1), axis=1).tolist()
+    return PixelSize(across, down, "m"), True
 
 
 def projected(source: str, target: str, points: Floats) -> Floats:

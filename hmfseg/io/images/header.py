@@ -53,7 +53,7 @@ class Header:
     geo_tags: tuple[tuple[int, int, int, Any], ...] = ()  # code, type, count, value
     grid: Grid | None = None
     pixel_size: PixelSize | None = None
-    size_varies: bool = False  # `pixel_size` is that on the ground at the centre of the grid
+    size_varies: bool = False  # the projection distorts, and `pixel_size` is only a typical one
     channel_names: tuple[str, ...] = ()  # empty, or one a band
     # Empty, or one a band: a stored number stands for number * scale + offset.
     scales: tuple[float, ...] = ()
