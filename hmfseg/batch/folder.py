@@ -13,11 +13,16 @@ from typing import Any
 from hmfseg.batch.journal import Journal, JournalEntry, digest
 from hmfseg.batch.outputs import Target, refuse_inputs
 from hmfseg.errors import OutputError
-from hmfseg.io.atomic import replacing, writing
+from hmfseg.io.atomic import locked, replacing, writing
+from hmfseg.io.maps.sidecars import aux_xml, remove_sidecars
 
 SUMMARY = "summary.csv"
 
 WriteSummary = Callable[[Path, Iterable[dict[str, Any]]], None]  # from each image's report
+
+
+class NameTakenError(OutputError):
+    """Something else wrote a file of the same name while this run was at work."""
 
 
 class OutputFolder:
@@ -28,12 +33,14 @@ class OutputFolder:
         # In this order, a summary that another process has just written is in the journal.
         self._summary = digest(path / SUMMARY) if (path / SUMMARY).is_file() else None
         self.journal = Journal(path)
+        self._at_start: dict[str, tuple[int, ...] | None] = {}  # the files that may be replaced
 
-    def check(self, targets: Sequence[Target], models: Iterable[Path]) -> None:
-        """Refuse a run that would replace what it may not."""
+    def check(self, targets: Sequence[Target], others: Iterable[Path]) -> None:
+        """Refuse a run that would replace what it may not, such as its images or `others`."""
         names = (name for target in targets for name in target.names)
-        existing = [self.path / name for name in names if self._holds(name)]
-        inputs = [*models, *(target.image.path for target in targets)]
+        self._at_start = {name: self._version(name) for name in names if self._holds(name)}
+        existing = [self.path / name for name in self._at_start]
+        inputs = [*others, *(target.image.path for target in targets)]
         refuse_inputs([*existing, self.path / SUMMARY], inputs)
         if self.overwrite:
             return
@@ -58,6 +65,7 @@ class OutputFolder:
             return False
         with writing(self.path / target.names[0]):
             found = {name: digest(self.path / name) for name in target.names if self._holds(name)}
+        self.journal.catch_up()
         entry = self.journal.latest(target.names[0])
         if (
             entry
@@ -79,13 +87,49 @@ class OutputFolder:
         return False
 
     def publish(self, drafts: Mapping[str, Path], source: str, report: dict[str, Any]) -> None:
-        """Record finished drafts, then give them their names, the main one last."""
+        """Claim the names of finished drafts, record them, and move them in, the main one last."""
         files = {name: digest(draft) for name, draft in drafts.items()}
-        self.journal.add(JournalEntry(self.recipe, source, files, report))
-        for name in reversed(files):
-            # A subfolder may be a link to another disk, where moving is copying.
-            with replacing(self.path / name) as temporary:
-                shutil.move(drafts[name], temporary)
+        entry = JournalEntry(self.recipe, source, files, report)
+        with writing(self.path / entry.name), locked(self.path):
+            self._claim(entry)
+            self.journal.add(entry)
+            for name in reversed(files):
+                path, draft = self.path / name, drafts[name]
+                if name != SUMMARY:
+                    is_apart = self._holds(name) and path.parent.resolve() != entry.image.parent
+                    remove_sidecars(path, by_stem=is_apart)
+                if aux_xml(draft).exists():
+                    _move(aux_xml(draft), aux_xml(path))
+                _move(draft, path)
+
+    def _claim(self, ours: JournalEntry) -> None:
+        """Even --overwrite replaces only what was there at the start, or the same work."""
+        if ours.name == SUMMARY:
+            self.journal.catch_up()
+            last = self.journal.latest(SUMMARY)
+            is_other = last and last.recipe != self.recipe and self._holds(SUMMARY)
+            if is_other and not self.overwrite and digest(self.path / SUMMARY) != self._summary:
+                raise NameTakenError(
+                    f"{self.path / SUMMARY}: has just been written by a run with another model or "
+                    "other options; the maps are done, and --resume summarises them in its place"
+                )
+            return
+        for name in ours.files:
+            if self._version(name) not in (None, self._at_start.get(name)):
+                self.journal.catch_up()
+                last = self.journal.latest(ours.name)
+                if not last or (last.recipe, last.source) != (ours.recipe, ours.source):
+                    raise NameTakenError(
+                        f"{self.path / name}: has just been written by another run, so the maps of "
+                        f"{ours.image} were not; give each run its own folder"
+                    )
+
+    def _version(self, name: str) -> tuple[int, ...] | None:
+        """Changes when a file is replaced or written to."""
+        if not self._holds(name):
+            return None
+        status = (self.path / name).lstat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
     def summarise(self, write: WriteSummary, draft: Path, failed: Collection[str]) -> None:
         """Summarise the label maps here from this model and options, except of `failed` images."""
@@ -116,6 +160,11 @@ class OutputFolder:
         )
 
 
+def _move(draft: Path, path: Path) -> None:
+    with replacing(path) as temporary:  # a subfolder may be a link to another disk
+        shutil.move(draft, temporary)
+
+
 def _differ(first: Path, second: Path) -> bool:
     """Whether these are two images, rather than one that was changed, moved or copied."""
     are_files = all(os.access(path, os.R_OK) and path.is_file() for path in (first, second))
@@ -133,12 +182,20 @@ def drafts_folder(folder: Path) -> Iterator[Path]:
                 shutil.rmtree(old, ignore_errors=True)
         drafts = tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=folder)
     try:
-        yield folder / Path(drafts).name
-    except OutputError as error:  # the name of a draft would mean nothing to the user
-        with writing(folder):
-            raise error.__cause__ or error from None
+        with writing_drafts(folder):
+            yield folder / Path(drafts).name
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
+
+
+@contextmanager
+def writing_drafts(path: Path) -> Iterator[None]:
+    """Blame `path` for what goes wrong, since a draft's name would mean nothing to the user."""
+    try:
+        yield
+    except OutputError as error:
+        with writing(path):
+            raise error.__cause__ or error from None
 
 
 def _has_ended(process: str) -> bool:

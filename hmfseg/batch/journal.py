@@ -26,8 +26,10 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def stamp(path: Path) -> str:
+def stamp(path: Path, region: Path | None = None) -> str:
     """Changes with an input or its sidecars. No tool can set ctime back, and no pixel is read."""
+    if region:
+        return f"{hashlib.sha256(os.fsencode(stamp(region))).hexdigest()[:16]}:{stamp(path)}"
     if not os.access(path, os.F_OK):
         return "missing"
     status, others = path.stat(), sidecars(path)

@@ -4,19 +4,23 @@ import hashlib
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
 from hmfseg import __version__
-from hmfseg.arrays import UNLABELLED, Array, Floats
-from hmfseg.batch.sources import SavedModel
+from hmfseg.arrays import UNLABELLED, Array, Bools, Floats
+from hmfseg.batch.sources import SavedModel, Source
 from hmfseg.batch.statistics import class_totals
+from hmfseg.errors import InputError
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import Stored, check_limit
 from hmfseg.io.maps import forms
+from hmfseg.limits import MAX_DECODED_PIXELS
 from hmfseg.model.model import Segmentation
 from hmfseg.settings import SegmentSettings
-from hmfseg.windows import Tile
+from hmfseg.windows import Tile, Window
 
 LABELS = ""  # the other maps are known by their subfolders
 
@@ -35,6 +39,7 @@ class MapMaker:
     settings: SegmentSettings
     confidence: bool = False
     overlay: bool = False
+    format: str | None = None  # "png" or "tif"; None follows the input
 
     title: ClassVar[str] = "Segmenting"
 
@@ -43,14 +48,15 @@ class MapMaker:
         return self.settings.rule != "viterbi"
 
     def recipe(self) -> str:
-        """Stands for all that the labels of an image depend on, besides the image."""
+        """Stands for all that a label map depends on, besides its image and its region."""
         settings = self.settings
         options = settings.rule, settings.order, settings.trees, settings.seed, settings.tile
-        text = repr((__version__, self.saved.digest, options))
+        text = repr((__version__, self.saved.digest, options, settings.overrides, self.format))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def forms(self, header: Header) -> dict[str, forms.MapForm]:
         model = self.saved.model
+        header = forms.in_format(header, self.format == "tif") if self.format else header
         by_kind = {LABELS: forms.label_form(model.classes, header)}
         if self.settings.probabilities:
             by_kind["probabilities"] = forms.probability_form(model.classes, header)
@@ -67,13 +73,21 @@ class MapMaker:
         return {kind: form.suffix for kind, form in self.forms(Header((1, 1), is_tiff)).items()}
 
     def parts(self, image: Stored) -> list[Tile]:
+        if self.format == "png" and image.header.is_tiff:
+            if image.header.planes > 1:
+                raise InputError(
+                    f"{image.name}: is a stack, which a PNG cannot hold; use --format tif"
+                )
+            pixels, advice = Window.whole(image.header.shape).area, " for a PNG; use --format tif"
+            check_limit(image.name, pixels, MAX_DECODED_PIXELS, "pixels", advice)
         return self.saved.model.tiles(image, self.settings.tile)
 
     def accept(self, plane: Plane) -> Raster:
         return self.saved.model.accept(plane)
 
-    def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> TileMaps:
-        found = self.saved.model.segment_tile(raster, tile, self.settings)
+    def run(self, raster: Raster, source: Source, plane: int, tile: Tile) -> TileMaps:
+        header = source.open().header
+        found = self._segment(raster, tile, source.outside(plane, tile.core))
         pieces = [
             form.encode(plane, tile.core, *self._values(kind, found, raster, tile))
             for kind, form in self.forms(header).items()
@@ -82,17 +96,31 @@ class MapMaker:
         areas = class_areas(header, tile.core, found.indices, totals[0])
         return TileMaps(plane, pieces, totals, areas)
 
+    def _segment(self, raster: Raster, tile: Tile, outside: Bools | None) -> Segmentation:
+        """Pixels outside the region lose their labels, but still serve as context."""
+        model = self.saved.model
+        if outside is not None and outside.all():
+            bands = len(model.classes) if self.settings.probabilities else 0
+            unknown = np.full((*outside.shape, 1 + bands), np.nan, np.float32)
+            none = np.full(outside.shape, UNLABELLED, np.uint8)
+            return Segmentation(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
+        found = model.segment_tile(raster, tile, self.settings)
+        if outside is not None:
+            found.indices[outside] = UNLABELLED
+        return found
+
     def _values(
         self, kind: str, found: Segmentation, raster: Raster, tile: Tile
     ) -> tuple[Array, Array | None]:
         """A map's values, and where they are valid if they do not say so themselves."""
         if kind == LABELS:
             return found.labels, None
+        valid = found.indices != UNLABELLED
         if kind == "overlay":
             seen = self.saved.model.value_range
             low, high = (0, 1) if seen.storage == "uint8" else (seen.low, seen.high)
             picture = forms.as_rgb(raster.read(tile.core), low, high)
-            return forms.overlay(picture, found.indices, found.classes.colours), None
-        valid = found.indices != UNLABELLED
-        values = getattr(found, "states" if kind == "state-map" else kind)
+            values = forms.overlay(picture, found.indices, found.classes.colours)
+        else:
+            values = getattr(found, "states" if kind == "state-map" else kind)
         return values, None if valid.all() else valid

@@ -18,10 +18,13 @@ from hmfseg.io.labels.legends import LEGEND_NAMES
 class Target:
     image: Found
     names: tuple[str, ...]  # of its maps inside the output folder, the label map first
+    region: Path | None = None
 
 
 def plan_targets(
-    images: Iterable[Found], suffixes: Callable[[bool], Mapping[str, str]]
+    images: Iterable[Found],
+    suffixes: Callable[[bool], Mapping[str, str]],
+    regions: Mapping[Found, Path],
 ) -> list[Target]:
     """`suffixes(is_tiff)` has the file ending of each map, by its subfolder."""
     endings = {tiff: suffixes(tiff).items() for tiff in (False, True)}
@@ -41,7 +44,7 @@ def plan_targets(
                 raise OutputError(
                     f"{rival} and {image.path} would both be written to {name}; rename one{advice}"
                 )
-        targets.append(Target(image, names))
+        targets.append(Target(image, names, regions.get(image)))
     return targets
 
 

@@ -1,7 +1,7 @@
 """The one loop over files, planes and tiles, for segmenting and scoring, on threads or on Dask."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import ClusterError, InputError, UsageError
-from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Stored
@@ -33,7 +32,7 @@ class PlaneWork(Protocol):
     def accept(self, plane: Plane) -> Raster:
         """Check a plane, once, and give what `run` is to read."""
 
-    def run(self, raster: Raster, header: Header, plane: int, part: Any) -> Any: ...
+    def run(self, raster: Raster, source: Source, plane: int, part: Any) -> Any: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,6 +51,7 @@ def run_images(
     workers: Workers,
     progress: Progress,
     overrides: Overrides = NO_OVERRIDES,
+    regions: Mapping[Path, Path] = {},
 ) -> Iterator[tuple[Source, Iterator[Any]]]:
     """Yield each image in order, with the results of its parts in order.
 
@@ -60,7 +60,9 @@ def run_images(
     tasks: Iterator[_Task] = (
         task
         for number, path in enumerate(paths)
-        for task in _tasks(work, Source(path, overrides), number, workers.share_memory)
+        for task in _tasks(
+            work, Source(path, overrides, regions.get(path)), number, workers.share_memory
+        )
     )
 
     def results(source: Source, submitted: Iterable[tuple[_Task, Any]]) -> Iterator[Any]:
@@ -133,7 +135,7 @@ def _perform(task: _Task) -> list[Any] | str:
     work, source = task.work, task.source
     try:
         return task.failure or [
-            work.run(source.plane(plane, work.accept), source.open().header, plane, part)
+            work.run(source.plane(plane, work.accept), source, plane, part)
             for plane, part in task.parts
         ]
     except (ClusterError, UsageError):

@@ -11,10 +11,9 @@ import numpy as np
 
 from hmfseg.batch.inputs import Failure, find_inputs
 from hmfseg.batch.runner import run_images
-from hmfseg.batch.sources import SavedModel
+from hmfseg.batch.sources import SavedModel, Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
-from hmfseg.io.images.header import Header
 from hmfseg.io.images.kind import SAME_SIZE
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
@@ -66,7 +65,7 @@ class FileScorer:
         self.models[0].model.accept(plane)
         return plane
 
-    def run(self, raster: Raster, header: Header, plane: int, tile: Tile) -> list[float]:
+    def run(self, raster: Raster, source: Source, plane: int, tile: Tile) -> list[float]:
         assert isinstance(raster, Plane)  # each model reads it in its own order of channels
         scores = []
         for model in (saved.model for saved in self.models):

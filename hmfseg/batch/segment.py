@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.batch.folder import OutputFolder, WriteSummary, drafts_folder
+from hmfseg.batch.folder import (
+    NameTakenError,
+    OutputFolder,
+    WriteSummary,
+    drafts_folder,
+    writing_drafts,
+)
 from hmfseg.batch.inputs import Failure, find_inputs
 from hmfseg.batch.journal import stamp
 from hmfseg.batch.maps import MapMaker, TileMaps
@@ -19,6 +25,7 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError, OutputError
+from hmfseg.io.folders import Found
 from hmfseg.io.maps.writing import open_map
 from hmfseg.threads import Progress, submit_in_order
 
@@ -50,13 +57,26 @@ class SegmentJob:
     """Making one checks all that can be checked before any work, and writes nothing."""
 
     def __init__(
-        self, maker: MapMaker, images: Iterable[Path], output: Path, overwrite: bool, resume: bool
+        self,
+        maker: MapMaker,
+        images: Iterable[Path],
+        output: Path,
+        overwrite: bool,
+        resume: bool,
+        region: Path | None = None,
     ) -> None:
         self.maker = maker
         found, self.bad_paths = find_inputs(images)
-        self.targets = plan_targets(found, maker.suffixes)
+        regions: dict[Found, Path] = {}
+        if region:
+            from hmfseg.batch.regions import pair_regions  # late, for a quick start
+
+            regions, unpaired = pair_regions(found, region)
+            found, self.bad_paths = list(regions), [*self.bad_paths, *unpaired]
+        self.targets = plan_targets(found, maker.suffixes, regions)
+        self._taken: set[Target] = set()  # whose names hold the maps of another run
         self.folder = OutputFolder(output, maker.recipe(), overwrite, resume)
-        self.folder.check(self.targets, [maker.saved.path])
+        self.folder.check(self.targets, [maker.saved.path, *regions.values()])
 
     def run(
         self,
@@ -81,9 +101,10 @@ class SegmentJob:
             failed = {
                 target.image.relative.as_posix()
                 for target, outcome in outcomes.items()
-                if isinstance(outcome, Failure)
+                if isinstance(outcome, Failure) and target not in self._taken
             }
-            if len(failed) < len(outcomes):  # a run with the wrong model leaves things as they were
+            # A run with the wrong model leaves things as they were.
+            if any(isinstance(outcome, Done) for outcome in outcomes.values()):
                 self.folder.summarise(write_summary, drafts / "summary", failed)
         return [*self.bad_paths, *(outcomes[target] for target in self.targets)]
 
@@ -92,7 +113,7 @@ class SegmentJob:
     ) -> Iterator[tuple[Target, Outcome]]:
         remaining = []
         for number, target in enumerate(self.targets, 1):
-            source = stamp(target.image.path)
+            source = stamp(target.image.path, target.region)
             try:
                 if self.folder.is_finished(target, source):
                     yield target, self._done(target, skipped=True)
@@ -104,8 +125,10 @@ class SegmentJob:
 
         def drafted() -> Iterator[_Draft | Failure]:
             paths = [target.image.path for target, _ in remaining]
+            regions = {t.image.path: t.region for t, _ in remaining if t.region}
+            overrides = self.maker.settings.overrides
             for number, (image, tiles) in enumerate(
-                run_images(self.maker, paths, workers, progress, self.maker.settings.overrides)
+                run_images(self.maker, paths, workers, progress, overrides, regions)
             ):
                 try:
                     yield self._draft(*remaining[number], image, tiles, drafts / str(number))
@@ -144,12 +167,15 @@ class SegmentJob:
     def _finish(self, draft: _Draft | Failure) -> Outcome:
         if isinstance(draft, Failure):
             return draft
-        draft.writers.close()
         try:
+            with writing_drafts(self.folder.path / draft.target.names[0]):
+                draft.writers.close()
             self.folder.publish(draft.files, draft.source, draft.report)
         except OutputError as error:
             if getattr(error.__cause__, "errno", None) in _DISK_IS_FULL:
                 raise
+            if isinstance(error, NameTakenError):
+                self._taken.add(draft.target)
             return Failure(draft.target.image.path, str(error))
         return self._done(draft.target, skipped=False)
 

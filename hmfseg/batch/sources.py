@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from hmfseg.arrays import Bools
 from hmfseg.batch.journal import digest
 from hmfseg.errors import ClusterError
 from hmfseg.io.images.opening import open_image
@@ -14,6 +15,7 @@ from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.model.model import Model, load
 from hmfseg.units import NO_OVERRIDES, Overrides
+from hmfseg.windows import Window
 
 
 def _unseen(path: Path) -> ClusterError:
@@ -50,25 +52,29 @@ class Source:
         self,
         path: Path,
         overrides: Overrides = NO_OVERRIDES,
-        size: int | None = None,
+        region: Path | None = None,
+        sizes: tuple[int | None, ...] | None = None,
         key: bytes | None = None,
     ) -> None:
-        self.path, self.overrides = path, overrides
+        self.path, self.overrides, self.region = path, overrides, region
         self.has_failed = False
-        self._size = size  # of the file, as the process that started the run saw it
+        self._sizes = sizes  # of the files, as the process that started the run saw them
         self._key = key or os.urandom(16)
         self._windowed = False  # if not, a cluster gets the image as one task
         self._image: ImageFile | None = None
+        self._region: Any = None
         self._planes: dict[int, Raster] = {}
-        self._locks: dict[int | None, threading.Lock] = {}
+        self._locks: dict[int | str, threading.Lock] = {}
 
     def open(self) -> ImageFile:
-        with self._locks.setdefault(None, threading.Lock()):
+        with self._locks.setdefault("image", threading.Lock()):
             if self._image is None:
-                size = self.path.stat().st_size if os.access(self.path, os.R_OK) else None
-                if self._size not in (None, size):
-                    raise _unseen(self.path)
-                self._image, self._size = open_image(self.path, overrides=self.overrides), size
+                files = [self.path, self.region] if self.region else [self.path]
+                sizes = tuple(f.stat().st_size if os.access(f, os.R_OK) else None for f in files)
+                for file, size, expected in zip(files, sizes, self._sizes or sizes, strict=True):
+                    if expected not in (None, size):
+                        raise _unseen(file)
+                self._image, self._sizes = open_image(self.path, overrides=self.overrides), sizes
                 self._windowed = self._image.windowed
             return self._image
 
@@ -78,14 +84,24 @@ class Source:
                 self._planes[index] = accept(self.open().planes[index])
             return self._planes[index]
 
+    def outside(self, plane: int, window: Window) -> Bools | None:
+        """Which pixels lie outside the region, if there is one."""
+        with self._locks.setdefault("region", threading.Lock()):
+            if self.region and not self._region:
+                from hmfseg.io.labels.regions import Region  # late, for a quick start
+
+                self._region = Region(self.open().stored, self.region)
+        return self._region.outside(plane, window) if self._region else None
+
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self.path.absolute(), self.overrides, self._size, self._key
+        region = self.region and self.region.absolute()
+        state = self.path.absolute(), self.overrides, region, self._sizes, self._key
         return _recent if self._windowed else Source, state
 
 
 @lru_cache(maxsize=2)
-def _recent(path: Path, overrides: Overrides, size: int, key: bytes) -> Source:
+def _recent(*state: Any) -> Source:
     """A worker's tiles of one image share its header, its checks and its decoded strips."""
-    source = Source(path, overrides, size, key)
+    source = Source(*state)
     source._windowed = True  # the scheduler pickles it again, unopened
     return source

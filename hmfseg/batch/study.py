@@ -9,9 +9,9 @@ from pathlib import Path
 from hmfseg.arrays import Array, Indices
 from hmfseg.batch.inputs import Failure
 from hmfseg.batch.runner import run_images
+from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
-from hmfseg.io.images.header import Header
 from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
@@ -43,7 +43,7 @@ class Comparer:
     def accept(self, plane: Plane) -> Raster:
         return at_size(self.model.accept(plane), self.model.working_shape(plane.stored))
 
-    def run(self, raster: Raster, header: Header, plane: int, part: Tile) -> TreeScores:
+    def run(self, raster: Raster, source: Source, plane: int, part: Tile) -> TreeScores:
         observed = self.model.scorer.observe(raster.read(part.core), part)
         return TreeScores.of(observed, self.seed, self.trees)
 

@@ -60,7 +60,7 @@ class _Program(click.Group):
         # Unwind, so that temporary files are removed.
         signal.signal(signal.SIGTERM, lambda number, _: _fail("terminated", 128 + number))
         # Importing numba makes some 100,000 lasting objects, which are not worth searching.
-        gc.set_threshold(50_000)
+        gc.set_threshold(200_000)
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

@@ -20,6 +20,18 @@ _flag = partial(click.option, is_flag=True)
 @_flag("--overlay", help="Also draw the labels over the image, in DIR/overlay.")
 @_flag("--state-map", help="Also write states, in DIR/state-map.")
 @click.option(
+    "--format",
+    "map_format",
+    type=click.Choice(["png", "tif"]),
+    help="Of the maps. Default: tif for a TIFF, else png.",
+)
+@click.option(
+    "--region",
+    metavar="MASKS",
+    type=options.PATH,
+    help="Label and count only where this mask, or each image's mask in this folder, is not 0.",
+)
+@click.option(
     "--rule",
     type=click.Choice(settings.RULES),
     default="global",
@@ -42,6 +54,8 @@ def segment(
     output: Path,
     confidence: bool,
     overlay: bool,
+    map_format: str | None,
+    region: Path | None,
     jobs: int | None,
     scheduler: str | None,
     resume: bool,
@@ -59,11 +73,14 @@ def segment(
       hmfseg segment model.hmf images -o labels --overlay
       hmfseg segment model.hmf scene.tif -o labels --probabilities
       hmfseg segment model.hmf survey -o labels --resume
+      hmfseg segment model.hmf images -o labels --region outlines --format tif
     """
     segment_settings = settings.SegmentSettings(**chosen)
     if confidence and segment_settings.rule == "viterbi":
         raise UsageError("--rule viterbi picks one labelling and has no --confidence")
 
+    # First: at some depths of Python's stack, importing numba takes a third longer.
+    import hmfseg.jit  # noqa: F401
     from hmfseg.batch.maps import MapMaker
     from hmfseg.batch.segment import SegmentJob
     from hmfseg.batch.sources import SavedModel
@@ -72,8 +89,8 @@ def segment(
 
     saved = SavedModel(model_path)
     saved.model.check(segment_settings)
-    maker = MapMaker(saved, segment_settings, confidence, overlay)
-    batch = SegmentJob(maker, images, output, overwrite, resume)
+    maker = MapMaker(saved, segment_settings, confidence, overlay, map_format)
+    batch = SegmentJob(maker, images, output, overwrite, resume, region)
     summary = Summary(saved.model.classes)
     with (
         console.progress_bars() as progress,

@@ -1,11 +1,14 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing a file so that it is either whole or absent, and by one writer at a time."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hmfseg.errors import OutputError
+
+_THREAD_LOCK = threading.Lock()
 
 
 @contextmanager
@@ -33,3 +36,29 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other threads and processes out. The system frees the lock of one that is killed."""
+    path = folder / ".hmfseg-lock"
+    with _THREAD_LOCK:
+        while True:
+            with path.open("ab") as file:
+                with suppress(
+                    ImportError, OSError
+                ):  # Windows and some network drives have no flock
+                    import fcntl
+
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                try:
+                    if not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                        continue
+                except FileNotFoundError:  # the last holder removed the file that we waited for
+                    continue
+                try:
+                    yield
+                    return
+                finally:
+                    with suppress(OSError):
+                        path.unlink()

@@ -17,6 +17,7 @@ from tests.cli.scenes import (
     contents,
     error_of,
     messages,
+    read,
     run,
     run_json,
     save,
@@ -74,6 +75,15 @@ def test_a_cluster_gives_the_same_files_and_errors_as_threads(model_file, on_clu
     assert len(here["images"]) == 4
     assert there["failed"] == here["failed"]
     assert contents("there") == contents("here")
+
+
+def test_a_cluster_reads_the_region(model_file, on_cluster):
+    save("a.tif", scene(0, (300, 600))[0], tile=(128, 128))
+    save("region.png", inside := np.tri(300, 600, 20, bool))
+    run(
+        "segment", model_file, "a.tif", "-o", "out", "--region", "region.png", *OPTIONS, *on_cluster
+    )
+    assert ((read("out/a.tif") != 255) == inside).all()
 
 
 def test_a_cluster_gives_the_same_scores_as_threads(model_file, on_cluster):

@@ -16,12 +16,14 @@ from tests.cli.scenes import (
     read,
     run,
     run_json,
+    save,
     scene,
     start,
     summary,
     write_images,
     write_training_set,
 )
+from tests.io.files import GEO_TAGS
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -63,6 +65,15 @@ def test_a_full_disk_stops_the_run_and_spares_earlier_results(model_file, suffix
     assert messages(process.communicate()[1]) == ["Error: out: cannot be written: File too large"]
     assert process.returncode == 1
     assert contents("out") == before
+
+
+def test_a_disk_that_fills_under_the_overviews_fails_the_image(model_file):
+    save("a.tif", scene(0, (600, 2100))[0], extratags=GEO_TAGS)
+    run("segment", model_file, "a.tif", "-o", "whole")
+    room = with_room_for(Path("whole/a.tif").stat().st_size - 3000)
+    process = start("segment", model_file, "a.tif", "-o", "out", **room)
+    assert "a.tif: cannot be written" in process.communicate()[1]
+    assert (process.returncode, contents("out")) == (1, {})
 
 
 def test_a_full_disk_spares_the_earlier_model(model_file):

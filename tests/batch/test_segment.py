@@ -46,7 +46,8 @@ def test_every_map_holds_what_the_library_gives(model_file, suffix, shape):
     name = f"sub dir/é.1{suffix}"
     assert_array_equal(read(f"out/{name}"), expected.labels)
     assert_array_equal(read(f"out/state-map/{name}"), expected.states)
-    assert_allclose(read("out/probabilities/sub dir/é.1.tif"), expected.probabilities, atol=1e-4)
+    pages = read("out/probabilities/sub dir/é.1.tif")
+    assert_allclose(np.moveaxis(pages, 0, 2), expected.probabilities, atol=1e-4)
     scale = 255 if suffix == ".png" else 1
     assert_allclose(read(f"out/confidence/{name}") / scale, expected.confidence, atol=0.002)
     colours = np.array(expected.classes.colours)[expected.indices]

@@ -10,7 +10,7 @@ from PIL import Image
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import replacing
-from hmfseg.io.images.header import Header
+from hmfseg.io.images.header import Grid, Header
 from hmfseg.io.images.opening import open_image
 from hmfseg.io.maps import forms
 from hmfseg.io.maps import tiff as tiff_writer
@@ -33,6 +33,7 @@ CLASSES = Classes(
     (3, 7, 200), ("<b>", "é & $x$", "=1+1"), ((9, 9, 99), (200, 0, 0), (0, 99, 0)), 255
 )
 LARGE = (600, 700)
+GRID = Grid(rasterio.CRS.from_epsg(32633).to_wkt(), (10, 0, 5e5, 0, -10, 4e6))
 LABELS = CLASSES.to_values(regions(LARGE))
 PROBABILITIES = np.random.default_rng(0).dirichlet([1, 1, 1], LARGE).astype(np.float32)
 
@@ -76,7 +77,8 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
     with rasterio.open(path) as result, rasterio.open(tmp_path / "x.tif") as scene:
         assert (result.crs, result.transform, result.nodata) == (scene.crs, transform, 255)
         assert result.colormap(1)[7] == (200, 0, 0, 255)
-        assert result.profile["tiled"] == (size < 700)
+        assert result.tags(1)["CLASS_7"] == "é & $x$"
+        assert not result.overviews(1)
         assert_array_equal(result.read(1), LABELS)
     assert (image.header.pixel_area, image.header.area_unit) == (
         pytest.approx(100, rel=0.01),
@@ -86,10 +88,9 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
         assert tiff.is_bigtiff == is_big
 
 
-@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-def test_probabilities_are_named_bands_with_nan_where_there_is_no_data(tmp_path):
+def test_georeferenced_probabilities_are_named_bands_with_nan_where_there_is_no_data(tmp_path):
     valid = np.eye(*LARGE) == 0
-    form = forms.probability_form(CLASSES, Header(LARGE))
+    form = forms.probability_form(CLASSES, Header(LARGE, grid=GRID))
     with rasterio.open(write(tmp_path / "y", form, [PROBABILITIES], valid=valid)) as result:
         assert result.descriptions == CLASSES.names
         expected = np.where(valid[..., None], PROBABILITIES, np.nan)
@@ -136,7 +137,9 @@ def test_a_stack_comes_out_as_a_stack_of_the_same_scale(tmp_path, options, size)
     first, second = (write(tmp_path / name, form, chances, size) for name in "pq")
     last = open_image(first).planes[5]
     assert_allclose(last.read(Window.whole(last.shape)).values, chances[5], atol=1e-5)
-    assert first.read_bytes() == second.read_bytes()
+    assert (first.read_bytes() == second.read_bytes()) == ("ome" not in options)  # its identifier
+    if "resolutionunit" not in options:
+        assert open_image(first).header.channel_names == CLASSES.names
 
 
 @pytest.mark.parametrize("is_tiff", [False, True])

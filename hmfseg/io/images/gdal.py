@@ -35,6 +35,14 @@ _MOST_CACHE_BYTES = 2 * 2**30
 _OPENING = threading.Lock()  # the filter of warnings is one for all threads
 
 
+@contextmanager
+def quiet_opening() -> Iterator[None]:
+    """Keep rasterio from warning of a file with no transform."""
+    with _OPENING, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        yield
+
+
 @dataclass(frozen=True, slots=True)
 class _File:
     path: Path
@@ -46,8 +54,7 @@ class _File:
         """A dataset serves one thread, and closing it frees the blocks that GDAL has decoded."""
         try:
             with rasterio.Env(**_OPTIONS):
-                with _OPENING, warnings.catch_warnings():
-                    warnings.simplefilter("ignore", NotGeoreferencedWarning)
+                with quiet_opening():
                     dataset = rasterio.DatasetReader(self.path.absolute(), driver=self.driver)
                 with dataset:
                     yield dataset

@@ -23,19 +23,6 @@ class Grid:
     gcps: tuple[tuple[float, float, float, float, float], ...] = ()  # row, column, x, y, z
     rpcs: dict[str, str] = field(default_factory=dict, hash=False)  # in GDAL's words
 
-    def profile(self) -> dict[str, Any]:
-        """The keywords with which rasterio writes a file on this grid."""
-        from rasterio import CRS, Affine
-        from rasterio.control import GroundControlPoint
-
-        profile = {
-            "crs": self.crs and CRS.from_wkt(self.crs),
-            "transform": self.transform and Affine(*self.transform),
-            "gcps": [GroundControlPoint(*point, id=str(n)) for n, point in enumerate(self.gcps, 1)],
-            "rpcs": self.rpcs,
-        }
-        return {key: value for key, value in profile.items() if value}
-
 
 @dataclass(frozen=True, slots=True)
 class Header:
@@ -50,7 +37,6 @@ class Header:
     resolution_unit: int = 1  # as in TIFF: 1 is unstated, 2 the inch, 3 the centimetre
     dialect: Literal["plain", "imagej", "ome"] = "plain"
     calibration: dict[str, Any] = field(default_factory=dict)  # in the dialect's own words
-    geo_tags: tuple[tuple[int, int, int, Any], ...] = ()  # code, type, count, value
     grid: Grid | None = None
     pixel_size: PixelSize | None = None
     size_varies: bool = False  # the projection distorts, and `pixel_size` is only a typical one

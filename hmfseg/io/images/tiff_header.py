@@ -21,8 +21,6 @@ _NO_NAME = re.compile(r"\b[czt]:\d+|\.[a-z][a-z0-9]{1,3}\b", re.IGNORECASE)
 def described(header: Header, tiff: Any, page: Any, bands: int, transposed: bool) -> Header:
     """Add what a tifffile file and its first page say."""
     tags = page.tags
-    geo_tags = tuple(_copied(tags[code]) for code in GEO_TAGS if code in tags)
-    header = replace(header, geo_tags=geo_tags)
     ratios = [tags.valueof(code) for code in ((283, 282) if transposed else (282, 283))]
     if all(isinstance(ratio, tuple) and len(ratio) == 2 and min(ratio) > 0 for ratio in ratios):
         across, down = (count / length for count, length in ratios)
@@ -43,12 +41,6 @@ def described(header: Header, tiff: Any, page: Any, bands: int, transposed: bool
     if header.pixel_size is None and header.resolution and inch:
         return replace(header, pixel_size=size_from_dpi(*(n * inch for n in header.resolution)))
     return header
-
-
-def _copied(tag: Any) -> tuple[int, int, int, Any]:
-    """Text goes byte for byte, since keys point into it. Numbers must not: byte orders differ."""
-    value = tag.astuple()[3] if tag.dtype_name == "ASCII" else tag.value
-    return tag.code, int(tag.dtype), tag.count, value
 
 
 def _size(across: Any, down: Any, unit: object, down_unit: object) -> PixelSize | None:

@@ -1,19 +1,21 @@
 """How each kind of map is stored, and the encoding of its pieces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.classes import Classes, Colour, distinct_colours
-from hmfseg.io.images.header import Header
+from hmfseg.io.images.header import INCH, Header
 from hmfseg.pixels import Pixels
+from hmfseg.units import METRES
 from hmfseg.windows import TILE_STEP, Window
 
 # Rounding probabilities to this step halves their files and the time to compress them.
 _PROBABILITY_STEPS = 2**16
+_LARGE = 1024  # a side from which a GIS is slow to show a whole map without tiles and overviews
 _NO_CLASS_COLOURS = ((0, 0, 0), (255, 255, 255), (128, 128, 128), (255, 0, 255))
 
 
@@ -24,7 +26,8 @@ class MapPiece:
     plane: int
     core: Window
     pixels: Array | None = None  # for a PNG
-    segments: Sequence[bytes] = ()  # for a TIFF: compressed, by page, then row, then column
+    # For a TIFF, by page, then row, then column: compressed blocks, each with its shape.
+    segments: Sequence[tuple[bytes, tuple[int, ...]]] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,9 +51,27 @@ class MapForm:
         return ".tif" if self.is_tiff else ".png"
 
     @property
+    def is_rgb(self) -> bool:
+        """Such a map gets an alpha band if it has gaps."""
+        return self.bands == 3 and not self.band_names
+
+    @property
+    def is_large(self) -> bool:
+        return max(self.header.shape) >= _LARGE
+
+    @property
+    def is_tiled(self) -> bool:
+        """ImageJ opens only strips, but other programs pan more quickly over tiles."""
+        return self.header.tiled or (self.is_large and self.header.grid is not None)
+
+    @property
     def pages_per_plane(self) -> int:
         """Microscopy programs want a page for each channel, where GIS programs want one page."""
-        return self.bands if self.band_names and self.header.dialect != "plain" else 1
+        return self.bands if self.band_names and not self.header.grid else 1
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        return {value: name for value, name, _ in self.note.get("classes", ())}
 
     def palette(self) -> Array:
         """(entries, 3) uint8. A short palette would make Pillow store fewer bits."""
@@ -58,32 +79,29 @@ class MapForm:
         palette[list(self.colours)] = list(self.colours.values())
         return palette
 
-    def is_striped(self, core: Window) -> bool:
-        """ImageJ opens no tiled TIFF, so a plane that is done at once is written in strips."""
-        return core.shape == self.header.shape and not self.header.tiled
+    def segment_width(self, core: Window) -> int:
+        """Pieces as wide as the image can be compressed as strips at once."""
+        is_strip = core.shape[1] == self.header.shape[1] and not self.is_tiled
+        return core.shape[1] if is_strip else TILE_STEP
 
     def encode(
         self, plane: int, core: Window, values: Array, valid: Array | None = None
     ) -> MapPiece:
-        """Prepare `values`, which cover `core`. Where not `valid` they become nodata, or 0."""
+        """Prepare `values`, which cover `core`. Where not `valid` they are nodata, clear or 0."""
         values = np.atleast_3d(values)
         if not self.is_tiff:
             return MapPiece(plane, core, pixels=self._stored(values, valid))
-        from imagecodecs import deflate_encode
-
-        rows, columns = core.shape
-        is_striped = self.is_striped(core)
-        width = columns if is_striped else TILE_STEP
+        (rows, columns), width = core.shape, self.segment_width(core)
         segments = []
         for page in np.split(values, self.pages_per_plane, axis=2):
             for top in range(0, rows, TILE_STEP):
                 for left in range(0, columns, width):
                     part = np.s_[top : top + TILE_STEP, left : left + width]
                     block = self._stored(page[part], None if valid is None else valid[part])
-                    if not is_striped and block.shape[:2] != (TILE_STEP, TILE_STEP):
+                    if self.is_tiled and block.shape[:2] != (TILE_STEP, TILE_STEP):
                         lacking = [(0, TILE_STEP - size) for size in block.shape[:2]]
                         block = np.pad(block, [*lacking, (0, 0)])
-                    segments.append(bytes(deflate_encode(block.tobytes(), level=1)))
+                    segments.append((compressed(block), block.shape))
         return MapPiece(plane, core, segments=segments)
 
     def _stored(self, values: Array, valid: Array | None) -> Array:
@@ -92,9 +110,31 @@ class MapForm:
             np.rint(values, out=values)
             if self.dtype.kind == "f":
                 values *= 1 / _PROBABILITY_STEPS
-        if valid is not None:
+        if valid is not None and self.is_rgb:
+            values = with_alpha(values, valid)
+        elif valid is not None:
             values = np.where(valid[..., None], values, self.nodata or 0)
         return values.astype(self.dtype, copy=False)
+
+
+def compressed(block: Array) -> bytes:
+    from imagecodecs import deflate_encode
+
+    return bytes(deflate_encode(block.tobytes(), level=1))
+
+
+def with_alpha(rgb: Array, opaque: Array | bool) -> Array:
+    return np.dstack([rgb, np.broadcast_to(opaque, rgb.shape[:2]) * np.uint8(255)])
+
+
+def in_format(header: Header, is_tiff: bool) -> Header:
+    """The header for maps in this format, with the pixel size in the format's own terms."""
+    if is_tiff == header.is_tiff:
+        return header
+    size, header = header.pixel_size, replace(header, is_tiff=is_tiff)
+    if size and (is_tiff or size.unit in METRES):
+        return header.calibrated(size)
+    return header if is_tiff or header.resolution_unit == INCH else replace(header, resolution=None)
 
 
 def label_form(classes: Classes, header: Header) -> MapForm:
@@ -115,8 +155,8 @@ def label_form(classes: Classes, header: Header) -> MapForm:
 
 
 def probability_form(classes: Classes, header: Header) -> MapForm:
-    """For (rows, columns, classes) floats. Always a TIFF, with a named band for each class."""
-    note = {"map": "probabilities"}
+    """For (rows, columns, classes) floats. Always a TIFF, with each class named."""
+    note, header = {"map": "probabilities"}, in_format(header, True)
     return MapForm(header, np.dtype(np.float32), note, len(classes), classes.names, nodata=np.nan)
 
 

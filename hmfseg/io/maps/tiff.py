@@ -1,108 +1,130 @@
-"""A TIFF that grows as compressed tiles arrive.
+"""A TIFF made from compressed tiles that arrive in any order.
 
-tifffile pulls tiles from an iterator, strictly in order and for one file at a time. So it writes
-the headers with every tile left out, the tiles are appended, and their places are filled in last.
+tifffile pulls tiles from an iterator, strictly in order. So they wait in a spool file until the
+last has come, which also tells whether the map needs an alpha band or 64-bit offsets.
 """
 
 import html
-import itertools
 import json
-import math
 import re
 import uuid
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import tifffile
+from imagecodecs import deflate_decode
 
+from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.stored import NOTE
 from hmfseg.io.images.tiff import GDAL_METADATA, GDAL_NODATA
-from hmfseg.io.maps.forms import MapForm, MapPiece
+from hmfseg.io.maps.forms import MapForm, MapPiece, compressed, with_alpha
 from hmfseg.windows import TILE_STEP
 
-_MOST_CLASSIC_BYTES = 3.9e9  # offsets have 32 bits, and noise does not compress
+# Offsets have 32 bits. This leaves room for overviews, and for tiles that compress worse as strips.
+_MOST_CLASSIC_BYTES = 2.5e9
 
 
 class TiffWriter:
-    def __init__(self, path: Path, form: MapForm) -> None:
-        self.path, self.form = path, form
-        self.places = np.zeros((0, 0, 0, 0, 2), np.int64)  # plane, page, row, column: start, length
-        self.is_striped = False
+    def __init__(self, form: MapForm, spool: IO[bytes]) -> None:
+        header = form.header
+        if header.shape[1] == 1 < header.planes and header.dialect == "plain":
+            # In its own dialect, tifffile would take a stack one pixel wide for a single page.
+            header = replace(header, dialect="ome", stack_axes="Z", stack_shape=(header.planes,))
+            form = replace(form, header=header)
+        self.form, self.spool = form, spool
+        # By plane, page, row and column: the start, length, samples and width of each segment.
+        self.places = np.zeros(0, np.int64)
 
     def add(self, piece: MapPiece) -> None:
+        form, core, width = self.form, piece.core, self.form.segment_width(piece.core)
         if not self.places.size:
-            self._write_headers(self.form.is_striped(piece.core))
-        core, tile = piece.core, TILE_STEP
-        rows = slice(core.top // tile, -(-core.bottom // tile))
-        columns = slice(core.left // tile, -(-core.right // tile))
-        places = self.places[piece.plane, :, rows, columns]
-        lengths = np.array([len(segment) for segment in piece.segments])
-        with self.path.open("ab") as file:
-            starts = file.tell() + np.cumsum(lengths) - lengths
-            file.writelines(piece.segments)
-        places[:] = np.stack([starts, lengths], axis=1).reshape(places.shape)
+            down, across = form.header.shape
+            grid = form.header.planes, form.pages_per_plane, -(-down // TILE_STEP)
+            self.places = np.zeros((*grid, -(-across // width), 4), np.int64)
+        rows = slice(core.top // TILE_STEP, -(-core.bottom // TILE_STEP))
+        places = self.places[piece.plane, :, rows, core.left // width : -(-core.right // width)]
+        for place, (segment, shape) in zip(
+            np.ndindex(places.shape[:3]), piece.segments, strict=True
+        ):
+            places[place] = self.spool.tell(), len(segment), shape[2], shape[1]
+            self.spool.write(segment)
 
-    def finish(self) -> None:
-        kind = "Strip" if self.is_striped else "Tile"
-        pages = self.places.reshape(math.prod(self.places.shape[:2]), -1, 2)
-        with tifffile.TiffFile(self.path, mode="r+") as tiff:
-            dtype = tifffile.DATATYPE.LONG8 if tiff.is_bigtiff else tifffile.DATATYPE.LONG
-            for page, places in zip(tiff.pages, pages, strict=True):
-                for name, column in zip(("Offsets", "ByteCounts"), places.T, strict=True):
-                    page.aspage().tags[kind + name].overwrite(column.tolist(), dtype=dtype)
-
-    def _write_headers(self, is_striped: bool) -> None:
-        form, header, tile = self.form, self.form.header, TILE_STEP
-        down, across = (-(-size // tile) for size in header.shape)
-        grid = (header.planes, form.pages_per_plane, down, 1 if is_striped else across)
-        self.places, self.is_striped = np.zeros((*grid, 2), np.int64), is_striped
-
+    def save(self, path: Path) -> None:
+        form, header, samples = self.form, self.form.header, int(self.places[..., 2].max())
         axes, shape = header.stack_axes + "YX", (*header.stack_shape, *header.shape)
+        options: dict[str, Any] = {"photometric": "rgb" if form.is_rgb else "minisblack"}
         if form.pages_per_plane > 1:
             axes, shape = axes[:-2] + "CYX", (*shape[:-2], form.bands, *header.shape)
-        elif form.bands > 1:
-            axes, shape = axes + "S", (*shape, form.bands)
-        is_rgb = form.bands == 3 and not form.band_names
-        options: dict[str, Any] = {"rowsperstrip": tile} if is_striped else {"tile": (tile, tile)}
-        options["photometric"] = "rgb" if is_rgb else "minisblack"
+        elif samples > 1:
+            axes, shape, options["planarconfig"] = axes + "S", (*shape, samples), "contig"
+        if samples > form.bands:
+            options["extrasamples"] = ["unassalpha"]
+        options |= (
+            {"tile": (TILE_STEP, TILE_STEP)} if form.is_tiled else {"rowsperstrip": TILE_STEP}
+        )
         # ImageJ has no 16-bit palettes, but stretches such values itself.
         if form.colours and (form.dtype == np.uint8 or header.dialect != "imagej"):
             options |= {"photometric": "palette", "colormap": form.palette().T * np.uint16(257)}
-        if axes.endswith("S"):
-            options["planarconfig"] = "contig"
         if header.resolution:
             options |= {"resolution": header.resolution, "resolutionunit": header.resolution_unit}
-        most_bytes = header.planes * down * across * tile**2 * form.bands * form.dtype.itemsize
-        is_big = most_bytes > _MOST_CLASSIC_BYTES
+        is_big = self.spool.tell() > _MOST_CLASSIC_BYTES
+        options |= self._description(axes, is_big)
+        if options.get("imagej") and samples == 1:  # or a width of 1 would pass for the samples
+            shape, options["metadata"]["axes"] = (*shape, 1), axes + "S"
         tifffile.imwrite(
-            self.path,
-            itertools.repeat(b"", math.prod(grid)),
+            path,
+            self._segments(samples),
             shape=shape,
             dtype=form.dtype,
             bigtiff=is_big,
             compression="adobe_deflate",
             software="hmfseg",
-            extratags=[(*tag, True) for tag in (*header.geo_tags, *self._gdal_tags())],
+            extratags=self._gdal_tags(),
             **options,
-            **self._description(axes, is_big),
         )
+
+    def _segments(self, samples: int) -> Iterator[bytes]:
+        """As they came, unless they lack the alpha band or must be joined into strips."""
+        for row in self.places.reshape(-1, *self.places.shape[-2:]):
+            if len(row) > 1 and not self.form.is_tiled:
+                yield compressed(np.hstack([self._pixels(place, samples) for place in row]))
+                continue
+            for place in row:
+                is_ready = place[2] == samples
+                yield self._read(place) if is_ready else compressed(self._pixels(place, samples))
+
+    def _read(self, place: Indices) -> bytes:
+        self.spool.seek(place[0])
+        return self.spool.read(place[1])
+
+    def _pixels(self, place: Indices, samples: int) -> Array:
+        values = np.frombuffer(deflate_decode(self._read(place)), self.form.dtype)
+        values = values.reshape(-1, place[3], place[2])
+        return values if place[2] == samples else with_alpha(values, True)
 
     def _description(self, axes: str, is_big: bool) -> dict[str, Any]:
         """Axes and calibration, in the input's dialect where that can hold the map."""
         form, header = self.form, self.form.header
+        if header.grid and header.planes == 1:  # overviews would contradict any description
+            return {"metadata": None}
         metadata = {**header.calibration, "axes": axes}
-        fits_imagej = form.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes) and not is_big
-        if header.dialect == "imagej" and fits_imagej:
-            names = {"Labels": list(form.band_names) * header.planes} if form.band_names else {}
-            return {"imagej": True, "metadata": metadata | names}
+        has_bands = "S" in axes and not form.is_rgb
         if header.dialect == "ome" and set(axes) <= set("TZCYXS"):
+            if "S" not in axes:
+                metadata["Channel"] = {"Name": list(form.band_names or [form.note["map"]])}
             # The default identifier is made from the time and the network address.
-            metadata["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, repr((header, form.note))))
-            return {"ome": True, "metadata": metadata}
-        return {"metadata": metadata}
+            return {"ome": True, "metadata": metadata | {"UUID": str(uuid.uuid4())}}
+        if form.band_names:
+            metadata["Labels"] = list(form.band_names) * header.planes
+        fits_imagej = form.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes)
+        wants_imagej = header.dialect == "imagej" or form.pages_per_plane > 1
+        is_imagej = wants_imagej and fits_imagej and not (is_big or has_bands)
+        return {"imagej": bool(is_imagej), "metadata": metadata}
 
-    def _gdal_tags(self) -> list[tuple[int, int, int, str]]:
+    def _gdal_tags(self) -> list[tuple[int, int, int, str, bool]]:
         items = [f'<Item name="{NOTE}">{_escape(json.dumps(self.form.note))}</Item>']
         for band, name in enumerate(self.form.band_names):
             attributes = f'name="DESCRIPTION" sample="{band}" role="description"'
@@ -110,7 +132,7 @@ class TiffWriter:
         texts = {GDAL_METADATA: f"<GDALMetadata>{''.join(items)}</GDALMetadata>"}
         if self.form.nodata is not None:
             texts[GDAL_NODATA] = str(self.form.nodata)
-        return [(code, tifffile.DATATYPE.ASCII, 0, text) for code, text in texts.items()]
+        return [(code, tifffile.DATATYPE.ASCII, 0, text, True) for code, text in texts.items()]
 
 
 def _escape(text: str) -> str:

@@ -5,13 +5,14 @@
     with open_map(folder / (stem + form.suffix), form) as add:
         add(piece)                                           # in one thread; any order works
 
-A TIFF is streamed, and its pieces come compressed. A PNG is put together and saved at the end.
+A TIFF's pieces come compressed, and wait on disk. A PNG is put together in memory.
 """
 
 import json
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +20,26 @@ import numpy as np
 
 from hmfseg.io.atomic import replacing, writing
 from hmfseg.io.images.stored import NOTE
-from hmfseg.io.maps.forms import MapForm, MapPiece
+from hmfseg.io.maps.forms import MapForm, MapPiece, with_alpha
+from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.windows import Window
 
 
 @contextmanager
 def open_map(path: Path, form: MapForm) -> Iterator[Callable[[MapPiece], None]]:
-    """Give the function that adds a piece. The file appears only if the block succeeds."""
-    with replacing(path) as temporary:
+    """Give the function that adds a piece. The file appears only if the block succeeds.
+
+    A georeferenced map may come with an `aux_xml`.
+    """
+    with replacing(path) as temporary, ExitStack() as ending:
         writer: Any
         if form.is_tiff:
             from hmfseg.io.maps.tiff import TiffWriter
 
-            writer = TiffWriter(temporary, form)
+            spool = ending.enter_context(tempfile.TemporaryFile(dir=temporary.parent))
+            writer = TiffWriter(form, spool)
         else:
-            writer = _PngWriter(temporary, form)
+            writer = _PngWriter(form)
         missing = form.header.planes * Window.whole(form.header.shape).area
 
         def add(piece: MapPiece) -> None:
@@ -45,18 +51,28 @@ def open_map(path: Path, form: MapForm) -> Iterator[Callable[[MapPiece], None]]:
         yield add
         if missing:
             raise ValueError(f"the pieces of {path} do not add up to its image")
-        writer.finish()
+        writer.save(temporary)
+        if form.header.grid:
+            from hmfseg.io.maps.georeferencing import georeference
+
+            georeference(temporary, form, form.header.grid)
+            with suppress(FileNotFoundError):
+                aux_xml(temporary).replace(aux_xml(path))
 
 
 class _PngWriter:
-    def __init__(self, path: Path, form: MapForm) -> None:
-        self.path, self.form = path, form
+    def __init__(self, form: MapForm) -> None:
+        self.form = form
         self.pixels = np.empty((*form.header.shape, form.bands), form.dtype)
 
     def add(self, piece: MapPiece) -> None:
-        self.pixels[piece.core.slices] = piece.pixels
+        assert piece.pixels is not None
+        samples = piece.pixels.shape[2]
+        if samples > self.pixels.shape[2]:
+            self.pixels = with_alpha(self.pixels, True)
+        self.pixels[piece.core.slices][..., :samples] = piece.pixels
 
-    def finish(self) -> None:
+    def save(self, path: Path) -> None:
         from PIL import Image, PngImagePlugin
 
         form, header = self.form, self.form.header
@@ -66,4 +82,4 @@ class _PngWriter:
         text = PngImagePlugin.PngInfo()
         text.add_text(NOTE, json.dumps(form.note))
         options = {"compress_level": 1, "compress_type": zlib.Z_RLE, "dpi": header.resolution}
-        picture.save(self.path, "PNG", pnginfo=text, **options)
+        picture.save(path, "PNG", pnginfo=text, **options)

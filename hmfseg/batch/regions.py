@@ -1,0 +1,28 @@
+"""Which mask of `--region` goes with which image."""
+
+from pathlib import Path
+
+from hmfseg.batch.inputs import Failure
+from hmfseg.errors import InputError
+from hmfseg.io.folders import Found
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.labels.pairing import find_masks, pair
+
+
+def pair_regions(images: list[Found], place: Path) -> tuple[dict[Found, Path], list[Failure]]:
+    """One file serves every image. A mask that lies among the images is not one of them."""
+    masks = find_masks(place)
+    if not place.is_dir():
+        open_stored(place)  # one error, rather than one for each image
+        regions = {image: place for image in images if image.path.resolve() != place.resolve()}
+        if images and not regions:
+            raise InputError(f"{place}: is both the only image and its --region")
+        return regions, []
+    pairing = pair(images, masks, one_image=False, one_mask=False)
+    paired = {image for image, _ in pairing.pairs} | set(pairing.without_mask)
+    mask_paths = {mask.path.resolve() for mask in masks}
+    ambiguous = [i for i in images if i not in paired and i.path.resolve() not in mask_paths]
+    causes = dict.fromkeys(pairing.without_mask, "no mask of its own")
+    causes |= dict.fromkeys(ambiguous, "more than one mask")
+    failures = [Failure(i.path, f"{i.path}: has {cause} in {place}") for i, cause in causes.items()]
+    return {image: mask.path for image, mask in pairing.pairs}, failures

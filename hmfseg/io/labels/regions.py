@@ -1,0 +1,46 @@
+"""The part of an image that is to be labelled, as a mask gives it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hmfseg.arrays import Bools
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import read_runs
+from hmfseg.io.labels.fitting import fit_mask
+from hmfseg.io.labels.legends import read_note
+from hmfseg.io.labels.orientation import oriented
+from hmfseg.windows import Window
+
+
+class Region:
+    """All that a mask marks with anything but 0, black or a gap. One plane serves a whole stack."""
+
+    def __init__(self, image: Stored, path: Path) -> None:
+        mask, self._cache = open_stored(path), Cache()
+        note = read_note(mask)
+        self._outside = {mask.nodata, note.unlabelled if note else None}
+        self._outside |= {0} if note else _unmarked(mask)
+        bands_are_planes = mask.header.is_tiff and mask.bands == image.header.planes > 1
+        (mask,) = oriented([image], [mask])
+        if mask.header.planes == 1 < image.header.planes and not bands_are_planes:
+            flat = replace(image.header, stack_axes="", stack_shape=())
+            image = replace(image, header=flat, channel_axis=None)
+        self._mask = fit_mask(image, mask)
+
+    def outside(self, plane: int, window: Window) -> Bools:
+        runs = read_runs(self._mask, plane % self._mask.header.planes, window, self._cache)
+        return runs.paint(np.array([code < 0 or code in self._outside for code in runs.codes]))
+
+
+def _unmarked(mask: Stored) -> set[int]:
+    """Programs that optimise a palette may give black or transparency any number."""
+    if mask.palette is None or mask.has_display_table:
+        return {0}
+    is_black, is_clear = mask.palette[:, :3].max(axis=1) == 0, mask.palette[:, 3:] == 0
+    if is_clear.any():
+        return {*np.flatnonzero(is_clear).tolist(), *([0] if is_black[0] else [])}
+    # Unused entries are black too, so black overrules 0 only in a palette of white and black.
+    return {1} if mask.palette[0, :3].min() == 255 and is_black[1:].all() else {0}
