@@ -3,7 +3,7 @@ DATA ?= sample_images
 BIN := .venv/bin
 SCENES := sample_images/scenes
 
-.PHONY: demo test lint paper bench bench-accuracy bench-speed bench-engine bench-scale
+.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(SCENES)/train/images $(SCENES)/train/masks -o out/demo/model.hmf --overwrite
@@ -24,9 +24,9 @@ lint: .venv/.lint
 paper: .venv/.package
 	$(BIN)/python -m benchmarks.paper $(if $(filter-out sample_images,$(DATA)),--data "$(DATA)") -o out/paper
 
-bench: bench-accuracy bench-speed bench-engine bench-scale
+bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale
 
-bench-accuracy bench-speed: .venv/.test
+bench-accuracy bench-familiarity bench-speed: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
 
 bench-engine bench-scale: .venv/.test

@@ -59,10 +59,10 @@ class OutputFolder:
                     "choose another folder, or add --overwrite"
                 )
 
-    def is_finished(self, target: Target, source: str) -> bool:
-        """Whether --resume may skip an image. OutputError if it may neither skip nor redo it."""
+    def finished_report(self, target: Target, source: str) -> dict[str, Any] | None:
+        """The report of an image that --resume may skip. OutputError if it may not redo it."""
         if not self.resume:
-            return False
+            return None
         with writing(self.path / target.names[0]):
             found = {name: digest(self.path / name) for name in target.names if self._holds(name)}
         self.journal.catch_up()
@@ -73,7 +73,7 @@ class OutputFolder:
             and len(found) == len(target.names)
             and found.items() <= entry.files.items()
         ):
-            return True
+            return entry.report
         if entry and found and not self.overwrite and _differ(entry.image, target.image.path):
             raise OutputError(
                 f"{self.path / target.names[0]}: is the map of {entry.image}, not of "
@@ -84,7 +84,7 @@ class OutputFolder:
             # A power cut can leave a file empty. Any other change may be someone's corrections.
             if not (is_ours or self.overwrite or (self.path / name).stat().st_size == 0):
                 raise self._foreign(name)
-        return False
+        return None
 
     def publish(self, drafts: Mapping[str, Path], source: str, report: dict[str, Any]) -> None:
         """Claim the names of finished drafts, record them, and move them in, the main one last."""

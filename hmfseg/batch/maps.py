@@ -31,6 +31,7 @@ class TileMaps:
     pieces: list[forms.MapPiece]  # in the order of `MapMaker.forms`
     totals: Floats  # from `class_totals`
     areas: Floats  # (classes,), in the header's unit
+    unfamiliar: int  # pixels
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -94,7 +95,8 @@ class MapMaker:
         ]
         totals = class_totals(found.indices, found.confidence, len(found.classes))
         areas = class_areas(header, tile.core, found.indices, totals[0])
-        return TileMaps(plane, pieces, totals, areas)
+        unfamiliar = 0 if found.unfamiliar is None else int(np.count_nonzero(found.unfamiliar))
+        return TileMaps(plane, pieces, totals, areas, unfamiliar)
 
     def _segment(self, raster: Raster, tile: Tile, outside: Bools | None) -> Segmentation:
         """Pixels outside the region lose their labels, but still serve as context."""

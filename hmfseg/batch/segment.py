@@ -27,6 +27,7 @@ from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError, OutputError
 from hmfseg.io.folders import Found
 from hmfseg.io.maps.writing import open_map
+from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.threads import Progress, submit_in_order
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -37,6 +38,11 @@ class Done:
     path: Path
     labels: Path
     skipped: bool  # an earlier run finished it
+    unfamiliar_share: float  # of the pixels with data, in all planes
+
+    @property
+    def unfamiliar(self) -> bool:
+        return self.unfamiliar_share > NAMED_SHARE
 
 
 Outcome = Done | Failure
@@ -115,8 +121,8 @@ class SegmentJob:
         for number, target in enumerate(self.targets, 1):
             source = stamp(target.image.path, target.region)
             try:
-                if self.folder.is_finished(target, source):
-                    yield target, self._done(target, skipped=True)
+                if report := self.folder.finished_report(target, source):
+                    yield target, self._done(target, report, skipped=True)
                 else:
                     remaining.append((target, source))
             except OutputError as error:
@@ -147,12 +153,14 @@ class SegmentJob:
         files = {name: Path(f"{stem}-{kind}") for kind, name in enumerate(target.names)}
         totals = np.zeros((header.planes, *first.totals.shape))
         areas = np.zeros((header.planes, len(first.areas)))
+        unfamiliar = [0] * header.planes
         with ExitStack() as writers:
             forms = zip(files.values(), self.maker.forms(header).values(), strict=True)
             adders = [writers.enter_context(open_map(file, form)) for file, form in forms]
             for tile in chain([first], tiles):
                 totals[tile.plane] += tile.totals
                 areas[tile.plane] += tile.areas
+                unfamiliar[tile.plane] += tile.unfamiliar
                 for add, piece in zip(adders, tile.pieces, strict=True):
                     add(piece)
             report = {
@@ -161,6 +169,7 @@ class SegmentJob:
                 "area_unit": header.area_unit,
                 "pixels": totals[:, 0].astype(np.int64).tolist(),
                 "confidence": totals[:, 1].round(6).tolist() if self.maker.has_confidence else None,
+                "unfamiliar": unfamiliar if self.maker.saved.model.familiarity else None,
             }
             return _Draft(target, source, files, writers.pop_all(), report)
 
@@ -177,7 +186,8 @@ class SegmentJob:
             if isinstance(error, NameTakenError):
                 self._taken.add(draft.target)
             return Failure(draft.target.image.path, str(error))
-        return self._done(draft.target, skipped=False)
+        return self._done(draft.target, draft.report, skipped=False)
 
-    def _done(self, target: Target, skipped: bool) -> Done:
-        return Done(target.image.path, self.folder.path / target.names[0], skipped)
+    def _done(self, target: Target, report: dict[str, Any], skipped: bool) -> Done:
+        share = sum(report.get("unfamiliar") or []) / max(sum(map(sum, report["pixels"])), 1)
+        return Done(target.image.path, self.folder.path / target.names[0], skipped, share)

@@ -85,7 +85,7 @@ def segment(
     from hmfseg.batch.segment import SegmentJob
     from hmfseg.batch.sources import SavedModel
     from hmfseg.batch.workers import start_workers
-    from hmfseg.reports.segment import Summary, segment_report
+    from hmfseg.reports.segment import Summary, segment_report, unfamiliar_warnings
 
     saved = SavedModel(model_path)
     saved.model.check(segment_settings)
@@ -97,6 +97,8 @@ def segment(
         start_workers(jobs, scheduler, console.message) as workers,
     ):
         outcomes = batch.run(workers, summary.write, progress, console.error)
+    for warning in unfamiliar_warnings(outcomes):
+        console.message(warning)
     data, text = segment_report(outcomes, summary, output)
     console.report(data, text, as_json)
     return 1 if data["failed"] else 0

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.arrays import UNLABELLED, Bools, Floats, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, OutputError
 from hmfseg.io.images.channels import with_channels
@@ -20,11 +20,13 @@ from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Stored
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
+from hmfseg.model.familiarity import Familiarity, doubt
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
+from hmfseg.pixels import Pixels
 from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
 from hmfseg.stages import PixelLabels
@@ -47,6 +49,9 @@ class Segmentation:
     confidence: Floats  # (rows, columns) float32: the probability of the class chosen
     probabilities: Floats | None  # (rows, columns, classes) float32; None under Viterbi
     states: Indices | None  # (rows, columns): the hidden state, if asked for
+    unfamiliar: Bools | None = (
+        None  # (rows, columns): unlike anything in training; None in format 1
+    )
 
     @property
     def labels(self) -> Indices:
@@ -64,6 +69,7 @@ class Model:
     scorer: Scorer  # for a Gaussian model, the segmenter itself
     training: TrainingRecord
     kind: ImageKind | None = None  # files of format 1 do not describe their training images
+    familiarity: Familiarity | None = None
     format_version: int = FORMAT_VERSION  # of the file that it came from
 
     @classmethod
@@ -79,7 +85,10 @@ class Model:
         value_range = ValueRange.read(images.part("value_range"), channels)
         kind = ImageKind.read(images.part("kind"), channels) if images.has("kind") else None
         training = TrainingRecord.read(record.part("training"), len(classes))
-        return cls(classes, value_range, segmenter, scorer, training, kind, version)
+        familiarity = None
+        if record.has("familiarity"):
+            familiarity = Familiarity.read(record.part("familiarity"), channels, scorer)
+        return cls(classes, value_range, segmenter, scorer, training, kind, familiarity, version)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -90,6 +99,7 @@ class Model:
             },
             "segmenter": self.segmenter.record(),
             "scorer": None if self.scorer is self.segmenter else self.scorer.record(),
+            "familiarity": self.familiarity and self.familiarity.record(self.scorer),
             "training": self.training.record(),
         }
 
@@ -112,7 +122,7 @@ class Model:
                 lambda tile: self.segment_tile(raster, tile, settings), tiles, _threads(jobs)
             )
             whole: dict[str, Any] = dict.fromkeys(
-                ("indices", "confidence", "probabilities", "states")
+                ("indices", "confidence", "probabilities", "states", "unfamiliar")
             )
             for tile, part in zip(tiles, parts, strict=True):
                 for name, array in whole.items():
@@ -217,14 +227,34 @@ class Model:
             labels = PixelLabels(inner.indices, inner.confidence, inner.probabilities)
             found = tile.labels(labels, settings.probabilities)
             states = None if inner.states is None else tile.nearest(inner.states)
+            unfamiliar = None if inner.unfamiliar is None else tile.nearest(inner.unfamiliar)
         else:
             found, states = self.segmenter.segment(pixels, tile, settings)
+            unfamiliar = self._doubt(found, raster, pixels, tile)
         if pixels.valid is not None:
             missing = ~pixels.valid[tile.core.within(tile.padded).slices]
             found.indices[missing], found.confidence[missing] = UNLABELLED, np.nan
             if found.probabilities is not None:
                 found.probabilities[missing] = np.nan
-        return Segmentation(self.classes, *found, states)
+            if unfamiliar is not None:
+                unfamiliar[missing] = False
+        return Segmentation(self.classes, *found, states, unfamiliar)
+
+    def _doubt(
+        self, found: PixelLabels, raster: Raster, pixels: Pixels, tile: Tile
+    ) -> Bools | None:
+        """Find the unfamiliar pixels of a tile's core, and lower their confidence."""
+        if not self.familiarity:
+            return None
+        window = self.familiarity.window(tile)
+        core = tile.core.within(window).slices
+        if window == tile.core:  # which has been read already
+            pixels = pixels.crop(window.within(tile.padded).slices)
+        else:
+            pixels = raster.read(window)
+        unfamiliar = self.familiarity.unfamiliar(pixels, tile.image_shape)[core]
+        doubt(found, unfamiliar, len(self.classes))
+        return unfamiliar
 
 
 @contextmanager

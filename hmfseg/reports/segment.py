@@ -12,7 +12,10 @@ from hmfseg.batch.segment import Done, Outcome
 from hmfseg.classes import Classes
 from hmfseg.reports.text import counted, percent, printable, table, write_csv
 
-_COLUMNS = "image plane value class pixels area_fraction area area_unit mean_confidence"
+_COLUMNS = (
+    "image plane value class pixels area_fraction area area_unit mean_confidence "
+    "unfamiliar_fraction"
+)
 
 
 class Summary:
@@ -29,7 +32,7 @@ class Summary:
     def _rows(self, report: dict[str, Any]) -> Iterator[tuple[object, ...]]:
         areas, sums = report["areas"], report["confidence"]
         for plane, counts in enumerate(report["pixels"]):
-            labelled = sum(counts)
+            labelled, unfamiliar = sum(counts), report.get("unfamiliar")
             for index, pixels in enumerate(counts):
                 self.pixels[index] += pixels
                 yield (
@@ -42,7 +45,17 @@ class Summary:
                     f"{areas[plane][index]:.10g}" if areas else None,
                     report["area_unit"],
                     round(sums[plane][index] / pixels, 4) if sums and pixels else None,
+                    f"{unfamiliar[plane] / labelled:.6g}" if unfamiliar and labelled else None,
                 )
+
+
+def unfamiliar_warnings(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    for one in outcomes:
+        if isinstance(one, Done) and one.unfamiliar:
+            yield (
+                f"Warning: {one.path}: {one.unfamiliar_share:.0%} of it is unfamiliar, unlike "
+                "anything in training; check its labels, or train on images like it"
+            )
 
 
 def segment_report(
@@ -62,7 +75,13 @@ def segment_report(
     ]
     data = {
         "images": [
-            {"path": one.path, "labels": one.labels, "skipped": one.skipped} for one in done
+            {
+                "path": one.path,
+                "labels": one.labels,
+                "skipped": one.skipped,
+                "unfamiliar": one.unfamiliar,
+            }
+            for one in done
         ],
         "failed": [asdict(outcome) for outcome in outcomes if isinstance(outcome, Failure)],
         "classes": shares,
@@ -73,6 +92,8 @@ def segment_report(
     line = f"Segmented {counted(len(done) - skipped, 'image')} into {printable(folder)}"
     line += f"; {skipped:,} already done" if skipped else ""
     line += f"; {failed:,} failed" if failed else ""
+    if unfamiliar := sum(one.unfamiliar for one in done):
+        line += f"; {unfamiliar:,} unfamiliar"
     if not done:
         return data, line
     rows = [

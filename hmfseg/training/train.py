@@ -18,15 +18,14 @@ from hmfseg.model.training_record import HeldOut, TrainingRecord
 from hmfseg.model.value_range import ValueRange, check_same_units
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
-from hmfseg.training.gaussian.fitting import STATES, STEPS, GaussianPlan, fit_gaussian
+from hmfseg.training.familiarity import companion_plan, fit_familiarity
+from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
 from hmfseg.training.network.fitting import FitJob, fit
 from hmfseg.training.network.selection import choose_plan
 from hmfseg.training.network.views import Views
 from hmfseg.training.patches import Patch, labels_of, read_patches
 from hmfseg.training.teaching import teach_refiner
 
-_COMPANION = TrainSettings(emission="gaussian", block=16)  # scores images for a network
-_COMPANION_STEPS = 4
 _SAMPLE_VALUES = 1_000_000
 
 
@@ -50,10 +49,11 @@ def train(
     check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
     sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
-    held_out = None
+    held_out, sizes = None, (training_set.channels, len(classes), masks is not None)
     with one_blas_thread():
         if settings.is_gaussian:
-            scorer, steps = _fit_scorer(settings, STEPS, patches, ranks, job)
+            chosen = GaussianPlan.of(settings, *sizes)
+            scorer, steps = _fit_scorer(chosen, patches, ranks, job)
             if masks is None and not settings.preset and scorer.features.stride > 1:
                 refiner = teach_refiner(
                     scorer, patches, ColourSpace.fit(sample), job.seed, progress
@@ -67,21 +67,24 @@ def train(
             segmenter = fit(plan, views, job).segmenter(ranks)
             held_out = _held_out(scores, ranks) if scores else None
             notes = {"turns": plan.recipe.turns, "exposure_jitter": plan.recipe.jitter}
-            scorer, _ = _fit_scorer(_COMPANION, _COMPANION_STEPS, patches, ranks, job)
+        companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
+        familiarity = fit_familiarity(companion.emission, patches, job.seed)
+    if not settings.is_gaussian:
+        scorer = companion
     counts = len(training_set.examples), len(training_set.images_without_mask)
     record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes)
     value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
-    return Model(classes, value_range, segmenter, scorer, record, training_set.kind)
+    return Model(classes, value_range, segmenter, scorer, record, training_set.kind, familiarity)
 
 
 def _fit_scorer(
-    settings: TrainSettings, steps: int, patches: list[Patch], ranks: Indices, job: FitJob
+    plan: GaussianPlan, patches: list[Patch], ranks: Indices, job: FitJob
 ) -> tuple[Scorer, int]:
     """A Gaussian model, with its classes in the user's order, and the steps that EM took."""
-    channels, has_masks = patches[0].pixels.values.shape[2], patches[0].labels is not None
-    plan = replace(GaussianPlan.of(settings, channels, len(ranks), has_masks), steps=steps)
     scorer, objective = fit_gaussian(plan, patches, job.seed, job.jobs, job.progress)
-    emission = replace(scorer.emission, state_classes=np.argsort(ranks)[scorer.emission.owners])
+    emission = scorer.emission
+    if patches[0].labels is not None:
+        emission = replace(emission, state_classes=np.argsort(ranks)[emission.owners])
     return replace(scorer, emission=emission), len(objective)
 
 

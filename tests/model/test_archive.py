@@ -105,17 +105,22 @@ def assert_damaged(members, path):
         hmfseg.load(path)
 
 
+def assert_numbers_are_checked(path, scratch):
+    members = members_of(path)
+    for trail in numbers_in(json.loads(members["model.json"])):
+        # Of EM's objective, which can have any sign or size, only the length is used.
+        for value in (np.nan, np.inf) if "objective" in trail else (np.nan, -1, 10**30):
+            if trail != ("version",) or value != 10**30:
+                index = json.loads(members["model.json"])
+                reduce(getitem, trail[:-1], index)[trail[-1]] = value
+                assert_damaged(members | {"model.json": json.dumps(index)}, scratch)
+
+
 @each_model
 def test_any_number_out_of_range_is_damage(path, tmp_path):
     hmfseg.load(path).save(tmp_path / "current.hmf")
-    for members in map(members_of, (path, tmp_path / "current.hmf")):
-        for trail in numbers_in(json.loads(members["model.json"])):
-            # Of EM's objective, which can have any sign or size, only the length is used.
-            for value in (np.nan, np.inf) if "objective" in trail else (np.nan, -1, 10**30):
-                if trail != ("version",) or value != 10**30:
-                    index = json.loads(members["model.json"])
-                    reduce(getitem, trail[:-1], index)[trail[-1]] = value
-                    assert_damaged(members | {"model.json": json.dumps(index)}, tmp_path / "bad")
+    assert_numbers_are_checked(path, tmp_path / "bad")
+    assert_numbers_are_checked(tmp_path / "current.hmf", tmp_path / "bad")
 
 
 @pytest.mark.parametrize("name", ["network-position", "mesh-table"])

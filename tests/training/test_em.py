@@ -163,7 +163,7 @@ def test_a_thin_class_is_learned_and_an_absent_one_never_found():
 
 
 def test_a_rare_class_survives_the_budget(monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_BLOCKS", 2000)
+    monkeypatch.setattr(fitting.GaussianPlan, "budget", lambda plan: 2000)
     pairs = [scene(seed, (64, 64), levels=(100, 130)) for seed in range(60)]
     pairs[41][0][:16, :16], pairs[41][1][:16, :16] = 300, 2
     assert set(fit(pairs, block=2, states=3).emission.owners) == {0, 1, 2}

@@ -44,6 +44,8 @@ class GaussianPlan:
     trees: int
     viterbi: bool
     steps: int = STEPS  # of EM, at most
+    most_blocks: int = _MOST_BLOCKS
+    everywhere: bool = False  # whether to learn from windows with no labels too
 
     @classmethod
     def of(
@@ -88,7 +90,7 @@ class GaussianPlan:
             _MOST_FEATURE_VALUES / features,
             8 * _MOST_BLOCKS / self.trees,
         )
-        return int(np.clip(affordable, _FEWEST_BLOCKS, _MOST_BLOCKS))
+        return int(np.clip(affordable, _FEWEST_BLOCKS, self.most_blocks))
 
 
 def fit_gaussian(
@@ -96,7 +98,7 @@ def fit_gaussian(
 ) -> tuple[Scorer, tuple[float, ...]]:
     """The model, and EM's objective before each step. Neither depends on `jobs`."""
     samples = draw_samples(
-        patches, plan.features, plan.classes, plan.budget(), seed, jobs, progress
+        patches, plan.features, plan.classes, plan.budget(), seed, jobs, progress, plan.everywhere
     )
     data = _Data(samples, plan, seed)
     owners, guesses = data.first_states(has_masks=patches[0].labels is not None)

@@ -32,10 +32,15 @@ def draw_samples(
     seed: int,
     jobs: int,
     progress: Progress,
+    everywhere: bool = False,
 ) -> list[Sample]:
     """About `budget` blocks, or all if there are fewer, taken so that rare classes survive."""
     side = features.block * (64 if budget >= 50_000 else 16)
-    windows = [(patch, window) for patch in patches for window in _windows(patch, features, side)]
+    windows = [
+        (patch, window)
+        for patch in patches
+        for window in _windows(patch, features, side, everywhere)
+    ]
     if not windows:
         raise InputError("the training images hold no pixels with data to learn from")
     windows = _within_budget(windows, features, class_count, budget, np.random.default_rng(seed))
@@ -54,11 +59,13 @@ def draw_samples(
     return [Sample(levels, each) for (levels, _), each in zip(found, classes, strict=True)]
 
 
-def _windows(patch: Patch, features: MomentFeatures, side: int) -> Iterator[Window]:
+def _windows(
+    patch: Patch, features: MomentFeatures, side: int, everywhere: bool
+) -> Iterator[Window]:
     """The parts of a patch that hold something to learn from."""
     shape, valid = patch.pixels.shape, patch.pixels.valid
     for tile in cut_tiles(shape, 2 * max(shape) if features.fixed_grid else side):
-        if patch.labels is not None:
+        if patch.labels is not None and not everywhere:
             if (patch.labels[tile.core.slices] != UNLABELLED).any():
                 yield tile.core
         elif valid is None or valid[tile.core.slices].any():

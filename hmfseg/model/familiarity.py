@@ -1,0 +1,195 @@
+"""Which pixels are unlike anything in training, judged by a Gaussian model of blocks.
+
+A low likelihood alone would pass any smooth picture, so each block is measured against its
+likeliest Gaussian in two ways. It may lie far from it. Or the blocks of a region may all lean one
+way, by more than regions did in training, as in Rao's score test.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmfseg.arrays import Array, Bools, Floats, Indices
+from hmfseg.emissions.gaussian import GaussianEmission
+from hmfseg.features.moments import MomentFeatures, block_features
+from hmfseg.model.scorer import Scorer
+from hmfseg.pixels import Pixels, full_scale
+from hmfseg.records import LARGE, Record
+from hmfseg.stages import PixelLabels
+from hmfseg.windows import TILE_STEP, Shape, Tile, Window
+
+BLOCK = 16
+REGION = TILE_STEP  # so that no region spans two tiles
+GAINS = 2 ** (np.array([0, -1, 1, -2, 2, -3, 3]) / 2)  # exposures at which a region may fit
+NAMED_SHARE = 0.4  # of unfamiliar pixels, past which an image is named; a usual one has a few
+_CELLS = (2**16, 16), (2**20, 32), (np.inf, 64)  # up to so many pixels, a block stands for a cell
+_CLIPPED, _PALE = 0.03, 0.25  # a highlight's share of white values, and its least channel mean
+_FAR = 2  # times a rare distance, past which a block fails alone; lower flags usual things
+_FEW = 0.25  # of a region's blocks
+_TRUST = 0.1  # the weight left to the model's own probabilities; above 0, so labels stay the same
+
+
+class Probes(NamedTuple):
+    """One block from the corner of each cell, row by row."""
+
+    features: Floats  # (cells, features)
+    usable: Bools  # False at gaps, and where overexposure has wiped out the texture
+
+    @classmethod
+    def of(cls, pixels: Pixels, cell: int) -> "Probes":
+        rows, columns = (
+            (np.minimum(np.arange(0, size, cell), size - BLOCK)[:, None] + np.arange(BLOCK)).ravel()
+            for size in pixels.shape
+        )
+
+        def gathered(array: Array) -> Array:
+            return array[rows].take(columns, axis=1)
+
+        values = gathered(pixels.values)
+        valid = None if pixels.valid is None else gathered(pixels.valid)
+        blocks = block_features(Pixels(values, valid), BLOCK)
+        # Black beside white is contrast, not overexposure.
+        ends = (values == full_scale(values.dtype)).view(np.int8) - (values == 0).view(np.int8)
+        ends = ends.reshape(len(rows) // BLOCK, BLOCK, len(columns) // BLOCK, -1)
+        clipped = ends.sum(axis=1, dtype=np.int8).mean(axis=2) > _CLIPPED * BLOCK
+        pale = blocks.features[..., : values.shape[2]].min(axis=2) > _PALE
+        usable = (blocks.share == 1) & ~(clipped & pale)
+        return cls(blocks.features.reshape(usable.size, -1), usable.ravel())
+
+
+@dataclass(frozen=True, eq=False)
+class Familiarity:
+    emission: GaussianEmission  # of `BLOCK`s, with one level and one Gaussian a state
+    rare: float  # the mean squared distance that few training blocks pass
+    centre: Floats  # (residuals,): their mean in training
+    axes: Floats  # (residuals, residuals): the principal axes of their means over regions
+    variances: Floats  # along each axis, between regions
+    limit: float  # the mean squared score past which a region is unfamiliar
+
+    @classmethod
+    def read(cls, record: Record, channels: int, scorer: Scorer) -> "Familiarity":
+        """`scorer` lends its emission, unless the record has one of its own."""
+        features, emission = MomentFeatures(channels, BLOCK), scorer.emission
+        if record.has("emission"):
+            emission = GaussianEmission.read(record.part("emission"), features)
+        else:
+            record.require(scorer.features == features, "emission", "is missing")
+        record.expect(block=BLOCK, region=REGION)
+        size = 2 * emission.scalings[0].axes.shape[1] + 1
+        return cls(
+            emission,
+            record.number("rare", 1e-3, LARGE**2),
+            record.array("centre", np.float64, (size,)),
+            record.array("axes", np.float64, (size, size), -1.001, 1.001),
+            record.array("variances", np.float64, (size,), 1 / LARGE),
+            record.number("limit", 1e-3, LARGE),
+        )
+
+    def record(self, scorer: Scorer) -> dict[str, Any]:
+        keys = "rare", "centre", "axes", "variances", "limit"
+        own = None if self.emission is scorer.emission else self.emission.record()
+        return {"block": BLOCK, "region": REGION, "emission": own} | {
+            key: getattr(self, key) for key in keys
+        }
+
+    @staticmethod
+    def window(tile: Tile) -> Window:
+        """The whole regions that a tile's core touches, which are usually just the core."""
+        core, (rows, columns) = tile.core, map(_region_edges, tile.image_shape)
+        top, left = rows[rows <= core.top][-1], columns[columns <= core.left][-1]
+        bottom, right = rows[rows >= core.bottom][0], columns[columns >= core.right][0]
+        return Window(*map(int, (top, left, bottom, right)))
+
+    def unfamiliar(self, pixels: Pixels, image_shape: Shape) -> Bools:
+        """(rows, columns), for a `window`. An image thinner than a block is familiar."""
+        if min(pixels.shape) < BLOCK:
+            return np.zeros(pixels.shape, bool)
+        cell = next(cell for most, cell in _CELLS if image_shape[0] * image_shape[1] <= most)
+        down, across = (
+            _region_edges(n).searchsorted(np.arange(0, n, cell), "right") - 1 for n in pixels.shape
+        )
+        regions = down[:, None] * (across[-1] + 1) + across
+        cells = self._judge(Probes.of(pixels, cell), regions.ravel()).reshape(regions.shape)
+        if not cells.any():
+            return np.zeros(pixels.shape, bool)
+        found = cells.repeat(cell, axis=1)[:, : pixels.shape[1]].repeat(cell, axis=0)[
+            : pixels.shape[0]
+        ]
+        return found if pixels.valid is None else found & pixels.valid
+
+    def _judge(self, probes: Probes, regions: Indices) -> Bools:
+        """A region that mostly fails is tried at other exposures, and keeps its best verdict."""
+        count = int(regions.max()) + 1
+        found, fewest = np.zeros(len(regions), bool), np.full(count, np.inf)
+        judged = np.bincount(regions, probes.usable, count)
+        for gain in GAINS:
+            cells = np.flatnonzero(probes.usable & (2 * fewest > judged)[regions])
+            if not len(cells):
+                break
+            where = regions[cells]
+            offsets, distances = self._gaussians.residuals(probes.features[cells] * gain)
+            far, rare = distances > _FAR * self.rare, distances > self.rare
+            leans, still_leans = (
+                (self.scores(offsets[~out], where[~out], count) > self.limit)[where]
+                for out in (far, rare)
+            )
+            # If a region leans only because of a few rare blocks, they alone are to blame.
+            many = np.bincount(where, (rare - _FEW) * ~far, count)[where] > 0
+            odd = far | (leans & (rare | many | still_leans))
+            totals = np.bincount(where, odd, count)
+            better = (totals < fewest)[where]
+            found[cells[better]], fewest = odd[better], np.minimum(fewest, totals)
+        return np.where(
+            probes.usable, found, (2 * fewest > judged)[regions] & (judged > 0)[regions]
+        )
+
+    def scores(self, offsets: Floats, regions: Indices, count: int) -> Floats:
+        """How far each region's mean residual lies from training's: about 1 for a usual one."""
+        sums, sizes = np.zeros((count, len(self.centre))), np.bincount(regions, minlength=count)
+        np.add.at(sums, regions, offsets - self.centre)
+        sizes = np.maximum(sizes, 1)[:, None]
+        return (np.square(sums @ self.axes / sizes) / (self.variances + 1 / sizes)).mean(axis=1)
+
+    @cached_property
+    def _gaussians(self) -> "Whitener":
+        return Whitener(self.emission)
+
+
+def _region_edges(size: int) -> Indices:
+    """As with tiles, a thin remainder joins the region before it."""
+    return np.append(np.arange(0, max(size - REGION // 4, 1), REGION), size)
+
+
+class Whitener:
+    """Measures blocks against their likeliest Gaussian, in its own standard deviations."""
+
+    def __init__(self, emission: GaussianEmission) -> None:
+        self.scaling, self.gaussians = emission.scalings[0], emission.gaussians[0]
+        variances, axes = np.linalg.eigh(self.gaussians.covariances[0])
+        # The symmetric root keeps each direction's meaning, so all states' residuals can be added.
+        self.roots = axes / np.sqrt(variances)[:, None] @ axes.mT
+
+    def residuals(self, features: Floats) -> tuple[Floats, Floats]:
+        """How each block leans, in direction and size, and its mean squared distance."""
+        points = self.scaling.apply(features)[0]
+        states = self.gaussians.log_likelihood(points).argmax(axis=1)
+        offsets = points - self.gaussians.means[0, states]
+        for state in np.unique(states):
+            offsets[states == state] @= self.roots[state]
+        distances = np.square(offsets).mean(axis=1)
+        # The factor brings the sizes to the variance of the offsets, which is 1.
+        parts = offsets, 1.5 * np.abs(offsets), np.log(distances + 0.1)
+        return np.column_stack(parts), distances
+
+
+def doubt(labels: PixelLabels, unfamiliar: Bools, classes: int) -> None:
+    """Move the probabilities of unfamiliar pixels most of the way to even odds, in place."""
+    for chances, where in (
+        (labels.confidence, unfamiliar),
+        (labels.probabilities, unfamiliar[..., None]),
+    ):
+        if chances is not None and unfamiliar.any():
+            np.multiply(chances, _TRUST, out=chances, where=where)
+            np.add(chances, (1 - _TRUST) / classes, out=chances, where=where)
