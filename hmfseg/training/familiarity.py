@@ -16,6 +16,7 @@ from hmfseg.windows import Window
 _STATES = 12  # more would fit the training images closely, and their own test images worse
 _BLOCKS, _STEPS = 16_000, 4  # that EM takes; they bound its time
 _REGIONS = 200  # drawn to see how regions vary
+_CHEAP_CHANNELS, _FEWEST_REGIONS = 10, 40  # with more channels, fewer are drawn, to bound the time
 _GAIN, _LEVEL = 0.25, 0.25  # octaves by which their exposure, and their brightness alone, is varied
 _LEAST_VARIANCE = 0.002  # between regions, in any direction
 _FOLDS = 6
@@ -59,8 +60,9 @@ def _draw_regions(
     areas = np.array(
         [(min(each.pixels.shape) >= BLOCK) * each.tile.padded.area for each in patches]
     )
-    drawn = []
-    for index in random.choice(len(areas), _REGIONS, p=areas / areas.sum()) if areas.any() else ():
+    affordable = _REGIONS * _CHEAP_CHANNELS // patches[0].pixels.values.shape[2]
+    count, drawn = min(max(affordable, _FEWEST_REGIONS), _REGIONS), []
+    for index in random.choice(len(areas), count, p=areas / areas.sum()) if areas.any() else ():
         pixels, sides = patches[index].pixels, random.integers(REGION // 2, REGION, 2)
         corner = random.integers(np.maximum(pixels.shape - sides, 0) + 1)
         features, usable = Probes.of(
