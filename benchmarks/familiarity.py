@@ -67,14 +67,14 @@ def row(name: str, problem: Problem, subjects: dict[str, list[np.ndarray]], seed
         other: named(pictures[:: -(-len(pictures) // MOST_FOREIGN)]).mean()
         for other, pictures in subjects.items()
         if other != subject
-    } or {"none": np.nan}
-    hardest = min(others, key=others.__getitem__)
+    }
+    hardest = min(others, key=others.__getitem__, default=None)
     return [
         name,
         *(f"{named(own, gain).sum()}/{len(own)}" for gain in (1, 0.5, 2)),
         f"{pixels:.1%}",
-        f"{np.mean(list(others.values())):.0%}",
-        f"{hardest} {others[hardest]:.0%}",
+        f"{np.mean(list(others.values())):.0%}" if others else "-",
+        f"{hardest} {others[hardest]:.0%}" if others else "-",
         f"{seconds:.2f}",
         f"{cost:.1f}",
     ]

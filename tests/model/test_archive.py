@@ -109,8 +109,8 @@ def assert_numbers_are_checked(path, scratch):
     members = members_of(path)
     for trail in numbers_in(json.loads(members["model.json"])):
         # Of EM's objective, which can have any sign or size, only the length is used.
-        for value in (np.nan, np.inf) if "objective" in trail else (np.nan, -1, 10**30):
-            if trail != ("version",) or value != 10**30:
+        for value in (np.nan, np.inf) if "objective" in trail else (np.nan, -1, 10**40):
+            if trail != ("version",) or value != 10**40:
                 index = json.loads(members["model.json"])
                 reduce(getitem, trail[:-1], index)[trail[-1]] = value
                 assert_damaged(members | {"model.json": json.dumps(index)}, scratch)
