@@ -13,7 +13,7 @@ from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.pixels import Pixels, stored_as
 from hmfseg.windows import Shape, Window
 
-_REACH = 2  # pixels of the coarser side that a bicubic filter reads in each direction
+_REACH = 3  # pixels of the coarser side that the Lanczos filter reads in each direction
 _MOST_PIXELS_READ = 2**22
 
 
@@ -50,7 +50,7 @@ class Resizing:
             min(window.bottom * down - held.top, held.shape[0]),
         )
         picture = Image.fromarray(np.ascontiguousarray(values, np.float32))
-        method = Image.Resampling.BICUBIC if sharp else Image.Resampling.BILINEAR
+        method = Image.Resampling.LANCZOS if sharp else Image.Resampling.BILINEAR
         return np.asarray(picture.resize(window.shape[::-1], method, box))
 
     def nearest(self, values: Array, held: Window, window: Window) -> Array:
