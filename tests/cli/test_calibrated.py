@@ -44,7 +44,7 @@ def test_an_image_is_segmented_at_the_models_scale(tmp_path, grain_model, zoom):
     assert np.mean(grain_model.segment(picture).labels == mask) < 0.8
 
 
-@pytest.mark.parametrize("size", ["0.6um", "1.3,0.8um"])
+@pytest.mark.parametrize("size", ["0.5um", "1.3,0.8um"])
 def test_tiles_and_gaps_survive_a_change_of_scale(grain_model, size):
     picture = np.tile(grain(7, 1)[0], (3, 4)) / np.float32(255)
     picture[100:300, 250:261] = picture[400, 401] = np.nan

@@ -8,6 +8,7 @@ from hmfseg.errors import InputError, LimitError, UsageError
 from hmfseg.io.images import rescaled
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_image
+from hmfseg.records import Record
 from hmfseg.units import Overrides, PixelSize
 from hmfseg.windows import Window, cut_tiles
 from tests.io.files import GREY, RGB, SHAPE, labels_of, read, save, training_set
@@ -215,3 +216,26 @@ def test_a_resolution_unit_of_0_is_none(tmp_path):
     with tifffile.TiffFile(save(tmp_path / "x.tif", GREY), mode="r+") as tiff:
         tiff.pages[0].tags["ResolutionUnit"].overwrite(0)
     assert open_image(tmp_path / "x.tif").header.resolution_unit == 1
+
+
+KIND = ImageKind("uint16", 9.0, ("a", "b"), (2.0, 3.0), (-1.0, 0.0), PixelSize(1, 2, "nm"), -5.0)
+
+
+def test_the_kind_of_image_is_saved_whole():
+    assert ImageKind.read(Record(KIND.record(), None), 2) == KIND
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"storage": "object"},
+        {"channel_names": ["a"]},
+        {"scales": [0, 1]},
+        {"offsets": [np.nan, 1]},
+        {"pixel_size": {"across": 0, "down": 1, "unit": "um"}},
+        {"pixel_size": {"across": 1, "down": 1, "unit": "pixel"}},
+    ],
+)
+def test_a_damaged_kind_is_refused(change):
+    with pytest.raises(ValueError, match=next(iter(change))):
+        ImageKind.read(Record(KIND.record() | change, None), 2)
