@@ -109,6 +109,8 @@ class MapMaker:
         found = model.segment_tile(raster, tile, self.settings)
         if outside is not None:
             found.indices[outside] = UNLABELLED
+            if found.unfamiliar is not None:
+                found.unfamiliar[outside] = False
         return found
 
     def _values(

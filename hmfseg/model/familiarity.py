@@ -186,10 +186,6 @@ class Whitener:
 
 def doubt(labels: PixelLabels, unfamiliar: Bools, classes: int) -> None:
     """Move the probabilities of unfamiliar pixels most of the way to even odds, in place."""
-    for chances, where in (
-        (labels.confidence, unfamiliar),
-        (labels.probabilities, unfamiliar[..., None]),
-    ):
+    for chances in labels.confidence, labels.probabilities:
         if chances is not None and unfamiliar.any():
-            np.multiply(chances, _TRUST, out=chances, where=where)
-            np.add(chances, (1 - _TRUST) / classes, out=chances, where=where)
+            chances[unfamiliar] = chances[unfamiliar] * _TRUST + (1 - _TRUST) / classes

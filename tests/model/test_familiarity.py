@@ -146,6 +146,16 @@ def test_the_command_names_the_image_and_does_again_on_resuming(model):
     assert Path("out/odd.png").exists()
 
 
+def test_what_lies_outside_the_region_is_not_counted(model):
+    model.save("model.hmf")
+    image, region = ground(9)[0], np.zeros((192, 192), np.uint8)
+    image[128:], region[:160] = noise((64, 192)), 255
+    save("a.png", image)
+    save("region.png", region)
+    run("segment", "model.hmf", "a.png", "-o", "out", "--region", "region.png")
+    assert float(summary()[0]["unfamiliar_fraction"]) == pytest.approx(32 / 160)
+
+
 def test_a_model_of_format_1_doubts_nothing():
     old = Path(__file__).parent.parent / "formats/version1/gaussian.hmf"
     save("odd.png", noise())
