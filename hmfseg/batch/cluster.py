@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -22,6 +23,7 @@ except ImportError as error:
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 5
+_POLL_SECONDS = 0.5
 
 
 def _first_line(error: BaseException) -> str:
@@ -58,7 +60,7 @@ class Cluster:
 
     def threads(self) -> int:
         """Count the workers' threads again now and then, and check the workers that are new."""
-        if self._threads is None or time.monotonic() > self._counted_at + _RECOUNT_SECONDS:
+        if not self._threads or time.monotonic() > self._counted_at + _RECOUNT_SECONDS:
             with _as_cluster_error():
                 threads = self.client.nthreads()
                 if new := list(threads.keys() - (self._threads or {})):
@@ -71,23 +73,25 @@ class Cluster:
     def _check(self, workers: list[str]) -> None:
         """A worker would die silently of a task that it cannot load.
 
-        The question travels as text, because bytecode crashes another version of Python.
+        The questions travel as text, because bytecode crashes another version of Python.
         """
-        question = "__import__('hmfseg') and __import__('sys').version_info[:2]"
-        answers = self.client.run(eval, question, workers=workers, on_error="return")
-        for worker, answer in answers.items():
-            if isinstance(answer, ImportError):
-                raise ClusterError(f"the worker at {worker} lacks hmfseg; install it there too")
+        ask = partial(self.client.run, eval, workers=workers, on_error="return")
+        for worker, answer in ask("__import__('sys').version_info[:2]").items():
             if isinstance(answer, tuple | list) and tuple(answer) != sys.version_info[:2]:
                 raise ClusterError(
                     f"the worker at {worker} runs Python {answer[0]}.{answer[1]}, but this is "
                     f"{sys.version_info[0]}.{sys.version_info[1]}; start it from this environment"
                 )
+        for worker, answer in ask("__import__('hmfseg').__name__").items():
+            if isinstance(answer, ImportError):
+                raise ClusterError(f"the worker at {worker} lacks hmfseg; install it there too")
 
     def submit(self, function: Callable[[Any], Any], task: Any) -> "_Pending":
         return _Pending(self, function, task)
 
     def start(self, function: Callable[[Any], Any], task: Any) -> distributed.Future:
+        while not self.threads():  # or the first worker to join would get tasks before its check
+            time.sleep(_POLL_SECONDS)
         with _as_cluster_error():
             future = self.client.submit(_run, __version__, function, task, pure=False)
         self._futures.add(future)

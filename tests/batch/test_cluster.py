@@ -191,6 +191,18 @@ def test_a_cluster_with_no_workers_is_waited_for_until_its_scheduler_goes(model_
     assert process.returncode == 1
 
 
+def test_no_task_is_sent_before_a_worker_has_been_checked(model_file):
+    write_images("a.png")
+    with distributed.LocalCluster(n_workers=0, **ON_LOOPBACK) as empty:
+        process = start("score", model_file, "a.png", "--scheduler", empty.scheduler_address)
+        assert process.stderr.readline().startswith("Waiting for workers")
+        time.sleep(0.5)
+        tasks = len(empty.scheduler.tasks)
+        empty.scale(1)
+        process.communicate()
+    assert (tasks, process.returncode) == (0, 0)
+
+
 def test_an_unreachable_scheduler(model_file, monkeypatch):
     monkeypatch.setattr("hmfseg.batch.cluster._CONNECT_SECONDS", 0.3)
     write_images("a.png")
