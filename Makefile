@@ -3,7 +3,7 @@ DATA ?= sample_images
 BIN := .venv/bin
 SCENES := sample_images/scenes
 
-.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale
+.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(SCENES)/train/images $(SCENES)/train/masks -o out/demo/model.hmf --overwrite
@@ -24,12 +24,12 @@ lint: .venv/.lint
 paper: .venv/.package
 	$(BIN)/python -m benchmarks.paper $(if $(filter-out sample_images,$(DATA)),--data "$(DATA)") -o out/paper
 
-bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale
+bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure
 
 bench-accuracy bench-familiarity bench-speed: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
 
-bench-engine bench-scale: .venv/.test
+bench-engine bench-scale bench-measure: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
 $(BIN)/python:

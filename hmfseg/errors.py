@@ -21,6 +21,10 @@ class OutputError(HmfsegError):
     """A result cannot be written, or would replace something."""
 
 
+class MissingExtraError(HmfsegError):
+    """A file or a command needs a library that is not installed."""
+
+
 class ModelFileError(HmfsegError):
     """A model file is missing, foreign, damaged or from a newer release."""
 

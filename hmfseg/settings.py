@@ -20,6 +20,7 @@ TRAININGS = ("baum-welch", "viterbi")
 RULES = ("closest", "block", "sequential", "look-ahead", "global", "viterbi")
 ESTIMATORS = ("unique", "dual", "average", "bethe")
 METHODS = ("forward", "viterbi")
+VECTORS = ("gpkg", "geojson")
 NETWORK_BLOCKS = (2, 4, 8, 16)
 
 _CHOICES = {
@@ -31,6 +32,7 @@ _CHOICES = {
     "rule": RULES,
     "estimator": ESTIMATORS,
     "method": METHODS,
+    "vectors": VECTORS,
 }
 _RANGES = {
     "classes": (1, limits.MAX_CLASSES),
@@ -42,6 +44,7 @@ _RANGES = {
     "seed": (0, 2**32 - 1),
     "tile": (1, 2**31),
     "jobs": (1, 1024),
+    "min_size": (0, limits.MAX_PIXELS),
 }
 
 
@@ -55,7 +58,8 @@ def checked(name: str, value: Any) -> Any:
         return value
     low, high = _RANGES[name]
     if not (isinstance(value, Integral) and low <= int(value) <= high):
-        raise UsageError(f"--{name} must be a whole number from {low} to {high}, not {value!r}")
+        option = name.replace("_", "-")
+        raise UsageError(f"--{option} must be a whole number from {low} to {high}, not {value!r}")
     return int(value)
 
 
@@ -198,3 +202,15 @@ class ScoreSettings(ImageSettings):
             self.trees and self.estimator not in (None, "average"),
             f"--trees is for --estimator average, not {self.estimator}",
         )
+
+
+@dataclass(frozen=True, slots=True)
+class MeasureSettings(ImageSettings):
+    split: bool = False
+    min_size: int = 1  # pixels
+    vectors: str | None = None
+    unlabelled: int | str | None = None
+    legend: str | PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        _check_each(self)

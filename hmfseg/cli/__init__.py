@@ -15,7 +15,7 @@ from hmfseg.cli import console
 from hmfseg.errors import HmfsegError, UsageError
 
 # Each is the function of that name in the module of that name.
-COMMANDS = ("train", "segment", "evaluate", "score", "compare-estimators", "info")
+COMMANDS = ("train", "segment", "evaluate", "measure", "score", "compare-estimators", "info")
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -85,6 +85,7 @@ def main() -> None:
       hmfseg train train/images train/masks -o model.hmf
       hmfseg segment model.hmf test/images -o labels --overlay
       hmfseg evaluate labels test/masks
+      hmfseg measure labels -o sizes
 
     Exit codes: 0 all done, 1 some input failed, 2 wrong usage.
     """

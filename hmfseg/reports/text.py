@@ -1,6 +1,7 @@
 """Tables, JSON and CSV in which a file or class name is only ever text."""
 
 import csv
+import io
 import json
 import math
 import unicodedata
@@ -21,6 +22,13 @@ def printable(text: object) -> str:
 
 def percent(fraction: float | None, missing: str = "-") -> str:
     return missing if fraction is None or math.isnan(fraction) else f"{fraction:.1%}"
+
+
+def rounded(number: float) -> str:
+    """To three digits, with an exponent only if it is tiny."""
+    if math.isnan(number):
+        return "-"
+    return f"{float(f'{number:.3g}'):,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -69,9 +77,25 @@ def _csv_cell(value: object) -> object:
     return value
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write for spreadsheets: UTF-8 with its mark, and no text that would run as a formula."""
+def csv_line(cells: Sequence[object]) -> str:
+    """Cells as `write_csv` writes them, without the line's end."""
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_csv_cell, cells))
+    return line.getvalue().removesuffix("\r\n")
+
+
+def write_csv(
+    path: Path,
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]] = (),
+    lines: Iterable[str] = (),
+) -> None:
+    """Write for spreadsheets: UTF-8 with its mark, and no text that would run as a formula.
+
+    `lines` follow the rows as they are, so any text in them must come from `csv_line`.
+    """
     with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
         writer = csv.writer(file)
         writer.writerow(map(_csv_cell, header))
         writer.writerows(map(_csv_cell, row) for row in rows)
+        file.writelines(lines)

@@ -3,6 +3,7 @@
 import math
 import re
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,63 @@ def class_areas(header: Header, window: Window, indices: Indices, pixels: Floats
         some = slice(top, top + _ROWS_AT_ONCE)
         totals += np.bincount(indices[some].ravel(), (down[some] @ across).ravel(), len(totals))
     return totals[: len(pixels)]
+
+
+def run_areas(header: Header, rows: Indices, starts: Indices, ends: Indices) -> Floats:
+    """The area of each run of pixels, where their size varies. They add up to `class_areas`."""
+    assert header.grid
+    assert header.pixel_size
+    nodes, sums = _summed_along_rows(header.grid, header.shape, header.pixel_size)
+    above, below, part = _between(rows, nodes)
+    first, second = (sums[node, ends] - sums[node, starts] for node in (above, below))
+    return first + part * (second - first)
+
+
+def pixel_sides(header: Header, rows: Floats, columns: Floats) -> tuple[Any, Any, Any]:
+    """Across, down, and how far a step down also leads across; one number each, or one a place."""
+    size, grid = header.pixel_size, header.grid
+    if not size:
+        return 1.0, 1.0, 0.0
+    if not (grid and grid.transform):
+        return size.across, size.down, 0.0
+    a, b, _, d, e, _ = grid.transform
+    if not header.size_varies:
+        return size.across, size.down, size.down * (a * b + d * e) / abs(a * e - b * d)
+    from scipy.ndimage import map_coordinates
+
+    *nodes, sides = _sides_at_nodes(grid, header.shape, size)
+    places = [
+        np.interp(p, n, np.arange(len(n))) for p, n in zip((rows, columns), nodes, strict=True)
+    ]
+    across, down, skew = (map_coordinates(side, places, order=1, mode="nearest") for side in sides)
+    return across, down, skew
+
+
+def _between(places: Indices, nodes: Floats) -> tuple[Indices, Indices, Floats]:
+    """The nodes before and after each place, and how far it lies from the first to the second."""
+    part, before = np.modf(np.interp(places, nodes, np.arange(len(nodes))))
+    return before.astype(int), np.minimum(before.astype(int) + 1, len(nodes) - 1), part
+
+
+@lru_cache(maxsize=4)
+def _summed_along_rows(grid: Grid, shape: Shape, size: PixelSize) -> tuple[Floats, Floats]:
+    """The rows of the nodes, and in each the area to the left of each column."""
+    rows, columns, areas = _lattice(grid, shape, size)
+    every = np.array([np.interp(np.arange(shape[1]), columns, row) for row in areas])
+    return rows, np.pad(every.cumsum(axis=1), ((0, 0), (1, 0)))
+
+
+@lru_cache(maxsize=4)
+def _sides_at_nodes(grid: Grid, shape: Shape, size: PixelSize) -> tuple[Floats, Floats, Floats]:
+    rows, columns, areas = _lattice(grid, shape, size)
+    across, down = _steps(grid, rows, columns)
+    width = np.linalg.norm(across, axis=-1)
+    width[~(width > 0)] = size.across  # off the globe
+    return (
+        rows,
+        columns,
+        np.array([width, areas / width, np.nan_to_num((across * down).sum(-1) / width)]),
+    )
 
 
 def weights(places: Indices, nodes: Floats) -> Floats:

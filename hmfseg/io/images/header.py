@@ -59,6 +59,12 @@ class Header:
     def area_unit(self) -> str | None:
         return None if self.pixel_size is None else f"{self.pixel_size.unit}2"
 
+    @property
+    def pixels_key(self) -> str:
+        """Changes when a program resizes or reprojects the image."""
+        transform = self.grid.transform if self.grid else None
+        return " ".join(f"{number + 0.0:.9g}" for number in (*self.shape, *(transform or ())))
+
     def calibrated(self, size: PixelSize | None) -> "Header":
         """With another pixel size, in words that the maps will pass on to other programs."""
         header = replace(self, pixel_size=size, size_varies=False, resolution=None)

@@ -24,6 +24,7 @@ from hmfseg.windows import Window
 _DECODERS = {"Png": "png_decode", "Jpeg": "jpeg8_decode", "Jpeg2K": "jpeg2k_decode"}
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _ORIENTATION = 274
+_PIXELS_COPIED = 2**22
 _DEFLATE_RATIO = 1032  # the most that it can shrink anything
 
 
@@ -62,7 +63,13 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
             decoder = getattr(imagecodecs, _DECODERS[plugin])
             return np.atleast_3d(decoder(data))[..., :bands].reshape(rows, columns, bands)
         with opener(path) as picture:
-            return np.asarray(picture, dtype).reshape(rows, columns, bands)
+            # Converting all at once would hold three copies.
+            numbers, step = np.empty((rows, columns, bands), dtype), -(-_PIXELS_COPIED // columns)
+            for top in range(0, rows, step):
+                part = numbers[top : top + step]
+                box = picture if step >= rows else picture.crop((0, top, columns, top + len(part)))
+                part[:] = np.asarray(box, dtype).reshape(part.shape)
+            return numbers
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         return cache.whole(decode_whole)[window.slices]

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.folders import PathLike
 from hmfseg.io.images.stored import Stored, check_limit, reading
 from hmfseg.io.labels.codes import code_colour, parse_code
+from hmfseg.units import PixelSize
 
 LEGEND_NAMES = ("classes.csv", "labelmap.txt", "_classes.csv", "obj_class_to_machine_color.json")
 _MOST_BYTES = 2**24
@@ -73,6 +74,17 @@ def read_note(stored: Stored) -> Note | None:
         ignored = tuple(code for code in map(parse_code, note["ignored"]) if code is not None)
         unlabelled, turned_by = int(note["unlabelled"]), int(note.get("turned_by", 0))
         return Note("labels", entries, unlabelled, note["by_colour"], ignored, turned_by)
+
+
+def with_noted_size(stored: Stored) -> Stored:
+    """A label map with the pixel size that its areas in summary.csv were measured by."""
+    with reading(stored.name):
+        noted = json.loads(stored.note or "{}").get("pixel_size")
+        if not noted or noted["on"] != stored.header.pixels_key:
+            return stored
+        across, down, unit = noted["size"]
+        size = PixelSize(float(across), float(down), str(unit))
+    return replace(stored, header=replace(stored.header, pixel_size=size, size_varies=False))
 
 
 def find_legend(given: PathLike | None, folders: Sequence[Path]) -> Legend | None:

@@ -61,6 +61,14 @@ def find_masks(paths: PathLike | Sequence[PathLike]) -> list[Found]:
         raise
 
 
+def find_maps(place: Path) -> list[Found]:
+    """Like `find_masks`, but files of other formats stay, so that each fails by name."""
+    maps = [found for found in find_images(place) if not _is_extra_map(found)]
+    if not maps:
+        raise InputError(f"{place}: holds no label maps")
+    return maps
+
+
 def _is_extra_map(found: Found) -> bool:
     if found.relative.parent == Path():
         return False

@@ -149,6 +149,13 @@ def label_form(classes: Classes, header: Header) -> MapForm:
         "by_colour": any(row.is_class and row.value.startswith("#") for row in classes.reading),
         "ignored": [row.value for row in classes.reading if not row.is_class],
     } | ({"turned_by": header.turned_by} if header.turned_by else {})
+    if (
+        (size := header.pixel_size)
+        and not header.size_varies
+        and (header.grid or not header.is_tiff)
+    ):
+        # A PNG's resolution cannot hold every size, and a grid would overrule --pixel-size.
+        note["pixel_size"] = {"size": [size.across, size.down, size.unit], "on": header.pixels_key}
     dtype = np.min_scalar_type(max(colours))
     shown = colours if dtype.itemsize <= 2 else {}
     return MapForm(header, dtype, note, colours=shown, nodata=classes.unlabelled)

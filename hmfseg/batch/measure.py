@@ -1,0 +1,208 @@
+"""Measuring the label maps in files and folders."""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hmfseg.arrays import Array
+from hmfseg.batch.folder import drafts_folder
+from hmfseg.batch.inputs import Failure
+from hmfseg.batch.outputs import check_output, plan_targets
+from hmfseg.errors import InputError, OutputError
+from hmfseg.extras import require
+from hmfseg.io.atomic import locked, replacing, writing
+from hmfseg.io.folders import Found, is_foreign, unreadable
+from hmfseg.io.images.ground import run_areas
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.legends import find_legend, read_note, with_noted_size
+from hmfseg.io.labels.masks import MaskReading, Precedent, parse_unlabelled, read_masks
+from hmfseg.io.labels.pairing import find_maps
+from hmfseg.io.labels.survey import Survey, survey
+from hmfseg.measuring.fractions import Tally
+from hmfseg.measuring.outlines import trace
+from hmfseg.measuring.sizes import length_unit, sizes_of
+from hmfseg.measuring.sweep import ReadKeys, sweep
+from hmfseg.measuring.vectors import Traced, open_vectors
+from hmfseg.settings import MeasureSettings
+from hmfseg.threads import Progress, ordered_map
+
+OBJECTS, FRACTIONS, REPORT = TABLES = "objects.csv", "fractions.csv", "report.html"
+_BACKGROUNDS = ("background", "matrix")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Measured:
+    path: Path
+    tally: Tally
+    spool: Path  # holds its objects while the run lasts
+    planes: list[int]  # of each array in the spool
+    vectors: Path | None
+    left_whole: str | None  # the class that --split took for the background
+
+    def objects(self) -> Iterator[tuple[int, Array]]:
+        """Arrays of `SIZES`, each with its plane, in the order in which objects are numbered."""
+        with self.spool.open("rb") as file:
+            for plane in self.planes:
+                yield plane, np.load(file)
+
+
+WriteTables = Callable[[Path, Sequence[Measured], Sequence[Failure]], None]  # into a folder
+
+
+class MeasureJob:
+    """Making one checks all that can be checked before any work, and writes nothing."""
+
+    def __init__(
+        self, labels: Path, output: Path, settings: MeasureSettings, overwrite: bool
+    ) -> None:
+        self.output, self.settings, self.overwrite = output, settings, overwrite
+        self.unlabelled = parse_unlabelled(settings.unlabelled)
+        if settings.vectors == "gpkg":
+            require("formats", "--vectors gpkg", "pyogrio", "shapely")
+        if os.path.lexists(output) and not output.is_dir():
+            raise OutputError(f"{output}: is not a folder")
+        self.maps = find_maps(labels)
+        folders = [found.path.parent for found in self.maps]
+        self.legend = find_legend(
+            settings.legend, [labels, *folders] if labels.is_dir() else folders
+        )
+        self.vector_names: dict[Found, str] = {}
+        if settings.vectors:
+            readable = [found for found in self.maps if not is_foreign(found.path)]
+            targets = plan_targets(readable, lambda is_tiff: {"": f".{settings.vectors}"}, {})
+            self.vector_names = {target.image: target.names[0] for target in targets}
+        inputs = [Path(settings.legend)] if settings.legend else []
+        for name in (*TABLES, *self.vector_names.values()):
+            check_output(output / name, inputs if labels.is_dir() else [labels, *inputs], overwrite)
+
+    def run(
+        self, jobs: int, write: WriteTables, progress: Progress, on_failure: Callable[[str], None]
+    ) -> tuple[list[Measured], list[Failure]]:
+        """Nothing enters the folder until all is done, so its files always belong together."""
+        failures: list[Failure] = []
+
+        def each(stage: str, work: Callable[[Found], Any], maps: list[Found]) -> dict[Found, Any]:
+            def attempt(found: Found) -> Any:
+                try:
+                    return work(found)
+                except InputError as error:
+                    return Failure(found.path, str(error))
+
+            results = {}
+            for number, result in enumerate(ordered_map(attempt, maps, jobs)):
+                progress(stage, number + 1, len(maps))
+                if isinstance(result, Failure):
+                    failures.append(result)
+                    on_failure(result.error)
+                else:
+                    results[maps[number]] = result
+            return results
+
+        surveys = each("Reading", self._survey, self.maps)
+        if not surveys:
+            return [], failures
+        readings = self._readings(list(surveys.values()))
+        with drafts_folder(self.output) as drafts, writing(self.output):
+            stems = {found: drafts / str(number) for number, found in enumerate(surveys)}
+
+            def measure(found: Found) -> Measured:
+                mask = surveys[found].mask
+                return self._measure(found, mask, readings[mask], stems[found])
+
+            measured = each("Measuring", measure, list(surveys))
+            if measured:
+                write(drafts, list(measured.values()), failures)
+                files = {
+                    name: stems[found].with_suffix(f".{self.settings.vectors}")
+                    for found, name in self.vector_names.items()
+                    if found in measured
+                }
+                self._publish(files | {name: drafts / name for name in TABLES})
+        return list(measured.values()), failures
+
+    def _survey(self, found: Found) -> Survey:
+        if is_foreign(found.path):
+            raise unreadable(found.path)
+        overrides = self.settings.overrides
+        stored = open_stored(found.path, overrides=overrides)
+        held = survey(stored if overrides.pixel_size else with_noted_size(stored), painted=False)
+        if note := read_note(stored):  # a class that the model found nowhere is still a class
+            held.counts.update({entry.value or 0: 0 for entry in note.entries})
+        return held
+
+    def _readings(self, surveys: list[Survey]) -> dict[Stored, MaskReading]:
+        """Maps are read together, unless they say that they come from different models."""
+        groups = defaultdict(list)
+        for held in surveys:
+            note = read_note(held.mask)
+            groups[note.entries if note else ()].append(held)
+        readings = {}
+        for group in groups.values() if sum(map(bool, groups)) > 1 else [surveys]:
+            if not any(code >= 0 for held in group for code in held.counts):
+                raise InputError(f"{group[0].mask.name}: every pixel is unlabelled")
+            reading = read_masks(group, self.unlabelled, self.legend, Precedent(is_dense=True))
+            readings |= dict.fromkeys((held.mask for held in group), reading)
+        return readings
+
+    def _measure(self, found: Found, labels: Stored, reading: MaskReading, stem: Path) -> Measured:
+        settings, header, classes = self.settings, labels.header, reading.classes
+        tally, planes, cache = Tally(found.relative, classes, length_unit(header)), [], Cache()
+        areas = partial(run_areas, header) if header.size_varies else None
+        background = _background(reading) if settings.split else None
+        with ExitStack() as files:
+            spool = files.enter_context(stem.open("wb"))
+            if settings.vectors:
+                draft = stem.with_suffix(f".{settings.vectors}")
+                add = files.enter_context(open_vectors(draft, labels.name, header, classes))
+            for plane in range(header.planes):
+                read: ReadKeys = reading.raster(labels, plane, cache).read
+                if settings.split:
+                    from hmfseg.measuring.splitting import split  # late, for a quick start
+
+                    size = header.pixel_size
+                    read = split(
+                        read, header.shape, size.down / size.across if size else 1, background
+                    )
+                for finished in sweep(read, header.shape, bool(settings.vectors), areas):
+                    sizes, first = sizes_of(finished.blobs, header), int(tally.objects.sum()) + 1
+                    kept = sizes["pixels"] >= settings.min_size
+                    tally.add(sizes, kept)
+                    np.save(spool, sizes[kept])
+                    planes.append(plane)
+                    if settings.vectors and kept.any():
+                        numbers = first + np.arange(kept.sum())
+                        add(Traced(plane, numbers, sizes[kept], trace(finished.only(kept).runs)))
+        vectors = self.output / self.vector_names[found] if settings.vectors else None
+        left_whole = None if background is None else classes.names[background]
+        return Measured(found.path, tally, stem, planes, vectors, left_whole)
+
+    def _publish(self, drafts: Mapping[str, Path]) -> None:
+        with locked(self.output):
+            for name in () if self.overwrite else drafts:
+                if os.path.lexists(self.output / name):
+                    raise OutputError(
+                        f"{self.output / name}: has just been written by another run; "
+                        "give each run its own folder"
+                    )
+            for name, draft in drafts.items():
+                for ending in ("-wal", "-shm") if draft.suffix == ".gpkg" else ():
+                    (self.output / (name + ending)).unlink(missing_ok=True)  # edits of the old one
+                with replacing(self.output / name) as temporary:
+                    shutil.move(draft, temporary)
+
+
+def _background(reading: MaskReading) -> int | None:
+    """The commonest class, if its value or its name also says that it is no particle."""
+    classes = reading.classes
+    index = int(np.argmax([row.share for row in classes.reading if row.is_class]))
+    is_named_so = classes.names[index].strip("_").casefold() in _BACKGROUNDS
+    return index if len(classes) > 1 and (classes.values[index] == 0 or is_named_so) else None

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hmfseg import settings
+from hmfseg.cli import console, options
+
+
+@click.command()
+@click.argument("labels", type=options.PATH)
+@options.output_folder
+@click.option("--split", is_flag=True, help="Part touching objects at their necks.")
+@click.option("--min-size", metavar="PIXELS", type=int, help="Drop objects of fewer pixels.")
+@click.option(
+    "--vectors",
+    type=click.Choice(settings.VECTORS),
+    help="Also write each map's objects as polygons, for a GIS or for QuPath.",
+)
+@options.pixel_size
+@options.unlabelled
+@options.legend
+@options.jobs
+@options.overwrite
+@options.as_json
+def measure(
+    labels: Path, output: Path, jobs: int | None, overwrite: bool, as_json: bool, **chosen: Any
+) -> int:
+    """Count and size the objects in label maps.
+
+    LABELS is a file or a folder, from hmfseg or from any program. DIR gets objects.csv, with a row
+    for each object; fractions.csv, with a row for each class in each subfolder; and report.html.
+
+    \b
+    Examples:
+      hmfseg measure labels -o sizes
+      hmfseg measure labels -o sizes --split --min-size 10 --pixel-size 0.5um
+      hmfseg measure labels/scene.tif -o parcels --vectors gpkg
+    """
+    measure_settings = settings.MeasureSettings(**chosen)
+
+    from hmfseg.batch.measure import MeasureJob
+    from hmfseg.reports.measure import MeasureReport
+    from hmfseg.threads import usable_cores
+
+    job = MeasureJob(labels, output, measure_settings, overwrite)
+    report = MeasureReport(labels, output, measure_settings)
+    with console.progress_bars(may_compile=False) as progress:
+        measured, failures = job.run(jobs or usable_cores(), report.write, progress, console.error)
+    for warning in report.warnings:
+        console.message(f"Warning: {warning}")
+    console.report(report.data(measured, failures), report.text(measured, failures), as_json)
+    return 1 if failures else 0

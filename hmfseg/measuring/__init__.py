@@ -1,0 +1,1 @@
+"""From label maps to objects, their sizes and outlines, and estimates with intervals."""
