@@ -22,7 +22,8 @@ PERIOD, TIFF_TILE = 2048, 256
 PEER = """
 import sys, numpy, tifffile
 from skimage.measure import label, regionprops_table
-found = regionprops_table(label(tifffile.imread(sys.argv[1]), background=255), properties=sys.argv[3:])
+objects = label(tifffile.imread(sys.argv[1]), background=255)
+found = regionprops_table(objects, properties=sys.argv[3:])
 numpy.save(sys.argv[2], found["area"])
 """
 SIZES = (

@@ -145,7 +145,7 @@ class MeasureJob:
         for held in surveys:
             note = read_note(held.mask)
             groups[note.entries if note else ()].append(held)
-        readings = {}
+        readings: dict[Stored, MaskReading] = {}
         for group in groups.values() if sum(map(bool, groups)) > 1 else [surveys]:
             if not any(code >= 0 for held in group for code in held.counts):
                 raise InputError(f"{group[0].mask.name}: every pixel is unlabelled")
@@ -201,8 +201,10 @@ class MeasureJob:
 
 
 def _background(reading: MaskReading) -> int | None:
-    """The commonest class, if its value or its name also says that it is no particle."""
+    """The class that is named so, or else class 0 if it is the commonest."""
     classes = reading.classes
+    for index, name in enumerate(classes.names):
+        if name.strip("_").casefold() in _BACKGROUNDS:
+            return index
     index = int(np.argmax([row.share for row in classes.reading if row.is_class]))
-    is_named_so = classes.names[index].strip("_").casefold() in _BACKGROUNDS
-    return index if len(classes) > 1 and (classes.values[index] == 0 or is_named_so) else None
+    return index if len(classes) > 1 and classes.values[index] == 0 else None

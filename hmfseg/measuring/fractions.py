@@ -23,14 +23,16 @@ class Tally:
     image: Path  # below the folder that was given
     classes: Classes
     unit: str
-    pixels: Floats = field(init=False)  # these four by class
+    pixels: Floats = field(init=False)  # these five by class
     areas: Floats = field(init=False)
     objects: Floats = field(init=False)
+    whole: Floats = field(init=False)  # objects that no border cuts
     counts: Floats = field(init=False)  # objects, allowing for the border
     diameters: dict[int, Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
 
     def __post_init__(self) -> None:
-        self.pixels, self.areas, self.objects, self.counts = np.zeros((4, len(self.classes)))
+        zeros = np.zeros((5, len(self.classes)))
+        self.pixels, self.areas, self.objects, self.whole, self.counts = zeros
 
     def add(self, sizes: Array, kept: Array) -> None:
         """Objects that are not `kept` are still part of their class's fraction."""
@@ -40,6 +42,7 @@ class Tally:
         self.objects += np.bincount(index, kept, count)
         self.counts += np.bincount(index, kept * sizes["count"], count)
         whole = sizes[kept & (sizes["weight"] > 0)]
+        self.whole += np.bincount(whole["index"], minlength=count)
         for index in np.unique(whole["index"]).tolist():
             own = whole[whole["index"] == index]
             step = 10 ** (np.floor(np.log10(own["diameter"])) + 1 - _DIGITS)
@@ -68,6 +71,7 @@ class ClassSummary:
     fractions: Floats  # of each image
     fraction: Estimate
     objects: int
+    whole: int
     count: float
     density: Estimate
     diameters: Floats  # rising
@@ -116,6 +120,7 @@ def summarise(tallies: Sequence[Tally], unit: str) -> Iterator[ClassSummary]:
             fractions,
             _mean(fractions, most=1),
             int(sum(tally.objects[index] for tally, index in members)),
+            int(sum(tally.whole[index] for tally, index in members)),
             float(sum(tally.counts[index] for tally, index in members)),
             _mean(np.array(densities)),
             sizes,

@@ -30,7 +30,7 @@ def split(read: ReadKeys, shape: Shape, aspect: float, left_whole: int | None) -
         )
 
     sides = max(aspect, 1), max(1 / aspect, 1)
-    found = [np.zeros((0, 4), np.int32)]
+    found: list[Indices] = [np.zeros((0, 4), np.int32)]
     for finished in sweep(read_others, shape, keep_runs=True):
         finished = finished.only(finished.blobs.pixels >= _FEWEST_PIXELS)
         bounds = np.searchsorted(finished.runs[:, 0], np.arange(len(finished.blobs) + 1))

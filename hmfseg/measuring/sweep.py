@@ -60,7 +60,7 @@ def sweep(
         place = np.cumsum(goes_on) - 1  # among those that go on; or, if negative, ~place in `done`
         place[done] = ~np.arange(len(done))
         own[3] = place[group[carried:]]
-        finished = np.zeros((0, 4), np.int32)
+        finished: Indices = np.zeros((0, 4), np.int32)
         if keep_runs:
             new = np.column_stack([own[3], *runs.low, runs.high[1]]).astype(np.int32)
             held, finished = _sorted_out(held, place[group[:carried]], new, int(goes_on.sum()))

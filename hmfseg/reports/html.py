@@ -34,7 +34,7 @@ th:first-child, td:first-child { text-align: left; }
 .plots figcaption { font-size: .85rem; }
 svg { display: block; font-size: 11px; overflow: visible; }
 svg text { fill: #5a6470; }
-svg rect { stroke: #0006; stroke-width: .5; }
+svg rect { fill-opacity: .65; stroke: #0006; stroke-width: .5; }
 svg circle { fill: #1c2127; fill-opacity: .6; stroke: #fff; stroke-width: .6; }
 figure { margin: 0; }
 img { max-width: 100%; }

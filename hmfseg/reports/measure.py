@@ -19,8 +19,8 @@ _OBJECT_COLUMNS = (
     "length_unit orientation centroid_x centroid_y centroid_row centroid_column touches_border"
 )
 _FRACTION_COLUMNS = (
-    "folder value class images mean_fraction fraction_low fraction_high objects count "
-    "density density_low density_high density_unit d10 d50 d90 length_unit"
+    "folder value class images mean_fraction fraction_low fraction_high objects whole_objects "
+    "count density density_low density_high density_unit d10 d50 d90 length_unit"
 )
 _SIZES = "pixels area diameter perimeter major_axis minor_axis orientation x y row column"
 
@@ -59,7 +59,7 @@ class MeasureReport:
             cells = (
                 *(one.folder, one.value, one.name, len(one.fractions)),
                 *asdict(one.fraction).values(),
-                *(one.objects, one.count),
+                *(one.objects, one.whole, one.count),
                 *asdict(one.density).values(),
                 f"1/{self.unit}2",
                 *map(one.diameter_at, (0.1, 0.5, 0.9)),

@@ -151,7 +151,7 @@ def _histograms(group: list[ClassSummary], unit: str, by_folder: bool) -> list[H
     logs = [np.log10(one.diameters) for one in group]
     every = np.concatenate(logs)
     low, high = (every.min() - 0.1, every.max() + 0.1) if len(every) else (0, 1)
-    bins = int(np.clip(math.sqrt(max(one.objects for one in group)), _FEWEST_BINS, _MOST_BINS))
+    bins = int(np.clip(math.sqrt(max(one.whole for one in group)), _FEWEST_BINS, _MOST_BINS))
     shares = [
         np.histogram(own, bins, (low, high), weights=one.weights)[0]
         for own, one in zip(logs, group, strict=True)
@@ -186,7 +186,7 @@ def _histograms(group: list[ClassSummary], unit: str, by_folder: bool) -> list[H
         d10, d50, d90 = map(one.diameter_at, (0.1, 0.5, 0.9))
         median = _line(across(d50), _TOP, across(d50), _BOTTOM, style="stroke-dasharray: 4 3")
         caption = (
-            f"{counted(one.objects, 'object')}; D10 {rounded(d10)}, D50 {rounded(d50)}, "
+            f"{counted(one.whole, 'whole object')}; D10 {rounded(d10)}, D50 {rounded(d50)}, "
             f"D90 {rounded(d90)} {unit}"
         )
         plots.append(_plot(one, title, _HEIGHT, [*axes, *bars, median], caption))
