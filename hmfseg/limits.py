@@ -8,6 +8,7 @@ MAX_DECODED_PIXELS = 500_000_000  # one plane that has to be decoded whole
 MAX_DECODED_BYTES = 4 * 2**30
 MAX_ENLARGING = 8  # along each side, to bring an image to a model's scale
 MAX_SHRINKING = 64
+MAX_JSON_BYTES = 2**30  # a file of shapes, which is parsed whole
 MAX_MODEL_BYTES = 256 * 2**20  # a model file, unpacked
 MAX_STATES = 1024
 MAX_MIXTURES = 64

@@ -25,6 +25,11 @@ class Scores:
     iou: Floats  # (classes,): NaN for a class that is absent from the truth
     mean_iou: float  # over the classes present in the truth
 
+    @property
+    def f1(self) -> Floats:
+        """By class, like `iou`."""
+        return 2 * self.iou / (1 + self.iou)
+
     @classmethod
     def of(cls, counts: Indices | Floats) -> "Scores":
         """From a `confusion` with at least one pixel."""
@@ -32,3 +37,10 @@ class Scores:
         union = true + counts.sum(axis=0)[: len(true)] - hits
         iou = np.divide(hits, union, out=np.full(len(true), np.nan), where=true > 0)
         return cls(float(hits.sum() / true.sum()), iou, float(np.nanmean(iou)))
+
+
+def kappa(counts: Indices) -> float:
+    """Cohen's, from a `confusion`. NaN if both sides have only the same one class."""
+    shares = counts / counts.sum()
+    by_chance = shares.sum(axis=1) @ shares.sum(axis=0)[: len(shares)]
+    return float((np.trace(shares) - by_chance) / (1 - by_chance)) if by_chance < 1 else np.nan

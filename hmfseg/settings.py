@@ -20,6 +20,8 @@ TRAININGS = ("baum-welch", "viterbi")
 RULES = ("closest", "block", "sequential", "look-ahead", "global", "viterbi")
 ESTIMATORS = ("unique", "dual", "average", "bethe")
 METHODS = ("forward", "viterbi")
+COMBINATIONS = ("bands",)
+RESTS = ("background", "unlabelled")
 VECTORS = ("gpkg", "geojson")
 NETWORK_BLOCKS = (2, 4, 8, 16)
 
@@ -33,6 +35,8 @@ _CHOICES = {
     "estimator": ESTIMATORS,
     "method": METHODS,
     "vectors": VECTORS,
+    "combine": COMBINATIONS,
+    "rest": RESTS,
 }
 _RANGES = {
     "classes": (1, limits.MAX_CLASSES),
@@ -81,10 +85,25 @@ class ImageSettings:
 
     pixel_size: str | None = None  # such as "0.5um", or "none"
     nodata: float | str | None = None  # a number, or "none"
+    combine: str | None = None
 
     @property
     def overrides(self) -> Overrides:
-        return Overrides.parse(self.pixel_size, self.nodata)
+        return Overrides.parse(self.pixel_size, self.nodata, self.combine)
+
+
+@dataclass(frozen=True, slots=True)
+class MaskSettings:
+    """The options that say how masks and shapes are read."""
+
+    unlabelled: int | str | None = None
+    legend: str | PathLike[str] | None = None
+    class_field: str | None = None
+    rest: str | None = None  # None follows the program that saved the shapes
+
+    def check_pictures(self) -> None:
+        """Refuse the options that are for shapes."""
+        _refuse(self.class_field or self.rest, "--class-field and --rest are for shapes as MASKS")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +122,12 @@ class TrainSettings(ImageSettings):
     unlabelled: int | str | None = None  # a mask value, a colour, or "none"
     legend: str | PathLike[str] | None = None
     jobs: int | None = None
+    class_field: str | None = None
+    rest: str | None = None
+
+    @property
+    def masks(self) -> MaskSettings:
+        return MaskSettings(self.unlabelled, self.legend, self.class_field, self.rest)
 
     def __post_init__(self) -> None:
         _check_each(self)
@@ -160,6 +185,7 @@ class TrainSettings(ImageSettings):
             _refuse(
                 self.unlabelled is not None or self.legend, "--unlabelled and --legend need MASKS"
             )
+            self.masks.check_pictures()
         _refuse(
             not self.is_gaussian and self.block not in (None, *NETWORK_BLOCKS),
             f"a network's --block is one of {', '.join(map(str, NETWORK_BLOCKS))}",

@@ -50,12 +50,16 @@ class Overrides:
 
     pixel_size: PixelSize | Literal["none"] | None = None
     nodata: float | Literal["none"] | None = None
+    combine: str | None = None  # "bands": a folder is one image
 
     @classmethod
-    def parse(cls, pixel_size: object = None, nodata: object = None) -> "Overrides":
+    def parse(
+        cls, pixel_size: object = None, nodata: object = None, combine: str | None = None
+    ) -> "Overrides":
         return cls(
             None if pixel_size is None else _pixel_size(str(pixel_size).strip()),
             None if nodata is None else _nodata(str(nodata).strip()),
+            combine,
         )
 
 

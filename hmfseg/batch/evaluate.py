@@ -10,14 +10,13 @@ import numpy as np
 from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.batch import matching
+from hmfseg.batch.references import find_references
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
-from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.codes import colour_code
-from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import Note, find_legend, read_note
+from hmfseg.io.labels.legends import Note, read_note
 from hmfseg.io.labels.masks import (
     NO_PRECEDENT,
     MaskReading,
@@ -26,10 +25,9 @@ from hmfseg.io.labels.masks import (
     parse_unlabelled,
     read_masks,
 )
-from hmfseg.io.labels.orientation import oriented_like
-from hmfseg.io.labels.pairing import find_masks, is_file, pair
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.metrics import Scores
+from hmfseg.settings import MaskSettings
 from hmfseg.threads import Progress, no_progress, ordered_map
 
 Item = TypeVar("Item")
@@ -67,6 +65,7 @@ class Evaluation:
     truth: MaskReading
     found: MaskReading
     columns: Indices  # for each class index of `found`, or UNLABELLED: its column in `confusion`
+    at_points: bool  # whether the truth is a sample of points
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,18 +80,17 @@ def evaluate(
     masks: Path,
     *,
     match: bool = False,
-    unlabelled: int | str | None = None,
-    legend: Path | None = None,
+    settings: MaskSettings,
     jobs: int = 1,
     progress: Progress = no_progress,
     on_failure: Callable[[str], None] = lambda message: None,
 ) -> Evaluation:
     """Score what can be scored. Each file that cannot is passed to `on_failure`, and listed."""
-    unlabelled_codes = parse_unlabelled(unlabelled)
-    pairing = pair(find_masks(labels), find_masks(masks), is_file(labels), is_file(masks), True)
-    folders = [mask.path.parent for _, mask in pairing.pairs]
-    names = find_legend(legend, [masks, *folders] if masks.is_dir() else folders)
-    listed = listed_codes(names)
+    unlabelled = parse_unlabelled(settings.unlabelled)
+    references = find_references(labels, masks, settings, match)
+    listed = listed_codes(references.legend)
+    if references.are_shapes:  # they leave no doubt about what is a class
+        unlabelled = unlabelled or frozenset()
     failures: list[tuple[Path, str]] = []
 
     def fail(path: Path, message: str) -> None:
@@ -115,24 +113,23 @@ def evaluate(
             else:
                 yield items[index], result
 
-    def look(files: tuple[Found, Found]) -> _Pair:
-        label_map, mask = (open_stored(file.path) for file in files)
-        mask = fit_mask(label_map, oriented_like(label_map, mask))
+    def look(file: Found) -> _Pair:
+        label_map, mask = references.open(file)
         held = survey(label_map, painted=False)
         if note := read_note(label_map):  # a class that the model found nowhere is still a class
             held.counts.update({entry.value or 0: 0 for entry in note.entries})
-        return _Pair(files[0], held, survey(mask, listed))
+        return _Pair(file, held, survey(mask, listed, painted=not references.are_shapes))
 
-    for problem in pairing.problems:
+    for problem in references.problems:
         fail(*problem)
-    paths = [found.path for found, _ in pairing.pairs]
-    pairs = [both for _, both in each("reading", look, pairing.pairs, paths)]
+    paths = [found.path for found in references.maps]
+    pairs = [both for _, both in each("reading", look, references.maps, paths)]
     if not pairs:
         raise InputError(f"no label map in {labels} could be compared with a mask in {masks}")
 
     notes = list(dict.fromkeys(filter(None, (read_note(both.labels.mask) for both in pairs))))
     precedent = NO_PRECEDENT if match else _precedent(notes, [both.labels for both in pairs])
-    truth = read_masks([both.mask for both in pairs], unlabelled_codes, names, precedent)
+    truth = read_masks([both.mask for both in pairs], unlabelled, references.legend, precedent)
     if not len(truth.classes):
         raise InputError(f"{masks}: every pixel is unlabelled, so there is nothing to score")
     # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
@@ -163,11 +160,12 @@ def evaluate(
         Scores.of(confusion),
         [_scored(both, counts, columns, len(classes)) for both, counts in counted],
         failures,
-        [label_map.path for label_map in pairing.without_mask],
+        [label_map.path for label_map in references.without_mask],
         match,
         truth,
         found,
         columns,
+        references.are_points,
     )
 
 

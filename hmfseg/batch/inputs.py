@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hmfseg.batch.journal import NAME, Journal, digest
 from hmfseg.errors import InputError
+from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import Found, find_images, is_foreign, unreadable
 
 
@@ -16,14 +17,17 @@ class Failure:
     error: str  # names the file and the cause
 
 
-def find_inputs(paths: Iterable[Path]) -> tuple[list[Found], list[Failure]]:
+def find_inputs(
+    paths: Iterable[Path], combine: str | None = None
+) -> tuple[list[Found], list[Failure]]:
     """Each image once, without the maps that earlier runs left among them; and the bad paths."""
     images: list[Found] = []
     failures = []
     paths = list(paths)
     for path in paths:
         try:
-            images += _without_results(path, find_images(path))
+            found = _without_results(path, find_images(path))
+            images += as_scenes(path, found) if combine and found else found
         except InputError as error:
             failures.append(Failure(path, str(error)))
     # These fail here, or x.npy would contend with x.png for the name of a map.

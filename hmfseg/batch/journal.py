@@ -15,6 +15,7 @@ from typing import Any
 
 from hmfseg.errors import InputError
 from hmfseg.io.atomic import writing
+from hmfseg.io.bands import band_files
 from hmfseg.io.images.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
 
@@ -32,7 +33,12 @@ def stamp(path: Path, region: Path | None = None) -> str:
         return f"{hashlib.sha256(os.fsencode(stamp(region))).hexdigest()[:16]}:{stamp(path)}"
     if not os.access(path, os.F_OK):
         return "missing"
+    if path.is_dir():  # of bands; its own times change with whatever else is put in it
+        bands = os.fsencode("".join(map(stamp, band_files(path))))
+        return f"0 0 {hashlib.sha256(bands).hexdigest()[:16]} {path.resolve()}"
     status, others = path.stat(), sidecars(path)
+    if path.suffix.lower() == ".shp":
+        others += filter(Path.exists, [path.with_suffix(".prj")])
     if path.suffix.lower() == ".vrt":
         with suppress(InputError), reading(str(path)):  # it fails by name when it is opened
             others = companions(path)

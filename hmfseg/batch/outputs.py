@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
-from hmfseg.io.folders import Found, find_images
+from hmfseg.io.folders import SHAPE_ENDINGS, Found, is_image, walk
 from hmfseg.io.images.opening import is_tiff
 from hmfseg.io.labels.legends import LEGEND_NAMES
 
@@ -31,7 +31,7 @@ def plan_targets(
     targets = []
     claimed: dict[str, Path] = {}
     for image in images:
-        stem = image.relative.with_suffix("").as_posix()
+        stem = image.relative.with_name(image.stem).as_posix()
         names = tuple(
             f"{subfolder}/{stem}{suffix}" if subfolder else stem + suffix
             for subfolder, suffix in endings[is_tiff(image.path)]
@@ -63,16 +63,18 @@ def refuse_inputs(existing: Sequence[Path], inputs: Iterable[Path], option: str 
             )
 
 
-def check_output(path: Path, inputs: Iterable[Path], overwrite: bool, option: str = "-o") -> None:
+def check_output(path: Path, inputs: Sequence[Path], overwrite: bool, option: str = "-o") -> None:
     """Find out before the work, rather than after it, that a file may not or cannot be written."""
     with writing(path):
         if path.is_dir():
             raise OutputError(f"{path}: is a folder; {option} names a file")
         if os.path.lexists(path):
             legend = [path] if path.name.lower() in LEGEND_NAMES else []
-            folders = (find_images(place) for place in inputs if place.exists())
-            files = (found.path for folder in folders for found in folder)
-            refuse_inputs([path], chain(legend, files), option)
+            inside = (file for place in inputs if place.is_dir() for file in walk(place))
+            files = (
+                file for file in inside if is_image(file) or file.suffix.lower() in SHAPE_ENDINGS
+            )
+            refuse_inputs([path], chain(legend, inputs, files), option)
             if not overwrite:
                 raise OutputError(f"{path}: exists; add --overwrite to replace it")
         nearest = next(folder for folder in path.absolute().parents if folder.exists())

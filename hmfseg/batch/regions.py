@@ -7,10 +7,17 @@ from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.labels.pairing import find_masks, pair
+from hmfseg.io.labels.shapes.files import find_shapes
+from hmfseg.io.labels.shapes.regions import region_files
+from hmfseg.units import Overrides
 
 
-def pair_regions(images: list[Found], place: Path) -> tuple[dict[Found, Path], list[Failure]]:
+def pair_regions(
+    images: list[Found], place: Path, overrides: Overrides
+) -> tuple[dict[Found, Path], list[Failure]]:
     """One file serves every image. A mask that lies among the images is not one of them."""
+    if files := find_shapes([place], images):
+        return _pair_shapes(images, place, files, overrides)
     masks = find_masks(place)
     if not place.is_dir():
         open_stored(place)  # one error, rather than one for each image
@@ -26,3 +33,23 @@ def pair_regions(images: list[Found], place: Path) -> tuple[dict[Found, Path], l
     causes |= dict.fromkeys(ambiguous, "more than one mask")
     failures = [Failure(i.path, f"{i.path}: has {cause} in {place}") for i, cause in causes.items()]
     return {image: mask.path for image, mask in pairing.pairs}, failures
+
+
+def _pair_shapes(
+    images: list[Found], place: Path, files: list[Path], overrides: Overrides
+) -> tuple[dict[Found, Path], list[Failure]]:
+    if not images:
+        return {}, []
+    found, problems = region_files(
+        files,
+        images,
+        lambda image: open_stored(image.path, overrides=overrides),
+        not place.is_dir(),
+    )
+    failures = [Failure(*problem) for problem in problems]
+    failed = {failure.path for failure in failures}
+    for image in images:
+        if len(own := found.get(image, ())) != 1 and image.path not in failed:
+            cause = "more than one file of shapes" if own else "no shapes"
+            failures.append(Failure(image.path, f"{image.path}: has {cause} in {place}"))
+    return {image: found[image][0] for image in images if len(found.get(image, ())) == 1}, failures

@@ -81,7 +81,7 @@ def score_files(
     progress: Progress,
     on_failure: Callable[[str], None],
 ) -> list[Scored | Failure]:
-    found, bad_paths = find_inputs(images)
+    found, bad_paths = find_inputs(images, scorer.settings.combine)
     for failure in bad_paths:
         on_failure(failure.error)
     outcomes: list[Scored | Failure] = [*bad_paths]

@@ -72,12 +72,12 @@ class SegmentJob:
         region: Path | None = None,
     ) -> None:
         self.maker = maker
-        found, self.bad_paths = find_inputs(images)
+        found, self.bad_paths = find_inputs(images, maker.settings.combine)
         regions: dict[Found, Path] = {}
         if region:
             from hmfseg.batch.regions import pair_regions  # late, for a quick start
 
-            regions, unpaired = pair_regions(found, region)
+            regions, unpaired = pair_regions(found, region, maker.settings.overrides)
             found, self.bad_paths = list(regions), [*self.bad_paths, *unpaired]
         self.targets = plan_targets(found, maker.suffixes, regions)
         self._taken: set[Target] = set()  # whose names hold the maps of another run

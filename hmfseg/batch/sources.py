@@ -24,6 +24,12 @@ def _unseen(path: Path) -> ClusterError:
     )
 
 
+def _size(path: Path) -> int | None:
+    if not os.access(path, os.R_OK):
+        return None
+    return 0 if path.is_dir() else path.stat().st_size
+
+
 class SavedModel:
     def __init__(self, path: str | Path) -> None:
         self._model: Model | None = load(path)
@@ -70,7 +76,7 @@ class Source:
         with self._locks.setdefault("image", threading.Lock()):
             if self._image is None:
                 files = [self.path, self.region] if self.region else [self.path]
-                sizes = tuple(f.stat().st_size if os.access(f, os.R_OK) else None for f in files)
+                sizes = tuple(_size(f) for f in files)
                 for file, size, expected in zip(files, sizes, self._sizes or sizes, strict=True):
                     if expected not in (None, size):
                         raise _unseen(file)

@@ -22,6 +22,7 @@ from hmfseg.model import study
 from hmfseg.model.model import Model
 from hmfseg.model.study import Study, TreeScores
 from hmfseg.threads import Progress
+from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Tile
 
 
@@ -63,10 +64,11 @@ def compare_files(
     workers: Workers,
     progress: Progress,
     on_failure: Callable[[str], None],
+    overrides: Overrides = NO_OVERRIDES,
 ) -> Findings:
     """A file that cannot be used is passed to `on_failure`, and left out."""
     trials, done, failures = [], [], []
-    for source, results in run_images(comparer, paths, workers, progress):
+    for source, results in run_images(comparer, paths, workers, progress, overrides):
         try:
             trial = reduce(add, results)
             if not len(trial.strips):
@@ -80,7 +82,7 @@ def compare_files(
     if not trials:
         raise InputError("there is no image to compare estimators on")
     model = comparer.model
-    with open_image(done[0]) as image:
+    with open_image(done[0], overrides=overrides) as image:
         raster = comparer.accept(image.planes[0])
         tile = comparer.parts(image.stored)[0]
         pixels = raster.read(tile.core)

@@ -15,6 +15,7 @@ from hmfseg.io.labels.fitting import check_same_size
 from hmfseg.io.labels.pairing import pair
 from hmfseg.io.maps.forms import as_rgb
 from hmfseg.pixels import Pixels
+from hmfseg.units import Overrides
 from hmfseg.windows import Shape, Window, cut_tiles
 
 MOST_SHOWN = 8
@@ -37,6 +38,7 @@ def worst_files(
     evaluation: Evaluation,
     images: list[Found],
     on_failure: Callable[[str], None],
+    overrides: Overrides,
 ) -> list[Comparison]:
     """The least accurate first."""
     scored = [file for file in evaluation.files if file.pixels]
@@ -53,7 +55,7 @@ def worst_files(
         try:
             if file.found not in image_of:
                 raise InputError(problems.get(file.found.path, f"{file.found.path}: has no image"))
-            image = _picture(image_of[file.found], file)
+            image = _picture(image_of[file.found], file, overrides)
         except InputError as error:
             on_failure(str(error))
         comparisons.append(Comparison(file, image, *_maps(evaluation, file)))
@@ -70,8 +72,8 @@ def _maps(evaluation: Evaluation, file: ScoredFile) -> tuple[Array, Array, Array
     return colours[np.where(known, truth.astype(int), -1)], colours[labels], errors
 
 
-def _picture(path: Path, file: ScoredFile) -> Array:
-    with open_image(path) as image:
+def _picture(path: Path, file: ScoredFile, overrides: Overrides) -> Array:
+    with open_image(path, overrides=overrides) as image:
         check_same_size(image.stored, file.labels)
         plane = image.planes[file.worst_plane]
 

@@ -12,6 +12,7 @@ from hmfseg.settings import ScoreSettings
 @options.output_folder
 @options.trees
 @options.seed
+@options.combine
 @options.jobs
 @options.overwrite
 @options.as_json
@@ -21,6 +22,7 @@ def compare_estimators(
     output: Path,
     trees: int | None,
     seed: int,
+    combine: str | None,
     jobs: int | None,
     overwrite: bool,
     as_json: bool,
@@ -36,7 +38,7 @@ def compare_estimators(
       hmfseg train images masks --preset paper -o paper.hmf
       hmfseg compare-estimators paper.hmf test/images -o study
     """
-    ScoreSettings(trees=trees, seed=seed)
+    overrides = ScoreSettings(trees=trees, seed=seed, combine=combine).overrides
 
     from hmfseg.batch.inputs import find_inputs
     from hmfseg.batch.outputs import check_output
@@ -47,7 +49,7 @@ def compare_estimators(
     from hmfseg.reports import study, text
 
     comparer = Comparer(load(model_path), trees or REFERENCE_TREES, seed)
-    found, missing = find_inputs(images)
+    found, missing = find_inputs(images, combine)
     paths = [image.path for image in found]
     for name in study.FILES:
         check_output(output / name, [Path(model_path), *paths], overwrite)
@@ -57,7 +59,7 @@ def compare_estimators(
         return 1
 
     with console.progress_bars() as progress, start_workers(jobs) as workers:
-        findings = compare_files(comparer, paths, workers, progress, console.error)
+        findings = compare_files(comparer, paths, workers, progress, console.error, overrides)
     findings.failures.extend(missing)
     summary = study.summarise(findings)
     study.write_study(output, findings, summary)

@@ -4,6 +4,8 @@ import click
 
 from hmfseg.cli import console, options
 from hmfseg.errors import UsageError
+from hmfseg.settings import MaskSettings
+from hmfseg.units import Overrides
 
 
 @click.command()
@@ -16,6 +18,8 @@ from hmfseg.errors import UsageError
 )
 @options.unlabelled
 @options.legend
+@options.class_field
+@options.rest
 @click.option("--html", metavar="FILE", type=options.PATH, help="Also write the report as a page.")
 @click.option(
     "--images",
@@ -23,6 +27,7 @@ from hmfseg.errors import UsageError
     type=options.PATH,
     help="With --html: show the worst of these images beside their truth.",
 )
+@options.combine
 @options.jobs
 @options.overwrite
 @options.as_json
@@ -32,28 +37,37 @@ def evaluate(
     match: bool,
     unlabelled: int | str | None,
     legend: Path | None,
+    class_field: str | None,
+    rest: str | None,
     html: Path | None,
     images: Path | None,
+    combine: str | None,
     jobs: int | None,
     overwrite: bool,
     as_json: bool,
 ) -> int:
-    """Give the accuracy and IoU of label maps against masks.
+    """Give the accuracy, IoU, F1 and kappa of label maps against masks.
 
     LABELS and MASKS are each a file or a folder, and are paired by name. Unlabelled pixels of
-    the masks are not scored. The mean IoU is over the classes present in MASKS.
+    the masks are not scored. The mean IoU is over the classes present in MASKS. MASKS may be
+    shapes, as for train. If they are points, each class's area is also corrected for the errors.
 
     \b
     Examples:
       hmfseg evaluate labels test/masks
       hmfseg evaluate labels test/masks --html report.html --images test/images
       hmfseg evaluate clusters test/masks --match --json
+      hmfseg evaluate labels points.gpkg --class-field cover
     """
     if images and not html:
         raise UsageError("--images is for --html")
+    if combine and not images:
+        raise UsageError("--combine is for --images")
 
     from hmfseg.batch import evaluate as scoring
+    from hmfseg.batch.areas import estimate_areas
     from hmfseg.batch.outputs import check_output
+    from hmfseg.io.bands import find_scenes
     from hmfseg.io.folders import find_images
     from hmfseg.reports.evaluation import evaluation_data, evaluation_report
     from hmfseg.threads import usable_cores
@@ -61,19 +75,18 @@ def evaluate(
     if html:
         inputs = [path for path in (labels, masks, legend, images) if path]
         check_output(html, inputs, overwrite, "--html")
-    pictures = find_images(images) if images else []
+    pictures = (find_scenes if combine else find_images)([images] if images else [])
     with console.progress_bars(may_compile=False) as progress:
         evaluation = scoring.evaluate(
             labels,
             masks,
             match=match,
-            unlabelled=unlabelled,
-            legend=legend,
+            settings=MaskSettings(unlabelled, legend, class_field, rest),
             jobs=jobs or usable_cores(),
             progress=progress,
             on_failure=console.error,
         )
-    data = evaluation_data(evaluation)
+    data = evaluation_data(evaluation, estimate_areas(evaluation))
     console.report(data, evaluation_report(evaluation, data), as_json)
 
     worst = []
@@ -81,6 +94,7 @@ def evaluate(
         from hmfseg.batch.worst import worst_files
         from hmfseg.reports.evaluation_page import write_evaluation_page
 
-        worst = worst_files(evaluation, pictures, console.error) if pictures else []
+        if pictures:
+            worst = worst_files(evaluation, pictures, console.error, Overrides(combine=combine))
         write_evaluation_page(html, f"{labels} against {masks}", evaluation, data, worst)
     return 1 if evaluation.failures or any(shown.image is None for shown in worst) else 0

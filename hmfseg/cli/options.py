@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from hmfseg import settings
+
 
 class _Path(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -76,4 +78,17 @@ legend = click.option(
     metavar="FILE",
     type=PATH,
     help="Class names and colours. Default: a legend such as classes.csv among the masks.",
+)
+combine = click.option(
+    "--combine",
+    type=click.Choice(settings.COMBINATIONS),
+    help="Read the files of each folder as the bands of one image, in the order of their names.",
+)
+class_field = click.option(
+    "--class-field", metavar="NAME", help="The attribute of a shape that holds its class."
+)
+rest = click.option(
+    "--rest",
+    type=click.Choice(settings.RESTS),
+    help="What lies outside all shapes. Default: background for LabelMe and COCO, else unlabelled.",
 )

@@ -32,6 +32,7 @@ from hmfseg.cli import console, options
 @options.seed
 @options.pixel_size
 @options.nodata
+@options.combine
 @options.jobs
 @options.scheduler
 @options.as_json

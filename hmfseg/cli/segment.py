@@ -29,7 +29,7 @@ _flag = partial(click.option, is_flag=True)
     "--region",
     metavar="MASKS",
     type=options.PATH,
-    help="Label and count only where this mask, or each image's mask in this folder, is not 0.",
+    help="Label and count only inside these shapes or this mask, or each image's in this folder.",
 )
 @click.option(
     "--rule",
@@ -43,6 +43,7 @@ _flag = partial(click.option, is_flag=True)
 @click.option("--tile", metavar="PX", type=int, help="The side of a tile. Default: automatic.")
 @options.pixel_size
 @options.nodata
+@options.combine
 @options.jobs
 @options.scheduler
 @_flag("--resume", help="Skip the images that are finished, and redo those that are out of date.")

@@ -16,6 +16,8 @@ from hmfseg.cli import console, options
 @click.option("--classes", metavar="K", type=int, help="Without MASKS: find this many classes.")
 @options.unlabelled
 @options.legend
+@options.class_field
+@options.rest
 @click.option(
     "--preset",
     type=click.Choice(settings.PRESETS),
@@ -46,6 +48,7 @@ from hmfseg.cli import console, options
 @options.seed
 @options.pixel_size
 @options.nodata
+@options.combine
 @options.jobs
 @options.overwrite
 @options.as_json
@@ -54,14 +57,15 @@ def train(
 ) -> None:
     """Learn a model from masks, scribbles or no labels.
 
-    IMAGES and MASKS are each a file or a folder, and are paired by name. With no other option,
-    training chooses its own settings on held-out data. An option marked Gaussian implies
-    --emission gaussian.
+    IMAGES and MASKS are each a file or a folder, and are paired by name. MASKS may be shapes
+    from a GIS, QuPath, LabelMe, COCO, ImageJ or ilastik. With no other option, training chooses its
+    own settings on held-out data. An option marked Gaussian implies --emission gaussian.
 
     \b
     Examples:
       hmfseg train images masks -o model.hmf
       hmfseg train images scribbles -o model.hmf --unlabelled 0
+      hmfseg train scenes fields.gpkg -o model.hmf --class-field crop --combine bands
       hmfseg train images -o model.hmf --classes 4
     """
     settings.TrainSettings(**chosen).check_masks(masks is not None)

@@ -35,15 +35,21 @@ _FOREIGN = (
 )
 _CAMERA_RAW = (".cr2", ".nef", ".arw", ".dng")  # TIFFs whose first page is only a preview
 _FOREIGN_ENDINGS = (*_FOREIGN.split(), *_CAMERA_RAW)
-_EXTENSIONS = (*_READABLE.split(), *_FOREIGN_ENDINGS)
+EXTENSIONS = (*_READABLE.split(), *_FOREIGN_ENDINGS)
 # Files that belong to an image, or are unfinished or old copies of one.
 _NO_IMAGES = (".ovr", ".msk", ".aux", ".rrd", ".bak", ".part", ".tmp", ".crdownload", "~")
+SHAPE_ENDINGS = (".gpkg", ".shp", ".geojson", ".json", ".roi", ".zip", ".ilp")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 class Found(NamedTuple):
     path: Path
     relative: Path  # from the folder that was given; the bare name of a file given itself
+
+    @property
+    def stem(self) -> str:
+        """A folder of bands has no extension."""
+        return self.relative.name if self.path.is_dir() else self.path.stem
 
 
 def format_of(path: Path) -> str | None:
@@ -67,9 +73,9 @@ def unreadable(path: Path) -> InputError:
     return InputError(f"{path}: is not an image that hmfseg reads; use PNG, JPEG or TIFF")
 
 
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     name = path.name.lower()
-    return name.endswith(_EXTENSIONS) or (not name.endswith(_NO_IMAGES) and bool(format_of(path)))
+    return name.endswith(EXTENSIONS) or (not name.endswith(_NO_IMAGES) and bool(format_of(path)))
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
@@ -78,7 +84,7 @@ def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         try:
             if path.is_dir() and not is_foreign(path):
-                inside = [file for file in walk(path) if _is_image(file)]
+                inside = [file for file in walk(path) if is_image(file)]
                 if not inside:
                     raise InputError(f"{path}: no images in this folder")
                 found += [Found(file, file.relative_to(path)) for file in inside]

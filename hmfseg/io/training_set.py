@@ -12,8 +12,10 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, UsageError
+from hmfseg.io.bands import band_files, find_scenes
 from hmfseg.io.common_kind import TRAINING_SET, common_kind
 from hmfseg.io.examples import Example, TrainingSet
+from hmfseg.io.folders import Found
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.planes import Plane
@@ -21,7 +23,7 @@ from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import find_legend
+from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
 from hmfseg.io.labels.orientation import oriented
 from hmfseg.io.labels.pairing import (
@@ -29,14 +31,19 @@ from hmfseg.io.labels.pairing import (
     find_masks,
     is_file,
     pair,
-    refuse_shapes,
+    without_foreign,
 )
+from hmfseg.io.labels.shapes.files import find_shapes
+from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.io.labels.unpainted import set_unpainted_aside
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Shape
+
+# Images, their masks, the names of the images that have none, and the legend.
+_Pairs = tuple[list[Stored], list[Stored], tuple[str, ...], Legend | None]
 
 _MOSTLY = 0.9  # of a class's pixels: with more in the zeros around a scene, those are the class
 
@@ -55,28 +62,20 @@ def read_training_set(
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     images, masks = _as_lists(images, masks)
-    folders = [Path(mask) for mask in masks if _is_path(mask) and Path(mask).is_dir()]
-    without_mask: tuple[str, ...] = ()
-    if all(map(_is_path, [*images, *masks])):
-        images, masks, without_mask = _pair_files(images, masks)
-    stored, stored_masks = (
-        _open_each(images, "image", settings.overrides),
-        _open_each(masks, "mask"),
-    )
-    if len(stored) != len(stored_masks):
-        raise InputError(
-            f"images and masks differ in number: {len(stored)} and {len(stored_masks)}"
-        )
-    stored_masks = list(map(fit_mask, stored, oriented(stored, stored_masks)))
-    folders += [Path(mask).parent for mask in masks if _is_path(mask)]
-    legend = find_legend(settings.legend, folders)
+    files = _find(images, settings.combine) if all(map(_is_path, [*images, *masks])) else []
+    shapes = find_shapes(list(map(Path, masks)), files) if files else []
+    if shapes:
+        stored, stored_masks, without_mask, legend = _drawn(images, masks, files, shapes, settings)
+        unlabelled = unlabelled or frozenset()  # shapes leave no doubt about what is a class
+    else:
+        stored, stored_masks, without_mask, legend = _painted(images, masks, files, settings)
 
     surveys = []
-    scan = partial(survey, listed=listed_codes(legend))
+    scan = partial(survey, listed=listed_codes(legend), painted=not shapes)
     for found in ordered_map(scan, stored_masks, settings.jobs or usable_cores()):
         surveys.append(found)
         progress("reading masks", len(surveys), len(stored_masks))
-    if unlabelled is None or (unlabelled and 0 not in unlabelled):
+    if not shapes and (unlabelled is None or (unlabelled and 0 not in unlabelled)):
         set_unpainted_aside([found for found in surveys if found.mask.nodata != 0])
     reading = read_masks(surveys, unlabelled, legend)
     _check_enough(reading.classes, stored_masks)
@@ -138,30 +137,78 @@ def _as_lists(images: Any, masks: Any) -> tuple[list[Any], list[Any]]:
     return listed, [masks]
 
 
-def _pair_files(
-    images: list[Any], masks: list[Any]
-) -> tuple[list[Path], list[Path], tuple[str, ...]]:
-    pairing = pair(find_files(images), find_masks(masks), is_file(images), is_file(masks))
-    if pairing.problems:
-        more = len(pairing.problems) - 1
-        raise InputError(pairing.problems[0][1] + (f" ({more:,} more like it)" if more else ""))
-    if all(image.path.samefile(mask.path) for image, mask in pairing.pairs):
-        refuse_shapes(Path(masks[0]))  # LabelMe saves its polygons beside the images
+def _find(paths: list[Any], combine: str | None) -> list[Found]:
+    return find_scenes(paths) if combine else find_files(paths)
+
+
+def _is_one(images: list[Any], files: list[Found]) -> bool:
+    """Whether one image was given itself, as a file or as a folder of bands."""
+    return len(images) == 1 and [found.path for found in files] == [Path(images[0])]
+
+
+def _refuse(problems: list[tuple[Path, str]]) -> None:
+    if problems:
+        more = len(problems) - 1
+        raise InputError(problems[0][1] + (f" ({more:,} more like it)" if more else ""))
+
+
+def _drawn(
+    images: list[Any],
+    masks: list[Any],
+    files: list[Found],
+    shapes: list[Path],
+    settings: TrainSettings,
+) -> _Pairs:
+    def open_image(found: Found) -> Stored:
+        return open_stored(found.path, overrides=settings.overrides)
+
+    given = _is_one(images, files), is_file(masks)
+    drawn = draw_masks(shapes, without_foreign(files), open_image, settings.masks, *given)
+    _refuse(drawn.problems)
+    stored, burnt = map(list, zip(*drawn.pairs.values(), strict=True))
+    return stored, burnt, tuple(str(image.path) for image in drawn.without_mask), drawn.legend
+
+
+def _painted(
+    images: list[Any], masks: list[Any], files: list[Found], settings: TrainSettings
+) -> _Pairs:
+    """`files` is empty if there are arrays, which are paired by position."""
+    settings.masks.check_pictures()
+    folders = [Path(mask) for mask in masks if _is_path(mask) and Path(mask).is_dir()]
+    without_mask: tuple[str, ...] = ()
+    if files:
+        pairing = pair(files, find_masks(masks), _is_one(images, files), is_file(masks))
+        _refuse(pairing.problems)
+        if all(image.path.samefile(mask.path) for image, mask in pairing.pairs):
+            raise InputError(
+                f"{masks[0]}: holds no masks; beside its image x.png, a mask is x_mask.png"
+            )
+        for image, mask in pairing.pairs:
+            if image.path.is_dir() and any(map(mask.path.samefile, band_files(image.path))):
+                raise InputError(
+                    f"{mask.path}: would be read as a band; move it out of {image.path}"
+                )
+        stored = [open_stored(one.path, overrides=settings.overrides) for one, _ in pairing.pairs]
+        masks = [mask.path for _, mask in pairing.pairs]
+        without_mask = tuple(str(image.path) for image in pairing.without_mask)
+    else:
+        stored = _open_each(images, "image", settings.overrides)
+    stored_masks = _open_each(masks, "mask")
+    if len(stored) != len(stored_masks):
         raise InputError(
-            f"{masks[0]}: holds no masks; beside its image x.png, a mask is x_mask.png"
+            f"images and masks differ in number: {len(stored)} and {len(stored_masks)}"
         )
-    return (
-        [image.path for image, _ in pairing.pairs],
-        [mask.path for _, mask in pairing.pairs],
-        tuple(str(image.path) for image in pairing.without_mask),
-    )
+    stored_masks = list(map(fit_mask, stored, oriented(stored, stored_masks)))
+    folders += [Path(mask).parent for mask in masks if _is_path(mask)]
+    return stored, stored_masks, without_mask, find_legend(settings.legend, folders)
 
 
 def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
     stored = []
     for number, item in enumerate(items, 1):
         if _is_path(item):
-            stored += [open_stored(found.path, overrides=overrides) for found in find_files(item)]
+            files = _find([item], overrides.combine)
+            stored += [open_stored(found.path, overrides=overrides) for found in files]
         else:
             name = f"{noun} {number}" if len(items) > 1 else f"the {noun}"
             stored.append(open_stored(item, name, overrides))
@@ -173,11 +220,13 @@ def _check_enough(classes: Classes, masks: Sequence[Stored]) -> None:
         return
     kinds = [f"{row.value}{'' if row.is_class else ' (unlabelled)'}" for row in classes.reading]
     others = " and the other masks" if len(masks) > 1 else ""
+    is_drawn = len(classes) == 1 and masks[0].holds_codes
     has_nodata = len(classes) == 1 and any(row.value == "nodata" for row in classes.reading)
     raise InputError(
         f"{masks[0].name}{others}: too few classes; training needs two, but found only "
         + ", ".join(kinds)
         + ("; pass --unlabelled none if nodata is the background" if has_nodata else "")
+        + ("; pass --rest background if all outside the shapes is a class" if is_drawn else "")
     )
 
 

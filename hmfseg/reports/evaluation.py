@@ -5,22 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from hmfseg.batch.areas import AreaEstimates
 from hmfseg.batch.evaluate import Evaluation
-from hmfseg.reports.text import counted, percent, table
+from hmfseg.metrics import kappa
+from hmfseg.reports.areas import area_data, area_remarks, area_table
+from hmfseg.reports.text import counted, percent, printable, table
 
 NO_CLASS = "no class"
 _WIDEST_CONFUSION = 16  # classes; beyond that only JSON and HTML have it
 
 
-def evaluation_data(evaluation: Evaluation) -> dict[str, Any]:
+def evaluation_data(evaluation: Evaluation, areas: AreaEstimates | None) -> dict[str, Any]:
     confusion, scores = evaluation.confusion, evaluation.scores
     hits, true, found = np.diagonal(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     return {
         "accuracy": scores.accuracy,
         "mean_iou": scores.mean_iou,
+        "mean_f1": np.nanmean(scores.f1),
+        "kappa": kappa(confusion),
         "pixels": confusion.sum(),
         "matched": evaluation.matched,
         "iou": {c.name: iou for c, iou in zip(evaluation.classes, scores.iou, strict=True)},
+        "f1": {c.name: f1 for c, f1 in zip(evaluation.classes, scores.f1, strict=True)},
         "classes": [
             {
                 "name": scored.name,
@@ -28,11 +34,13 @@ def evaluation_data(evaluation: Evaluation) -> dict[str, Any]:
                 "label_value": scored.label_value,
                 "pixels": true[index],
                 "iou": scores.iou[index],
+                "f1": scores.f1[index],
                 "precision": hits[index] / found[index] if found[index] else None,
                 "recall": hits[index] / true[index] if true[index] else None,
             }
             for index, scored in enumerate(evaluation.classes)
         ],
+        "area_estimates": areas and area_data([c.name for c in evaluation.classes], areas),
         "confusion": confusion[:, :-1],
         "no_class": confusion[:, -1],
         "mask_reading": [asdict(row) for row in evaluation.truth.classes.reading],
@@ -63,12 +71,13 @@ def class_table(data: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
             *("-" if row[key] is None else row[key] for key in values.values()),
             percent(row["pixels"] / data["pixels"]),
             percent(row["iou"], "absent"),
+            percent(row["f1"]),
             percent(row["precision"]),
             percent(row["recall"]),
         ]
         for row in classes
     ]
-    return ["class", *values, "share", "IoU", "precision", "recall"], rows
+    return ["class", *values, "share", "IoU", "F1", "precision", "recall"], rows
 
 
 def confusion_shares(evaluation: Evaluation) -> tuple[list[str], dict[str, list[float]]]:
@@ -83,11 +92,15 @@ def confusion_shares(evaluation: Evaluation) -> tuple[list[str], dict[str, list[
     }
 
 
+def kappa_text(data: dict[str, Any]) -> str:
+    return "-" if np.isnan(data["kappa"]) else f"{data['kappa']:.3f}"
+
+
 def remarks(evaluation: Evaluation) -> list[str]:
     """What the scores leave out."""
     unlabelled = [row for row in evaluation.truth.classes.reading if not row.is_class]
     said = []
-    if unlabelled:
+    if unlabelled and not evaluation.at_points:
         listed = ", ".join(f"{row.value} ({percent(row.share)})" for row in unlabelled)
         said.append(f"Unlabelled in the masks, and not scored: {listed}.")
     if evaluation.matched:
@@ -104,11 +117,14 @@ def remarks(evaluation: Evaluation) -> list[str]:
 def evaluation_report(evaluation: Evaluation, data: dict[str, Any]) -> str:
     size = f"{counted(len(evaluation.files), 'image')}, {counted(int(data['pixels']), 'pixel')}"
     parts = [
-        f"Accuracy {percent(data['accuracy'])}, mean IoU {percent(data['mean_iou'])} ({size})",
+        f"Accuracy {percent(data['accuracy'])}, mean IoU {percent(data['mean_iou'])} ({size})\n"
+        f"Mean F1 {percent(data['mean_f1'])}, kappa {kappa_text(data)}",
         table(*class_table(data)),
     ]
     if len(evaluation.classes) <= _WIDEST_CONFUSION:
         columns, shares = confusion_shares(evaluation)
         rows = [[name, *map(percent, row)] for name, row in shares.items()]
         parts.append(table(["truth \\ labelled as", *columns], rows))
+    if areas := data["area_estimates"]:
+        parts += [table(*area_table(areas)), "\n".join(map(printable, area_remarks(areas)))]
     return "\n\n".join(filter(None, [*parts, "\n".join(remarks(evaluation))]))

@@ -5,7 +5,8 @@ from typing import Any
 
 from hmfseg.batch.evaluate import Evaluation, ScoredClass
 from hmfseg.batch.worst import Comparison
-from hmfseg.reports.evaluation import class_table, confusion_shares, remarks
+from hmfseg.reports.areas import area_remarks, area_table
+from hmfseg.reports.evaluation import class_table, confusion_shares, kappa_text, remarks
 from hmfseg.reports.html import Html, figure, table, tag, write_page
 from hmfseg.reports.text import percent
 
@@ -16,6 +17,8 @@ def write_evaluation_page(
     figures = {
         "accuracy": percent(data["accuracy"]),
         "mean IoU": percent(data["mean_iou"]),
+        "mean F1": percent(data["mean_f1"]),
+        "kappa": kappa_text(data),
         "image" if len(evaluation.files) == 1 else "images": f"{len(evaluation.files):,}",
         "labelled pixels": f"{data['pixels']:,}",
     }
@@ -32,6 +35,9 @@ def write_evaluation_page(
         tag("p", "Each row is a class of the masks, split by how it was labelled.", class_="quiet"),
         _confusion(evaluation),
     ]
+    if areas := data["area_estimates"]:
+        said = (tag("p", remark) for remark in area_remarks(areas))
+        body += [tag("h2", "Corrected areas"), table(*area_table(areas)), *said]
     if worst:
         body += [
             tag("h2", "The least accurate images"),

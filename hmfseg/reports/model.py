@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hmfseg.io.labels.codes import GAPS, UNPAINTED
+from hmfseg.io.labels.codes import BOXED, GAPS, UNPAINTED
 from hmfseg.reports.text import counted, percent, printable, table
 from hmfseg.units import PixelSize
 
@@ -51,6 +51,8 @@ def _mask_reading(model: Mapping[str, Any]) -> str:
             "\nPlanes of all 0 were left out as unpainted, except where objects fade towards them."
             "\nIf they are truly empty, --unlabelled none learns from them too."
         )
+    if any(row[0] == GAPS[BOXED] for row in rows):
+        text += "\nA bounding box with no outline is no mask, so what lies in it was left out."
     return text
 
 

@@ -1,5 +1,4 @@
 import gc
-import json
 import tracemalloc
 import unicodedata
 
@@ -98,23 +97,6 @@ def test_doubtful_pairs_are_refused(tmp_path, names, message):
     save_pairs(tmp_path, names)
     with pytest.raises(InputError, match=message):
         training_set(tmp_path / "i", tmp_path / "m")
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "kind"),
-    [
-        ("x.json", {"shapes": []}, "LabelMe"),
-        ("x.geojson", {"type": "FeatureCollection"}, "GeoJSON"),
-        ("all.json", {"images": [], "annotations": []}, "COCO"),
-    ],
-)
-@pytest.mark.parametrize("folder", "im")
-def test_polygons_are_named(tmp_path, folder, name, content, kind):
-    save(tmp_path / "i/x.png", GREY)
-    path = save(tmp_path / folder / name, json.dumps(content).encode())
-    for masks in (path, path.parent):
-        with pytest.raises(InputError, match=f"{name}: holds {kind}"):
-            training_set(tmp_path / "i", masks)
 
 
 def test_a_mask_of_another_size_is_named_with_both_sizes():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.errors import InputError
+from hmfseg.io.bands import band_files
 from hmfseg.io.folders import format_of, is_foreign, unreadable
 from hmfseg.io.images.companions import companions
 from hmfseg.io.images.header import Header
@@ -31,7 +32,10 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
     """Read a header and check it against the limits."""
     if isinstance(image, str | os.PathLike):
         with reading(str(Path(image))):
-            stored = _stored_file(Path(image))
+            is_scene = overrides.combine and Path(image).is_dir()
+            stored = (
+                _stored_bands(Path(image), overrides) if is_scene else _stored_file(Path(image))
+            )
     else:
         stored = _stored_array(image, name)
     if stored.orientation > 1:
@@ -45,7 +49,15 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
 
 def is_tiff(path: Path) -> bool:
     """Whether its header will say so. A file that cannot be read fails when it is opened."""
-    return format_of(path) in ("Tiff", "Vrt")
+    return format_of(path) in ("Tiff", "Vrt") or path.is_dir()
+
+
+def _stored_bands(folder: Path, overrides: Overrides) -> Stored:
+    from hmfseg.io.images.combined import combined
+
+    own = Overrides(nodata=overrides.nodata)
+    bands = [open_stored(file, overrides=own) for file in band_files(folder)]
+    return combined(folder, [band for band in bands if band.note is None])  # not our own maps
 
 
 def _stored_file(path: Path) -> Stored:

@@ -15,9 +15,9 @@ from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.windows import Shape, Window
 
 COLOUR = 1 << 32  # plus 0xRRGGBB
-UNPAINTED, UNCOVERED, NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-7, 0)
+BOXED, IGNORED, UNPAINTED, UNCOVERED, NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-9, 0)
 _WORDS = ("planes of all 0", "not covered", "NaN", "negative", "nodata", "transparent", "blended")
-GAPS = dict(enumerate(_WORDS, start=UNPAINTED))
+GAPS = dict(enumerate(("bare boxes", "ignored", *_WORDS), start=BOXED))
 
 
 def colour_code(colour: Colour | Array) -> int:
@@ -96,6 +96,8 @@ def read_runs(mask: Stored, plane: int, window: Window, cache: Cache) -> Runs:
 
 def _codes(mask: Stored, numbers: Array, has_alpha: bool) -> Indices:
     """(runs, bands) to (runs,)."""
+    if mask.holds_codes:
+        return numbers[:, 0]
     is_one_hot = mask.alpha == "maybe" and (np.count_nonzero(numbers, axis=1) == 1).all()
     if is_one_hot and numbers[:, -1].any() and not numbers[:, -1].all():
         raise InputError(f"{mask.name}: has a channel for each class; save one of class numbers")

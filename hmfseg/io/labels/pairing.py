@@ -1,7 +1,6 @@
 """Which mask goes with which image. Names decide, never order."""
 
 import os
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,21 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, PathLike, find_images, is_foreign, walk
+from hmfseg.io.folders import Found, PathLike, find_images, is_foreign
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.legends import read_note
 
 _TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", " - Labels", "_labelIds")
 MASK_SUFFIXES = (*_TOOL_SUFFIXES, "_labels", "_label", "_mask", "_seg", "_gt", "_L")
 _IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelIds
-_SHAPE_EXTENSIONS = (".json", ".geojson", ".xml", ".roi", ".shp", ".gpkg")
-# What marks each polygon format, its name, and the way to a mask.
-_SHAPE_FORMATS = (
-    (rb'"shapes"', "LabelMe polygons", "convert them to PNG with labelme_export_json"),
-    (rb'"Feature(Collection)?"', "GeoJSON shapes", "export a label image, or use gdal_rasterize"),
-    (rb'"(annotations|categories|images)"', "COCO annotations", "export PNG masks instead"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +40,9 @@ def without_foreign(files: list[Found]) -> list[Found]:
 
 def find_masks(paths: PathLike | Sequence[PathLike]) -> list[Found]:
     """Masks or label maps, without the other maps that `segment` writes beside its labels."""
-    places = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if is_file(paths):
-        refuse_shapes(places[0])
         return find_files(paths)
-    try:
-        return [mask for mask in without_foreign(find_files(paths)) if not _is_extra_map(mask)]
-    except InputError:
-        for place in places:
-            refuse_shapes(place)
-        raise
+    return [mask for mask in without_foreign(find_files(paths)) if not _is_extra_map(mask)]
 
 
 def find_maps(place: Path) -> list[Found]:
@@ -79,27 +63,12 @@ def _is_extra_map(found: Found) -> bool:
     return note is not None and note.kind != "labels"
 
 
-def refuse_shapes(place: Path) -> None:
-    """If a file, or one in a folder, holds outlines rather than pixels, say what to export."""
-    with reading(str(place)):
-        for path in walk(place) if place.is_dir() else [place]:
-            if path.suffix.lower() not in _SHAPE_EXTENSIONS or path.name.endswith(".aux.xml"):
-                continue
-            with path.open("rb") as file:
-                head = file.read(2**20)
-            for mark, name, advice in _SHAPE_FORMATS:
-                if re.search(mark, head):
-                    raise InputError(f"{path}: holds {name}, not a mask image; {advice}")
-            if path == place or path.suffix.lower() != ".json":
-                raise InputError(f"{path}: is not a mask image; export the shapes as PNG or TIFF")
-
-
 def _folded(path: Path | str) -> str:
     return unicodedata.normalize("NFC", str(path)).casefold()
 
 
 def _stem(found: Found) -> str:
-    return _folded(found.path.stem).removesuffix(".ome")
+    return _folded(found.stem).removesuffix(".ome")
 
 
 def _bare_stems(mask: Found) -> list[str]:
@@ -107,6 +76,10 @@ def _bare_stems(mask: Found) -> list[str]:
     stem = _stem(mask)
     bare = [stem.removesuffix(end) for end in map(_folded, MASK_SUFFIXES) if stem.endswith(end)]
     return [*bare, *(name + _IMAGE_SUFFIX for name in bare)]
+
+
+def has_mask_suffix(found: Found) -> bool:
+    return bool(_bare_stems(found))
 
 
 def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairing:

@@ -1,4 +1,4 @@
-"""The part of an image that is to be labelled, as a mask gives it."""
+"""The part of an image that is to be labelled, as a mask or shapes give it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from hmfseg.arrays import Bools
+from hmfseg.io.folders import SHAPE_ENDINGS
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.codes import read_runs
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import read_note
 from hmfseg.io.labels.orientation import oriented
+from hmfseg.io.labels.shapes.regions import region_mask
 from hmfseg.windows import Window
 
 
@@ -19,7 +21,12 @@ class Region:
     """All that a mask marks with anything but 0, black or a gap. One plane serves a whole stack."""
 
     def __init__(self, image: Stored, path: Path) -> None:
-        mask, self._cache = open_stored(path), Cache()
+        self._cache = Cache()
+        self._outside: set[float | None] = {0}
+        if path.suffix.lower() in SHAPE_ENDINGS:
+            self._mask = region_mask(image, path)
+            return
+        mask = open_stored(path)
         note = read_note(mask)
         self._outside = {mask.nodata, note.unlabelled if note else None}
         self._outside |= {0} if note else _unmarked(mask)

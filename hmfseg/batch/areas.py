@@ -1,0 +1,39 @@
+"""The areas of the classes in label maps, corrected by reference points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED
+from hmfseg.batch.evaluate import Evaluation
+from hmfseg.io.images.ground import class_areas
+from hmfseg.io.images.stored import Cache
+from hmfseg.io.labels.legends import with_noted_size
+from hmfseg.io.labels.survey import mask_windows
+from hmfseg.measuring.adjusted import Adjusted, adjust
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class AreaEstimates:
+    adjusted: Adjusted  # in the order of `Evaluation.classes`
+    unit: str
+
+
+def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
+    """None unless the truth is points, some of which lie where the maps have a class."""
+    counts = evaluation.confusion[:, :-1].T
+    if not (evaluation.at_points and counts.any()):
+        return None
+    headers = [with_noted_size(file.labels).header for file in evaluation.files]
+    units = {header.area_unit for header in headers}
+    unit = units.pop() if len(units) == 1 else None
+    mapped = np.zeros(len(counts) + 1)
+    for file, header in zip(evaluation.files, headers, strict=True):
+        cache = Cache()
+        for plane in range(header.planes):
+            for window in mask_windows(file.labels):
+                indices = evaluation.found.raster(file.labels, plane, cache).read(window)
+                pixels = np.bincount(indices.ravel(), minlength=UNLABELLED + 1).astype(float)
+                areas = class_areas(header, window, indices, pixels) if unit else pixels
+                np.add.at(mapped, evaluation.columns, areas)
+    return AreaEstimates(adjust(counts, mapped[:-1]), unit or "pixels")

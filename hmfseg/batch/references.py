@@ -1,0 +1,56 @@
+"""The truth for each label map, from masks or from shapes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hmfseg.io.folders import Found
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Stored
+from hmfseg.io.labels.fitting import fit_mask
+from hmfseg.io.labels.legends import Legend, find_legend
+from hmfseg.io.labels.orientation import oriented_like
+from hmfseg.io.labels.pairing import find_masks, is_file, pair
+from hmfseg.io.labels.shapes.files import find_shapes
+from hmfseg.io.labels.shapes.masks import draw_masks
+from hmfseg.settings import MaskSettings
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class References:
+    maps: list[Found]  # the label maps that have a truth
+    open: Callable[[Found], tuple[Stored, Stored]]  # a label map, and its truth on the same pixels
+    without_mask: list[Found]
+    problems: list[tuple[Path, str]]
+    legend: Legend | None
+    are_shapes: bool = False
+    are_points: bool = False
+
+
+def find_references(labels: Path, masks: Path, settings: MaskSettings, match: bool) -> References:
+    maps = find_masks(labels)
+    if files := find_shapes([masks], maps):
+        drawn = draw_masks(
+            files,
+            maps,
+            lambda found: open_stored(found.path),
+            settings,
+            is_file(labels),
+            is_file(masks),
+            are_labels=True,
+            by_name=not match,
+        )
+        rest = drawn.without_mask, drawn.problems, drawn.legend
+        return References(list(drawn.pairs), drawn.pairs.__getitem__, *rest, True, drawn.are_points)
+
+    settings.check_pictures()
+    pairing = pair(maps, find_masks(masks), is_file(labels), is_file(masks), True)
+    mask_of = dict(pairing.pairs)
+
+    def open_both(found: Found) -> tuple[Stored, Stored]:
+        label_map, mask = open_stored(found.path), open_stored(mask_of[found].path)
+        return label_map, fit_mask(label_map, oriented_like(label_map, mask))
+
+    folders = [mask.path.parent for mask in mask_of.values()]
+    legend = find_legend(settings.legend, [masks, *folders] if masks.is_dir() else folders)
+    return References(list(mask_of), open_both, pairing.without_mask, pairing.problems, legend)

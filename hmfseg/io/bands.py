@@ -1,0 +1,89 @@
+"""Folders with a file for each band, as Landsat and Sentinel-2 ship their scenes."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from hmfseg.errors import InputError
+from hmfseg.io.folders import Found, PathLike, find_images, is_image, walk
+
+_BAND = re.compile(
+    r"(?<![a-z0-9])(b\d{1,3}a?(?:_vcid_\d)?|band_?\d{1,3})(?![a-z0-9])", re.IGNORECASE
+)
+# Quality masks, previews, angles and by-products, which come in the same folder.
+_NO_BAND = re.compile(
+    r"(^|_)(QA|BQA|MSK|TCI|PVI|SCL|AOT|WVP|SAA|SZA|VAA|VZA|Fmask|pixel_qa|thumb|thumbnail|browse"
+    r"|SR_ATMOS|ST_(ATRAN|CDIST|DRAD|EMIS|EMSD|TRAD|URAD))(_|$)"
+)
+_RESOLUTION = re.compile(r"R(\d+)m")  # the subfolders of a Sentinel-2 scene
+
+
+def _scene_of(file: Path) -> Path | None:
+    """The folder that a file is a band of, if it is one."""
+    if _NO_BAND.search(file.stem.replace(".", "_")):
+        return None
+    if product := next((one for one in file.parents if one.suffix == ".SAFE"), None):
+        return product if "IMG_DATA" in file.parts else None
+    return file.parents[1] if _RESOLUTION.fullmatch(file.parent.name) else file.parent
+
+
+def as_scenes(root: Path, files: Iterable[Found]) -> list[Found]:
+    """The folders of the files that were found in `root`. A file given itself stays as it is."""
+    if not root.is_dir():
+        return list(files)
+    scenes = dict.fromkeys(_scene_of(Path(root.resolve().name, file.relative)) for file in files)
+    below = [Path(*scene.parts[1:]) for scene in scenes if scene]
+    if not below:
+        raise InputError(f"{root}: holds only quality masks and previews, and no bands")
+    return [Found(root / one, one if one.parts else Path(root.resolve().name)) for one in below]
+
+
+def find_scenes(places: Iterable[PathLike]) -> list[Found]:
+    return [one for place in places for one in as_scenes(Path(place), find_images(place))]
+
+
+def band_files(folder: Path) -> list[Path]:
+    """In natural order. A band that comes at several resolutions is taken at its finest."""
+    own = Path(folder.resolve().name)
+    inside = (file for file in walk(folder) if _scene_of(own / file.relative_to(folder)) == own)
+    files: list[Path] = []
+    finest: dict[str, Path] = {}
+    for file in sorted(filter(is_image, inside), key=lambda file: _natural(file.parent.name)):
+        if _RESOLUTION.fullmatch(file.parent.name):
+            finest.setdefault(_band(file) or file.stem, file)
+        else:
+            files.append(file)
+    files += finest.values()
+    if all(map(_band, files)):  # Landsat's ST_B6 comes between SR_B5 and SR_B7
+        return sorted(files, key=lambda file: _natural(re.sub(r"S[RT]_(?=B\d)", "", file.name)))
+    return sorted(files, key=lambda file: _natural(file.name))
+
+
+def band_names(files: list[Path]) -> list[str]:
+    """Such as B4; or else what is left of each name without what they all share."""
+    words = [re.split(r"[\s_.-]+", file.stem) for file in files]
+    start = _shared(words)
+    end = _shared([own[start:][::-1] for own in words])
+    rests = ["_".join(own[start : len(own) - end]) for own in words]
+    names = [_band(file) or rest for file, rest in zip(files, rests, strict=True)]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise InputError(
+                f"{files[index].parent}: {files[names.index(name)].name} and {files[index].name} "
+                "are the same band; give each scene a folder of its own"
+            )
+    return names
+
+
+def _shared(lists: list[list[str]]) -> int:
+    """How many words they all start with."""
+    return [*(len(set(words)) == 1 for words in zip(*lists, strict=False)), False].index(False)
+
+
+def _band(file: Path) -> str | None:
+    found = _BAND.findall(file.stem)
+    return found[-1].upper() if found else None
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())

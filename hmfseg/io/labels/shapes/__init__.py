@@ -1,0 +1,1 @@
+"""Shapes as masks: polygons, lines and strokes from GIS and annotation programs."""

@@ -1,0 +1,60 @@
+"""LabelMe. Its shapes are drawn with Pillow, outlines included, as its own exports draw them."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from hmfseg.arrays import Bools
+from hmfseg.errors import InputError
+from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.shapes.marks import LABELME, Drawing, Mark, picture_mark, points_of
+from hmfseg.windows import Window
+
+_LINE_WIDTH, _POINT_RADIUS = 10, 5  # LabelMe's own
+
+
+def read_labelme(path: Path, content: dict[str, Any]) -> list[Drawing]:
+    size = content.get("imageHeight"), content.get("imageWidth")
+    shape = (int(size[0] or 0), int(size[1] or 0)) if all(size) else None
+    marks = [_mark(path, one) for one in content["shapes"] if one["points"]]
+    return [Drawing(path, LABELME, marks, also_named=content.get("imagePath") or "", shape=shape)]
+
+
+def _mark(path: Path, shape: dict[str, Any]) -> Mark:
+    kind, points = shape.get("shape_type") or "polygon", points_of(shape["points"])
+    meaning = Meaning(None, str(shape["label"]))
+    if kind == "mask":
+        with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as picture:
+            pixels = np.asarray(picture.convert("L")) > 0
+        left, top = points.min(axis=0).astype(int).tolist()
+        return picture_mark(pixels, top, left, meaning)
+    if kind in ("polygon", "oriented_rectangle"):
+        tool, groups = "polygon", [np.concatenate([points, points[:1]])]
+    elif kind in ("line", "linestrip"):
+        tool, groups = "line", [points]
+    elif kind == "rectangle":
+        tool, groups = "rectangle", [np.array([points.min(axis=0), points.max(axis=0)])]
+    elif kind == "circle":
+        radius = np.linalg.norm(points[1] - points[0])
+        tool, groups = "ellipse", [np.array([points[0] - radius, points[0] + radius])]
+    elif kind in ("point", "points"):
+        tool, groups = "ellipse", [np.array([p - _POINT_RADIUS, p + _POINT_RADIUS]) for p in points]
+    else:
+        raise InputError(f"{path}: has a shape of the type {kind!r}, which is not read")
+    groups = [np.trunc(group) for group in groups]
+
+    def draw(window: Window) -> Bools:
+        picture = Image.new("1", window.shape[::-1])
+        options = {"width": _LINE_WIDTH} if tool == "line" else {"outline": 1}
+        for group in groups:
+            corners = (group - (window.left, window.top)).clip(-(2**15), 2**15).ravel().tolist()
+            getattr(ImageDraw.Draw(picture), tool)(corners, fill=1, **options)
+        return np.asarray(picture)
+
+    return Mark(
+        "picture", groups, meaning, width=_LINE_WIDTH if tool == "line" else 1, picture=draw
+    )

@@ -1,0 +1,65 @@
+"""Which images a drawing is named after."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from hmfseg.io.folders import EXTENSIONS, Found
+from hmfseg.io.labels.pairing import MASK_SUFFIXES
+from hmfseg.io.labels.shapes.marks import IMAGEJ, Drawing
+
+_ENDING = "|".join(map(re.escape, (*EXTENSIONS, ".ome")))
+# QuPath adds the name of a series to that of its file.
+_AFTER_STEM = re.compile(rf"({_ENDING})+( - .*)?$")
+_TOOL_WORDS = "|".join(re.escape(suffix.casefold()) for suffix in MASK_SUFFIXES)
+_SUFFIX = re.compile(rf"({_TOOL_WORDS}|[ _.-]*(roi_?set|rois?|annotations?|shapes|polygons))$")
+
+
+def _parts(name: str | Path) -> tuple[str, ...]:
+    """A file may name its image by a path on another system."""
+    text = unicodedata.normalize("NFC", str(name)).casefold().replace("\\", "/")
+    return PurePosixPath(text).parts or ("",)
+
+
+def _stems(name: str) -> Iterator[str]:
+    yield _AFTER_STEM.sub("", name)
+    yield _AFTER_STEM.sub("", _SUFFIX.sub("", _AFTER_STEM.sub("", name)))
+
+
+class ImageNames:
+    def __init__(self, images: Sequence[Found]) -> None:
+        self._parts = {image: _parts(image.path.absolute()) for image in images}
+        self._by_stem: dict[str, list[Found]] = defaultdict(list)
+        self._by_folder: dict[str, list[Found]] = defaultdict(list)
+        for image, parts in self._parts.items():
+            self._by_stem[next(_stems(parts[-1]))].append(image)
+            self._by_folder[parts[-2]].append(image)
+        for image, parts in self._parts.items():  # a label map may carry a suffix too
+            self._by_stem.setdefault(list(_stems(parts[-1]))[-1], [image])
+
+    def of(self, drawing: Drawing) -> tuple[list[Found], int]:
+        """The images that fit best, and how many folders above them agree as well."""
+        own = drawing.path.absolute().with_suffix("")
+        names = [_parts(name) for name in drawing.names or (own, drawing.also_named)]
+        if drawing.source == IMAGEJ:  # ROIs may be saved one by one, in a folder for each image
+            names.append(_parts(own.parent))
+        for parts in names:
+            for stem in filter(None, _stems(parts[-1])):
+                if stem in self._by_stem:
+                    return self._best(self._by_stem[stem], parts, names)
+        if not drawing.names and not list(_stems(names[0][-1]))[-1]:  # as in RoiSet.zip
+            return self._best(self._by_folder.get(names[0][-2], []), names[0], names)
+        return [], 0
+
+    def _best(
+        self, images: list[Found], parts: tuple[str, ...], names: list[tuple[str, ...]]
+    ) -> tuple[list[Found], int]:
+        def fit(image: Found) -> tuple[int, bool]:
+            folders = zip(self._parts[image][-2::-1], parts[-2::-1], strict=False)
+            agree = [*(ours == theirs for ours, theirs in folders), False].index(False)
+            return agree, any(name[-1] == self._parts[image][-1] for name in names)
+
+        best = max(map(fit, images), default=(0, False))
+        return [image for image in images if fit(image) == best], best[0]

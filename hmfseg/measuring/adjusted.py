@@ -1,0 +1,57 @@
+"""Areas and accuracies corrected by a sample of reference points, with the map's classes as strata.
+
+Olofsson, Foody, Herold, Stehman, Woodcock and Wulder (2014), "Good practices for estimating area
+and assessing accuracy of land change", Remote Sensing of Environment 148, 42-57.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmfseg.arrays import Floats, Indices
+
+_Z95 = 1.96
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Adjusted:
+    """Each pair of rows is an estimate and the half-width of its 95% interval, by class."""
+
+    mapped: Floats  # (classes,): the area that the map gives
+    points: Indices  # (classes,): how many fell on each class of the map
+    area: Floats
+    users_accuracy: Floats
+    producers_accuracy: Floats
+    accuracy: Floats  # (2,), over the whole map
+
+
+def adjust(counts: Indices, mapped: Floats) -> Adjusted:
+    """`counts[i, j]` points lie on class i of the map, and are truly of class j.
+
+    A stratum of fewer than two points shows no spread, so it gets the largest that there can be.
+    With no point at all it is taken as mapped.
+    """
+    points = counts.sum(axis=1)
+    shares = np.where(points[:, None], counts / np.maximum(points, 1)[:, None], np.eye(len(points)))
+    spread = shares * (1 - shares) / np.maximum(points - 1, 1)[:, None]
+    spread[points < 2] = 0.25
+    variances = mapped[:, None] ** 2 * spread
+    area, variance, own = mapped @ shares, variances.sum(axis=0), np.diagonal(variances)
+    right = mapped * np.diagonal(shares)
+
+    def with_interval(estimate: Floats, variance: Floats) -> Floats:
+        return np.array([estimate, _Z95 * np.sqrt(variance)])
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = np.where(counts.any(axis=0), right / area, np.nan)
+        producers = (own * (1 - found) ** 2 + found**2 * (variance - own).clip(0)) / area**2
+    users = np.where(points > 0, with_interval(np.diagonal(shares), np.diagonal(spread)), np.nan)
+    overall = with_interval(right.sum(), own.sum()) / mapped.sum()
+    return Adjusted(
+        mapped,
+        points,
+        with_interval(area, variance),
+        users,
+        with_interval(found, producers),
+        overall,
+    )

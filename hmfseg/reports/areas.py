@@ -1,0 +1,74 @@
+"""The part of the report of `evaluate` that gives areas corrected by reference points."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from hmfseg.batch.areas import AreaEstimates
+from hmfseg.reports.text import counted, percent, rounded
+
+_HECTARE = 10_000  # square metres
+_FEW_POINTS = 20  # in a class of the map; with fewer, a normal interval is too narrow too often
+
+
+def area_data(names: list[str], areas: AreaEstimates) -> dict[str, Any]:
+    found = areas.adjusted
+    estimates = ("area", "users_accuracy", "producers_accuracy")
+    return {
+        "area_unit": areas.unit,
+        "points": int(found.points.sum()),
+        "accuracy": found.accuracy[0],
+        "accuracy_ci95": found.accuracy[1],
+        "classes": [
+            {"name": name, "points": int(found.points[index]), "mapped_area": found.mapped[index]}
+            | {
+                key + ending: getattr(found, key)[row, index]
+                for key in estimates
+                for row, ending in enumerate(("", "_ci95"))
+            }
+            for index, name in enumerate(names)
+        ],
+    }
+
+
+def area_table(data: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    in_hectares = data["area_unit"] == "m2" and sum(c["area"] for c in data["classes"]) > 1e6
+    unit, size = ("ha", _HECTARE) if in_hectares else (data["area_unit"], 1)
+
+    def area(number: float) -> str:
+        return f"{number / size:,.0f}" if number >= 100 * size else rounded(number / size)
+
+    def share(row: dict[str, Any], key: str) -> str:
+        return (
+            "-" if math.isnan(row[key]) else f"{percent(row[key])} ± {percent(row[key + '_ci95'])}"
+        )
+
+    header = ["class", "points", f"mapped, {unit}", f"corrected, {unit}"]
+    return [*header, "user's accuracy", "producer's accuracy"], [
+        [
+            row["name"],
+            f"{row['points']:,}",
+            area(row["mapped_area"]),
+            f"{area(row['area'])} ± {area(row['area_ci95'])}",
+            share(row, "users_accuracy"),
+            share(row, "producers_accuracy"),
+        ]
+        for row in data["classes"]
+    ]
+
+
+def area_remarks(data: dict[str, Any]) -> Iterator[str]:
+    yield (
+        f"Accuracy by area {percent(data['accuracy'])} ± {percent(data['accuracy_ci95'])}, "
+        f"from {counted(data['points'], 'point')}."
+    )
+    yield "Intervals are 95%, and hold only for points placed at random, overall or by map class."
+    for least, most, saying in (
+        (0, 2, "Under 2 points, so allowed for with the widest intervals"),
+        (2, _FEW_POINTS, f"Under {_FEW_POINTS} points, so intervals may be too narrow"),
+    ):
+        few = [
+            c["name"] for c in data["classes"] if c["mapped_area"] and least <= c["points"] < most
+        ]
+        if few:
+            yield f"{saying}: {', '.join(few)}."
