@@ -25,14 +25,26 @@ def in_clone(in_tmp_path):
     [("README.md", 0.93), ("docs/scribbles.md", 0.75), ("docs/remote-sensing.md", 0.7)],
 )
 def test_commands_run_and_learn(in_clone, page, accuracy):
+    evaluate = next(words for words in run_page(page) if words[0] == "evaluate")
+    assert run_json(*evaluate[:3])["accuracy"] > accuracy
+
+
+def test_the_micrographs_give_their_true_sizes(in_clone):
+    measure = run_page("docs/particles.md")[-1]
+    found = [row for row in run_json(*measure, "--overwrite")["classes"] if row["value"]]
+    assert {row["folder"]: row["d50"] for row in found} == pytest.approx(
+        {"aged": 1, "as-cast": 0.6}, rel=0.12
+    )
+
+
+def run_page(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     commands = [
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("hmfseg ")
     ]
     for words in commands:
         run(*words)
-    evaluate = next(words for words in commands if words[0] == "evaluate")
-    assert run_json(*evaluate[:3])["accuracy"] > accuracy
+    return commands
 
 
 def test_library_example_runs(in_clone):

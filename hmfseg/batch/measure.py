@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,19 +14,19 @@ import numpy as np
 from hmfseg.arrays import Array
 from hmfseg.batch.folder import drafts_folder
 from hmfseg.batch.inputs import Failure
+from hmfseg.batch.label_maps import LabelMap, as_instances, open_label_map, read_together
 from hmfseg.batch.outputs import check_output, plan_targets
 from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
 from hmfseg.io.atomic import locked, replacing, writing
-from hmfseg.io.folders import Found, is_foreign, unreadable
+from hmfseg.io.folders import Found, is_foreign
 from hmfseg.io.images.ground import run_areas
-from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.io.labels.legends import find_legend, read_note, with_noted_size
-from hmfseg.io.labels.masks import MaskReading, Precedent, parse_unlabelled, read_masks
+from hmfseg.io.images.stored import Cache
+from hmfseg.io.labels.legends import find_legend
+from hmfseg.io.labels.masks import MaskReading, parse_unlabelled
 from hmfseg.io.labels.pairing import find_maps
-from hmfseg.io.labels.survey import Survey, survey
 from hmfseg.measuring.fractions import Tally
+from hmfseg.measuring.instances import may_hold_instances, with_ids
 from hmfseg.measuring.outlines import trace
 from hmfseg.measuring.sizes import length_unit, sizes_of
 from hmfseg.measuring.sweep import ReadKeys, sweep
@@ -47,6 +46,7 @@ class Measured:
     planes: list[int]  # of each array in the spool
     vectors: Path | None
     left_whole: str | None  # the class that --split took for the background
+    has_ids: bool
 
     def objects(self) -> Iterator[tuple[int, Array]]:
         """Arrays of `SIZES`, each with its plane, in the order in which objects are numbered."""
@@ -107,18 +107,25 @@ class MeasureJob:
                     results[maps[number]] = result
             return results
 
-        surveys = each("Reading", self._survey, self.maps)
-        if not surveys:
+        def open_map(found: Found) -> LabelMap:
+            return open_label_map(found.path, self.settings.overrides, bool(self.legend))
+
+        maps = each("Reading", open_map, self.maps)
+        if not maps:
             return [], failures
-        readings = self._readings(list(surveys.values()))
+        if any(one.ids for one in maps.values()):  # a map of few objects looks like one of classes
+            others = [
+                f for f, one in maps.items() if not one.ids and may_hold_instances(one.survey.mask)
+            ]
+            maps |= {found: as_instances(maps[found].survey.mask) for found in others}
+        readings = read_together(list(maps.values()), self.unlabelled, self.legend)
         with drafts_folder(self.output) as drafts, writing(self.output):
-            stems = {found: drafts / str(number) for number, found in enumerate(surveys)}
+            stems = {found: drafts / str(number) for number, found in enumerate(maps)}
 
             def measure(found: Found) -> Measured:
-                mask = surveys[found].mask
-                return self._measure(found, mask, readings[mask], stems[found])
+                return self._measure(found, maps[found], readings[maps[found]], stems[found])
 
-            measured = each("Measuring", measure, list(surveys))
+            measured = each("Measuring", measure, list(maps))
             if measured:
                 write(drafts, list(measured.values()), failures)
                 files = {
@@ -129,35 +136,12 @@ class MeasureJob:
                 self._publish(files | {name: drafts / name for name in TABLES})
         return list(measured.values()), failures
 
-    def _survey(self, found: Found) -> Survey:
-        if is_foreign(found.path):
-            raise unreadable(found.path)
-        overrides = self.settings.overrides
-        stored = open_stored(found.path, overrides=overrides)
-        held = survey(stored if overrides.pixel_size else with_noted_size(stored), painted=False)
-        if note := read_note(stored):  # a class that the model found nowhere is still a class
-            held.counts.update({entry.value or 0: 0 for entry in note.entries})
-        return held
-
-    def _readings(self, surveys: list[Survey]) -> dict[Stored, MaskReading]:
-        """Maps are read together, unless they say that they come from different models."""
-        groups = defaultdict(list)
-        for held in surveys:
-            note = read_note(held.mask)
-            groups[note.entries if note else ()].append(held)
-        readings: dict[Stored, MaskReading] = {}
-        for group in groups.values() if sum(map(bool, groups)) > 1 else [surveys]:
-            if not any(code >= 0 for held in group for code in held.counts):
-                raise InputError(f"{group[0].mask.name}: every pixel is unlabelled")
-            reading = read_masks(group, self.unlabelled, self.legend, Precedent(is_dense=True))
-            readings |= dict.fromkeys((held.mask for held in group), reading)
-        return readings
-
-    def _measure(self, found: Found, labels: Stored, reading: MaskReading, stem: Path) -> Measured:
+    def _measure(self, found: Found, one: LabelMap, reading: MaskReading, stem: Path) -> Measured:
+        labels = one.survey.mask
         settings, header, classes = self.settings, labels.header, reading.classes
         tally, planes, cache = Tally(found.relative, classes, length_unit(header)), [], Cache()
         areas = partial(run_areas, header) if header.size_varies else None
-        background = _background(reading) if settings.split else None
+        background = _background(reading) if settings.split and not one.ids else None
         with ExitStack() as files:
             spool = files.enter_context(stem.open("wb"))
             if settings.vectors:
@@ -165,7 +149,9 @@ class MeasureJob:
                 add = files.enter_context(open_vectors(draft, labels.name, header, classes))
             for plane in range(header.planes):
                 read: ReadKeys = reading.raster(labels, plane, cache).read
-                if settings.split:
+                if one.ids:
+                    read = with_ids(read, one.ids, plane, cache)
+                elif settings.split:
                     from hmfseg.measuring.splitting import split  # late, for a quick start
 
                     size = header.pixel_size
@@ -183,7 +169,7 @@ class MeasureJob:
                         add(Traced(plane, numbers, sizes[kept], trace(finished.only(kept).runs)))
         vectors = self.output / self.vector_names[found] if settings.vectors else None
         left_whole = None if background is None else classes.names[background]
-        return Measured(found.path, tally, stem, planes, vectors, left_whole)
+        return Measured(found.path, tally, stem, planes, vectors, left_whole, bool(one.ids))
 
     def _publish(self, drafts: Mapping[str, Path]) -> None:
         with locked(self.output):

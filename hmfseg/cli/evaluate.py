@@ -46,7 +46,7 @@ def evaluate(
     overwrite: bool,
     as_json: bool,
 ) -> int:
-    """Give the accuracy, IoU, F1 and kappa of label maps against masks.
+    """Score label maps: accuracy, IoU, F1 and kappa.
 
     LABELS and MASKS are each a file or a folder, and are paired by name. Unlabelled pixels of
     the masks are not scored. The mean IoU is over the classes present in MASKS. MASKS may be

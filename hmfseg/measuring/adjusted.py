@@ -45,6 +45,7 @@ def adjust(counts: Indices, mapped: Floats) -> Adjusted:
     with np.errstate(divide="ignore", invalid="ignore"):
         found = np.where(counts.any(axis=0), right / area, np.nan)
         producers = (own * (1 - found) ** 2 + found**2 * (variance - own).clip(0)) / area**2
+        producers = np.minimum(producers, 0.25)  # the most that a share can vary
     users = np.where(points > 0, with_interval(np.diagonal(shares), np.diagonal(spread)), np.nan)
     overall = with_interval(right.sum(), own.sum()) / mapped.sum()
     return Adjusted(

@@ -73,10 +73,12 @@ class MeasureReport:
         gaps = (row for one in maps for row in one.tally.classes.reading if not row.is_class)
         if unlabelled := dict.fromkeys(row.value for row in gaps if row.value[-1].isdigit()):
             yield f"Unlabelled, and not measured: {', '.join(unlabelled)}; see --unlabelled."
-        if self.settings.split:
+        if with_ids := sum(one.has_ids for one in maps):
+            yield f"Read as instance ids, a number for each object: {counted(with_ids, 'map')}."
+        if self.settings.split and with_ids < len(maps):
             whole = ", ".join(dict.fromkeys(filter(None, (one.left_whole for one in maps))))
             yield "Touching objects were split" + (
-                f", except the background: {whole}." if whole else "."
+                f", in every class but {whole}." if whole else "."
             )
         if self.settings.min_size > 1:
             yield (

@@ -187,7 +187,7 @@ def _histograms(group: list[ClassSummary], unit: str, by_folder: bool) -> list[H
         median = _line(across(d50), _TOP, across(d50), _BOTTOM, style="stroke-dasharray: 4 3")
         caption = (
             f"{counted(one.whole, 'whole object')}; D10 {rounded(d10)}, D50 {rounded(d50)}, "
-            f"D90 {rounded(d90)} {unit}"
+            f"D90 {rounded(d90)}"
         )
         plots.append(_plot(one, title, _HEIGHT, [*axes, *bars, median], caption))
     return plots

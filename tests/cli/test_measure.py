@@ -197,3 +197,15 @@ def test_a_missing_extra_is_one_line(monkeypatch):
         "measure", "a.png", "-o", "o", "--vectors", "gpkg"
     )
     run("measure", "a.png", "-o", "o", "--vectors", "geojson")
+
+
+@pytest.mark.parametrize("side", [6, 20])
+def test_instance_ids_are_objects_even_where_they_touch(side):
+    ids = np.arange(1, side**2 + 1, dtype=np.uint16).reshape(side, side).repeat(3, 0).repeat(4, 1)
+    save("maps/many.tif", np.pad(ids, 1))
+    save("maps/few.png", np.pad(ids[:3, :8], 1))
+    assert "instance ids" in run("measure", "maps", "-o", "out").stdout
+    assert [row["pixels"] for row in rows("objects", value="1")] == ["12"] * (side**2 + 2)
+    assert [row["class"] for row in rows("fractions")] == ["background", "object"]
+    save("photo.tif", np.random.default_rng(0).integers(0, 60_000, (30, 30), np.uint16))
+    assert "too many" in error_of("measure", "photo.tif", "-o", "photo")

@@ -16,7 +16,7 @@ from hmfseg.windows import Window, cut_tiles
 
 SMALL = 32  # numbers below this look black, so they are indices and not shades
 _WINDOW = 2048
-_FEWEST_INSTANCES = 20
+FEWEST_INSTANCES = 20
 
 
 @dataclass(slots=True, eq=False)
@@ -83,7 +83,7 @@ def _inspect(found: Survey, runs: Runs, listed: Collection[int]) -> Bools:
     suspects = (codes >= 0) & ~np.isin(codes, list(listed))
     if suspects.sum() > SMALL and borders > which.size:
         raise too_many(mask.name)
-    if suspects.sum() >= _FEWEST_INSTANCES and _are_instances(codes, counts, which):
+    if suspects.sum() >= FEWEST_INSTANCES and _are_instances(codes, counts, which):
         raise InputError(
             f"{mask.name}: looks like instance ids, with a number for each of {len(codes) - 1} "
             "objects; give all objects of a class one value, or name the classes in a --legend"
