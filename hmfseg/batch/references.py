@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hmfseg.io.folders import Found
+from hmfseg.errors import InputError
+from hmfseg.io.folders import SHAPE_ENDINGS, Found
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.labels.fitting import fit_mask
@@ -28,6 +29,8 @@ class References:
 
 
 def find_references(labels: Path, masks: Path, settings: MaskSettings, match: bool) -> References:
+    if is_file(labels) and labels.suffix.lower() in SHAPE_ENDINGS:
+        raise InputError(f"{labels}: shapes can only be the truth, which comes second")
     maps = find_masks(labels)
     if files := find_shapes([masks], maps):
         drawn = draw_masks(

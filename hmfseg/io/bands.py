@@ -50,11 +50,11 @@ def band_files(folder: Path) -> list[Path]:
     finest: dict[str, Path] = {}
     for file in sorted(filter(is_image, inside), key=lambda file: _natural(file.parent.name)):
         if _RESOLUTION.fullmatch(file.parent.name):
-            finest.setdefault(_band(file) or file.stem, file)
+            finest.setdefault(band_of(file) or file.stem, file)
         else:
             files.append(file)
     files += finest.values()
-    if all(map(_band, files)):  # Landsat's ST_B6 comes between SR_B5 and SR_B7
+    if all(map(band_of, files)):  # Landsat's ST_B6 comes between SR_B5 and SR_B7
         return sorted(files, key=lambda file: _natural(re.sub(r"S[RT]_(?=B\d)", "", file.name)))
     return sorted(files, key=lambda file: _natural(file.name))
 
@@ -65,7 +65,7 @@ def band_names(files: list[Path]) -> list[str]:
     start = _shared(words)
     end = _shared([own[start:][::-1] for own in words])
     rests = ["_".join(own[start : len(own) - end]) for own in words]
-    names = [_band(file) or rest for file, rest in zip(files, rests, strict=True)]
+    names = [band_of(file) or rest for file, rest in zip(files, rests, strict=True)]
     for index, name in enumerate(names):
         if name in names[:index]:
             raise InputError(
@@ -80,7 +80,8 @@ def _shared(lists: list[list[str]]) -> int:
     return [*(len(set(words)) == 1 for words in zip(*lists, strict=False)), False].index(False)
 
 
-def _band(file: Path) -> str | None:
+def band_of(file: Path) -> str | None:
+    """Such as B4, if the file's name says so."""
     found = _BAND.findall(file.stem)
     return found[-1].upper() if found else None
 

@@ -12,7 +12,7 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.bands import band_files, find_scenes
+from hmfseg.io.bands import band_files, band_of, find_scenes
 from hmfseg.io.common_kind import TRAINING_SET, common_kind
 from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.io.folders import Found
@@ -165,8 +165,21 @@ def _drawn(
     given = _is_one(images, files), is_file(masks)
     drawn = draw_masks(shapes, without_foreign(files), open_image, settings.masks, *given)
     _refuse(drawn.problems)
+    _refuse_loose_bands({found.path: image for found, (image, _) in drawn.pairs.items()})
     stored, burnt = map(list, zip(*drawn.pairs.values(), strict=True))
     return stored, burnt, tuple(str(image.path) for image in drawn.without_mask), drawn.legend
+
+
+def _refuse_loose_bands(images: dict[Path, Stored]) -> None:
+    """Shapes on a map meet every band of a scene, each of which would pass for an image."""
+    first: dict[object, Path] = {}
+    for path, image in images.items():
+        if image.header.grid and image.bands == 1 and band_of(path):
+            other = first.setdefault((path.parent, image.header.grid), path)
+            if band_of(other) != band_of(path):
+                raise InputError(
+                    f"{other} and {path.name} are bands of one scene; pass --combine bands"
+                )
 
 
 def _painted(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from rasterio.transform import from_origin
+from shapely import box
 
 from hmfseg.errors import InputError
 from hmfseg.io.images.opening import open_image
@@ -13,6 +14,7 @@ from hmfseg.units import Overrides
 from hmfseg.windows import Window
 from tests.cli.scenes import error_of, read, run, run_json, save, scene, summary
 from tests.io.scenes import save_geo
+from tests.io.shapes.drawings import save_layer
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 BANDS = "--combine", "bands"
@@ -117,3 +119,10 @@ def test_a_mask_among_the_bands_is_refused():
     save_band("scene/truth.tif", scene(0)[1])
     line = error_of("train", "scene", "scene/truth.tif", "-o", "m.hmf", *BANDS)
     assert "truth.tif: would be read as a band" in line
+
+
+def test_a_forgotten_option_is_named(model_file):
+    save_scene("scene", 0)
+    save_layer("fields.gpkg", [box(0, 0, 9, 9), box(20, 20, 40, 40)], crop=["a", "b"])
+    assert "pass --combine bands" in error_of("train", "scene", "fields.gpkg", "-o", "m.hmf")
+    assert "--combine bands" in error_of("segment", model_file, "scene/LC08_0_SR_B2.TIF", "-o", "o")

@@ -1,8 +1,11 @@
 """Reading a plane with the number of channels that a model wants."""
 
+from pathlib import Path
+
 import numpy as np
 
 from hmfseg.errors import InputError
+from hmfseg.io.bands import band_of
 from hmfseg.io.images.planes import Plane, packed, without
 from hmfseg.io.images.raster import Raster
 from hmfseg.pixels import Pixels
@@ -39,6 +42,8 @@ def _mismatch(raster: Raster, found: str, count: int, wanted_by: str) -> InputEr
         message += "; if its planes are channels, mark them so in ImageJ or OME metadata"
     elif raster.shape[0] == count:  # as rasterio and PyTorch hold an image
         message += "; an array is (rows, columns, channels), so move its first axis to the end"
+    elif raster.channels == 1 and band_of(Path(raster.name)):
+        message += "; if its folder holds the other bands, pass --combine bands"
     return InputError(message)
 
 

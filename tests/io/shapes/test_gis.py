@@ -126,3 +126,10 @@ def test_what_cannot_be_used_is_named_with_its_cause(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyogrio", None)
     assert 'pip install ".[formats]"' in error_of("train", "images", "far.gpkg", "-o", "m.hmf")
     assert len(names("images", "x.geojson")) == 1
+
+
+def test_names_take_the_codes_that_go_with_them():
+    shapes = [*TWO, box(50, 0, 55, 5)]
+    save_layer("x.gpkg", shapes, name=["oak", "ash", "oak"], code=[11, 42, 11], id=[1, 2, 3])
+    classes = training_set("images", "x.gpkg", class_field="name").classes
+    assert (classes.values, classes.names) == ((11, 42), ("oak", "ash"))

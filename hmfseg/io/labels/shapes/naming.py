@@ -58,9 +58,26 @@ def _meanings(
             return [mark.meaning for mark in marks]
         return [_meaning(mark.attributes.get("name")) or OBJECT for mark in marks]
     try:
-        return [_meaning(mark.attributes.get(str(field))) for mark in marks]
+        found = [_meaning(mark.attributes.get(str(field))) for mark in marks]
     except ValueError as error:
         raise InputError(f"{path}: {field} cannot be the class, since {error}") from error
+    return _with_codes(found, marks) if source == GIS else found
+
+
+def _with_codes(meanings: list[Meaning | None], marks: list[Mark]) -> list[Meaning | None]:
+    """Names take their values from the one attribute, if any, that numbers the same classes."""
+    names, codings = set(filter(None, meanings)), []
+    named = [(one, mark.attributes) for one, mark in zip(meanings, marks, strict=True) if one]
+    if len({id(cells) for _, cells in named}) == len(names) or not all(one.name for one in names):
+        return meanings  # with one shape for each class, any serial number would fit
+    for field in _fields(marks):
+        if all(type(cells.get(field)) is int and 0 <= cells[field] < 2**16 for _, cells in named):
+            pairs = {(one, cells[field]) for one, cells in named}
+            if len(pairs) == len(names) == len({code for _, code in pairs}):
+                codings.append(dict(pairs))
+    if len(codings) != 1:
+        return meanings
+    return [one and replace(one, value=codings[0][one]) for one in meanings]
 
 
 def _fields(marks: list[Mark]) -> list[str]:
