@@ -25,7 +25,6 @@ class FeatureMaps:
     tile: Tile
     pixels: Pixels | None  # None for a training view, which has only planes
     planes: Planes | None = None  # if the features have `planes`
-    places: tuple[Floats, ...] = ()  # of the rows and columns of blocks, as fractions of the image
 
     @property
     def corner(self) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.features.pyramid import Level
 from hmfseg.jit import inline, kernel
 from hmfseg.simd import LANES, load, maximum, splat, store
+from hmfseg.windows import Shape
 
 
 @inline
@@ -98,3 +99,37 @@ def _pick(
                         cell = ((r >> up) + i - 1) * stride + (c >> up) + j - 1
                         value += load(cells, cell * width + first) * splat(weight)
             store(out, n * out.shape[1] + start + first, value)
+
+
+@inline
+def between(pixel: int, block: int, blocks: int) -> tuple[int, int, np.float32]:
+    """The two blocks whose centres lie on either side of a pixel, and the weight of the second."""
+    place = max(
+        (np.float32(pixel) + np.float32(0.5)) / np.float32(block) - np.float32(0.5), np.float32(0)
+    )
+    first = min(int(place), blocks - 1)
+    return first, min(first + 1, blocks - 1), place - np.float32(first)
+
+
+@kernel
+def stretched(cells: Floats, factor: int, shape: Shape, keep_rows: bool = False) -> Floats:
+    """(layers, *shape), bilinear between the centres of cells that span `factor` places each."""
+    (layers, height, width), (rows, columns) = cells.shape, shape
+    sides, shares = np.empty((2, columns), np.uint32), np.empty(columns, np.float32)
+    for c in range(columns):
+        sides[0, c], sides[1, c], shares[c] = between(c, factor, width)
+    wide = np.empty((layers, height, columns), np.float32)
+    for k in range(layers):
+        for r in range(height):
+            for c in range(columns):
+                first = cells[k, r, sides[0, c]]
+                wide[k, r, c] = first + (cells[k, r, sides[1, c]] - first) * shares[c]
+    if keep_rows:
+        return wide
+    out = np.empty((layers, rows, columns), np.float32)
+    for k in range(layers):
+        for r in range(rows):
+            upper, lower, share = between(r, factor, height)
+            for c in range(columns):
+                out[k, r, c] = wide[k, upper, c] + (wide[k, lower, c] - wide[k, upper, c]) * share
+    return out

@@ -4,6 +4,7 @@ A level holds, for each block: its shape (means and signed low frequencies), its
 coherence and log energies), and the texture of all finer levels averaged over the block.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ def feature_count(planes: int, level: int) -> int:
 class Role(NamedTuple):
     """How a feature answers to a change in the gain and level of its plane."""
 
-    kind: str  # "mean", "slope", "ratio" or "log energy"
+    kind: str  # "mean", "slope", "ratio", "log energy" or "log spread"
     plane: int
     level: int  # on which it was measured
 
@@ -73,8 +74,10 @@ def feature_roles(planes: int, level: int) -> list[Role]:
     return roles
 
 
-def pyramid(planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR) -> list[Level]:
-    """Levels 0 to depth - 1, with blocks of 4, 8, 16... pixels."""
+def pyramid(
+    planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR, spare: Sequence[int] = ()
+) -> list[Level]:
+    """Levels 0 to depth - 1, with blocks of 4, 8, 16... pixels, and room for `spare` features."""
     count = len(planes.values)
     shapes, textures = _counts(count)
     levels: list[Level] = []
@@ -83,14 +86,23 @@ def pyramid(planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR) -> l
             finer, planes = planes, empty_planes(count, _halved(planes.shape))
             _halve(finer.values, *finer.shape, planes.values)
         rows, columns = _halved(_halved(planes.shape))
-        features = np.empty((feature_count(count, level), rows, padded(columns)), np.float32)
+        own = feature_count(count, level)
+        features = np.empty((own + (spare[level] if spare else 0), rows, padded(columns)), "f")
         _describe_blocks(planes.values, shapes, energy_floor, features)
         energies = features[shapes + _RATIOS : shapes + textures]
         np.log(energies, out=energies)
         if level:
-            _halve(levels[-1].features[shapes:], *levels[-1].shape, features[shapes + textures :])
+            pooled = features[shapes + textures : own]
+            _halve(levels[-1].features[shapes:], *levels[-1].shape, pooled)
         levels.append(Level(features, (rows, columns), count))
     return levels
+
+
+def halved(values: Floats, shape: Shape) -> Floats:
+    """The means of 2 x 2 squares of (planes, rows, padded columns) values, padded again."""
+    rows, columns = _halved(shape)
+    _halve(values, *shape, out := np.empty((len(values), rows, padded(columns)), np.float32))
+    return out
 
 
 def _halved(shape: Shape) -> Shape:

@@ -1,11 +1,11 @@
 """The default model's features: the pyramid of an image's colour planes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from hmfseg.arrays import Floats
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import BLOCK, DETAILED, ENERGY_FLOOR, Level, feature_count, pyramid
 from hmfseg.features.resampling import resample
@@ -14,23 +14,6 @@ from hmfseg.records import Record
 from hmfseg.settings import NETWORK_BLOCKS
 from hmfseg.stages import FeatureMaps, Features
 from hmfseg.windows import TILE_STEP, Tile
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class View:
-    """Planes, and where each of their rows and columns lies, as a fraction of the image."""
-
-    planes: Planes
-    rows: Floats
-    columns: Floats
-    tile: Tile
-
-    @classmethod
-    def of(cls, pixels: Pixels, tile: Tile, colours: ColourSpace) -> "View":
-        window, (height, width) = tile.padded, tile.image_shape
-        rows = (np.arange(window.top, window.bottom) + 0.5) / height
-        columns = (np.arange(window.left, window.right) + 0.5) / width
-        return cls(colours.planes(pixels), rows, columns, tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +26,7 @@ class PyramidFeatures(Features):
     tag = "pyramid"
 
     @classmethod
-    def read(cls, record: Record) -> "PyramidFeatures":
+    def read(cls, record: Record) -> Self:
         record.expect(detailed_planes=DETAILED)
         block = record.integer("block", 1, TILE_STEP)
         coarsest = record.integer("coarsest", 2 * block, TILE_STEP)
@@ -90,14 +73,14 @@ class PyramidFeatures(Features):
     def bytes_per_pixel(self, stride: int, states: int) -> float:
         return 2 * self.channels + 5 * self.planes + (280 + 12.8 * self.planes) / stride**2
 
-    def levels(self, planes: Planes) -> list[Level]:
+    def levels(self, planes: Planes, spare: Sequence[int] = ()) -> list[Level]:
         if self.block < BLOCK:
             planes = resample(planes, *(np.arange(2 * size) / 2 - 0.25 for size in planes.shape))
-        return pyramid(planes, self.scales.stop, self.energy_floor)[self.scales.start :]
+        return pyramid(planes, self.scales.stop, self.energy_floor, spare)[self.scales.start :]
 
     def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps:
-        return self.of_view(View.of(pixels, tile, self.colours), pixels)
+        planes = self.colours.planes(pixels)
+        return FeatureMaps(self, self.levels(planes), tile, pixels, planes)
 
-    def of_view(self, view: View, pixels: Pixels | None = None) -> FeatureMaps:
-        places = view.rows[:: self.block], view.columns[:: self.block]
-        return FeatureMaps(self, self.levels(view.planes), view.tile, pixels, view.planes, places)
+    def of_planes(self, planes: Planes) -> FeatureMaps:
+        return FeatureMaps(self, self.levels(planes), Tile.whole(planes.shape), None, planes)

@@ -104,7 +104,7 @@ class Model:
         }
 
     def __repr__(self) -> str:
-        kind = self.segmenter.emission.tag
+        kind = self.segmenter.describe()["emission"]
         return f"<hmfseg.Model: {kind}, channels={self.channels}, classes={len(self.classes)}>"
 
     @property

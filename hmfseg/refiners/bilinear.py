@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.jit import inline, kernel
+from hmfseg.features.interpolation import between
+from hmfseg.jit import kernel
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.simd import LANES, load, maximum, splat, store, where_less
@@ -43,16 +44,6 @@ def interpolate_at(posterior: Floats, block: int, rows: Indices, columns: Indice
     out = np.empty((len(posterior), len(rows)), np.float32)
     _interpolate_at(posterior, block, rows, columns, out)
     return out
-
-
-@inline
-def between(pixel: int, block: int, blocks: int) -> tuple[int, int, np.float32]:
-    """The two blocks whose centres lie on either side of a pixel, and the weight of the second."""
-    place = max(
-        (np.float32(pixel) + np.float32(0.5)) / np.float32(block) - np.float32(0.5), np.float32(0)
-    )
-    first = min(int(place), blocks - 1)
-    return first, min(first + 1, blocks - 1), place - np.float32(first)
 
 
 @kernel

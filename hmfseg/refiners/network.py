@@ -7,12 +7,13 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron, softmax
+from hmfseg.features.interpolation import between
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import ENERGY_FLOOR
 from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
 from hmfseg.records import Record
-from hmfseg.refiners.bilinear import between, interpolate
+from hmfseg.refiners.bilinear import interpolate
 from hmfseg.settings import SegmentSettings
 from hmfseg.simd import LANES, load, padded, splat, store
 from hmfseg.stages import Emission, Evidence, Features, PixelLabels, Refiner

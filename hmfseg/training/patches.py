@@ -35,6 +35,12 @@ def labels_of(patch: Patch) -> Indices:
     return patch.labels
 
 
+def class_counts(patches: Sequence[Patch], classes: int) -> Indices:
+    """(patches, classes): labelled pixels."""
+    counts = [np.bincount(labels_of(patch).ravel(), minlength=UNLABELLED) for patch in patches]
+    return np.reshape([each[:classes] for each in counts], (-1, classes))
+
+
 def independent_groups(patches: Sequence[Patch]) -> Indices:
     """Number each patch by its file, since the planes of a stack are too alike to test each other.
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
-from hmfseg.emissions.perceptron import Learner
 from hmfseg.features.planes import ColourSpace
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.pixels import Pixels
@@ -18,6 +17,7 @@ from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.refiners.network import PixelNetwork, Surroundings
 from hmfseg.settings import SegmentSettings
 from hmfseg.threads import Progress
+from hmfseg.training.learner import Course, Learner, Samples
 from hmfseg.training.patches import Patch
 from hmfseg.windows import Tile, Window
 
@@ -25,7 +25,7 @@ _SURE = 0.85  # from which a pixel teaches; any higher, a region one block wide 
 _UNSURE = 0.98  # under which the network decides; higher moves borders further, and takes longer
 _SIDE = 12  # of a collage, in blocks
 _COLLAGES, _PIXELS_EACH = 128, 1000
-_STEPS, _BATCH, _RATE, _DECAY = 1500, 256, 0.005, 0.02
+_COURSE = Course(samples=400_000, rate=0.005, decay=0.02)
 _FEW_TREES = SegmentSettings(trees=2)
 
 
@@ -67,12 +67,14 @@ def teach_refiner(
     pool, truth, classes = np.concatenate(inputs), np.concatenate(targets), blocks.emission.classes
     if len(np.unique(truth)) < 2:
         return None
-    learner = Learner(pool, (32, 16, classes), random)
-    pool, shares = (pool - learner.centre) * learner.scale, np.eye(classes, dtype=np.float32)
-    for step in range(_STEPS):
-        picks = random.integers(len(pool), size=_BATCH)
-        learner.step(pool[picks], shares[truth[picks]], _RATE * (1 - step / _STEPS), _DECAY)
-    return PixelNetwork(learner.result(np.zeros(classes, np.float32)), _UNSURE, colours)
+    learner, shares = Learner(pool, (32, 16, classes), random), np.eye(classes, dtype=np.float32)
+    learner.train(
+        Samples.shuffled([Samples(pool, shares[truth])], random),
+        learner.standardising(),
+        _COURSE,
+        random,
+    )
+    return PixelNetwork(learner.result(), _UNSURE, colours)
 
 
 def _paste(first: Array, second: Array, where: Array) -> Array:

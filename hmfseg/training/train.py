@@ -20,9 +20,11 @@ from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
-from hmfseg.training.network.fitting import FitJob, fit
-from hmfseg.training.network.selection import choose_plan
+from hmfseg.training.network.choosing import choose_plan
+from hmfseg.training.network.fitting import fit
+from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Views
+from hmfseg.training.numbering import check_numbering
 from hmfseg.training.patches import Patch, labels_of, read_patches
 from hmfseg.training.teaching import teach_refiner
 
@@ -48,6 +50,15 @@ def train(
     names = {(example.file, example.plane): example.name for example in training_set.examples}
     check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
     sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
+    with one_blas_thread():
+        colours = ColourSpace.fit(sample)
+        if masks is not None:
+            check_numbering(
+                patches,
+                classes,
+                colours,
+                {file: name for (file, _), name in reversed(names.items())},
+            )
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
     held_out, sizes = None, (training_set.channels, len(classes), masks is not None)
     with one_blas_thread():
@@ -55,18 +66,16 @@ def train(
             chosen = GaussianPlan.of(settings, *sizes)
             scorer, steps = _fit_scorer(chosen, patches, ranks, job)
             if masks is None and not settings.preset and scorer.features.stride > 1:
-                refiner = teach_refiner(
-                    scorer, patches, ColourSpace.fit(sample), job.seed, progress
-                )
+                refiner = teach_refiner(scorer, patches, colours, job.seed, progress)
                 scorer = replace(scorer, refiner=refiner or scorer.refiner)
             segmenter: Segmenter = scorer
             notes = {"training": settings.training or "baum-welch", "em_steps": steps}
         else:
-            views = Views(patches, len(classes), ColourSpace.fit(sample))
-            plan, scores = choose_plan(views, settings, job)
-            segmenter = fit(plan, views, job).segmenter(ranks)
+            views = Views(patches, len(classes), colours)
+            plan, start, scores = choose_plan(views, settings, job)
+            segmenter = fit(plan, views, job, start).segmenter(ranks)
             held_out = _held_out(scores, ranks) if scores else None
-            notes = {"turns": plan.recipe.turns, "exposure_jitter": plan.recipe.jitter}
+            notes = plan.notes()
         companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
         familiarity = fit_familiarity(companion.emission, patches, job.seed)
     if not settings.is_gaussian:

@@ -1,10 +1,11 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import log_softmax
 
 from hmfseg.emissions.network import PyramidNetwork, position_features
-from hmfseg.emissions.perceptron import Learner
+from hmfseg.emissions.perceptron import Perceptron, add_product
 from hmfseg.features.interpolation import pick_features
 from hmfseg.features.pyramid import pyramid
 from tests.features.test_pyramid import random_planes
@@ -18,12 +19,34 @@ def slow_logits(network, inputs):
     return logits
 
 
-def random_learner(inputs, sizes):
-    random = np.random.default_rng(0)
-    learner = Learner(inputs, sizes, random)
-    for bias in learner.network.biases:
-        bias[:] = random.normal(0, 0.3, len(bias))
-    return learner
+def random_network(*sizes, seed=0):
+    random = np.random.default_rng(seed)
+    weights = (random.normal(0, pair[0] ** -0.5, pair).astype("f") for pair in pairwise(sizes))
+    return Perceptron(
+        tuple(weights), tuple(random.normal(0, 0.3, n).astype("f") for n in sizes[1:])
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 16), (13, 7, 32), (8, 40, 48), (21, 33, 112), (3, 5, 80)])
+@pytest.mark.parametrize("order", "CF")
+def test_the_product_of_matrices_matches_numpy(shape, order):
+    (rows, depth, columns), random = shape, np.random.default_rng(0)
+    left, right, out = (
+        random.normal(size=size).astype("f")
+        for size in ((rows, depth), (depth, columns), (rows + 1, columns))
+    )
+    expected = np.vstack([np.maximum(out[:-1] + left.astype(float) @ right, -1), out[-1]])
+    add_product(out[:-1], np.array(left, order=order), right, -1.0)
+    assert_allclose(out, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("samples", [1, 64, 150])
+def test_logits_match_the_slow_sums(samples):
+    network, inputs = (
+        random_network(5, 48, 16, 19),
+        np.random.default_rng(1).normal(size=(samples, 5)),
+    )
+    assert_allclose(network.logits(inputs.astype("f")).T, slow_logits(network, inputs), atol=1e-4)
 
 
 @pytest.mark.parametrize("position", [False, True])
@@ -35,53 +58,6 @@ def test_whole_levels_give_the_logits_of_single_blocks(shape, position):
     inputs = pick_features(levels, rows, columns)
     if position:
         inputs = np.hstack([position_features(down[rows], across[columns]), inputs])
-    sample = np.random.default_rng(0).normal(size=(50, inputs.shape[1])).astype("f")
-    perceptron = random_learner(sample, (32, 16, 3)).result(np.zeros(3))
-    found = PyramidNetwork(perceptron, position).logits(levels, down, across)
+    perceptron = random_network(inputs.shape[1], 32, 16, 3)
+    found = PyramidNetwork(perceptron, position).logits(levels, (down, across))
     assert_allclose(found[:, rows, columns].T, slow_logits(perceptron, inputs), atol=1e-4)
-
-
-def test_gradient_matches_finite_differences():
-    random = np.random.default_rng(1)
-    inputs, shares = (
-        random.normal(size=(20, 5)).astype("f"),
-        random.dirichlet([1] * 3, 20).astype("f"),
-    )
-    learner = random_learner(inputs, (6, 4, 3))
-    learner.step(inputs, shares, rate=0.0, decay=0.0)
-
-    def loss(index, change):
-        original = learner.values[index]
-        learner.values[index] += change
-        value = -(shares * log_softmax(slow_logits(learner.network, inputs), axis=1)).sum()
-        learner.values[index] = original
-        return value
-
-    expected = [(loss(i, 2**-19) - loss(i, -(2**-19))) * 2**18 for i in range(len(learner.values))]
-    assert_allclose(learner.gradient, expected, atol=5e-3)
-
-
-def test_updates_follow_adam_with_decoupled_decay():
-    random = np.random.default_rng(2)
-    inputs, shares = (
-        random.normal(size=(40, 5)).astype("f"),
-        random.dirichlet([1] * 3, 40).astype("f"),
-    )
-    learner = random_learner(inputs, (6, 3))
-    values, momentum, power = learner.values.astype(float), 0, 0
-    for step in range(1, 4):
-        learner.step(inputs, shares, rate=0.01, decay=0.5)
-        momentum = 0.9 * momentum + 0.1 * learner.gradient
-        power = 0.99 * power + 0.01 * learner.gradient**2
-        values = values * 0.995 - 0.01 * momentum / (1 - 0.9**step) / np.sqrt(
-            power / (1 - 0.99**step)
-        )
-        assert_allclose(learner.values, values, atol=1e-4)
-
-
-def test_a_narrowed_network_equals_one_with_its_last_inputs_hidden():
-    pool = np.random.default_rng(3).normal(3, 2, (30, 8)).astype("f")
-    learner = random_learner(pool, (6, 2))
-    hidden = (pool - learner.centre) * learner.scale * (np.arange(8) < 5)
-    expected = slow_logits(learner.network, hidden) + np.array([1, -1])
-    assert_allclose(learner.result(np.array([1, -1]), 5).logits(pool[:, :5]).T, expected, atol=1e-5)

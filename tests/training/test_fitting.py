@@ -7,16 +7,18 @@ import pytest
 
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid_features import PyramidFeatures
-from hmfseg.priors.contrast import ContrastPrior
-from hmfseg.threads import no_progress
-from hmfseg.training.network.fitting import FitJob, NetworkPlan, fit
-from hmfseg.training.network.recipe import Recipe
-from hmfseg.training.network.views import Views
+from hmfseg.training.learner import Course
+from hmfseg.training.network.fitting import fit
+from hmfseg.training.network.job import FitJob
+from hmfseg.training.network.plan import NetworkPlan, Recipe
+from hmfseg.training.network.views import Style, Views
 from hmfseg.training.patches import Patch
 from tests.model.scenes import accuracy, scene, whole
 
-PLAN = NetworkPlan(Recipe(4, 16, False, "any", 0.0), ContrastPrior(), 60_000, kept_views=20)
-JOB, ORDER = FitJob(0, 1, no_progress), np.arange(3)
+RECIPE = Recipe(
+    Style(mirrored=1, tilted=0.5, pasted=0.3), Course(100_000, 0.004, 0.3), (32, 16), 2_000_000, 16
+)
+PLAN, JOB, ORDER = NetworkPlan(True, (RECIPE,), 0, kept_views=20), FitJob(), np.arange(3)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,7 @@ def first():
 
 def test_a_brief_fit_goes_on_from_the_earlier_weights(first):
     views, start = first
-    brief = replace(PLAN, samples=1000)
+    brief = replace(PLAN, recipes=(RECIPE.shortened(0.006),))
     assert accuracy(fit(brief, views, JOB, start).segmenter(ORDER), scene(5)) > 0.9
     assert accuracy(fit(brief, views, JOB).segmenter(ORDER), scene(5)) < 0.8
 

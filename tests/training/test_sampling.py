@@ -1,4 +1,6 @@
-"""What training draws from its patches: views, blocks and folds."""
+"""What training draws from its patches: views, blocks, variations and held-out labels."""
+
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -6,13 +8,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.features.interpolation import pick_features
 from hmfseg.features.planes import ColourSpace
+from hmfseg.features.relative import RelativeFeatures
 from hmfseg.pixels import Pixels
-from hmfseg.training.network.fitting import _pick_blocks
-from hmfseg.training.network.folds import make_folds
-from hmfseg.training.network.recipe import Recipe
-from hmfseg.training.network.variations import Variations, exposures
-from hmfseg.training.network.views import Views
-from hmfseg.training.patches import Patch
+from hmfseg.training.learner import Learner, Variants
+from hmfseg.training.network import warps
+from hmfseg.training.network.held_out import hold_out
+from hmfseg.training.network.picking import pick_anywhere, pick_labelled
+from hmfseg.training.network.variations import exposure_variants, for_learner
+from hmfseg.training.network.views import GAP, Style, Views
+from hmfseg.training.patches import Patch, class_counts
 from hmfseg.windows import Tile
 from tests.features.test_pyramid import random_planes
 
@@ -29,16 +33,45 @@ def squares(classes, seed=0):
     return np.random.default_rng(seed).choice(classes, (5, 8)).repeat(24, 0).repeat(24, 1)
 
 
-@pytest.mark.parametrize("turns", ["any", "mirror", "none"])
-def test_labels_follow_the_pixels_through_turns_and_zooms(turns):
-    views = Views([patch(squares([0, 1, 2]))], 3, COLOURS)
+@pytest.mark.parametrize(
+    "shares",
+    [{}, {"mirrored": 1}, {"mirrored": 1, "turned": 1, "tilted": 1, "pasted": 1}, {"alone": 1}],
+)
+def test_labels_follow_the_pixels_however_a_view_is_drawn(shares):
+    source = patch(squares([0, 1, 2]))
+    views = Views([source], 3, COLOURS)
     for seed in range(20):
-        view, labels, _ = views.draw(
-            Recipe(4, 16, False, turns, 0.0), 100, np.random.default_rng(seed)
-        )
-        assert view.planes.shape == labels.shape == (len(view.rows), len(view.columns))
-        values = view.planes.values[0, : labels.shape[0], : labels.shape[1]]
+        planes, labels, origin = views.draw(Style(100, **shares), np.random.default_rng(seed))
+        assert planes.shape == labels.shape
+        values = planes.values[0, : labels.shape[0], : labels.shape[1]]
         assert np.mean(np.round(values) == labels) > 0.96
+        assert_array_equal(origin.labels(source), labels)
+        assert "alone" not in shares or np.bincount(labels.ravel()).max() > 0.85 * labels.size
+        if not origin.transposed:
+            down, across = origin.places(source, *np.indices(labels.shape))
+            assert_array_equal(
+                source.labels[(down * 120).astype(int), (across * 192).astype(int)], labels
+            )
+
+
+def test_a_tilt_is_a_rotation_about_the_centre():
+    angle = np.random.default_rng(3).uniform(-0.4, 0.4)
+    move = warps.tilt((40, 60), np.random.default_rng(3))
+    rows, columns = np.mgrid[10:30, 15:45]
+    turned = (rows + 0.5 - 20 + 1j * (columns + 0.5 - 30)) * np.exp(1j * angle) + 20 + 30j
+    assert (
+        np.mean(move[10:30, 15:45] == turned.real.astype(int) * 60 + turned.imag.astype(int)) > 0.99
+    )
+    assert move.max() < 40 * 60
+
+
+def test_pixels_with_no_data_teach_nothing():
+    labels = np.full((30, 40), 255, np.uint8)
+    labels[20, 5], valid = 0, np.indices((30, 40))[0] >= 15
+    source = Patch(Pixels(labels[..., None], valid), labels, Tile.whole((30, 40)), 0)
+    ((_, found, _),) = Views([source], 1, COLOURS).survey(1000, np.random.default_rng(0))
+    assert_array_equal(found == GAP, ~valid)
+    assert pick_anywhere(found, 200, np.random.default_rng(0))[0].min() == 15
 
 
 def test_blocks_are_picked_by_weight_with_their_weighted_shares():
@@ -50,7 +83,7 @@ def test_blocks_are_picked_by_weight_with_their_weighted_shares():
     mass = np.stack([(whole == k).sum(axis=(1, 3)).ravel() * weights[k] for k in (0, 1)], axis=1)
     picked = np.zeros(12)
     for offset in np.arange(0.005, 1, 0.01):
-        picks, shares = _pick_blocks(labels, weights, 2, 4, 6, offset)
+        picks, shares = pick_labelled(labels, weights, 2, 4, 6, offset)
         assert_allclose(shares, mass[picks] / mass[picks].sum(axis=1, keepdims=True), rtol=1e-5)
         picked += np.bincount(picks, minlength=12) / 100
     assert_allclose(picked, 6 * mass.sum(axis=1) / mass.sum(), atol=0.011)
@@ -59,62 +92,45 @@ def test_blocks_are_picked_by_weight_with_their_weighted_shares():
 @pytest.mark.parametrize(
     "shown", [[[0, 1, 2]], [[0, 1, 2]] * 4, [[0, 1], [0, 1], [0, 1, 2]], [[0], [1], [2]]]
 )
-def test_folds_hold_out_every_class_and_never_train_on_it(shown):
+def test_every_class_is_trained_on_and_no_label_is_on_both_sides(shown):
     patches = [patch(squares(classes, source), source) for source, classes in enumerate(shown)]
-    folds = make_folds(patches, 3, COLOURS, 10**7, np.random.default_rng(0))
-    assert len(folds) > 1
-    for fold in folds:
-        assert fold.training.shares.all()
-        assert set(np.concatenate([piece.truth for piece in fold.held_out])) == {0, 1, 2}
-        for piece in fold.held_out:
-            assert_array_equal(piece.patch.pixels.values[piece.rows, piece.columns, 0], piece.truth)
-            for seen in fold.training.patches:
-                if seen.file == piece.patch.file:
-                    assert (seen.labels[piece.rows, piece.columns] == 255).all()
+    training, testing = hold_out(patches, 3, np.random.default_rng(0))
+    counts = [class_counts(part, 3).sum(axis=0) for part in (training, testing, patches)]
+    assert counts[0].all()
+    assert counts[1].all()
+    assert_array_equal(counts[0] + counts[1], counts[2])
 
 
 @pytest.mark.parametrize(
     ("files", "expected"),
     [([0] * 6, [[0, 1, 2], [3, 4, 5]]), ([0, 0, 1, 1, 2, 2], [[0, 1], [2, 3], [4, 5]])],
 )
-def test_folds_hold_out_whole_stacks_or_a_slab_of_a_lone_one(files, expected):
+def test_whole_stacks_are_held_out_or_a_slab_of_a_lone_one(files, expected):
     patches = [patch(squares([0, 1, 2], plane), file, plane) for plane, file in enumerate(files)]
-    folds = make_folds(patches, 3, COLOURS, 10**7, np.random.default_rng(0))
-    held = [sorted({window.patch.plane for window in fold.held_out}) for fold in folds]
-    assert sorted(held) == expected
-    for fold, planes in zip(folds, held, strict=True):
-        assert {seen.plane for seen in fold.training.patches} == set(range(6)) - set(planes)
+    training, testing = hold_out(patches, 3, np.random.default_rng(0))
+    assert [each.plane for each in testing] in expected
+    assert sorted(each.plane for each in training + testing) == list(range(6))
 
 
 def test_varying_features_equals_varying_the_image():
     _, colours, planes = random_planes((32, 32), 3)
-    recipe, one = Recipe(4, 16, False, "any", 1.0), np.array([3])
-    variations = Variations.of(recipe, colours, np.random.default_rng(0))
-    gains, shifts = exposures(colours, 1.0, len(variations.factors), np.random.default_rng(0))
-    plain = pick_features(recipe.features(colours).levels(planes), one, one)
-    found = variations.apply(plain, np.array([0]), np.random.default_rng(1))[0]
-    variant = np.random.default_rng(1).integers(len(gains))
-    planes.values[:] = (
-        planes.values * gains[variant, :, None, None] + shifts[variant, :, None, None]
-    )
-    change = found - pick_features(recipe.features(colours).levels(planes), one, one)[0]
-    focus = np.array(
-        [(role.kind == "log energy") * 0.5**role.level for role in recipe.roles(colours)]
-    )
-    assert_allclose(change, focus * change[focus.argmax()], atol=0.03)
+    features, one = RelativeFeatures.of(colours, 4), np.array([3])
+    roles = list(chain(*features.roles()[:2]))
+    factors, terms = exposure_variants(roles, colours, np.random.default_rng(0))
+    gains, shifts = factors[2, :3], terms[2, :3]  # the first features are the planes' means
+    assert np.abs(gains - 1).max() > 0.05
+    found = pick_features(features.levels(planes)[:2], one, one)[0] * factors[2] + terms[2]
+    planes.values[:] = planes.values * gains[:, None, None] + shifts[:, None, None]
+    change = found - pick_features(features.levels(planes)[:2], one, one)[0]
+    focus = np.array([(role.kind == "log energy") * 0.5**role.level for role in roles])
+    own_gain = np.array([role.kind != "ratio" or role.plane == 0 for role in roles])
+    assert_allclose(change[own_gain], (focus * change[focus.argmax()])[own_gain], atol=0.05)
 
 
-def test_coarse_levels_are_hidden_from_half_of_the_samples():
-    recipe = Recipe(4, 16, False, "any", 0.0)
-    fine, width = len(recipe.roles(COLOURS, 2)), len(recipe.roles(COLOURS))
-    variations = Variations.of(recipe, COLOURS, np.random.default_rng(0))
-    variations = variations.standardised(np.ones(width, "f"), np.full(width, 2, "f"))
-    inputs = variations.apply(
-        np.full((1, width), 4, "f"), np.zeros(400, int), np.random.default_rng(0)
-    )
-    assert (inputs[:, :fine] == 6).all()
-    assert np.unique(inputs[:, fine:], axis=0).tolist() == [
-        [0] * (width - fine),
-        [6] * (width - fine),
-    ]
+def test_coarse_inputs_are_hidden_from_half_of_the_samples():
+    random = np.random.default_rng(0)
+    learner = Learner(np.float32([[0.5] * 6, [1.5] * 6]), (16, 2), random)
+    plain = Variants(np.ones((1024, 6), "f"), np.zeros((1024, 6), "f"))
+    inputs = for_learner(plain, learner, 0, [4], random).apply(np.full((400, 6), 4, "f"), random)
+    assert np.unique(inputs, axis=0).tolist() == [[6, 6, 6, 6, 0, 0], [6] * 6]
     assert 0.4 < np.mean(inputs[:, -1] == 0) < 0.6

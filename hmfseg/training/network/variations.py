@@ -1,82 +1,73 @@
-"""Varying the exposure of single samples, which costs far less than drawing a view for each."""
+"""Other exposures, contrasts, tints and focus: for whole views, or more cheaply for samples."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from hmfseg.arrays import Floats, Indices
+from hmfseg.arrays import Floats
 from hmfseg.features.planes import ColourSpace
-from hmfseg.jit import kernel
-from hmfseg.training.network.recipe import Recipe
+from hmfseg.features.pyramid import Role
+from hmfseg.training.learner import Learner, Variants
 
-_VARIANTS = 512
+_VARIANTS = 1024
 _FARTHEST_BLACK = 8  # spreads; further from the data, black is an offset and not lack of light
+# Some samples stay as they are, so that a network can still use the exact level where nothing else
+# tells two classes apart. Others go as far as a third, or three times, the light.
+_STRENGTHS = np.array([0, 0.3, 1, 1, 1, 1, 2.2, 2.2])
+_EACH_STRENGTH = np.resize(_STRENGTHS, (_VARIANTS, 1))
 
 
-def exposures(
-    colours: ColourSpace, strength: float, count: int, random: np.random.Generator
+def _exposures(
+    colours: ColourSpace, strengths: Floats, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """(count, planes) gains and shifts: other exposures, contrasts and tints."""
-    planes = len(colours.matrix)
-    # Even mild jitter goes the whole way now and then, or a new exposure could wreck the result.
-    strengths = np.where(random.random((count, 1)) < 0.4 * strength, 1, strength)
+    """(variants, planes) gains and shifts, from (variants, 1) strengths."""
+    planes, mild = len(colours.matrix), np.minimum(strengths, 1)
 
-    def draw(width: int, reach: float) -> Floats:
-        return strengths * reach * random.triangular(-1, 0, 1, (count, width))
+    def draw(width: int, reach: Floats) -> Floats:
+        return reach * random.triangular(-1, 0, 1, (len(reach), width))
 
-    light, contrast = np.exp(draw(1, 0.5)), np.exp(draw(1, 0.4) + draw(planes, 0.2))
+    light = np.exp(draw(1, 0.5 * strengths))
+    contrast = np.exp(draw(1, 0.4 * strengths) + draw(planes, 0.2 * mild))
     black = colours.black / max(1.0, float(np.linalg.norm(colours.black)) / _FARTHEST_BLACK)
-    return light * contrast, (1 - light) * black + draw(planes, 0.3)
+    return light * contrast, (1 - light) * black + draw(planes, 0.3 * mild)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Variations:
-    """Each variant multiplies the inputs by a row of `factors`, and adds a row of `terms`."""
-
-    factors: Floats  # (variants, inputs) float32
-    terms: Floats
-    widths: tuple[int, ...] = ()  # half of the variants hide the inputs past one of these
-
-    @classmethod
-    def none(cls, inputs: int) -> "Variations":
-        ones = np.ones((1, inputs), np.float32)
-        return cls(ones, 0 * ones)
-
-    @classmethod
-    def of(cls, recipe: Recipe, colours: ColourSpace, random: np.random.Generator) -> "Variations":
-        """Exposure and focus vary, and coarse levels are hidden so that none is relied on."""
-        kinds, planes, levels = map(np.array, zip(*recipe.roles(colours), strict=True))
-        gains, shifts = (
-            each[:, planes] for each in exposures(colours, recipe.jitter, _VARIANTS, random)
-        )
-        focus = recipe.jitter * random.triangular(-1, 0, 1, (_VARIANTS, 1)) * 0.5**levels
-        factors = np.where((kinds == "mean") | (kinds == "slope"), gains, 1)
-        terms = (kinds == "mean") * shifts + (kinds == "log energy") * (2 * np.log(gains) + focus)
-        depths = range(2, len(recipe.features(colours).scales))
-        widths = tuple(len(recipe.roles(colours, depth)) for depth in depths)
-        return cls(factors.astype("f", order="C"), terms.astype("f", order="C"), widths)
-
-    def standardised(self, centre: Floats, scale: Floats) -> "Variations":
-        """The same, followed by standardising, and by hiding inputs behind their mean."""
-        factors, terms = self.factors * scale, (self.terms - centre) * scale
-        for variant in range(len(factors) // 2 if self.widths else 0):
-            width = self.widths[variant % len(self.widths)]
-            factors[variant, width:] = terms[variant, width:] = 0
-        return Variations(factors, terms)
-
-    def apply(self, pool: Floats, picks: Indices, random: np.random.Generator) -> Floats:
-        """Some rows of a pool, each under a random variant."""
-        variants = random.integers(len(self.factors), size=len(picks))
-        return _varied(pool, picks, self.factors, self.terms, variants)
+def exposed(colours: ColourSpace, random: np.random.Generator) -> ColourSpace:
+    """The colour space as it would see an image taken in other light."""
+    (gains,), (shifts,) = _exposures(colours, random.choice(_STRENGTHS, (1, 1)), random)
+    matrix = colours.matrix * gains[:, None]
+    centre = colours.centre - np.linalg.pinv(matrix, 1e-9) @ shifts
+    return ColourSpace(centre.astype(np.float32), matrix.astype(np.float32))
 
 
-@kernel
-def _varied(
-    pool: Floats, picks: Indices, factors: Floats, terms: Floats, variants: Indices
-) -> Floats:
-    out = np.empty((len(picks), pool.shape[1]), np.float32)
-    for n in range(len(picks)):
-        row, factor, term = pool[picks[n]], factors[variants[n]], terms[variants[n]]
-        for f in range(len(row)):
-            out[n, f] = row[f] * factor[f] + term[f]
-    return out
+def exposure_variants(
+    roles: Sequence[Role], colours: ColourSpace, random: np.random.Generator
+) -> Variants:
+    """What such changes do to features with these roles."""
+    kinds, planes, levels = map(np.array, zip(*roles, strict=True))
+    gains, shifts = (each[:, planes] for each in _exposures(colours, _EACH_STRENGTH, random))
+    focus = np.minimum(_EACH_STRENGTH, 1) * random.triangular(-1, 0, 1, (_VARIANTS, 1))
+    factors = np.where((kinds == "mean") | (kinds == "slope"), gains, 1)
+    terms = (kinds == "mean") * shifts + (kinds == "log spread") * np.log(gains)
+    terms += (kinds == "log energy") * (2 * np.log(gains) + focus * 0.5**levels)
+    return Variants(factors.astype("f", order="C"), terms.astype("f", order="C"))
+
+
+def for_learner(
+    variants: Variants,
+    learner: Learner,
+    noise: float,
+    widths: Sequence[int],
+    random: np.random.Generator,
+) -> Variants:
+    """Standardised, with `noise` in spreads. Half also hide the inputs past one of `widths`.
+
+    Coarse inputs come last. With few labels they tell one stroke from another, so hiding them
+    makes the network use the fine ones.
+    """
+    factors, terms = learner.standardising(variants)
+    terms += noise * np.minimum(_EACH_STRENGTH, 1) * random.standard_normal(terms.shape, np.float32)
+    for variant in range(len(factors) // 2 if widths else 0):
+        width = random.choice(widths)
+        factors[variant, width:] = terms[variant, width:] = 0
+    return Variants(factors, terms)

@@ -1,28 +1,37 @@
-"""Random views of the training patches: cropped, turned, zoomed and exposed differently."""
+"""Random views of the training patches: cropped, turned, zoomed, and pasted together."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Array, Indices
+from hmfseg.arrays import UNLABELLED, Array, Floats, Indices
 from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pyramid_features import View
 from hmfseg.features.resampling import resample
-from hmfseg.pixels import Pixels
-from hmfseg.training.network.recipe import Recipe
-from hmfseg.training.network.variations import exposures
-from hmfseg.training.patches import Patch, labels_of
-from hmfseg.windows import Tile, Window
+from hmfseg.pixels import Pixels, Planes
+from hmfseg.training.network import warps
+from hmfseg.training.network.variations import exposed
+from hmfseg.training.patches import Patch, class_counts, labels_of
+from hmfseg.windows import Window, cut_tiles
 
+GAP = UNLABELLED - 1  # in a view's labels, a pixel with no data
 _ANCHORS = 128  # labelled pixels remembered for each class of each patch
+_SURVEY_SIDE = 512
 
 
-def class_counts(patches: Sequence[Patch], classes: int) -> Indices:
-    """(patches, classes): labelled pixels."""
-    return np.array(
-        [np.bincount(labels_of(patch).ravel(), minlength=UNLABELLED)[:classes] for patch in patches]
-    )
+@dataclass(frozen=True, slots=True)
+class Style:
+    """How views are drawn. But for the side, each number is a share of the views."""
+
+    side: int = 256
+    mirrored: float = 0  # at random left to right, and zoomed
+    turned: float = 0  # of those: also upside down or transposed, at random
+    tilted: float = 0  # by a small angle
+    pasted: float = 0  # with blobs from elsewhere, which give strokes the borders that they lack
+    alone: float = 0  # one class fills the view, so that none is known only by its neighbours
+    exposed: float = 0  # to other light; single samples can be, at less cost
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,84 +40,125 @@ class Origin:
 
     pixels: Pixels  # of the whole patch
     crop: Window
-    transposed: bool
-    down: Indices | slice
-    across: Indices
+    transposed: bool = False
+    grid: tuple[Indices, Indices] | None = None  # the rows and columns that zooming took
+    moves: tuple[Indices, ...] = ()  # from `warps`
 
     def labels(self, patch: Patch) -> Indices:
-        labels = labels_of(patch)[self.crop.slices]
-        return (labels.T if self.transposed else labels)[self.down].take(self.across, axis=1)
+        labels, valid = labels_of(patch)[self.crop.slices], self.pixels.valid
+        if valid is not None:
+            labels = np.where(valid[self.crop.slices], labels, np.uint8(GAP))
+        labels = labels.T if self.transposed else labels
+        if self.grid:
+            labels = labels[self.grid[0]].take(self.grid[1], axis=1)
+        for move in self.moves:
+            labels = labels.take(move)
+        return np.array(labels, order="C")
+
+    def places(self, patch: Patch, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
+        """Where some pixels of a view that is not transposed lie, as fractions of the image."""
+        for move in reversed(self.moves):
+            rows, columns = np.divmod(move[rows, columns], move.shape[1])
+        if self.grid:
+            rows, columns = self.grid[0][rows], self.grid[1][columns]
+        window, (height, width) = patch.tile.padded, patch.tile.image_shape
+        return (window.top + self.crop.top + rows + 0.5) / height, (
+            window.left + self.crop.left + columns + 0.5
+        ) / width
+
+
+class View(NamedTuple):
+    planes: Planes
+    labels: Indices
+    origin: Origin
 
 
 class Views:
     """Draws each view around a labelled pixel, of a rare class more often than its share."""
 
     def __init__(self, patches: Sequence[Patch], classes: int, colours: ColourSpace) -> None:
-        self.patches, self.colours = patches, colours
+        self.patches, self.classes, self.colours = patches, classes, colours
         counts = class_counts(patches, classes)
-        self.anchors: list[tuple[Patch, Indices]] = []
+        self._anchors: list[tuple[Patch, Indices]] = []
         for index, label in np.argwhere(counts).tolist():
             places = np.flatnonzero(labels_of(patches[index]) == label)
-            self.anchors.append(
-                (patches[index], places[np.arange(_ANCHORS) * len(places) // _ANCHORS])
-            )
-        totals = counts.sum(axis=0)
-        self.labelled = int(totals.sum())
-        self.shares = totals / self.labelled
-        chances = (counts * np.maximum(totals, 1) ** -0.25)[counts > 0]
-        self.cumulative = np.cumsum(chances)
+            some = places[np.arange(_ANCHORS) * len(places) // _ANCHORS]
+            self._anchors.append((patches[index], some))
+        self.counts = counts.sum(axis=0, dtype=np.int64)
+        self.area = sum(patch.tile.padded.area for patch in patches)
+        self._cumulative = np.cumsum((counts * np.maximum(self.counts, 1) ** -0.25)[counts > 0])
 
-    def draw(
-        self, recipe: Recipe, side: int, random: np.random.Generator
-    ) -> tuple[View, Indices, Origin]:
-        """A view about `side` pixels square, its labels and its origin."""
-        patch, anchors = self.anchors[
-            self.cumulative.searchsorted(random.random() * self.cumulative[-1])
-        ]
-        height, width = patch.pixels.shape
-        row, column = divmod(int(anchors[random.integers(_ANCHORS)]), width)
+    def draw(self, style: Style, random: np.random.Generator) -> View:
+        chosen = self._cumulative.searchsorted(random.random() * self._cumulative[-1])
+        patch, anchors = self._anchors[chosen]
+        anchor = divmod(int(anchors[random.integers(_ANCHORS)]), patch.pixels.shape[1])
         (top, bottom), (left, right) = (
-            _span(row, height, side, random),
-            _span(column, width, side, random),
+            _span(*pair, style.side, random)
+            for pair in zip(anchor, patch.pixels.shape, strict=True)
         )
-        crop, corner = Window(top, left, bottom, right), patch.tile.padded
-        pixels = patch.pixels.crop(crop.slices)
-        if transposed := recipe.turns == "any" and random.random() < 0.5:
-            pixels = Pixels(
-                _transposed(pixels.values), None if pixels.valid is None else pixels.valid.T
+        mirrored = random.random() < style.mirrored
+        turned = mirrored and random.random() < style.turned
+        origin = Origin(patch.pixels, Window(top, left, bottom, right), turned and _toss(random))
+        pixels = patch.pixels.crop(origin.crop.slices)
+        if origin.transposed:
+            valid = None if pixels.valid is None else pixels.valid.T
+            pixels = Pixels(_transposed(pixels.values), valid)
+        colours = exposed(self.colours, random) if random.random() < style.exposed else self.colours
+        planes = colours.planes(pixels)
+        if mirrored:
+            rows, columns = _zoomed(planes.shape, random)
+            rows, columns = (
+                rows[:: -1 if turned and _toss(random) else 1],
+                columns[:: random.choice([-1, 1])],
             )
-        top, left, shape = corner.top + top, corner.left + left, pixels.shape
-        window = Window(top, left, top + shape[0], left + shape[1])
-        colours = _exposed(self.colours, recipe.jitter, random)
-        view = View.of(pixels, Tile(window, window, patch.tile.image_shape), colours)
-        if recipe.turns == "none":
-            origin = Origin(patch.pixels, crop, transposed, slice(None), np.arange(shape[1]))
-            return view, origin.labels(patch), origin
+            planes = resample(planes, rows - 0.5, columns - 0.5)
+            origin = replace(origin, grid=(rows.astype(np.intp), columns.astype(np.intp)))
 
-        zooms = np.ones(2)
-        if random.random() < 0.6:
-            zooms = np.exp(0.35 * (random.uniform(-1, 1) + 0.4 * random.uniform(-1, 1, 2)))
-        counts = np.maximum(np.multiply(shape, zooms).astype(int), 1)
-        rows, columns = (
-            (np.arange(n) + 0.5) * size / n for n, size in zip(counts, shape, strict=True)
-        )
-        if random.random() < 0.5:
-            columns = columns[::-1]
-        if recipe.turns == "any" and random.random() < 0.5:
-            rows = rows[::-1]
-        planes = resample(view.planes, rows - 0.5, columns - 0.5)
-        down, across = rows.astype(np.intp), columns.astype(np.intp)
-        origin, whole = (
-            Origin(patch.pixels, crop, transposed, down, across),
-            Window.whole(planes.shape),
-        )
-        view = View(
-            planes,
-            view.rows[down],
-            view.columns[across],
-            Tile(whole, whole, patch.tile.image_shape),
-        )
-        return view, origin.labels(patch), origin
+        labels, moves = origin.labels(patch), []
+        if random.random() < style.tilted:
+            moves.append(warps.tilt(labels.shape, random))
+        if random.random() < style.pasted:
+            moves.append(warps.paste(labels.shape, random))
+        if random.random() < style.alone:
+            moves = [warps.alone(planes, labels, labels_of(patch)[anchor], self.classes, random)]
+        for move in moves:
+            planes, labels = warps.moved(planes, move), labels.take(move)
+        return View(planes, labels, replace(origin, moves=tuple(moves)))
+
+    def survey(self, pixels: int, random: np.random.Generator) -> Iterator[View]:
+        """Windows as they are, about so many `pixels` in all. Each class is in one at least."""
+        side = min(max(math.isqrt(pixels // self.classes) // 64 * 64, 64), _SURVEY_SIDE)
+        windows = [
+            (patch, tile.core)
+            for patch in self.patches
+            for tile in cut_tiles(patch.pixels.shape, side)
+        ]
+        missing = self.counts > 0
+        for number in random.permutation(len(windows)):
+            patch, window = windows[number]
+            if pixels <= 0 and not missing.any():
+                return
+            counts = np.bincount(labels_of(patch)[window.slices].ravel(), minlength=UNLABELLED)
+            shown = counts[: self.classes] > 0
+            if pixels > 0 or (missing & shown).any():
+                pixels, missing = pixels - window.area, missing & ~shown
+                origin = Origin(patch.pixels, window)
+                planes = self.colours.planes(patch.pixels.crop(window.slices))
+                yield View(planes, origin.labels(patch), origin)
+
+
+def _toss(random: np.random.Generator) -> bool:
+    return random.random() < 0.5
+
+
+def _zoomed(shape: tuple[int, int], random: np.random.Generator) -> Iterator[Array]:
+    """Where each new row, and each new column, lies among the old."""
+    zooms = np.ones(2)
+    if random.random() < 0.6:
+        zooms = np.exp(0.35 * (random.uniform(-1, 1) + 0.4 * random.uniform(-1, 1, 2)))
+    for size, zoom in zip(shape, zooms, strict=True):
+        count = max(int(size * zoom), 1)
+        yield (np.arange(count) + 0.5) * size / count
 
 
 def _transposed(values: Array) -> Array:
@@ -119,18 +169,7 @@ def _transposed(values: Array) -> Array:
 
 def _span(anchor: int, size: int, side: int, random: np.random.Generator) -> tuple[int, int]:
     """A range that holds the anchor. Trimming shifts the blocks even on a small image."""
-    start = min(
-        max(anchor - int(random.integers(side // 4, 3 * side // 4)), 0), max(size - side, 0)
-    )
+    start = anchor - int(random.integers(side // 4, 3 * side // 4))
+    start = min(max(start, 0), max(size - side, 0))
     front, back = random.integers(min(size // 16, 32) + 4, size=2).tolist()
     return min(start + front, anchor), max(min(start + side, size) - back, anchor + 1)
-
-
-def _exposed(colours: ColourSpace, strength: float, random: np.random.Generator) -> ColourSpace:
-    """The colour space as it would see an image taken with other exposure, contrast and tint."""
-    if not strength:
-        return colours
-    (gains,), (shifts,) = exposures(colours, strength, 1, random)
-    matrix = colours.matrix * gains[:, None]
-    centre = colours.centre - np.linalg.pinv(matrix, 1e-9) @ shifts
-    return ColourSpace(centre.astype(np.float32), matrix.astype(np.float32))

@@ -1,0 +1,103 @@
+"""The pyramid, with each block's colour also given relative to its surroundings.
+
+Those features do not change with exposure. Unlike statistics of a whole image, they are the same
+in any tile, and they follow uneven lighting.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hmfseg.arrays import Floats
+from hmfseg.features.interpolation import stretched
+from hmfseg.features.planes import ColourSpace
+from hmfseg.features.pyramid import DETAILED, Level, Role, feature_count, feature_roles, halved
+from hmfseg.features.pyramid_features import PyramidFeatures
+from hmfseg.pixels import Planes
+from hmfseg.records import Record
+
+CELL = 64  # pixels; the surroundings are 3 x 3 cells, which a tile's margin of 128 holds
+_QUIET_PERCENT = 10  # of the training spread: flatter surroundings magnify a block no further
+
+
+@dataclass(frozen=True, eq=False)
+class RelativeFeatures(PyramidFeatures):
+    """Levels up to `CELL` end with their relative spread and means.
+
+    Before those, the level of that size has the means and the log spread of the surroundings.
+    """
+
+    tag = "relative-pyramid"
+
+    @classmethod
+    def of(cls, colours: ColourSpace, block: int) -> Self:
+        return cls(colours, block, 2 * CELL)
+
+    @classmethod
+    def read(cls, record: Record) -> Self:
+        record.expect(cell=CELL, quiet_percent=_QUIET_PERCENT, coarsest=2 * CELL)
+        return super().read(record)
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"cell": CELL, "quiet_percent": _QUIET_PERCENT}
+
+    def roles(self) -> list[list[Role]]:
+        """For each level, of each feature."""
+        colours = range(min(self.planes, DETAILED))
+        roles = [feature_roles(self.planes, level) for level in self.scales]
+        roles[-2] += [*(Role("mean", plane, 0) for plane in colours), Role("log spread", 0, 0)]
+        for level in roles[:-1]:
+            level.extend(Role("ratio", plane, 0) for plane in (0, *colours))
+        return roles
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        own = (feature_count(self.planes, level) for level in self.scales)
+        return tuple(count + more for count, more in zip(own, self._added, strict=True))
+
+    @property
+    def _added(self) -> list[int]:
+        colours = min(self.planes, DETAILED)
+        return [colours + 1] * (len(self.scales) - 2) + [2 * colours + 2, 0]
+
+    def levels(self, planes: Planes, spare: Sequence[int] = ()) -> list[Level]:
+        levels = super().levels(planes, [0] * self.scales.start + self._added)
+        colours, finest, cells = min(self.planes, DETAILED), levels[0], levels[-2]
+        power = np.zeros_like(finest.features[:1])
+        power[0, :, : finest.shape[1]] = np.square(finest.means[0]) + np.exp(finest.log_variance)
+        for level in levels[:-2]:
+            power = halved(power, level.shape)
+        around = _box(np.concatenate([cells.means[:colours], power[..., : cells.shape[1]]]))
+        variance = np.maximum(around[-1] - np.square(around[0]), 0)
+        around[-1] = np.log(variance + (_QUIET_PERCENT / 100) ** 2) / 2
+        cells.features[-2 * colours - 2 : -colours - 1] = stretched(
+            around, 1, cells.features.shape[1:]
+        )
+        around[-1] = np.exp(-around[-1])
+        for number, level in enumerate(levels[:-1]):
+            here = stretched(around, CELL // (self.block << number), level.features.shape[1:])
+            np.multiply(level.features[:colours] - here[:-1], here[-1], level.features[-colours:])
+            spread, columns = level.features[-colours - 1], level.shape[1]
+            spread[:, :columns], spread[:, columns:] = np.exp(level.log_variance / 2), 0
+            spread *= here[-1]
+        return levels
+
+
+def surroundings(levels: Sequence[Level]) -> Floats:
+    """(2, rows, columns) of cells: the mean of brightness, and its log spread."""
+    cells, colours = levels[-2], min(levels[0].planes, DETAILED)
+    return np.ascontiguousarray(
+        cells.features[[-2 * colours - 2, -colours - 2], :, : cells.shape[1]]
+    )
+
+
+def _box(values: Floats) -> Floats:
+    """The mean of 3 x 3 cells, with the edge repeated."""
+    for axis in (1, 2):
+        places = np.arange(values.shape[axis])
+        values = np.mean(
+            [values.take(places + step, axis, mode="clip") for step in (-1, 0, 1)], axis=0
+        )
+    return values

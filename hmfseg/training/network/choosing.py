@@ -1,0 +1,129 @@
+"""A brief trial of the first plan on held-out labels, from which the whole fit then goes on.
+
+Held-out masks choose the field, the turns and the pixel stage. Held-out strokes lie in easy places,
+so they choose nothing that changes a label.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from hmfseg.field.potts import GROUP
+from hmfseg.metrics import Scores
+from hmfseg.settings import TrainSettings
+from hmfseg.training.network import held_out, warps
+from hmfseg.training.network.first_plan import first_plan
+from hmfseg.training.network.fitting import NetworkFit, fit
+from hmfseg.training.network.job import FitJob
+from hmfseg.training.network.outlines import fit_on_blocks
+from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.network.transitions import Observed
+from hmfseg.training.network.views import Style, View, Views
+
+_TRIAL = 0.25  # of the samples of a fit to masks
+_TESTED_PIXELS, _TESTED_VIEWS = 4_000_000, 12  # of held-out masks, and of held-out strokes
+_JUDGES = 4  # held-out files; fewer cannot be trusted to change the field or drop the pixel stage
+_TEMPERS = 0.5, 0.15  # a mild field keeps thin things, and a strong one mends large regions
+# Differences of mean IoU: what each group of trees, and the pixel stage, must gain for their time;
+# and the loss which shows that a way of turning views hides a class.
+_GROUP_COST, _EXPERT_COST, _CLEAR_LOSS = 0.0005, 0.02, 0.03
+_STROKE_SHARPNESS = 0.2, 0.42  # if no held-out stroke is right, and if all are
+
+
+class Choice(NamedTuple):
+    plan: NetworkPlan
+    trial: NetworkFit | None = None
+    scores: Scores | None = None  # what new images can be expected to get
+
+
+def choose_plan(views: Views, settings: TrainSettings, job: FitJob) -> Choice:
+    plan = replace(first_plan(views, settings.block), trees=settings.trees)
+    parts = held_out.hold_out(views.patches, views.classes, job.random())
+    if not all(parts):
+        return Choice(plan)
+    training, testing = (Views(part, views.classes, views.colours) for part in parts)
+    job = replace(job.part(len(plan.recipes) + 1), title="Testing on held-out labels")
+    return (_try_on_masks if plan.dense else _try_on_strokes)(plan, training, testing, job)
+
+
+def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:
+    """Of two estimates, each too high in its own way, the lower counts.
+
+    One tests the strokes beside pasted borders and in other light, weighed by the classes' areas.
+    The other is what the model itself expects of all the pixels around them.
+    """
+    recipe, random = plan.recipes[0].shortened(0.5), job.random()
+    brief = replace(plan, recipes=(recipe,), pixel_samples=plan.pixel_samples // 3)
+    trial, hard = fit(brief, training, job), replace(recipe.style, pasted=1, exposed=1, alone=0)
+    seen = [trial.observe(testing.draw(hard, random)) for _ in range(_TESTED_VIEWS)]
+    counts, _ = held_out.test(trial.segmenter(), seen)
+    if not counts.any():
+        return Choice(plan, trial)
+    tested = Scores.of(counts * (trial.shares / np.maximum(counts.sum(axis=1), 1))[:, None])
+    plan = replace(plan, sharpness=float(np.interp(tested.accuracy, (0, 1), _STROKE_SHARPNESS)))
+
+    seen = [trial.observe(view) for view in testing.survey(300_000, random)]
+    honest = trial.sharpened(plan.sharpness / brief.sharpness)
+    own = Scores.of(held_out.expect(honest.segmenter(), seen))
+    iou, accuracy = np.minimum(tested.iou, own.iou), min(tested.accuracy, own.accuracy)
+    return Choice(plan, trial, Scores(accuracy, iou, float(np.nanmean(iou))))
+
+
+def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:
+    (recipe,) = plan.recipes
+    # Some views stay as they are, so that the trial learns whatever turning would hide.
+    mixed = replace(recipe.shortened(_TRIAL), style=replace(recipe.style, mirrored=0.7))
+    trial = fit(replace(plan, recipes=(mixed,), pixel_samples=0), training, job)
+    windows = list(testing.survey(_TESTED_PIXELS, job.random()))
+    seen = [trial.observe(view) for view in windows]
+    files = len({patch.file for patch in testing.patches})
+
+    if files >= _JUDGES:
+        trial = _with_best_field(trial, seen, plan.trees)
+    factor = held_out.calibrate(lambda factor: trial.sharpened(factor).segmenter(), seen)
+    # One odd file says little of the next, so few files move the sharpness only part of the way.
+    trial = trial.sharpened(factor ** (files**2 / (files**2 + _JUDGES)))
+    scores, prior = _scores(trial, seen), trial.prior
+    style = _safe_turns(recipe.style, trial, windows, scores.mean_iou)
+    recipe = replace(recipe.shortened(1 - _TRIAL), style=style)
+    plan = replace(
+        plan, recipes=(recipe,), temper=prior.temper, sharpness=prior.sharpness, trees=prior.trees
+    )
+
+    brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
+    expert = fit_on_blocks(training, brief, trial.committee, prior, job.part(1))
+    refined = _scores(replace(trial, expert=expert), seen)
+    if files >= _JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
+        return Choice(replace(plan, pixel_samples=0), trial, scores)
+    return Choice(plan, trial, refined)
+
+
+def _scores(trial: NetworkFit, seen: Sequence[Observed]) -> Scores:
+    return Scores.of(held_out.test(trial.segmenter(), seen)[0])
+
+
+def _with_best_field(trial: NetworkFit, seen: Sequence[Observed], trees: int | None) -> NetworkFit:
+    def merit(each: NetworkFit) -> float:
+        return _scores(each, seen).mean_iou - _GROUP_COST * each.prior.trees / GROUP
+
+    fields = product(_TEMPERS, [trees] if trees else [GROUP, 4 * GROUP])
+    priors = (replace(trial.prior, temper=temper, trees=count) for temper, count in fields)
+    return max((replace(trial, prior=prior) for prior in priors), key=merit)
+
+
+def _safe_turns(style: Style, trial: NetworkFit, windows: Sequence[View], plain: float) -> Style:
+    """Without the turns under which the trial fails, as when classes differ only in direction."""
+
+    def fails(transposed: bool) -> bool:
+        seen = []
+        for planes, labels, origin in windows:
+            move = warps.flip(labels.shape, transposed)
+            seen.append(trial.observe(View(warps.moved(planes, move), labels.take(move), origin)))
+        return _scores(trial, seen).mean_iou < plain - _CLEAR_LOSS
+
+    if fails(transposed=False):
+        return replace(style, mirrored=0, turned=0)
+    return replace(style, turned=0) if style.turned and fails(transposed=True) else style

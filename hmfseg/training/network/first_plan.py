@@ -1,0 +1,85 @@
+"""The plan that the amount and the kind of the labels call for, before any trial.
+
+Strokes get a committee of small networks, and masks one larger network. The work is a count of
+samples, never a time, so that the same input and seed give the same model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED
+from hmfseg.training.learner import Course
+from hmfseg.training.network.framing import fit_framing
+from hmfseg.training.network.plan import NetworkPlan, Recipe
+from hmfseg.training.network.views import Style, Views
+from hmfseg.training.patches import Patch, labels_of
+
+_FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
+_REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
+
+
+def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
+    framing = fit_framing(views.patches, views.classes)
+    make = _for_masks if _shows_borders(views.patches) else _for_strokes
+    plan = make(views, block or 4, upright=framing is not None)
+    files = len({patch.file for patch in views.patches})
+    return replace(plan, framing=framing if files >= _FRAMED_FILES else None)
+
+
+def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
+    """Three networks that go wrong in different ways: one stays upright, and one sees little."""
+    amount = max(min(views.area / 800_000, 6), views.counts.sum() / 100_000)
+    effort = float(np.clip(amount**0.5, 0.5, 8))
+    course = Course(int(300_000 * effort), rate=0.004, decay=1.0)
+    style = Style(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
+    first = Recipe(style, course, (64, 32), 40 * course.samples, _reach(views, block), noise=0.3)
+    turned = style if upright else replace(style, turned=1, tilted=0.8)
+    second = replace(first, style=replace(turned, pasted=0.5), doubt=0.25)
+    recipes = first, second, replace(second, reach=min(first.reach, 16))
+    return NetworkPlan(False, recipes, int(200_000 * effort), block, tilt=0.5, sharpness=0.35)
+
+
+def _for_masks(views: Views, block: int, upright: bool) -> NetworkPlan:
+    effort = float(np.clip((views.area / 512**2) ** 0.75, 0.3, 12))
+    samples = int(1_400_000 * effort)
+    # Few labels, or few steps for the decay to act in, call for more of it.
+    few_labels = np.clip((1e6 / views.counts.sum()) ** 0.2, 1, 2)
+    decay = 0.5 * (4e6 / max(samples, 1e6)) ** 0.5 * few_labels
+    course = Course(samples, 0.003, decay, batch=512 if effort > 2 else 256)
+    style = Style(384, mirrored=1, turned=0 if upright else 1, alone=0.03)
+    recipe = Recipe(style, course, (96, 64, 64), 60 * samples, _reach(views, block))
+    pixel_samples = int(400_000 * np.clip(effort, 1, 6))
+    return NetworkPlan(True, (recipe,), pixel_samples, block, tilt=0.75, sharpness=0.5)
+
+
+def _shows_borders(patches: Sequence[Patch]) -> bool:
+    """Whether most of the data has labels, or labelled regions mostly end in other classes."""
+    labelled = area = borders = ends = 0.0
+    for patch in patches:
+        labels = labels_of(patch)[::2, ::2]
+        known, valid = labels != UNLABELLED, patch.pixels.valid
+        labelled += float(np.count_nonzero(known))
+        area += labels.size if valid is None else labels.size * valid.mean()
+        for first, second in (np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1]):
+            ending = float(np.count_nonzero(known[first] != known[second]))
+            borders += float(np.count_nonzero(labels[first] != labels[second])) - ending
+            ends += ending
+    return borders > ends or 2 * labelled > area
+
+
+def _reach(views: Views, block: int) -> int:
+    """The largest block of which a typical class has enough with labels."""
+    blocks = {size: np.zeros(views.classes) for size in (128, 64, 32, 16)}
+    for patch in views.patches:
+        labels = labels_of(patch)
+        rows, columns = np.nonzero(labels != UNLABELLED)
+        for size, counts in blocks.items():
+            seen = np.zeros((views.classes, *(n // size + 1 for n in labels.shape)), bool)
+            seen[labels[rows, columns], rows // size, columns // size] = True
+            counts += seen.sum(axis=(1, 2))
+        if np.median(blocks[128]) >= _REACHED_BLOCKS:
+            break
+    enough = [size for size, counts in blocks.items() if np.median(counts) >= _REACHED_BLOCKS]
+    return max([2 * block, *enough])

@@ -1,0 +1,122 @@
+"""Holding labels out of training, and scoring a trial model on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.metrics import confusion
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.settings import SegmentSettings
+from hmfseg.stages import Evidence, PixelLabels
+from hmfseg.training.network.transitions import Observed
+from hmfseg.training.network.views import GAP
+from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
+from hmfseg.windows import Window
+
+_FACTORS = 0.25, 2.0  # the least and the most by which the sharpness is changed
+_PARTS = 3, 5  # the fewest and the most into which labels are divided, to hold one out
+
+
+def hold_out(
+    patches: Sequence[Patch], classes: int, random: np.random.Generator
+) -> tuple[list[Patch], list[Patch]]:
+    """The patches to train on, and those to test on. Either may be empty.
+
+    Whole files are held out, except those that alone show some class: their labels are split.
+    """
+    groups = independent_groups(patches)
+    shown = np.zeros((groups.max() + 1, classes))
+    np.add.at(shown, groups, class_counts(patches, classes))
+    parts = 2 if len(shown) == 2 else int(np.clip(len(shown) // 4, *_PARTS))
+    alone = shown @ (np.count_nonzero(shown, axis=0) == 1) > 0
+    homes = _spread(shown, parts, random)
+    bands = iter(
+        _split_regions(
+            [p for p, g in zip(patches, groups, strict=True) if alone[g]], classes, parts
+        )
+    )
+    training: list[Patch] = []
+    testing: list[Patch] = []
+    for patch, group in zip(patches, groups, strict=True):
+        if not alone[group]:
+            (testing if homes[group] == parts - 1 else training).append(patch)
+            continue
+        is_held = next(bands) == parts - 1
+        for side, keep in (testing, is_held), (training, ~is_held):
+            labels = np.where(keep, labels_of(patch), np.uint8(UNLABELLED))
+            if labels.min() != UNLABELLED:
+                side.append(replace(patch, labels=labels))
+    return training, testing
+
+
+def test(segmenter: Segmenter, seen: Sequence[Observed]) -> tuple[Floats, Floats]:
+    """The confusion over labelled pixels, and the sum of the confidence for each true class."""
+    classes = segmenter.emission.classes
+    counts, sure = np.zeros((classes, classes + 1)), np.zeros(classes)
+    for each in seen:
+        found, labels = _label(segmenter, each, SegmentSettings()), each.labels
+        known = np.flatnonzero(labels < classes)
+        known = known[:: len(known) // 20_000 | 1]
+        truth, weight = labels.take(known), np.count_nonzero(labels < classes) / max(len(known), 1)
+        counts += weight * confusion(truth, found.indices.take(known), classes)
+        sure += weight * np.bincount(truth, found.confidence.take(known), classes)
+    return counts, sure
+
+
+def expect(segmenter: Segmenter, seen: Sequence[Observed]) -> Floats:
+    """The confusion over all pixels, if the model's probabilities are true."""
+    classes = segmenter.emission.classes
+    counts = np.zeros((classes, classes + 1))
+    for each in seen:
+        indices, _, probabilities = _label(segmenter, each, SegmentSettings(probabilities=True))
+        assert probabilities is not None
+        some = np.flatnonzero(each.labels != GAP)[::7]
+        counts[:, :-1] += (
+            probabilities.reshape(-1, classes)[some].T @ np.eye(classes)[indices.take(some)]
+        )
+    return counts
+
+
+def _label(segmenter: Segmenter, seen: Observed, settings: SegmentSettings) -> PixelLabels:
+    evidence = Evidence(seen.maps, [seen.logits])
+    posterior = np.ascontiguousarray(segmenter.prior.posterior(evidence, settings))
+    return segmenter.refiner.refine(evidence, posterior, Window.whole(seen.labels.shape), settings)
+
+
+def calibrate(segmenter_of: Callable[[float], Segmenter], seen: Sequence[Observed]) -> float:
+    """The factor on the sharpness at which the mean confidence equals the accuracy."""
+    low, high = _FACTORS
+    for _ in range(5):
+        counts, sure = test(segmenter_of(middle := (low * high) ** 0.5), seen)
+        low, high = (low, middle) if sure.sum() > np.trace(counts) else (middle, high)
+    return float((low * high) ** 0.5)
+
+
+def _spread(shown: Floats, parts: int, random: np.random.Generator) -> Indices:
+    """Deal the images out, those with the rarest classes first, so that each part has some."""
+    fractions = shown / np.maximum(shown.sum(axis=0), 1)
+    held = np.zeros((parts, shown.shape[1]))
+    homes = np.zeros(len(shown), np.intp)
+    order = random.permutation(len(shown))
+    for image in order[np.argsort(-fractions[order].max(axis=1), kind="stable")]:
+        homes[image] = np.argmin((held + 1e-3 * held.sum(axis=1, keepdims=True)) @ fractions[image])
+        held[homes[image]] += fractions[image]
+    return homes
+
+
+def _split_regions(patches: Sequence[Patch], classes: int, parts: int) -> list[Indices]:
+    """Give each labelled pixel a part: every class is cut into bands of rows with equal counts."""
+    totals = class_counts(patches, classes).sum(axis=0) if patches else np.zeros(classes)
+    passed = np.zeros(classes, np.int64)
+    owners: list[Indices] = []
+    for patch in patches:
+        labels = labels_of(patch).ravel()
+        owner = np.zeros(labels.size, np.uint8)
+        for label in np.flatnonzero(totals):
+            places = np.flatnonzero(labels == label)
+            owner[places] = (passed[label] + np.arange(len(places))) * parts // totals[label]
+            passed[label] += len(places)
+        owners.append(owner.reshape(patch.pixels.shape))
+    return owners

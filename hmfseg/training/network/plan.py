@@ -1,0 +1,48 @@
+"""All that a fit of the default model needs, besides the labelled images."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hmfseg.emissions.framing import Framing
+from hmfseg.training.learner import Course
+from hmfseg.training.network.views import Style
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """For one network of the committee."""
+
+    style: Style
+    course: Course
+    hidden: tuple[int, ...]
+    pixels: int  # to spend on views
+    reach: int = 128  # pixels in a block of the coarsest level that it reads
+    noise: float = 0.0  # added to its inputs, in their spreads
+    doubt: float = 0.0  # unlabelled blocks for each labelled one; they teach it to have no opinion
+
+    def shortened(self, share: float) -> "Recipe":
+        course = replace(self.course, samples=int(share * self.course.samples))
+        return replace(self, course=course, pixels=int(share * self.pixels))
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkPlan:
+    dense: bool  # whether the labels show the borders and the shares of the classes
+    recipes: tuple[Recipe, ...]
+    pixel_samples: int  # for the pixel expert; 0 for none
+    block: int = 4
+    tilt: float = 0.6  # the power on the classes' shares; under 1 favours the rare ones
+    temper: float = 0.5  # see `BorderPrior` for these three
+    sharpness: float = 1.0
+    trees: int | None = None
+    framing: Framing | None = None  # with it, the networks are told where each block lies
+    kept_views: int = 0  # for each network, whose features a later fit can reuse; 1 to 3 MB each
+
+    def notes(self) -> dict[str, Any]:
+        """For `hmfseg info`."""
+        styles = [recipe.style for recipe in self.recipes]
+        turns = "mirror" if any(style.mirrored for style in styles) else "none"
+        return {
+            "labels": "masks" if self.dense else "strokes",
+            "turns": "any" if any(style.turned for style in styles) else turns,
+        }

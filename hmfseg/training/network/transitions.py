@@ -1,0 +1,114 @@
+"""Learning the classes' shares and the field's transitions, by EM over the blocks with no label.
+
+Where every block has a label, the first step counts the masks' own borders.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hmfseg.arrays import Floats, Indices
+from hmfseg.emissions.perceptron import Perceptron, softmax
+from hmfseg.features.relative import RelativeFeatures
+from hmfseg.field.potts import GROUP
+from hmfseg.priors.borders import EDGE_INPUTS, FROM_CLASSES, BorderPrior, edge_inputs
+from hmfseg.settings import SegmentSettings
+from hmfseg.stages import Emission, FeatureMaps
+from hmfseg.training.learner import Course, Learner, Samples
+from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.network.views import GAP, View
+
+_SHARE_STEPS, _BORDER_STEPS = 30, 3
+_EVEN = 0.005  # added to each share, so that no class is ruled out
+_EDGES = 40_000  # that each M step learns from
+_COURSE = Course(samples=60_000, rate=0.03, decay=0.01)
+_FIRST_CHANCE = 0.05  # of a border at any edge, from which EM starts
+
+
+class Observed(NamedTuple):
+    """A view, and what the networks say of it."""
+
+    maps: FeatureMaps
+    logits: Floats  # (classes, rows, columns)
+    labels: Indices  # of its pixels
+
+    @classmethod
+    def of(cls, view: View, features: RelativeFeatures, emission: Emission) -> "Observed":
+        maps = features.of_planes(view.planes)
+        return cls(maps, emission.log_likelihoods(maps)[0], view.labels)
+
+    @property
+    def block_labels(self) -> Indices:
+        block = self.maps.features.stride
+        middles = (np.arange(n) * block + block // 2 for n in self.logits.shape[1:])
+        return self.labels.take(next(middles), 0, mode="clip").take(next(middles), 1, mode="clip")
+
+
+def estimate_shares(seen: Sequence[Observed]) -> Floats:
+    """(views, classes), from log likelihoods (Saerens, Latinne and Decaestecker, 2002).
+
+    The lengths of strokes say nothing of the classes' shares.
+    """
+    found = []
+    for each in seen:
+        logs = each.logits[:, each.block_labels != GAP]
+        likelihood = softmax(logs[:, :: logs.shape[1] // 4000 | 1].copy())
+        shares = np.full(len(logs), 1 / len(logs), np.float32)
+        for _ in range(_SHARE_STEPS):
+            counts = shares * (likelihood @ (1 / (shares @ likelihood))) + 1
+            shares = counts / counts.sum()
+        found.append((logs.shape[1] + 1) * shares)
+    return np.array(found)
+
+
+def local_shares(counts: Floats) -> Floats:
+    """How much of its view each class fills where it occurs, from (views, classes) counts.
+
+    That tells a thin class, which should yield at its borders, from one that is in few images.
+    """
+    local = (counts * counts / counts.sum(axis=1, keepdims=True)).sum(axis=0) / counts.sum(axis=0)
+    return (local + _EVEN) / (local + _EVEN).sum()
+
+
+def fit_prior(
+    seen: Sequence[Observed], plan: NetworkPlan, random: np.random.Generator
+) -> BorderPrior:
+    classes = len(seen[0].logits)
+    inputs = [edge_inputs(each.maps, each.logits) for each in seen]
+    if not plan.dense:  # they would only teach the field to agree with the networks
+        for each in inputs:
+            each[FROM_CLASSES] = 0
+    flat = np.hstack([each.reshape(EDGE_INPUTS, -1) for each in inputs])
+    learner = Learner(flat[:, :: flat.shape[1] // 4000 | 1].T, (16, 2), random)
+    start = learner.result().scaled(0, np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE]))
+    prior = BorderPrior(start, plan.temper, plan.sharpness, plan.trees or GROUP)
+    for _ in range(1 if plan.dense else _BORDER_STEPS):
+        counts = [_edge_counts(prior, *pair, classes) for pair in zip(seen, inputs, strict=True)]
+        used, differ = np.hstack(counts)
+        if not used.any():
+            break
+        picks = random.choice(len(used), _EDGES, p=used.astype(float) / used.sum(dtype=float))
+        chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
+        pool = Samples(np.ascontiguousarray(flat.T[picks]), np.column_stack([1 - chance, chance]))
+        learner.train(pool, learner.standardising(), _COURSE, random)
+        prior = replace(prior, borders=_blind(learner.result(), flat))
+    return prior
+
+
+def _edge_counts(prior: BorderPrior, seen: Observed, inputs: Floats, classes: int) -> Floats:
+    """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
+    # Tempered evidence would yield to the field, which would then grow stiffer at each step.
+    labels, logs = seen.block_labels, seen.logits
+    known = np.where(labels == np.arange(classes)[:, None, None], np.float32(0), np.float32(-30))
+    logs = np.where(labels < classes, known, logs).reshape(classes, -1).T
+    field = prior.field(inputs, seen.maps, classes, SegmentSettings(trees=GROUP))
+    _, used, differ = field.edge_counts(logs)
+    return (np.array([used, differ]) * (labels != GAP)).reshape(2, -1)
+
+
+def _blind(network: Perceptron, inputs: Floats) -> Perceptron:
+    """Without the weights of inputs that were always 0, which training left at random."""
+    first = network.weights[0] * inputs.any(axis=1, keepdims=True)
+    return Perceptron((first, *network.weights[1:]), network.biases)

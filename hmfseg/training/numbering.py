@@ -1,0 +1,106 @@
+"""Refusing a mask whose classes are numbered differently from those of the other masks.
+
+The check compares the mean features of each class in each file. It does not ask a network, which
+could learn the odd file by heart.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+
+import numpy as np
+
+from hmfseg.arrays import Bools, Floats, Indices
+from hmfseg.classes import Classes
+from hmfseg.errors import InputError
+from hmfseg.features.interpolation import pick_features
+from hmfseg.features.planes import ColourSpace
+from hmfseg.features.pyramid import BLOCK
+from hmfseg.features.relative import RelativeFeatures
+from hmfseg.training.network.picking import class_weights, pick_labelled
+from hmfseg.training.network.variations import exposure_variants
+from hmfseg.training.patches import Patch, class_counts, labels_of
+
+_SAMPLED, _FEWEST = 1000, 10  # blocks of a patch; and of a class in a file, to take their mean
+# A class has been given another's number if it lies at least this far along the way to that
+# class, and this many standard deviations from where the other files have it.
+_ALONG, _DEVIATIONS = 0.6, 5
+
+
+def check_numbering(
+    patches: Sequence[Patch], classes: Classes, colours: ColourSpace, names: Mapping[int, str]
+) -> None:
+    """`names` has those of the files. It takes three files to tell which is the odd one."""
+    files = sorted({patch.file for patch in patches})
+    if len(files) < 3:
+        return
+    means = _class_means(patches, files, len(classes), colours)
+    shown = ~np.isnan(means[..., 0])
+    centres = np.zeros(means.shape[1:])
+    for label in np.flatnonzero(shown.any(axis=0)):
+        centres[label] = np.median(means[shown[:, label], label], axis=0)
+    odd, enough = {}, max(3, len(files) // 2)  # files that show a class, to tell where it lies
+    for number, file in enumerate(files):
+        own = np.flatnonzero(shown[number])
+        for meant in _readings(means[number], centres, own, shown.sum(axis=0) < enough):
+            moves = [(a, b) for a, b in zip(own.tolist(), meant.tolist(), strict=True) if a != b]
+            moves = [move for move in moves if np.count_nonzero(shown[:, move[0]]) >= enough]
+            if moves and _has_moved(means, centres, number, moves):
+                odd[names[file]] = moves[0]
+    if odd:
+        has, means_to = (classes.names[label] for label in next(iter(odd.values())))
+        raise InputError(
+            f"{', '.join(odd)}: the mask numbers the classes differently from the other masks; "
+            f"what it calls {has}, they call {means_to}. Renumber it, or leave it out"
+        )
+
+
+def _class_means(
+    patches: Sequence[Patch], files: list[int], classes: int, colours: ColourSpace
+) -> Floats:
+    """(files, classes, features), or NaN, in units of the spread within a class."""
+    sums: dict[int, Floats] = {}
+    counts, squares = np.zeros((len(files), classes, 1)), 0.0
+    features, random = RelativeFeatures.of(colours, BLOCK), np.random.default_rng(0)
+    # Samples are seen in all kinds of light, so that a file's exposure counts for little.
+    exposures = exposure_variants(list(chain(*features.roles()[:2])), colours, random)
+    for patch, pixels in zip(patches, class_counts(patches, classes), strict=True):
+        levels, weights = (
+            features.levels(colours.planes(patch.pixels))[:2],
+            class_weights(pixels, 1),
+        )
+        picks, shares = pick_labelled(labels_of(patch), weights, classes, BLOCK, _SAMPLED, 0.5)
+        found = pick_features(levels, *np.divmod(picks, levels[0].shape[1]))
+        found = exposures.apply(found, random).astype(float)
+        number = files.index(patch.file)
+        sums[number] = sums.get(number, 0) + shares.T @ found
+        counts[number, :, 0] += shares.sum(axis=0)
+        squares += found.T @ found
+    totals = np.array([sums[number] for number in range(len(files))])
+    means = totals / np.maximum(counts, 1e-9)
+    within = (squares - np.einsum("fci,fcj->ij", totals, means, optimize=True)) / counts.sum()
+    variances, axes = np.linalg.eigh(within + 0.1 * np.diag(np.diag(within)))
+    return np.where(counts >= _FEWEST, means @ axes / np.maximum(variances, 1e-6) ** 0.5, np.nan)
+
+
+def _readings(means: Floats, centres: Floats, own: Indices, rare: Bools) -> Iterator[Indices]:
+    """What a file's classes may stand for: each other, or all the next or the previous number."""
+    if len(own) < 2:
+        return
+    likeness = means[own] @ centres[own].T - np.square(centres[own]).sum(axis=1) / 2
+    if len(set(nearest := likeness.argmax(axis=1).tolist())) == len(own):
+        yield own[nearest]
+    else:  # only the classes that have changed places with each other
+        yield own[[to if nearest[to] == at else at for at, to in enumerate(nearest)]]
+    if rare[own].any():  # it uses a number that most files do not
+        shifts = (own + step for step in (-1, 1))
+        yield from (each for each in shifts if each[0] >= 0 and each[-1] < len(centres))
+
+
+def _has_moved(means: Floats, centres: Floats, file: int, moves: list[tuple[int, int]]) -> bool:
+    """Whether a file's classes lie where other classes should. A common shift cancels in a swap."""
+    own, meant = np.transpose(moves)
+    ways = centres[meant] - centres[own]
+    along = np.einsum("fmi,mi->f", means[:, own] - centres[own], ways) / max(np.sum(ways**2), 1e-9)
+    others = along[along < _ALONG]
+    most = len(others) > max(np.count_nonzero(along >= _ALONG), 1)
+    return bool(most and along[file] > max(_ALONG, _DEVIATIONS * others.std()))

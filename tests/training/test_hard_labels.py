@@ -1,0 +1,215 @@
+"""Kinds of training set on which a plain network goes wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.ndimage import binary_erosion, gaussian_filter
+
+import hmfseg
+from hmfseg.classes import Classes
+from hmfseg.errors import InputError
+from hmfseg.features.planes import ColourSpace
+from hmfseg.features.relative import RelativeFeatures
+from hmfseg.pixels import Pixels
+from hmfseg.priors.borders import edge_inputs
+from hmfseg.training.network.first_plan import first_plan
+from hmfseg.training.network.transitions import Observed, estimate_shares, fit_prior, local_shares
+from hmfseg.training.network.views import Views
+from hmfseg.training.numbering import check_numbering
+from hmfseg.training.patches import Patch
+from hmfseg.windows import Tile
+
+COLOURS = ColourSpace(np.full(1, 128, "f"), np.full((1, 1), 1 / 40, "f"))
+
+
+def regions(random, shares=(0.6, 0.4), sigma=7, shape=(112, 112)):
+    field = gaussian_filter(random.normal(size=shape), sigma, mode="wrap")
+    return np.digitize(field, np.quantile(field, np.cumsum(shares)[:-1])).astype(np.uint8)
+
+
+def paint(random, mask, levels=(80, 170), noise=12, dtype=np.uint8):
+    clean = np.array(levels, float)[mask]
+    return random.normal(clean, noise).clip(1, np.iinfo(dtype).max).astype(dtype)
+
+
+def strokes(mask):
+    """Parts of rows, well inside the regions."""
+    inside = sum(binary_erosion(mask == k, iterations=3) for k in np.unique(mask)) > 0
+    return np.where(inside & (np.indices(mask.shape)[0] % 14 == 7), mask, np.uint8(255))
+
+
+def iou(found, truth):
+    return np.sum(found & truth) / np.sum(found | truth)
+
+
+def patches_of(images, masks):
+    pairs = enumerate(zip(images, masks, strict=True))
+    return [Patch(Pixels(i[..., None]), m, Tile.whole(m.shape), n) for n, (i, m) in pairs]
+
+
+def test_dabs_on_small_spots_and_thin_lines_give_their_true_areas():
+    random, (rows, columns) = np.random.default_rng(0), np.indices((160, 160))
+    truth = (np.hypot(rows % 27 - 13, columns % 23 - 11) < 2.6) | (columns == 92)
+    dabs = np.full(truth.shape, 255, np.uint8)
+    dabs[[27, 81, 135], 5:80], dabs[13::54, 10:13], dabs[12:15, 57::69], dabs[30:50, 92] = (
+        0,
+        1,
+        1,
+        1,
+    )
+    first, second = (paint(random, truth.astype(int), (150, 60), 9) for _ in range(2))
+    assert (
+        iou(hmfseg.train(first, dabs, unlabelled=255).segment(second.T).labels == 1, truth.T) > 0.9
+    )
+
+
+def test_many_classes_that_differ_only_in_colour():
+    random = np.random.default_rng(0)
+    colours = random.integers(20, 235, (40, 3))
+    first, second = (
+        (random.permutation(121) % 40).reshape(11, 11).repeat(15, 0).repeat(15, 1) for _ in range(2)
+    )
+    model = hmfseg.train(
+        paint(random, first, colours, 4), first.astype(np.uint8), unlabelled="none"
+    )
+    assert np.mean(model.segment(paint(random, second, colours, 4)).labels == second) > 0.9
+
+
+@pytest.mark.parametrize("labels", [strokes, np.copy])
+def test_other_light_gives_the_same_phases_and_an_empty_field_stays_empty(labels):
+    random = np.random.default_rng(0)
+    *masks, truth = (regions(random) for _ in range(3))
+    *images, image, low, high = (
+        paint(random, mask, (900, 1800), 110, np.uint16)
+        for mask in (*masks, truth, 0 * truth, 0 * truth + 1)
+    )
+    model = hmfseg.train(images, list(map(labels, masks)), unlabelled=255)
+    assert model.describe()["settings"]["labels"] == ("strokes" if labels is strokes else "masks")
+    uneven = (image * np.linspace(0.85, 1.2, 112)).astype(np.uint16)
+    for other in (image // 2, image * 2, uneven):
+        assert iou(model.segment(other).labels == 1, truth == 1) > 0.9
+    assert model.segment(low).labels.mean() < 0.01
+    assert model.segment(high).labels.mean() > 0.95
+
+
+def test_strokes_give_honest_confidence_and_promise_no_more_than_new_images_get():
+    random = np.random.default_rng(0)
+    masks = [regions(random, (0.5, 0.3, 0.2), 5, (160, 160)) for _ in range(4)]
+    images = [paint(random, mask, (110, 128, 146), 45) for mask in masks]
+    model = hmfseg.train(images[:3], list(map(strokes, masks[:3])), unlabelled=255)
+    found = model.segment(images[3])
+    accuracy = np.mean(found.labels == masks[3])
+    assert 0.65 < accuracy < 0.9
+    assert abs(found.confidence.mean() - accuracy) < 0.1
+    mean_iou = np.mean([iou(found.labels == k, masks[3] == k) for k in range(3)])
+    assert model.describe()["training"]["held_out"]["mean_iou"] < mean_iou + 0.03
+
+
+def test_classes_that_differ_only_in_direction_are_not_turned_into_each_other():
+    random, (rows, columns) = np.random.default_rng(0), np.indices((112, 112))
+    masks = [regions(random, sigma=12) for _ in range(3)]
+    images = [paint(random, (np.where(m, rows + columns, rows - columns) // 3) % 2) for m in masks]
+    model = hmfseg.train(images[:2], masks[:2])
+    assert model.describe()["settings"]["turns"] == "none"
+    assert np.mean(model.segment(images[2]).labels == masks[2]) > 0.93
+
+
+def test_position_counts_only_in_an_image_that_is_framed_as_in_training(tmp_path):
+    def layered(random):
+        """The middle layer looks like the lowest, and only the top one is bright."""
+        edges = np.array([22, 44]) + random.integers(-3, 4, 2)
+        mask = np.digitize(np.indices((64, 80))[0], edges).astype(np.uint8)
+        return paint(random, mask, (190, 90, 90)), mask
+
+    *pairs, (image, truth) = (layered(np.random.default_rng(seed)) for seed in range(9))
+    hmfseg.train(*map(list, zip(*pairs, strict=True))).save(tmp_path / "m.hmf")
+    model = hmfseg.load(tmp_path / "m.hmf")
+    assert model.describe()["settings"]["position"]
+    assert np.mean(model.segment(image).labels == truth) > 0.93
+
+    emission = model.segmenter.emission
+    never = replace(emission, framing=replace(emission.framing, shapes=np.zeros((2, 2))))
+    unplaced = replace(model, segmenter=replace(model.segmenter, emission=never))
+    for other, same in (
+        (image, False),
+        (image[32:], True),
+        (np.tile(image, (4, 1)), True),
+        (np.roll(image, 40, 0), True),
+    ):
+        found, expected = (each.segment(other).probabilities for each in (model, unplaced))
+        assert np.array_equal(found, expected) == same
+
+
+def test_files_that_share_no_framing_get_no_position():
+    random = np.random.default_rng(0)
+    masks = [regions(random) for _ in range(10)]
+    plan = first_plan(Views(patches_of([paint(random, m) for m in masks], masks), 2, COLOURS))
+    assert plan.framing is None
+    assert plan.recipes[0].style.turned
+
+
+@pytest.mark.parametrize("labels", [strokes, np.copy])
+@pytest.mark.parametrize(
+    ("odd", "named"),
+    [
+        ({}, ""),
+        ({3: [1, 0, 2]}, "f3"),
+        ({0: [1, 2, 0], 5: [0, 2, 1]}, "f0, f5"),
+        ({2: [1, 2, 3]}, "f2"),
+    ],
+)
+def test_only_masks_that_are_numbered_differently_are_named(odd, named, labels):
+    random = np.random.default_rng(0)
+    masks = [regions(random, (0.4, 0.3, 0.3), 10) for _ in range(7)]
+    lights = 1, 0.7, 1, 1, 1.25, 1, 0.9
+    images = [
+        paint(random, m, np.multiply((60, 120, 180), k)) for m, k in zip(masks, lights, strict=True)
+    ]
+    masks = [labels(np.uint8(odd.get(n, [0, 1, 2]))[mask]) for n, mask in enumerate(masks)]
+    arguments = (
+        patches_of(images, masks),
+        Classes.numbered(4),
+        COLOURS,
+        {n: f"f{n}" for n in range(7)},
+    )
+    if not named:
+        assert check_numbering(*arguments) is None
+        return
+    with pytest.raises(InputError, match=f"^{named}: the mask numbers the classes differently"):
+        check_numbering(*arguments)
+
+
+def unlabelled(image, logits):
+    maps = RelativeFeatures.of(COLOURS, 4).of_planes(COLOURS.planes(Pixels(image[..., None])))
+    return Observed(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
+
+
+def test_em_finds_the_shares_of_classes_that_overlap():
+    random = np.random.default_rng(0)
+    values = random.normal(2.0 * (random.random((60, 60)) < 0.15))
+    seen = unlabelled(np.zeros((240, 240), np.uint8), -((values - [[[0]], [[2]]]) ** 2) / 2)
+    (counts,) = estimate_shares([seen])
+    assert_allclose(counts / counts.sum(), [0.85, 0.15], atol=0.025)
+    # Two classes of one total: the first fills a single view, and the second is thin in all.
+    thick, thin, _ = local_shares(np.array([[80.0, 10, 10]] + [[0, 10, 90]] * 7))
+    assert thick > 5 * thin
+
+
+@pytest.mark.parametrize("from_masks", [False, True])
+def test_the_chance_of_a_border_is_learned_and_follows_the_contrast(from_masks):
+    random = np.random.default_rng(0)
+    blocks = regions(random, sigma=3, shape=(64, 64))
+    mask = blocks.repeat(4, 0).repeat(4, 1)
+    logit = 0 * blocks if from_masks else random.normal(4.5 * (2.0 * blocks - 1), 3)
+    seen = unlabelled(paint(random, mask), np.array([0 * logit, logit]))
+    seen = seen._replace(labels=mask) if from_masks else seen
+    plan = first_plan(
+        Views(patches_of([mask], [mask if from_masks else strokes(mask)]), 2, COLOURS)
+    )
+    inputs = edge_inputs(seen.maps, seen.logits)[:, 0, 1:]
+    same, border = fit_prior([seen], plan, random).borders.logits(inputs.reshape(len(inputs), -1).T)
+    chance, is_border = 1 / (1 + np.exp(same - border)), (blocks[1:] != blocks[:-1]).ravel()
+    assert chance[is_border].mean() > 0.7
+    assert chance[~is_border].mean() < 0.02
