@@ -109,7 +109,7 @@ def fit_blocks(
     """Train on a pool of samples that fresh views keep replacing."""
     sampler, random = _Sampler(views, plan, recipe, start.kept if start else []), job.random()
     stream, course = sampler.stream(job), recipe.course
-    pool, spent = _first_pool(stream, recipe.pixels, random)
+    pool, spent = _first_pool(stream, recipe.pixels, random, report)
 
     place = [Role("ratio", 0, 0)] * (POSITIONS if plan.framing else 0)
     levels = sampler.features.roles()[: sampler.depth]
@@ -138,11 +138,15 @@ def fit_blocks(
 
 
 def _first_pool(
-    stream: Iterator[tuple[Samples, float]], pixels: int, random: np.random.Generator
+    stream: Iterator[tuple[Samples, float]],
+    pixels: int,
+    random: np.random.Generator,
+    report: Callable[[float], None],
 ) -> tuple[Samples, float]:
     """As many samples as the `pixels` give or the pool holds, and what they cost."""
     parts, values, spent = [], 0, 0.0
     while not values or (spent < pixels and values < _POOL_VALUES):
+        report(0)  # which may raise, to cancel the fit
         samples, cost = next(stream)
         parts.append(samples)
         values, spent = values + samples.inputs.size + samples.shares.size, spent + cost

@@ -69,7 +69,8 @@ def fit(
 
     random = job.random()
     even = Committee(tuple(member.likelihoods(1 / count) for member in members), plan.framing)
-    seen = [Observed.of(view, features, even) for view in views.survey(_SURVEYED, random)]
+    surveyed = views.survey(int(plan.care * _SURVEYED), random)
+    seen = [Observed.of(view, features, even) for view in surveyed]
     counted = (views.counts + 1) / (views.counts + 1).sum()
     shares = counted if plan.dense else local_shares(estimate_shares(seen))
     bias = (plan.tilt * np.log(shares)).astype(np.float32)

@@ -61,7 +61,7 @@ def fit_beside_blocks(
         return Samples(filters.at(*np.divmod(picks, labels.shape[1])), targets), others
 
     random, roles = job.random(), filter_roles(features.planes)
-    count = 30 + 2 * classes
+    count = max(round(plan.care * (30 + 2 * classes)), 2 * classes)
     plain, others = zip(*islice(job.part(0).stream(partial(draw, Style())), count), strict=True)
     alone = islice(job.part(1).stream(partial(draw, Style(alone=1))), round(_ALONE * count))
     labelled = Samples.shuffled([*plain, *(samples for samples, _ in alone)], random)
@@ -121,7 +121,7 @@ def fit_on_blocks(
         picks, targets = pick_labelled(labels, weights, classes, 1, wanted, random.random())
         return Samples(Filters.of(maps, posterior).at(*np.divmod(picks, labels.shape[1])), targets)
 
-    random, count = job.random(), plan.pixel_samples // (2 * _PIXELS_A_VIEW) + 24
+    random, count = job.random(), plan.pixel_samples // (2 * _PIXELS_A_VIEW) + round(24 * plan.care)
     pool = Samples.shuffled(list(islice(job.stream(draw), count)), random)
     if not len(pool.inputs):
         return None

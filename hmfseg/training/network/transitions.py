@@ -84,7 +84,7 @@ def fit_prior(
     learner = Learner(flat[:, :: flat.shape[1] // 4000 | 1].T, (16, 2), random)
     start = learner.result().scaled(0, np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE]))
     prior = BorderPrior(start, plan.temper, plan.sharpness, plan.trees or GROUP)
-    for _ in range(1 if plan.dense else _BORDER_STEPS):
+    for _ in range(1 if plan.dense else max(round(plan.care * _BORDER_STEPS), 1)):
         counts = [_edge_counts(prior, *pair, classes) for pair in zip(seen, inputs, strict=True)]
         used, differ = np.hstack(counts)
         if not used.any():

@@ -67,7 +67,8 @@ def for_learner(
     """
     factors, terms = learner.standardising(variants)
     terms += noise * np.minimum(_EACH_STRENGTH, 1) * random.standard_normal(terms.shape, np.float32)
-    for variant in range(len(factors) // 2 if widths else 0):
-        width = random.choice(widths)
-        factors[variant, width:] = terms[variant, width:] = 0
+    if widths:
+        half = len(factors) // 2
+        hidden = np.arange(factors.shape[1]) >= random.choice(widths, (half, 1))
+        factors[:half][hidden] = terms[:half][hidden] = 0
     return Variants(factors, terms)

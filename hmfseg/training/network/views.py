@@ -88,6 +88,11 @@ class Views:
         self.area = sum(patch.tile.padded.area for patch in patches)
         self._cumulative = np.cumsum((counts * np.maximum(self.counts, 1) ** -0.25)[counts > 0])
 
+    def favour(self, patch: Patch, places: Indices, share: float) -> None:
+        """Draw this share of all views around some labelled pixels, given by their flat indices."""
+        self._anchors.append((patch, places[np.arange(_ANCHORS) * len(places) // _ANCHORS]))
+        self._cumulative = np.append(self._cumulative, self._cumulative[-1] / (1 - share))
+
     def draw(self, style: Style, random: np.random.Generator) -> View:
         chosen = self._cumulative.searchsorted(random.random() * self._cumulative[-1])
         patch, anchors = self._anchors[chosen]
