@@ -15,7 +15,16 @@ from hmfseg.cli import console
 from hmfseg.errors import HmfsegError, UsageError
 
 # Each is the function of that name in the module of that name.
-COMMANDS = ("train", "segment", "evaluate", "measure", "score", "compare-estimators", "info")
+COMMANDS = (
+    "train",
+    "paint",
+    "segment",
+    "evaluate",
+    "measure",
+    "score",
+    "compare-estimators",
+    "info",
+)
 _INTERRUPTED = 128 + signal.SIGINT
 
 

@@ -59,7 +59,7 @@ def test_no_arguments_show_the_help():
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("paint", "No such command"),
+        ("sketch", "No such command"),
         ("train images", "--output"),
         ("train images -o m", "--classes"),
         ("train images masks -o m --classes 3", "--classes"),

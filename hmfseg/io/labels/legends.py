@@ -58,6 +58,8 @@ class Note:
     by_colour: bool = False  # the training masks told classes apart by colour
     ignored: tuple[int, ...] = ()  # the codes that were unlabelled in them
     turned_by: int = 0  # the EXIF orientation of its image
+    is_strokes: bool = False  # the painter's own file
+    continues: str | None = None  # the digest of another program's file, whose strokes it holds
 
 
 def read_note(stored: Stored) -> Note | None:
@@ -73,7 +75,8 @@ def read_note(stored: Stored) -> Note | None:
         )
         ignored = tuple(code for code in map(parse_code, note["ignored"]) if code is not None)
         unlabelled, turned_by = int(note["unlabelled"]), int(note.get("turned_by", 0))
-        return Note("labels", entries, unlabelled, note["by_colour"], ignored, turned_by)
+        painter = bool(note.get("strokes")), note.get("continues")
+        return Note("labels", entries, unlabelled, note["by_colour"], ignored, turned_by, *painter)
 
 
 def with_noted_size(stored: Stored) -> Stored:

@@ -32,7 +32,7 @@ def oriented(images: Sequence[Stored], masks: Sequence[Stored]) -> list[Stored]:
     """Size decides where it can, and else how well the labels part the image's pixels."""
     masks, doubtful, habits = list(masks), {}, set()
     for index, (image, mask) in enumerate(zip(images, masks, strict=True)):
-        if image.orientation < 2 or mask.orientation:
+        if image.orientation < 2 or mask.orientation or mask.note:  # our own maps are upright
             continue
         ways = mask, _turned(mask, image.orientation)
         fits = [way.header.shape == image.header.shape for way in ways]

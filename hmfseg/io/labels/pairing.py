@@ -1,5 +1,6 @@
 """Which mask goes with which image. Names decide, never order."""
 
+import hashlib
 import os
 import unicodedata
 from collections import defaultdict
@@ -10,10 +11,12 @@ from pathlib import Path
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found, PathLike, find_images, is_foreign
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.labels.legends import read_note
+from hmfseg.io.images.stored import reading
+from hmfseg.io.labels.legends import Note, read_note
 
 _TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", " - Labels", "_labelIds")
-MASK_SUFFIXES = (*_TOOL_SUFFIXES, "_labels", "_label", "_mask", "_seg", "_gt", "_L")
+PAINTED_SUFFIX = "_painted"  # of the painter's file, beside one from another program
+MASK_SUFFIXES = (*_TOOL_SUFFIXES, PAINTED_SUFFIX, "_labels", "_label", "_mask", "_seg", "_gt", "_L")
 _IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelIds
 
 
@@ -56,11 +59,27 @@ def find_maps(place: Path) -> list[Found]:
 def _is_extra_map(found: Found) -> bool:
     if found.relative.parent == Path():
         return False
-    try:
-        note = read_note(open_stored(found.path))
-    except InputError:
-        return False  # it fails by name when it is read
+    note = note_of(found.path)
     return note is not None and note.kind != "labels"
+
+
+def note_of(path: Path) -> Note | None:
+    try:
+        return read_note(open_stored(path))
+    except InputError:
+        return None  # it fails by name when it is read
+
+
+def file_digest(path: Path) -> str:
+    with reading(str(path)), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _current(masks: list[Found]) -> list[Found]:
+    """Of one image's masks, without a file that the painter has taken up, unless it has changed."""
+    notes = [note_of(mask.path) for mask in masks] if len(masks) > 1 else []
+    taken = {note.continues for note in notes if note and note.continues}
+    return [mask for mask in masks if not taken or file_digest(mask.path) not in taken]
 
 
 def _folded(path: Path | str) -> str:
@@ -115,7 +134,7 @@ def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairi
             problems.append((mask.path, f"{mask.path}: has no {noun}; {advice}"))
     pairs = []
     for image in images:
-        if len(found := masks_of.get(image, [])) == 1:
+        if len(found := _current(masks_of.get(image, []))) == 1:
             pairs.append((image, found[0]))
         elif found:
             message = f"{image.path}: has two masks, {found[0].path} and {found[1].path}"

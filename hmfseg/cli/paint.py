@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hmfseg import settings
+from hmfseg.cli import console, options
+from hmfseg.extras import require
+
+
+@click.command()
+@click.argument("images", type=options.PATH)
+@click.argument("scribbles", type=options.PATH)
+@click.option(
+    "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to save."
+)
+@options.pixel_size
+@options.nodata
+@options.jobs
+@click.option("--overwrite", is_flag=True, help="Let saving replace a file that is no model.")
+def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen: Any) -> None:
+    """Draw strokes in napari, and see the labels follow.
+
+    IMAGES is a file or a folder. The strokes are kept as masks in the folder SCRIBBLES, so the same
+    command resumes. The model is the one that `hmfseg train IMAGES SCRIBBLES` gives.
+
+    \b
+    Example:
+      hmfseg paint images scribbles -o model.hmf
+    """
+    settings.TrainSettings(**chosen)
+    require("paint", "hmfseg paint", "napari", "qtpy")
+
+    from hmfseg.paint.screen import check_screen
+
+    check_screen()
+
+    from hmfseg.paint.session import Session
+    from hmfseg.paint.window import run_window
+
+    with Session(images, scribbles, output, overwrite=overwrite, **chosen) as session:
+        run_window(session)
+        if session.is_worth_saving:
+            console.message(f"Saving {output}")
+            if not session.save().result():
+                raise click.ClickException(" ".join(session.messages()))
+    if session.saved is session.painting:
+        click.echo(f"Saved {output}. To label the images:\n  {session.segment_command()}")
+    else:
+        click.echo(f"The strokes are in {scribbles}. No model of them was saved.")

@@ -1,0 +1,1 @@
+"""The painter. `Session` is the loop, with no screen; `dock`, `layers` and `window` need napari."""

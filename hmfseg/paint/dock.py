@@ -1,0 +1,225 @@
+"""The dock. It forwards events to a `Session`, and shows what that holds."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from qtpy import QtWidgets as widgets
+from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
+from qtpy.QtGui import QFontDatabase
+
+from hmfseg.errors import InputError
+from hmfseg.io.images.planes import Plane
+from hmfseg.paint.class_table import ClassTable
+from hmfseg.paint.layers import Layers
+from hmfseg.paint.session import Session
+from hmfseg.paint.suggesting import Place
+from hmfseg.paint.viewing import overview
+
+_SETTLED_MS = 150  # after panning stops, before what has come into view is loaded
+_MOST_MESSAGES = 4
+
+
+class Dock(widgets.QWidget):
+    # These carry news from the session's threads to the window's.
+    changed = Signal()
+    suggested = Signal(object)
+    surveyed = Signal(object, object, int)
+
+    def __init__(self, viewer: Any, session: Session) -> None:
+        super().__init__()
+        self.viewer, self.session = viewer, session
+        self._marked: set[int] | None = None  # the images shown as painted
+        self._surveying: Plane | None = None
+        self._is_closed = False
+        # napari tells of a stroke before its last pixels are in the array, so wait for its turn.
+        self._edited = self._timer(0, self._send_strokes)
+        self._moved = self._timer(_SETTLED_MS, self._look)
+        self.layers = Layers(viewer, session, self._edited.start)
+        self._build()
+
+        self.changed.connect(self.refresh, Qt.ConnectionType.QueuedConnection)
+        self.suggested.connect(self._go_to)
+        self.surveyed.connect(self._show_overview)
+        session.on_change = self.changed.emit
+        for event in viewer.scene.camera.events.center, viewer.scene.camera.events.zoom:
+            event.connect(self._on_camera)
+        viewer.layers.events.removed.connect(self._on_removed)
+        for key, action in {
+            "N": self.where_next,
+            "Control-Z": session.undo,
+            "Control-Shift-Z": session.redo,
+            "PageUp": lambda: self._step(-1),
+            "PageDown": lambda: self._step(1),
+        }.items():
+            for owner in viewer, self.layers.strokes:
+                owner.bind_key(key, self._forward(action), overwrite=True)
+        self.refresh()
+        self.layers.choose(session.brushes.each[0].number)
+
+    def shut(self) -> None:
+        """Stop listening. The session stays open."""
+        if not self._is_closed:
+            self.layers.send_strokes()
+        self._is_closed, self._surveying, self.session.on_change = True, None, lambda: None
+
+    def where_next(self) -> None:
+        self.session.suggest().add_done_callback(
+            lambda done: self._is_closed or self.suggested.emit(done.result())
+        )
+
+    def refresh(self) -> None:
+        if self._is_closed:
+            return
+        session, canvas = self.session, self.session.canvas
+        self.layers.update()
+        if (painted := session.painted_images()) != self._marked:
+            self._marked = painted
+            for image, name in enumerate(session.names):
+                self.images.setItemText(image, f"{'●' if image in painted else '○'} {name}")
+        self.images.setCurrentIndex(session.image)
+        planes = canvas.plane.stored.header.planes if canvas else 1
+        with QSignalBlocker(self.planes):
+            self.planes.setRange(1, planes)
+            self.planes.setValue(session.plane + 1)
+        marks = ", ".join(str(n + 1) for n in sorted(session.painting.on(session.image).planes))
+        self.plane_note.setText(
+            f"Plane {session.plane + 1} of {planes}. Strokes on: {marks or 'none'}"
+        )
+        for each in self.planes, self.plane_note:
+            each.setVisible(planes > 1)
+        self.classes.refresh()
+        self._refresh_texts()
+        wanted = canvas.plane if canvas and not canvas.is_whole else None
+        if wanted is not self._surveying:
+            self._surveying = wanted
+            if wanted:
+                threading.Thread(target=self._survey, args=[wanted], daemon=True).start()
+
+    def _build(self) -> None:
+        session = self.session
+        self.images = widgets.QComboBox()
+        self.images.setSizeAdjustPolicy(
+            widgets.QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        )
+        self.images.addItems(session.names)
+        self.images.activated.connect(lambda image: self._forward(lambda: session.open(image))())
+        self.planes, self.plane_note = widgets.QSlider(Qt.Orientation.Horizontal), _text()
+        self.planes.valueChanged.connect(self._forward(self._change_plane))
+
+        self.classes = ClassTable(session, self.layers, self.changed.emit)
+        self.previous = self._button("<", lambda: self._step(-1), "The image before (Page Up)")
+        self.next = self._button(">", lambda: self._step(1), "The next image (Page Down)")
+        self.add = self._button("Add class", self.classes.add)
+        self.remove = self._button(
+            "Remove", self.classes.remove, "With its strokes. Ctrl+Z undoes it."
+        )
+        self.suggest = self._button("Where next? (N)", self.where_next)
+        self.save = self._button("Save model", session.save, str(session.output))
+        self.status, self.messages, self.command = _text(), _text(), _text()
+        self.messages.setStyleSheet("color: #e69f00")
+        self.command.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+
+        layout = widgets.QVBoxLayout(self)
+        layout.addLayout(stepping := _row(self.previous, self.images, self.next))
+        stepping.setStretch(1, 1)
+        for each in self.planes, self.plane_note, self.classes:
+            layout.addWidget(each)
+        layout.addLayout(_row(self.add, self.remove))
+        for each in self.suggest, self.status, self.messages, self.save, self.command:
+            layout.addWidget(each)
+        self.setMinimumWidth(260)
+
+    def _forward(self, action: Callable[[], object]) -> Callable[..., None]:
+        def forward(*_: object) -> None:
+            if not self._is_closed:
+                action()
+                self.refresh()
+
+        return forward
+
+    def _button(self, text: str, action: Callable[[], object], tip: str = "") -> Any:
+        button = widgets.QPushButton(text)
+        button.setToolTip(tip)
+        button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        button.clicked.connect(self._forward(action))
+        return button
+
+    def _timer(self, milliseconds: int, action: Callable[[], None]) -> Any:
+        timer = QTimer(self, singleShot=True, interval=milliseconds)
+        timer.timeout.connect(self._forward(action))
+        return timer
+
+    def _refresh_texts(self) -> None:
+        session = self.session
+        if session.is_final:
+            status = "These are the labels of the model to save."
+        else:
+            status = "Quick labels." if session.preview else ""
+        self.status.setText(f"{status} Working…".strip() if session.is_busy else status)
+        found = session.messages()
+        more = [f"And {len(found) - _MOST_MESSAGES} more."] * (len(found) > _MOST_MESSAGES)
+        self.messages.setText("\n\n".join(found[:_MOST_MESSAGES] + more))
+        replaces = session.saved is None and session.output.exists()
+        self.save.setText("Save model, over the old one" if replaces else "Save model")
+        saved = (
+            "Saved. To label the folder:"
+            if session.saved is session.painting
+            else "Changed since saving."
+        )
+        self.command.setText(f"{saved}\n{session.segment_command()}" if session.saved else "")
+
+    def _send_strokes(self) -> None:
+        self.layers.send_strokes()
+
+    def _step(self, by: int) -> None:
+        self.session.open(self.session.image + by)
+
+    def _change_plane(self) -> None:
+        self.session.open(self.session.image, self.planes.value() - 1, self.layers.visible())
+
+    def _on_camera(self, _: object) -> None:
+        if not self._is_closed:
+            self._moved.start()
+
+    def _look(self) -> None:
+        if self.session.canvas:
+            self.session.look(self.layers.visible())
+
+    def _on_removed(self, event: Any) -> None:
+        if event.value is self.layers.strokes:
+            self.messages.setText("The layer of strokes was closed. Open the painter again.")
+            self.shut()
+
+    def _go_to(self, place: Place | None) -> None:
+        if place and not self._is_closed:
+            self.session.open(place.image, place.plane, place.window)
+            self.refresh()
+            self.layers.mark(place)
+
+    def _survey(self, plane: Plane) -> None:
+        with suppress(InputError):  # the session tells of a damaged part when it comes into view
+            for small, step in overview(plane):
+                if plane is not self._surveying:
+                    return
+                self.surveyed.emit(plane, small, step)
+
+    def _show_overview(self, plane: Plane, small: Any, step: int) -> None:
+        if plane is self._surveying:
+            self.layers.show_overview(small, step)
+
+
+def _text() -> Any:
+    """A label that takes no name for markup, and that no long path widens."""
+    label = widgets.QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.setMinimumWidth(1)
+    return label
+
+
+def _row(*each: Any) -> Any:
+    row = widgets.QHBoxLayout()
+    for widget in each:
+        row.addWidget(widget)
+    return row

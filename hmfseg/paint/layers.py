@@ -1,0 +1,203 @@
+"""A session's canvas, strokes and preview, as napari layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.utils.colormaps import DirectLabelColormap
+
+from hmfseg.arrays import Array
+from hmfseg.paint.brushes import Brushes
+from hmfseg.paint.session import Session
+from hmfseg.paint.suggesting import Place
+from hmfseg.paint.viewing import Canvas, Preview
+from hmfseg.pixels import full_scale
+from hmfseg.windows import Window
+
+_CHANNEL_COLOURS = "green", "magenta", "cyan", "yellow", "red", "blue"  # more get a slider
+_CLEAR = np.zeros(4)
+_AROUND = 4  # the screen's height over that of a suggested place
+
+
+class Layers:
+    """`on_edit` is called whenever the user may have changed the layer of strokes."""
+
+    def __init__(self, viewer: Any, session: Session, on_edit: Callable[[], None]) -> None:
+        self.viewer, self.session = viewer, session
+        self.canvas: Canvas | None = None
+        self._pictures: list[Any] = []
+        self._overview: Any = None
+        self._kind: object = None  # of the pictures
+        self._preview: Preview | None = None
+        self._brushes = Brushes()
+        self._painting: object = None  # that the layer of strokes shows
+        self._is_updating = False
+
+        def blank(dtype: str = "B") -> Array:
+            return np.zeros((1, 1), dtype)
+
+        self.confidence = viewer.add_image(
+            blank("f"), name="confidence", contrast_limits=(0, 1), colormap="magma", visible=False
+        )
+        self.labels = viewer.add_labels(blank(), name="labels", opacity=0.35)
+        self.unfamiliar = viewer.add_labels(blank(), name="unfamiliar", opacity=0.8)
+        self.unfamiliar.colormap = _colormap({1: (255, 0, 0)})
+        self.unfamiliar.contour = 2
+        self.marker = viewer.add_labels(blank(), name="where next", opacity=1)
+        self.marker.colormap = _colormap({1: (255, 255, 0)})
+        self.strokes = viewer.add_labels(blank(), name="strokes", opacity=1)
+        self.strokes.brush_size = 4
+        for event in self.strokes.events.paint, self.strokes.events.set_data:
+            event.connect(lambda _: None if self._is_updating else on_edit())
+
+    def update(self) -> None:
+        """Show whatever has changed in the session."""
+        session, self._is_updating = self.session, True
+        try:
+            if session.canvas is not self.canvas:
+                self._show_canvas(session.canvas)
+            if session.brushes != self._brushes:
+                self._brushes = session.brushes
+                colours = {brush.number: brush.colour for brush in session.brushes}
+                self.labels.colormap, self.strokes.colormap = map(_colormap, (colours, colours))
+            # Left alone otherwise, since the user may be in the middle of a stroke.
+            if self.canvas and session.painting is not self._painting:
+                self._painting = session.painting
+                if not np.array_equal(numbers := session.strokes(), self.strokes.data):
+                    self.strokes.data = numbers
+                    self.strokes._reset_history()  # which is of the array before
+            if self.canvas and session.preview is not self._preview:
+                self._show_preview(session.preview)
+        finally:
+            self._is_updating = False
+
+    def send_strokes(self) -> None:
+        if self.canvas and self.canvas is self.session.canvas:
+            self.session.paint(np.asarray(self.strokes.data))
+            self._painting = None  # so that a stroke that was refused disappears
+
+    def choose(self, number: int) -> None:
+        self.viewer.layers.selection.active = self.strokes
+        self.strokes.selected_label = number
+        if self.canvas and self.strokes.mode not in ("paint", "fill", "polygon"):
+            self.strokes.mode = "paint"
+
+    def visible(self) -> Window:
+        """The pixels of the image that are on the screen."""
+        camera = self.viewer.scene.camera
+        middle, half = np.array(camera.center[-2:]), self._screen() / camera.zoom / 2
+        return Window(
+            *np.floor(middle - half).astype(int).tolist(),
+            *np.ceil(middle + half).astype(int).tolist(),
+        )
+
+    def frame(self, window: Window, room: float = 1.05) -> None:
+        self.viewer.scene.camera.center = (
+            (window.top + window.bottom) / 2,
+            (window.left + window.right) / 2,
+        )
+        self.viewer.scene.camera.zoom = float(np.min(self._screen() / window.shape)) / room
+
+    def mark(self, place: Place) -> None:
+        rim = np.pad(np.zeros(place.window.shape, np.uint8), 1, constant_values=1)
+        self.marker.data, self.marker.visible = rim, True
+        self.marker.translate = place.window.top - 1, place.window.left - 1
+        self.frame(place.window, _AROUND)
+
+    def show_overview(self, small: Array, step: int) -> None:
+        """Under the canvas, as its first picture is shown."""
+        first = self._pictures[0]
+        values = small if first.rgb else small[..., 0]
+        if self._overview is None:
+            self._overview = self._add_picture(
+                values, name="overview", rgb=first.rgb, contrast_limits=first.contrast_limits
+            )
+        self._overview.data, self._overview.scale = values, (step, step)
+        self._overview.translate = ((step - 1) / 2,) * 2
+
+    def _screen(self) -> Array:
+        return np.array(self.viewer.canvas.size, float)
+
+    def _add_picture(self, values: Array, **options: Any) -> Any:
+        layers, active = self.viewer.layers, self.viewer.layers.selection.active
+        layer = self.viewer.add_image(values, **options)
+        above = self._pictures[0] if options["name"] == "overview" else self.confidence
+        layers.move(layers.index(layer), layers.index(above))
+        layers.selection.active = active
+        return layer
+
+    def _show_canvas(self, canvas: Canvas | None) -> None:
+        old, self.canvas, self._painting = self.canvas, canvas, None
+        is_same_image = bool(old and canvas and old.image == canvas.image)
+        pictures = _pictures(canvas) if canvas else []
+        kind = [(values.ndim, options) for values, options in pictures]
+        stale = [] if old and canvas and old.plane is canvas.plane else [self._overview]
+        stale += self._pictures if kind != self._kind else []
+        for layer in stale:
+            if layer is not None and layer in self.viewer.layers:
+                self.viewer.layers.remove(layer)
+        self._overview = None if self._overview in stale else self._overview
+        if kind != self._kind:
+            self._pictures = [self._add_picture(values, **options) for values, options in pictures]
+            self._kind = kind
+        self.marker.visible = self.marker.visible and not stale
+        self.strokes.editable = canvas is not None
+        if canvas is None:
+            for layer in self.confidence, self.labels, self.unfamiliar, self.strokes:
+                layer.data = np.zeros((1, 1), layer.data.dtype)
+            return
+        corner = canvas.window.top, canvas.window.left
+        limits = None if is_same_image else _limits(canvas, len(pictures))
+        for number, (layer, (values, _)) in enumerate(zip(self._pictures, pictures, strict=True)):
+            layer.data, layer.translate = values, (*[0] * (layer.ndim - 2), *corner)
+            if limits:
+                layer.contrast_limits_range = layer.contrast_limits = limits[number]
+        for layer in self.confidence, self.labels, self.unfamiliar, self.strokes:
+            layer.translate = corner
+        self._show_preview(None)
+        if not is_same_image:
+            self.frame(canvas.window)
+
+    def _show_preview(self, preview: Preview | None) -> None:
+        assert self.canvas
+        self._preview, shape = preview, self.canvas.window.shape
+        self.labels.data = preview.numbers if preview else np.zeros(shape, "B")
+        self.confidence.data = preview.confidence if preview else np.zeros(shape, "f")
+        self.unfamiliar.data = preview.unfamiliar.view("B") if preview else np.zeros(shape, "B")
+
+
+def _colormap(colours: dict[int, tuple[int, int, int]]) -> Any:
+    table: dict[int | None, Array] = {None: _CLEAR, 0: _CLEAR}
+    table.update((number, np.array([*colour, 255]) / 255) for number, colour in colours.items())
+    return DirectLabelColormap(color_dict=table)
+
+
+def _pictures(canvas: Canvas) -> list[tuple[Array, dict[str, Any]]]:
+    """The data and the options of each image layer."""
+    values, stored = canvas.pixels.values, canvas.plane.stored
+    channels, names = values.shape[2], stored.header.channel_names
+    is_photo = channels == 3 or (channels == 4 and canvas.plane.ends_in_alpha)
+    if is_photo and values.dtype == np.uint8 and stored.channel_axis is None:
+        return [(values[..., :3], {"name": "image", "rgb": True})]
+    if channels == 1 or channels > len(_CHANNEL_COLOURS):
+        planes = values[..., 0] if channels == 1 else np.moveaxis(values, 2, 0)
+        return [(planes, {"name": "image", "rgb": False})]
+    if len(names) != channels:
+        names = tuple(f"channel {n + 1}" for n in range(channels))
+    colours = ("red", "green", "blue") if channels == 3 else _CHANNEL_COLOURS
+    return [
+        (
+            values[..., n],
+            {"name": names[n], "rgb": False, "colormap": colours[n], "blending": "additive"},
+        )
+        for n in range(channels)
+    ]
+
+
+def _limits(canvas: Canvas, layers: int) -> list[tuple[float, float]]:
+    """Of each layer's contrast. Gaps and hot pixels do not count."""
+    dtype, sample = canvas.pixels.values.dtype, canvas.pixels.sample(20_000)
+    if dtype == np.uint8 or not len(sample):
+        return [(0, full_scale(dtype))] * layers
+    ends = np.quantile(sample.reshape(-1, layers), [0.001, 0.999], axis=0) * full_scale(dtype)
+    return [(low, high if high > low else low + 1) for low, high in ends.T.tolist()]

@@ -1,0 +1,273 @@
+"""The painter's loop: strokes in, labels out. It needs no screen."""
+
+import shlex
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hmfseg.arrays import Array, Indices
+from hmfseg.batch.outputs import check_output
+from hmfseg.classes import Colour
+from hmfseg.errors import HmfsegError, InputError, ModelFileError
+from hmfseg.io.images.planes import Plane
+from hmfseg.io.images.stored import Cache
+from hmfseg.model.model import load
+from hmfseg.paint.brushes import Brushes
+from hmfseg.paint.follower import Follower
+from hmfseg.paint.scribbles import Painting, Scribbles
+from hmfseg.paint.suggesting import Place, suggest
+from hmfseg.paint.viewing import Canvas, Preview, held_window
+from hmfseg.settings import TrainSettings
+from hmfseg.windows import Window
+
+_PAUSE = 1.0  # seconds without a stroke, after which the whole training runs
+_UNDOS = 200
+
+
+class Session:
+    """Call it from one thread. No call waits for a fit, and what a user gets wrong is a message.
+
+    `on_change` is called, from any thread, whenever there may be something new to show. `options`
+    are those of `hmfseg.train`. With no `pause`, the whole training runs only to save.
+    """
+
+    def __init__(
+        self,
+        images: str | PathLike[str],
+        scribbles: str | PathLike[str],
+        output: str | PathLike[str],
+        *,
+        overwrite: bool = False,
+        pause: float | None = _PAUSE,
+        **options: Any,
+    ) -> None:
+        self.output, settings = Path(output), TrainSettings(**options)
+        inputs = [Path(images), Path(scribbles)]
+        check_output(self.output, inputs, overwrite or _is_model(self.output))
+        self.on_change: Callable[[], None] = lambda: None
+        self.scribbles = Scribbles(Path(images), Path(scribbles), settings)
+        self.painting = self.scribbles.read()
+        while len(self.brushes) < 2:
+            self.painting = replace(self.painting, brushes=self.brushes.added())
+        self.scribbles.write(self.painting)
+        self.saved: Painting | None = None  # what this session last saved a model of
+        self.image, self.plane = min(self.painted_images(), default=0), 0
+        self.canvas: Canvas | None = None  # None while the image cannot be read
+        self._problems: dict[str, str] = {}
+        self._undos: deque[Painting] = deque(maxlen=_UNDOS)
+        self._redos: list[Painting] = []
+        self._was_asked_to_save = False
+        self._passed: list[Place] = []
+        self._random = np.random.default_rng(settings.seed)
+        self._follower = Follower(self.scribbles, options, pause, lambda: self.on_change())
+        self.open(self.image, min(self.painting.on(self.image).planes, default=0))
+        self._follower.follow(self.painting, self.image)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._follower.close()
+
+    def wait(self) -> None:
+        """Until all work in the background is done."""
+        self._follower.wait()
+
+    # What there is to show
+
+    @property
+    def brushes(self) -> Brushes:
+        return self.painting.brushes
+
+    @property
+    def names(self) -> list[str]:
+        return [found.relative.as_posix() for found in self.scribbles.images]
+
+    def painted_images(self) -> set[int]:
+        return {image for image, strokes in self.painting.strokes.items() if strokes}
+
+    def strokes(self) -> Indices:
+        """A new array of the canvas's brush numbers, with 0 for unpainted."""
+        assert self.canvas
+        return self.painting.on(self.image).read(self.plane, self.canvas.window)
+
+    @property
+    def preview(self) -> Preview | None:
+        preview = self._follower.preview
+        return preview if preview and preview.canvas is self.canvas else None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._follower.is_busy
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the preview is that of the very model that saving would write."""
+        fitted, preview = self._follower.fitted, self.preview
+        if not (fitted and preview and preview.model is fitted.model):
+            return False
+        return fitted.is_final and fitted.painting is self.painting
+
+    @property
+    def is_worth_saving(self) -> bool:
+        """On leaving: the model is out of date, and saving would replace no file unasked."""
+        is_ours = self._was_asked_to_save or not self.output.exists()
+        return is_ours and self.saved is not self.painting and len(self.painting.used()) > 1
+
+    def messages(self) -> list[str]:
+        used = self.painting.used()
+        found = [*self._problems.values(), *self._follower.problems.copy().values()]
+        if not used:
+            found.append("Choose a class, and draw a stroke on it. Labels need two classes.")
+        elif len(used) == 1:
+            found.append(f"Only {used.each[0].name} has strokes. Paint a second class.")
+        elif idle := [brush.name for brush in self.brushes if brush not in used.each]:
+            found.append(f"No strokes yet, so not in the model: {', '.join(idle)}.")
+        return list(dict.fromkeys([*found, *self.scribbles.problems]))
+
+    def segment_command(self) -> str:
+        labels = self.output.with_name(f"{self.output.stem}-labels")
+        words = "hmfseg", "segment", self.output, self.scribbles.source, "-o", labels
+        return shlex.join(map(str, words))
+
+    # Moving about
+
+    def open(self, image: int, plane: int = 0, visible: Window | None = None) -> None:
+        """Show a plane of an image. `visible` is the part on the screen, and by default all."""
+        old, self.canvas = self.canvas, None
+        self.image, self.plane = image % len(self.scribbles.images), plane
+        view = None
+        with self._reporting("open"):
+            stored = self.scribbles.stored(self.image)
+            self.plane = min(max(plane, 0), stored.header.planes - 1)
+            source = old.plane if old and old.image == self.image else None
+            if not source or source.index != self.plane:
+                source = Plane(stored, self.plane, source.cache if source else Cache())
+            visible = visible or Window.whole(source.shape)
+            window = held_window(source, visible)
+            if not old or old.plane is not source or old.window != window:
+                old = Canvas(self.image, source, window, source.read(window))
+            self.canvas, view = old, (old, visible)
+        self._follower.look(view)
+
+    def look(self, visible: Window) -> None:
+        """After panning or zooming."""
+        self.open(self.image, self.plane, visible)
+
+    def suggest(self) -> "Future[Place | None]":
+        """Where a stroke would teach the most. Asked again, it gives the next best place."""
+
+        def search() -> Place:
+            if not (fitted := self._follower.fitted):
+                raise InputError("Where next? needs strokes of two classes.")
+            state = self.scribbles, self.painting, self._passed, self._random
+            if not (place := suggest(fitted.model, *state, self._follower.jobs)):
+                self._passed.clear()
+                raise InputError("No unpainted place is left to suggest.")
+            self._passed.append(place)
+            return place
+
+        return self._follower.submit("suggest", search)
+
+    # Changing the painting
+
+    def paint(self, numbers: Array) -> None:
+        """After a stroke, or erasing: `numbers` is the whole canvas, as `strokes` gives it."""
+        if not self.canvas:
+            return
+        with self._reporting("edit"):
+            if refusal := self.scribbles.refusals.get(self.image):
+                raise InputError(refusal)
+            old = self.painting.on(self.image)
+            new = old.written(self.plane, self.canvas.window, numbers)
+            if new is old:
+                return
+            for number in np.flatnonzero(new.counts).tolist():
+                if not self.brushes.find(number=number):
+                    raise InputError(f"Label {number} is no class. Choose one here, or add one.")
+            self._change(self.painting.with_strokes(self.image, new))
+
+    def add_class(self) -> None:
+        self._change_classes(self.brushes.added)
+
+    def rename_class(self, number: int, name: str) -> None:
+        self._change_classes(lambda: self.brushes.renamed(number, name))
+
+    def recolour_class(self, number: int, colour: Colour) -> None:
+        self._change_classes(lambda: self.brushes.recoloured(number, colour))
+
+    def remove_class(self, number: int) -> None:
+        """With its strokes on every image. `undo` brings them back."""
+        strokes = {image: each.without(number) for image, each in self.painting.strokes.items()}
+        self._change(Painting(self.brushes.without(number), strokes))
+
+    def undo(self) -> None:
+        if self._undos:
+            self._redos.append(self.painting)
+            self._become(self._undos.pop())
+
+    def redo(self) -> None:
+        if self._redos:
+            self._undos.append(self.painting)
+            self._become(self._redos.pop())
+
+    def save(self) -> "Future[Path | None]":
+        """Write the model that `hmfseg train` gives. None means that `messages` says why not."""
+        self._was_asked_to_save = True
+        if "write" in self._problems:
+            self._become(replace(self.painting))
+
+        def write() -> Path:
+            if len(self.painting.used()) < 2:
+                raise InputError("Not saved: a model needs strokes of two classes.")
+            if "write" in self._problems:
+                raise InputError("Not saved: the newest strokes are not in their files.")
+            fitted = self._follower.final_model()
+            fitted.model.save(self.output)
+            self.saved = fitted.painting
+            return self.output
+
+        return self._follower.submit("save", write, slow=True)
+
+    def _change_classes(self, change: Callable[[], Brushes]) -> None:
+        with self._reporting("edit"):
+            if (brushes := change()) != self.brushes:
+                self._change(replace(self.painting, brushes=brushes))
+
+    def _change(self, painting: Painting) -> None:
+        self._undos.append(self.painting)
+        self._redos.clear()
+        self._become(painting)
+
+    def _become(self, painting: Painting) -> None:
+        self.painting = painting
+        self._follower.hold()
+        with self._reporting("write"):
+            self.scribbles.write(painting)
+        self._follower.follow(painting, self.image)
+
+    @contextmanager
+    def _reporting(self, step: str) -> Iterator[None]:
+        self._problems.pop(step, None)
+        try:
+            yield
+        except HmfsegError as error:
+            self._problems[step] = str(error)
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        load(path)
+    except ModelFileError:
+        return False
+    return True
