@@ -29,6 +29,10 @@ class ModelFileError(HmfsegError):
     """A model file is missing, foreign, damaged or from a newer release."""
 
 
+class WeightsError(HmfsegError):
+    """A pretrained network cannot be fetched or used, or is not the one of training."""
+
+
 class ClusterError(HmfsegError):
     """A Dask cluster cannot be reached, or cannot do the work."""
 

@@ -124,6 +124,7 @@ class TrainSettings(ImageSettings):
     jobs: int | None = None
     class_field: str | None = None
     rest: str | None = None
+    features: str | PathLike[str] | None = None  # a Hugging Face name, or a folder
 
     @property
     def masks(self) -> MaskSettings:
@@ -133,6 +134,10 @@ class TrainSettings(ImageSettings):
         _check_each(self)
         for name in self._gaussian_options():
             _refuse(self.emission == "network", f"--{name} does not go with --emission network")
+        _refuse(
+            self.features is not None and self.is_gaussian,
+            "--features is for the default model: it needs MASKS, and takes no Gaussian option",
+        )
         on_trees = self.structure in (None, "dependency-tree")
         _refuse(self.trees and not on_trees, f"--trees has no meaning on a {self.structure}")
         _refuse(

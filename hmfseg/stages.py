@@ -89,7 +89,12 @@ class Features(Stage, Protocol):
         """How many planes its maps hold. With any, their levels are those of a pyramid."""
         return 0
 
-    def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps: ...
+    def prepare(self) -> None:
+        """Load whatever it needs that the model file does not hold, or raise an HmfsegError."""
+        return
+
+    def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps:
+        """From the pixels of `tile.padded`. The maps' own tile may have less of a margin."""
 
     def blocks_at(self, window: Window, shape: Shape) -> tuple[Indices, Indices]:
         """The block of each row and each column of a window, among pixels of `shape`."""

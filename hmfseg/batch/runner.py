@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
-from hmfseg.errors import ClusterError, InputError, UsageError
+from hmfseg.errors import ClusterError, InputError, UsageError, WeightsError
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Stored
@@ -138,7 +138,7 @@ def _perform(task: _Task) -> list[Any] | str:
             work.run(source.plane(plane, work.accept), source, plane, part)
             for plane, part in task.parts
         ]
-    except (ClusterError, UsageError):
+    except (ClusterError, UsageError, WeightsError):
         raise
     except Exception as error:  # whatever one file brings about, the rest of the batch is done
         return _cause(error)

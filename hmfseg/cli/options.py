@@ -92,3 +92,17 @@ rest = click.option(
     type=click.Choice(settings.RESTS),
     help="What lies outside all shapes. Default: background for LabelMe and COCO, else unlabelled.",
 )
+features = click.option(
+    "--features",
+    metavar="MODEL",
+    help="A pretrained network to add: a name such as facebook/dinov2-small, or a folder.",
+)
+
+
+def fetch_features(name: str | None) -> None:
+    """Before any progress bar of ours, since a download shows its own."""
+    if name is not None:
+        from hmfseg.features.pretrained.backbone import load_backbone
+        from hmfseg.features.pretrained.weights import Weights
+
+        load_backbone(Weights.fetch(name))

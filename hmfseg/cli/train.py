@@ -44,6 +44,7 @@ from hmfseg.cli import console, options
 @click.option("--states", metavar="N", type=int, help="Gaussian: hidden states, over all classes.")
 @click.option("--mixtures", metavar="N", type=int, help="Gaussian: components in each state.")
 @click.option("--block", metavar="PX", type=int, help="The side of a block.")
+@options.features
 @options.trees
 @options.seed
 @options.pixel_size
@@ -65,6 +66,7 @@ def train(
     Examples:
       hmfseg train images masks -o model.hmf
       hmfseg train images scribbles -o model.hmf --unlabelled 0
+      hmfseg train photos masks -o model.hmf --features facebook/dinov2-small
       hmfseg train scenes fields.gpkg -o model.hmf --class-field crop --combine bands
       hmfseg train images -o model.hmf --classes 4
     """
@@ -76,6 +78,7 @@ def train(
 
     inputs = [path for path in (images, masks, chosen["legend"]) if path]
     check_output(output, inputs, overwrite)
+    options.fetch_features(chosen["features"])
     with console.progress_bars() as progress:
         model = training.train(images, masks, progress=progress, **chosen)
     model.save(output, overwrite=overwrite)  # another run may have written it meanwhile

@@ -187,8 +187,9 @@ class Model:
         }
 
     def check(self, settings: SegmentSettings) -> None:
-        """Raise UsageError for settings that have no meaning on this model."""
+        """Refuse settings that have no meaning on this model, and load any pretrained weights."""
         self.segmenter.prior.check(settings)
+        self.segmenter.features.prepare()
 
     def conformed(self, plane: Plane) -> Raster:
         """The plane, at its own size, with the channels and units of training."""

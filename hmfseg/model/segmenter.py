@@ -82,9 +82,10 @@ class Segmenter:
         window = replace(
             padded, top=-(-padded.top // step) * step, left=-(-padded.left // step) * step
         )
-        pixels, core = pixels.crop(window.within(padded).slices), tile.core.within(window)
+        pixels = pixels.crop(window.within(padded).slices)
 
         evidence = self.evidence(pixels, replace(tile, padded=window))
+        core = tile.core.within(evidence.maps.tile.padded)
         by_state = self.prior.posterior(evidence, settings)
         by_class = self._by_class(by_state)
         labels = self.refiner.refine(evidence, by_class, core, settings)

@@ -5,7 +5,9 @@ from typing import Any
 from hmfseg.emissions.committee import Committee
 from hmfseg.emissions.gaussian import GaussianEmission
 from hmfseg.emissions.network import PyramidNetwork
+from hmfseg.emissions.pretrained import TwoOpinions
 from hmfseg.features.moments import MomentFeatures
+from hmfseg.features.pretrained.stage import PretrainedFeatures
 from hmfseg.features.pyramid_features import PyramidFeatures
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.priors.borders import BorderPrior
@@ -17,8 +19,8 @@ from hmfseg.refiners.network import PixelNetwork
 from hmfseg.refiners.whole_blocks import WholeBlocks
 
 STAGES: dict[str, list[Any]] = {
-    "features": [MomentFeatures, PyramidFeatures, RelativeFeatures],
-    "emission": [GaussianEmission, PyramidNetwork, Committee],
+    "features": [MomentFeatures, PyramidFeatures, RelativeFeatures, PretrainedFeatures],
+    "emission": [GaussianEmission, PyramidNetwork, Committee, TwoOpinions],
     "prior": [TiedPrior, ContrastPrior, BorderPrior],
     "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelExpert],
 }

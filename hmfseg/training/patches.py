@@ -65,10 +65,12 @@ def read_patches(
     seed: int,
     progress: Progress,
     budget: int = BUDGET,
+    most_pixels: int | None = None,
 ) -> list[Patch]:
     """Every labelled part of the images if they fit in `budget` bytes, else a sample of them."""
     examples = training_set.examples
     room = budget // (training_set.channels * examples[0].image().dtype.itemsize + 2)
+    room = min(room, most_pixels or room)
     fits = sum(math.prod(example.shape) for example in examples) <= room
     size = 2048 if fits else min(max(math.isqrt(room // 256) // 64 * 64, 64), 512)
     candidates: list[_Candidate] = []

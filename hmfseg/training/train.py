@@ -9,6 +9,8 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.classes import Classes
 from hmfseg.features.planes import ColourSpace
+from hmfseg.features.pretrained.stage import Tokeniser
+from hmfseg.features.pretrained.weights import Weights
 from hmfseg.io.training_set import read_training_set
 from hmfseg.metrics import Scores
 from hmfseg.model.model import Model
@@ -26,6 +28,7 @@ from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import check_numbering
 from hmfseg.training.patches import Patch, labels_of, read_patches
+from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
 from hmfseg.training.teaching import teach_refiner
 
 _SAMPLE_VALUES = 1_000_000
@@ -42,11 +45,18 @@ def train(
     settings = TrainSettings(**options)
     settings.check_masks(masks is not None)
     job = FitJob(settings.seed, settings.jobs or usable_cores(), progress)
+    weights = None if settings.features is None else Weights.fetch(settings.features)
     training_set = read_training_set(images, masks, settings, progress)
     classes = training_set.classes or Classes.numbered(
         settings.classes or settings.states or STATES
     )
-    patches = read_patches(training_set, settings.preset == "paper", settings.seed, progress)
+    patches = read_patches(
+        training_set,
+        settings.preset == "paper",
+        settings.seed,
+        progress,
+        most_pixels=MOST_PIXELS if weights else None,
+    )
     names = {(example.file, example.plane): example.name for example in training_set.examples}
     check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
     sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
@@ -72,8 +82,13 @@ def train(
             notes = {"training": settings.training or "baum-welch", "em_steps": steps}
         else:
             views = Views(patches, len(classes), colours)
-            plan, start, scores = choose_plan(views, settings, job)
-            segmenter = fit(plan, views, job, start).segmenter(ranks)
+            plan, start, scores, _ = choice = choose_plan(views, settings, job)
+            if weights:
+                shapes = [example.shape for example in training_set.examples]
+                tokeniser = Tokeniser.fit(weights, sample, colours, shapes)
+                segmenter, scores = fit_with_tokens(choice, views, tokeniser, job, ranks)
+            else:
+                segmenter = fit(plan, views, job, start).segmenter(ranks)
             held_out = _held_out(scores, ranks) if scores else None
             notes = plan.notes()
         companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)

@@ -25,7 +25,7 @@ from hmfseg.training.network.views import Style, View, Views
 
 _TRIAL = 0.25  # of the samples of a fit to masks
 _TESTED_PIXELS, _TESTED_VIEWS = 4_000_000, 12  # of held-out masks, and of held-out strokes
-_JUDGES = 4  # held-out files; fewer cannot be trusted to change the field or drop the pixel stage
+JUDGES = 4  # held-out files; fewer cannot be trusted to change the field or drop the pixel stage
 _TEMPERS = 0.5, 0.15  # a mild field keeps thin things, and a strong one mends large regions
 # Differences of mean IoU: what each group of trees, and the pixel stage, must gain for their time;
 # and the loss which shows that a way of turning views hides a class.
@@ -37,6 +37,7 @@ class Choice(NamedTuple):
     plan: NetworkPlan
     trial: NetworkFit | None = None
     scores: Scores | None = None  # what new images can be expected to get
+    parts: tuple[Views, Views] | None = None  # what the trial learned from, and was tested on
 
 
 def choose_plan(views: Views, settings: TrainSettings, job: FitJob) -> Choice:
@@ -46,7 +47,8 @@ def choose_plan(views: Views, settings: TrainSettings, job: FitJob) -> Choice:
         return Choice(plan)
     training, testing = (Views(part, views.classes, views.colours) for part in parts)
     job = replace(job.part(len(plan.recipes) + 1), title="Testing on held-out labels")
-    return (_try_on_masks if plan.dense else _try_on_strokes)(plan, training, testing, job)
+    choice = (_try_on_masks if plan.dense else _try_on_strokes)(plan, training, testing, job)
+    return choice._replace(parts=(training, testing))
 
 
 def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:
@@ -81,11 +83,9 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     seen = [trial.observe(view) for view in windows]
     files = len({patch.file for patch in testing.patches})
 
-    if files >= _JUDGES:
-        trial = _with_best_field(trial, seen, plan.trees)
-    factor = held_out.calibrate(lambda factor: trial.sharpened(factor).segmenter(), seen)
-    # One odd file says little of the next, so few files move the sharpness only part of the way.
-    trial = trial.sharpened(factor ** (files**2 / (files**2 + _JUDGES)))
+    if files >= JUDGES:
+        trial = with_best_field(trial, seen, plan.trees)
+    trial = calibrated(trial, seen, files)
     scores, prior = _scores(trial, seen), trial.prior
     style = _safe_turns(recipe.style, trial, windows, scores.mean_iou)
     recipe = replace(recipe.shortened(1 - _TRIAL), style=style)
@@ -96,16 +96,22 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
     expert = fit_on_blocks(training, brief, trial.committee, prior, job.part(1))
     refined = _scores(replace(trial, expert=expert), seen)
-    if files >= _JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
+    if files >= JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
         return Choice(replace(plan, pixel_samples=0), trial, scores)
     return Choice(plan, trial, refined)
+
+
+def calibrated(trial: NetworkFit, seen: Sequence[Observed], files: int) -> NetworkFit:
+    factor = held_out.calibrate(lambda factor: trial.sharpened(factor).segmenter(), seen)
+    # One odd file says little of the next, so few files move the sharpness only part of the way.
+    return trial.sharpened(factor ** (files**2 / (files**2 + JUDGES)))
 
 
 def _scores(trial: NetworkFit, seen: Sequence[Observed]) -> Scores:
     return Scores.of(held_out.test(trial.segmenter(), seen)[0])
 
 
-def _with_best_field(trial: NetworkFit, seen: Sequence[Observed], trees: int | None) -> NetworkFit:
+def with_best_field(trial: NetworkFit, seen: Sequence[Observed], trees: int | None) -> NetworkFit:
     def merit(each: NetworkFit) -> float:
         return _scores(each, seen).mean_iou - _GROUP_COST * each.prior.trees / GROUP
 

@@ -19,7 +19,7 @@ from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import Observed, estimate_shares, fit_prior, local_shares
 from hmfseg.training.network.views import View, Views
 
-_SURVEYED = 1_000_000  # pixels from which the shares and the transitions are learned
+SURVEYED = 1_000_000  # pixels from which the shares and the transitions are learned
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,7 +69,7 @@ def fit(
 
     random = job.random()
     even = Committee(tuple(member.likelihoods(1 / count) for member in members), plan.framing)
-    surveyed = views.survey(int(plan.care * _SURVEYED), random)
+    surveyed = views.survey(int(plan.care * SURVEYED), random)
     seen = [Observed.of(view, features, even) for view in surveyed]
     counted = (views.counts + 1) / (views.counts + 1).sum()
     shares = counted if plan.dense else local_shares(estimate_shares(seen))

@@ -56,7 +56,7 @@ def test(segmenter: Segmenter, seen: Sequence[Observed]) -> tuple[Floats, Floats
     classes = segmenter.emission.classes
     counts, sure = np.zeros((classes, classes + 1)), np.zeros(classes)
     for each in seen:
-        found, labels = _label(segmenter, each, SegmentSettings()), each.labels
+        found, labels = label_view(segmenter, each, SegmentSettings()), each.labels
         known = np.flatnonzero(labels < classes)
         known = known[:: len(known) // 20_000 | 1]
         truth, weight = labels.take(known), np.count_nonzero(labels < classes) / max(len(known), 1)
@@ -70,7 +70,7 @@ def expect(segmenter: Segmenter, seen: Sequence[Observed]) -> Floats:
     classes = segmenter.emission.classes
     counts = np.zeros((classes, classes + 1))
     for each in seen:
-        indices, _, probabilities = _label(segmenter, each, SegmentSettings(probabilities=True))
+        indices, _, probabilities = label_view(segmenter, each, SegmentSettings(probabilities=True))
         assert probabilities is not None
         some = np.flatnonzero(each.labels != GAP)[::7]
         counts[:, :-1] += (
@@ -79,7 +79,7 @@ def expect(segmenter: Segmenter, seen: Sequence[Observed]) -> Floats:
     return counts
 
 
-def _label(segmenter: Segmenter, seen: Observed, settings: SegmentSettings) -> PixelLabels:
+def label_view(segmenter: Segmenter, seen: Observed, settings: SegmentSettings) -> PixelLabels:
     evidence = Evidence(seen.maps, [seen.logits])
     posterior = np.ascontiguousarray(segmenter.prior.posterior(evidence, settings))
     return segmenter.refiner.refine(evidence, posterior, Window.whole(seen.labels.shape), settings)

@@ -1,5 +1,6 @@
 """Fitting the pixel expert: beside the blocks from strokes, and on top of them from masks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -21,7 +22,7 @@ from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import class_weights, pick_anywhere, pick_labelled
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.variations import exposure_variants, for_learner
-from hmfseg.training.network.views import Style, Views
+from hmfseg.training.network.views import Style, View, Views
 from hmfseg.windows import Window
 
 _HIDDEN = 32, 16
@@ -101,19 +102,27 @@ def fit_beside_blocks(
 
 
 def fit_on_blocks(
-    views: Views, plan: NetworkPlan, emission: Emission, prior: BorderPrior, job: FitJob
+    views: Views,
+    plan: NetworkPlan,
+    emission: Emission,
+    prior: BorderPrior,
+    job: FitJob,
+    revise: Callable[[View, Floats], Floats] = lambda view, logits: logits,
 ) -> PixelExpert | None:
-    """Learn to correct the pixels of which the blocks are unsure, if there are any."""
+    """Learn to correct the pixels of which the blocks are unsure, if there are any.
+
+    `revise` can add another opinion to the emission's logits.
+    """
     features, classes = RelativeFeatures.of(views.colours, plan.block), views.classes
     weights = class_weights(views.counts, 0)
     style = replace(plan.recipes[0].style, exposed=0.5, alone=_ALONE, side=256)
     prior = replace(prior, trees=GROUP)
 
     def draw(random: np.random.Generator) -> Samples:
-        planes, labels, _ = views.draw(style, random)
+        planes, labels, _ = view = views.draw(style, random)
         maps = features.of_planes(planes)
         rule = "closest" if random.random() < _WITHOUT_FIELD else "global"
-        evidence = Evidence(maps, emission.log_likelihoods(maps))
+        evidence = Evidence(maps, [revise(view, emission.log_likelihoods(maps)[0])])
         posterior = np.ascontiguousarray(prior.posterior(evidence, SegmentSettings(rule)))
         blocks = interpolate(posterior, plan.block, Window.whole(labels.shape))
         labels[blocks.confidence > _UNSURE] = UNLABELLED

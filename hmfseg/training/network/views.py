@@ -55,16 +55,21 @@ class Origin:
             labels = labels.take(move)
         return np.array(labels, order="C")
 
-    def places(self, patch: Patch, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
-        """Where some pixels of a view that is not transposed lie, as fractions of the image."""
+    def sources(self, rows: Indices, columns: Indices) -> tuple[Indices, Indices]:
+        """Where some pixels of the view lie in the patch."""
         for move in reversed(self.moves):
             rows, columns = np.divmod(move[rows, columns], move.shape[1])
         if self.grid:
             rows, columns = self.grid[0][rows], self.grid[1][columns]
+        if self.transposed:
+            rows, columns = columns, rows
+        return self.crop.top + rows, self.crop.left + columns
+
+    def places(self, patch: Patch, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
+        """The same, as fractions of the image."""
+        rows, columns = self.sources(rows, columns)
         window, (height, width) = patch.tile.padded, patch.tile.image_shape
-        return (window.top + self.crop.top + rows + 0.5) / height, (
-            window.left + self.crop.left + columns + 0.5
-        ) / width
+        return (window.top + rows + 0.5) / height, (window.left + columns + 0.5) / width
 
 
 class View(NamedTuple):

@@ -1,0 +1,1 @@
+"""Adding a pretrained network's opinion to a fit of the default model."""

@@ -1,0 +1,193 @@
+"""Weighing the tokens against the pyramid, and fitting the later stages to the two together.
+
+Held-out masks choose the weight. Held-out strokes cannot, so for them it follows from how much of
+the classes' shapes a grid of tokens can hold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hmfseg.arrays import Floats, Indices
+from hmfseg.emissions.pretrained import Probe, TwoOpinions
+from hmfseg.features.pretrained.stage import PretrainedFeatures, Tokeniser
+from hmfseg.metrics import Scores
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.settings import SegmentSettings
+from hmfseg.training.network import held_out
+from hmfseg.training.network.choosing import JUDGES, Choice, calibrated, with_best_field
+from hmfseg.training.network.fitting import SURVEYED, NetworkFit, fit
+from hmfseg.training.network.job import FitJob
+from hmfseg.training.network.outlines import fit_on_blocks
+from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.network.transitions import Observed, fit_prior
+from hmfseg.training.network.views import GAP, View, Views
+from hmfseg.training.patches import Patch
+from hmfseg.training.pretrained.opinions import TokenOpinion, cross_fit, opinion_of
+from hmfseg.training.pretrained.probes import TokenStore, cell_counts, fit_probe, labelled_tokens
+
+MOST_PIXELS = 48_000_000  # of training images, whose tokens are held: some 12 to 36 bytes each
+_STROKE_GAIN, _MASK_GAIN = 2.7, 1.5  # the penalty shrinks the logits, and more so with few labels
+_TRUSTS = 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9
+_PURITIES = 0.5, 0.9  # at which the tokens count for nothing, and for the most
+_MOST_TRUST = 0.45, 0.7  # on any images, and on colour pictures, from which the network learned
+_TINTED = 0.05  # how far the channels of a colour picture differ, over the spread of its values
+_SURER = 0.3  # sharpness added at full trust, since two opinions are right more often than one
+_TESTED_PIXELS = 8_000_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Balance:
+    """The logits are (1 - trust) * the committee's + trust * (gain * the tokens' + bias)."""
+
+    trust: float
+    gain: float
+    bias: Floats  # (classes,): for their shares, as in the committee
+
+    @classmethod
+    def of(cls, trust: float, fitted: NetworkFit, plan: NetworkPlan) -> "Balance":
+        bias = (plan.tilt * np.log(fitted.shares)).astype(np.float32)
+        return cls(trust, _MASK_GAIN if plan.dense else _STROKE_GAIN, bias)
+
+    def logits(self, committee: Floats, tokens: Floats) -> Floats:
+        own = self.gain * tokens + self.bias[:, None, None]
+        return (1 - self.trust) * committee + self.trust * own
+
+    def observed(self, fitted: NetworkFit, opinion: TokenOpinion, view: View) -> Observed:
+        seen, tokens = fitted.observe(view), opinion.of_view(view, fitted.features.block)
+        return seen._replace(logits=self.logits(seen.logits, tokens))
+
+    def segmenter(
+        self, fitted: NetworkFit, probe: Probe, store: TokenStore, order: Indices
+    ) -> Segmenter:
+        weights, biases = (self.trust * self.gain * each for each in probe)
+        weighted = Probe(weights, biases + self.trust * self.bias)
+        return replace(
+            fitted.segmenter(order),
+            features=PretrainedFeatures.beside(fitted.features, store.tokeniser),
+            emission=TwoOpinions(fitted.committee, weighted, self.trust).renumbered(order),
+        )
+
+
+def fit_with_tokens(
+    choice: Choice, views: Views, tokeniser: Tokeniser, job: FitJob, order: Indices
+) -> tuple[Segmenter, Scores | None]:
+    """The whole fit that follows a trial, and what new images can be expected to get."""
+    plan, trial, scores, parts = choice
+    store = TokenStore(tokeniser)
+    store.update(views.patches, job)
+    trust = None
+    if plan.dense and trial and parts:
+        plan, trust, scores = _judge(plan, trial, *parts, store, job)
+    fitted = fit(replace(plan, pixel_samples=0) if plan.dense else plan, views, job, trial)
+    return add_tokens(fitted, plan, views, store, job, order, trust), scores
+
+
+def add_tokens(
+    fitted: NetworkFit,
+    plan: NetworkPlan,
+    views: Views,
+    store: TokenStore,
+    job: FitJob,
+    order: Indices,
+    trust: float | None = None,
+) -> Segmenter:
+    """Its class k is the fit's class `order[k]`. The store has to hold the views' patches."""
+    random = job.random()
+    samples = labelled_tokens(store, views.patches, views.classes, random)
+    if trust is None:
+        trust = _trust_by_shape(fitted, views, store.tokeniser.cell, random)
+    balance = Balance.of(trust, fitted, plan)
+    if not plan.dense:  # its field and its pixel expert owe nothing to the blocks' logits
+        fitted = fitted.sharpened(1 + _SURER * trust)
+        return balance.segmenter(fitted, fit_probe(samples), store, order)
+    job.progress("Fitting to the tokens", 0, 1)
+    probe, opinion = cross_fit(samples, store, views.patches)
+    seen = [balance.observed(fitted, opinion, view) for view in views.survey(SURVEYED, random)]
+    fitted = replace(fitted, prior=fit_prior(seen, plan, random))
+    fitted = _with_expert(fitted, plan, views, balance, opinion, job)
+    return balance.segmenter(fitted, probe, store, order)
+
+
+def _with_expert(
+    fitted: NetworkFit,
+    plan: NetworkPlan,
+    views: Views,
+    balance: Balance,
+    opinion: TokenOpinion,
+    job: FitJob,
+) -> NetworkFit:
+    def revise(view: View, logits: Floats) -> Floats:
+        return balance.logits(logits, opinion.of_view(view, plan.block))
+
+    if not plan.pixel_samples:
+        return fitted
+    expert = fit_on_blocks(views, plan, fitted.committee, fitted.prior, job.part(1), revise)
+    return replace(fitted, expert=expert)
+
+
+def _trust_by_shape(
+    fitted: NetworkFit, views: Views, cell: int, random: np.random.Generator
+) -> float:
+    """Tokens would blur a class that is thinner than they are.
+
+    A class's purity is how much of a token it fills, around a typical pixel of it, in the labels
+    that the default model gives the training images.
+    """
+    segmenter, counts = fitted.segmenter(), []
+    for view in views.survey(SURVEYED, random):
+        labels = held_out.label_view(segmenter, fitted.observe(view), SegmentSettings()).indices
+        labels[view.labels == GAP] = GAP
+        counts.append(cell_counts(labels, cell, views.classes).reshape(-1, views.classes))
+    pixels = np.concatenate(counts)
+    pixels = pixels[:, pixels.any(axis=0)]
+    filled = pixels / np.maximum(pixels.sum(axis=1, keepdims=True), 1)
+    purity = np.mean((pixels * filled).sum(axis=0) / pixels.sum(axis=0))
+    most = _MOST_TRUST[_in_colour(views.patches)]
+    return float(np.interp(purity, _PURITIES, (0, most)))
+
+
+def _in_colour(patches: Sequence[Patch]) -> bool:
+    values = np.concatenate([patch.pixels.sample(256) for patch in patches])
+    return values.shape[1] == 3 and bool(values.std(axis=1).mean() > _TINTED * values.std())
+
+
+def _judge(
+    plan: NetworkPlan,
+    trial: NetworkFit,
+    training: Views,
+    testing: Views,
+    store: TokenStore,
+    job: FitJob,
+) -> tuple[NetworkPlan, float, Scores]:
+    """The trust, the field and the sharpness that suit held-out masks, and their scores."""
+    job.progress("Weighing the tokens on held-out labels", 0, 1)
+    random = job.random()
+    samples = labelled_tokens(store, training.patches, training.classes, random)
+    probe, opinion = cross_fit(samples, store, training.patches)
+    unseen = opinion_of(probe, store, testing.patches)
+    pairs = [
+        (trial.observe(view), unseen.of_view(view, plan.block))
+        for view in testing.survey(_TESTED_PIXELS, random)
+    ]
+
+    def seen_at(trust: float) -> list[Observed]:
+        balance = Balance.of(trust, trial, plan)
+        return [each._replace(logits=balance.logits(each.logits, own)) for each, own in pairs]
+
+    def scores(fitted: NetworkFit, seen: Sequence[Observed]) -> Scores:
+        return Scores.of(held_out.test(fitted.segmenter(), seen)[0])
+
+    files = len({patch.file for patch in testing.patches})
+    # One odd file must not silence the pyramid.
+    trusts = [each for each in _TRUSTS if files >= JUDGES or each <= _MOST_TRUST[0]]
+    trust = max(trusts, key=lambda each: scores(trial, seen_at(each)).mean_iou)
+    seen = seen_at(trust)
+    if files >= JUDGES:
+        trial = with_best_field(trial, seen, plan.trees)
+    trial = calibrated(trial, seen, files)
+    plan = replace(plan, temper=trial.prior.temper, sharpness=trial.prior.sharpness)
+    brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
+    trial = _with_expert(trial, brief, training, Balance.of(trust, trial, plan), opinion, job)
+    return plan, trust, scores(trial, seen)
