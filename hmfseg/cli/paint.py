@@ -14,6 +14,7 @@ from hmfseg.extras import require
 @click.option(
     "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to save."
 )
+@options.features
 @options.pixel_size
 @options.nodata
 @options.jobs
@@ -34,6 +35,7 @@ def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen
     from hmfseg.paint.screen import check_screen
 
     check_screen()
+    options.fetch_features(chosen["features"])
 
     from hmfseg.paint.session import Session
     from hmfseg.paint.window import run_window

@@ -1,5 +1,6 @@
 """The committee's opinion, and that of a linear classifier on a pretrained network's tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,10 +9,10 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.committee import Committee
 from hmfseg.features.pretrained.stage import PretrainedFeatures, TokenMaps
-from hmfseg.features.pretrained.tokens import blended
+from hmfseg.features.pretrained.tokens import TokenWindow, blended
 from hmfseg.records import Record
 from hmfseg.stages import Emission, FeatureMaps, Features
-from hmfseg.windows import Shape
+from hmfseg.windows import Shape, Window
 
 
 class Probe(NamedTuple):
@@ -24,6 +25,11 @@ class Probe(NamedTuple):
         """(..., classes), from (..., width)."""
         flat = tokens.reshape(-1, len(self.weights)).astype(np.float32)
         return (flat @ self.weights + self.biases).reshape(*tokens.shape[:-1], -1)
+
+    def across(self, windows: Sequence[TokenWindow]) -> tuple[Window, Floats]:
+        """The windows' extent in tokens, and their blended (classes, rows, columns) logits."""
+        cells, tokens = zip(*windows, strict=True)
+        return blended(cells, [self.logits(each) for each in tokens])
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +75,8 @@ class TwoOpinions(Emission):
     def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
         assert isinstance(maps, TokenMaps)
         assert isinstance(maps.features, PretrainedFeatures)
-        (logits,), (cells, tokens) = (
-            self.committee.log_likelihoods(maps),
-            zip(*maps.windows, strict=True),
-        )
-        whole, coarse = blended(cells, [self.probe.logits(each) for each in tokens])
+        (logits,) = self.committee.log_likelihoods(maps)
+        whole, coarse = self.probe.across(maps.windows)
         scale = maps.features.stride / maps.features.tokeniser.cell
         for axis, (block, token) in enumerate(
             zip(maps.corner, (whole.top, whole.left), strict=True), 1

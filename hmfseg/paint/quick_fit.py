@@ -7,9 +7,12 @@ from typing import cast
 import numpy as np
 
 from hmfseg import __version__
-from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.features.planes import ColourSpace
+from hmfseg.features.pretrained.stage import Tokeniser
+from hmfseg.features.pretrained.tokens import CACHE
+from hmfseg.features.pretrained.weights import Weights
 from hmfseg.io.common_kind import TRAINING_SET, common_kind
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.planes import Plane
@@ -22,13 +25,15 @@ from hmfseg.model.value_range import ValueRange
 from hmfseg.paint.scribbles import Painting
 from hmfseg.paint.strokes import Strokes
 from hmfseg.settings import TrainSettings
-from hmfseg.threads import Progress, one_blas_thread
+from hmfseg.threads import Progress, one_blas_thread, usable_cores
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.views import Views
 from hmfseg.training.patches import BUDGET, Patch, labels_of
+from hmfseg.training.pretrained.fitting import add_tokens
+from hmfseg.training.pretrained.probes import TokenStore
 from hmfseg.windows import Tile, Window, cut_tiles
 
 # All four trade the wait after a stroke against the likeness to the model that `train` gives.
@@ -39,6 +44,7 @@ _CARE = 0.2
 _RECENT = 0.3  # of the views lie around new strokes, which so brief a fit might otherwise miss
 _SIDE, _MARGIN = 1024, 128  # of the patches of a large image
 _SAMPLED = 50_000  # pixels from which the colours are learned
+_TOKEN_BYTES = 2**30  # of cached tokens: more than `train`, which runs again and again, can need
 
 _Key = tuple[int, int, Tile]  # image, plane, tile
 
@@ -66,6 +72,10 @@ class QuickFit:
         self._last: NetworkFit | None = None
         self._shape: object = None  # of the last fit's networks
         self._fits = 0
+        self._weights = None if settings.features is None else Weights.fetch(settings.features)
+        self._tokens: TokenStore | None = None
+        if self._weights:
+            CACHE.room = max(CACHE.room, _TOKEN_BYTES)
 
     def fit(self, painting: Painting, latest: int, progress: Progress) -> Model:
         """A model that segments, but is not for saving. Two classes must have strokes.
@@ -88,12 +98,27 @@ class QuickFit:
             shape = numbers, plan.dense, bool(plan.framing), plan.recipes[0].reach
             start = self._last if shape == self._shape else None
             job = FitJob(self.settings.seed, 1, progress).part(self._fits)
-            self._last = fit(_brief(plan, 1 if start else _FROM_NOTHING), views, job, start)
+            plan = _brief(plan, 1 if start else _FROM_NOTHING)
+            fitted = fit(plan, views, job, start)
+            segmenter = fitted.segmenter()
+            if tokens := self._tokens_of(views, sample, job):
+                segmenter = add_tokens(fitted, plan, views, tokens, job, np.arange(len(numbers)))
+        self._last = fitted
         self._patches, self._shape, self._fits = patches, shape, self._fits + 1
         value_range = ValueRange.fit(sample, views.patches[0].pixels.values.dtype)
         record = TrainingRecord(__version__, self.settings.seed, len(self._images), 0, None, {})
-        segmenter, no_scorer = self._last.segmenter(), cast(Scorer, None)
+        no_scorer = cast(Scorer, None)
         return Model(brushes.classes(), value_range, segmenter, no_scorer, record, self._kind)
+
+    def _tokens_of(self, views: Views, sample: Floats, job: FitJob) -> TokenStore | None:
+        """With --features. Only a patch that is newly painted goes through the network."""
+        if not self._weights:
+            return None
+        if not self._tokens:
+            shapes = [patch.tile.image_shape for patch in views.patches]
+            self._tokens = TokenStore(Tokeniser.fit(self._weights, sample, views.colours, shapes))
+        self._tokens.update(views.patches, replace(job, jobs=self.settings.jobs or usable_cores()))
+        return self._tokens
 
     def _describe(self, images: list[int]) -> None:
         """Start afresh if the painted images no longer have the same channels, units and scale."""
@@ -102,7 +127,7 @@ class QuickFit:
         stored = [self._stored(image) for image in sorted(images)]
         kind, channels = common_kind(stored, self.settings.overrides)
         if (replace(kind, bright=self._kind.bright), channels) != (self._kind, self._channels):
-            self._patches, self._last = {}, None
+            self._patches, self._last, self._tokens = {}, None, None
         self._images, self._kind, self._channels = sorted(images), kind, channels
 
     def _read(

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hmfseg.arrays import Array, Floats
+from hmfseg.emissions.pretrained import TwoOpinions
 from hmfseg.errors import InputError
+from hmfseg.features.pretrained.stage import PretrainedFeatures
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import Model
@@ -56,6 +58,9 @@ def suggest(
 ) -> Place | None:
     """None if every place has strokes, or is one of those `passed` over before."""
     blocks = replace(model.segmenter, refiner=Bilinear())
+    if isinstance(blocks.emission, TwoOpinions) and isinstance(blocks.features, PretrainedFeatures):
+        # The pretrained network would take a minute over so many pixels.
+        blocks = replace(blocks, features=blocks.features.alone, emission=blocks.emission.committee)
     model = replace(model, segmenter=blocks, familiarity=None)
 
     def search(task: tuple[int, Plane, Tile]) -> _Searched | None:

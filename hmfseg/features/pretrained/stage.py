@@ -12,7 +12,7 @@ from hmfseg.arrays import Floats
 from hmfseg.errors import WeightsError
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pretrained.backbone import DEPTHS, load_backbone
-from hmfseg.features.pretrained.tokens import OVERLAP, SIDE, TokenCache, TokenWindow, token_windows
+from hmfseg.features.pretrained.tokens import CACHE, OVERLAP, SIDE, TokenWindow, token_windows
 from hmfseg.features.pretrained.weights import Weights
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.pixels import Pixels
@@ -37,7 +37,6 @@ class Tokeniser:
     spread: Floats
     cell: int  # pixels along a token
     width: int  # numbers in a token
-    cache: TokenCache = field(default_factory=TokenCache, repr=False)
 
     @classmethod
     def fit(
@@ -68,10 +67,6 @@ class Tokeniser:
         parts = {"weights": self.weights.record(), "display": self.display.record()}
         return parts | numbers | {"side": SIDE, "overlap": OVERLAP, "depths": DEPTHS}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        state = self.weights, self.display, self.mean, self.spread, self.cell, self.width
-        return Tokeniser, state  # without the cache, which has locks
-
     def prepare(self) -> None:
         if load_backbone(self.weights).width != self.width:
             raise WeightsError(f"{self.weights.name}: its tokens do not fit the model")
@@ -91,8 +86,8 @@ class Tokeniser:
         picture = self.display.planes(pixels).values[:, :rows, :columns].clip(-_BEYOND, _BEYOND)
         picture = (picture + (0.5 - self.mean[:, None, None])) / self.spread[:, None, None]
         picture = np.pad(picture, [(0, 0), (0, -rows % cell), (0, -columns % cell)], "edge")
-        key = picture.shape, hashlib.sha256(picture.tobytes()).digest()
-        return TokenWindow(cells, self.cache.get(key, lambda: backbone.tokens(picture, cell)))
+        key = self.weights, cell, picture.shape, hashlib.sha256(picture.tobytes()).digest()
+        return TokenWindow(cells, CACHE.get(key, lambda: backbone.tokens(picture, cell)))
 
 
 def _display(sample: Floats, colours: ColourSpace) -> ColourSpace:
@@ -104,7 +99,9 @@ def _display(sample: Floats, colours: ColourSpace) -> ColourSpace:
     whole = high.max() - low.min()
     # Three bands of which one has little of their range are in different units, and no RGB.
     if channels in (1, 3) and 0 < whole < 10 * (high - low).min():
-        centre = np.full(channels, low.min() + whole / 2)
+        # In coarse steps, so that one more image seldom makes the painter's cached tokens stale.
+        middle, whole = low.min() + whole / 2, 255 * 2 ** (round(2 * np.log2(whole / 255)) / 2)
+        centre = np.full(channels, 127.5 + round(8 * (middle - 127.5) / whole) * whole / 8)
         matrix = (np.eye(3) if channels == 3 else np.ones((3, 1))) / whole
     else:
         centre, planes = colours.centre, colours.matrix[:3]
@@ -132,6 +129,11 @@ class PretrainedFeatures(RelativeFeatures):
     def read(cls, record: Record) -> Self:
         pyramid = RelativeFeatures.read(record)
         return cls.beside(pyramid, Tokeniser.read(record.part("tokeniser"), pyramid.channels))
+
+    @property
+    def alone(self) -> RelativeFeatures:
+        """The pyramid without the tokens."""
+        return RelativeFeatures(self.colours, self.block, self.coarsest, self.energy_floor)
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"tokeniser": self.tokeniser.record()}

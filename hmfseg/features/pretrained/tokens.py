@@ -17,7 +17,6 @@ from hmfseg.windows import Shape, Window
 
 SIDE = 32  # the most tokens along a window; attention costs more for each token of a larger one
 OVERLAP = 4  # tokens over which one window fades into the next
-_CACHE_BYTES = 256 * 2**20
 
 
 class TokenWindow(NamedTuple):
@@ -64,8 +63,8 @@ class _Entry:
 class TokenCache:
     """The latest windows. Neighbouring tiles share some, and the painter sees the same again."""
 
-    def __init__(self, room: int = _CACHE_BYTES) -> None:
-        self._room, self._lock = room, threading.Lock()
+    def __init__(self, room: int) -> None:
+        self.room, self._lock = room, threading.Lock()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
         self._used = 0
@@ -84,5 +83,8 @@ class TokenCache:
         with self._lock:
             if self._entries.get(key) is entry:
                 self._sizes[key], self._used = size, self._used + size
-            while self._used > self._room:
+            while self._used > self.room:
                 self._used -= self._sizes.pop(self._entries.popitem(last=False)[0], 0)
+
+
+CACHE = TokenCache(256 * 2**20)  # bytes: some 20 megapixels, with the windows' overlap

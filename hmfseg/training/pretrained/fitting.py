@@ -96,15 +96,16 @@ def add_tokens(
     """Its class k is the fit's class `order[k]`. The store has to hold the views' patches."""
     random = job.random()
     samples = labelled_tokens(store, views.patches, views.classes, random)
+    surveyed = list(views.survey(int(plan.care * SURVEYED), random))
     if trust is None:
-        trust = _trust_by_shape(fitted, views, store.tokeniser.cell, random)
+        trust = _trust_by_shape(fitted, views, surveyed, store.tokeniser.cell)
     balance = Balance.of(trust, fitted, plan)
     if not plan.dense:  # its field and its pixel expert owe nothing to the blocks' logits
         fitted = fitted.sharpened(1 + _SURER * trust)
         return balance.segmenter(fitted, fit_probe(samples), store, order)
     job.progress("Fitting to the tokens", 0, 1)
     probe, opinion = cross_fit(samples, store, views.patches)
-    seen = [balance.observed(fitted, opinion, view) for view in views.survey(SURVEYED, random)]
+    seen = [balance.observed(fitted, opinion, view) for view in surveyed]
     fitted = replace(fitted, prior=fit_prior(seen, plan, random))
     fitted = _with_expert(fitted, plan, views, balance, opinion, job)
     return balance.segmenter(fitted, probe, store, order)
@@ -127,16 +128,14 @@ def _with_expert(
     return replace(fitted, expert=expert)
 
 
-def _trust_by_shape(
-    fitted: NetworkFit, views: Views, cell: int, random: np.random.Generator
-) -> float:
+def _trust_by_shape(fitted: NetworkFit, views: Views, surveyed: Sequence[View], cell: int) -> float:
     """Tokens would blur a class that is thinner than they are.
 
     A class's purity is how much of a token it fills, around a typical pixel of it, in the labels
     that the default model gives the training images.
     """
     segmenter, counts = fitted.segmenter(), []
-    for view in views.survey(SURVEYED, random):
+    for view in surveyed:
         labels = held_out.label_view(segmenter, fitted.observe(view), SegmentSettings()).indices
         labels[view.labels == GAP] = GAP
         counts.append(cell_counts(labels, cell, views.classes).reshape(-1, views.classes))

@@ -7,7 +7,6 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.pretrained import Probe
-from hmfseg.features.pretrained.tokens import blended
 from hmfseg.pixels import Pixels
 from hmfseg.refiners.bilinear import interpolate_at
 from hmfseg.training.network.views import View
@@ -35,7 +34,7 @@ class TokenOpinion:
 
 
 def opinion_of(probe: Probe, store: TokenStore, patches: Sequence[Patch]) -> TokenOpinion:
-    logits = {patch.pixels: _logits(probe, store, patch) for patch in patches}
+    logits = {patch.pixels: probe.across(store.windows[patch.pixels])[1] for patch in patches}
     return TokenOpinion(logits, store.tokeniser.cell)
 
 
@@ -58,12 +57,7 @@ def cross_fit(
     probes = [fit_probe(samples.where(folds(*samples.places) != n)) for n in range(_FOLDS)]
     together, logits = Probe(*map(np.hstack, zip(*probes, strict=True))), {}
     for number, patch in enumerate(patches):
-        each = np.split(_logits(together, store, patch), _FOLDS)
+        each = np.split(together.across(store.windows[patch.pixels])[1], _FOLDS)
         logits[patch.pixels] = np.choose(folds(number, *np.indices(each[0].shape[1:])), each)
     mean = Probe(*(np.mean(each, axis=0) for each in zip(*probes, strict=True)))
     return mean, TokenOpinion(logits, store.tokeniser.cell)
-
-
-def _logits(probe: Probe, store: TokenStore, patch: Patch) -> Floats:
-    cells, tokens = zip(*store.windows[patch.pixels], strict=True)
-    return blended(cells, [probe.logits(each) for each in tokens])[1]
