@@ -3,7 +3,7 @@ DATA ?= sample_images
 BIN := .venv/bin
 SCENES := sample_images/scenes
 
-.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure
+.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-pretrained
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(SCENES)/train/images $(SCENES)/train/masks -o out/demo/model.hmf --overwrite
@@ -29,6 +29,9 @@ bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale ben
 bench-accuracy bench-familiarity bench-speed: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
 
+bench-pretrained: .venv/.pretrained
+	$(BIN)/python -m benchmarks.pretrained --data "$(DATA)"
+
 bench-engine bench-scale bench-measure: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
@@ -39,6 +42,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.test .venv/.lint: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.lint .venv/.pretrained: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(@:.venv/.%=%)]"
 	@touch $@
