@@ -36,7 +36,7 @@ class NetworkPlan:
     sharpness: float = 1.0
     trees: int | None = None
     framing: Framing | None = None  # with it, the networks are told where each block lies
-    care: float = 1.0  # the share of the usual views that the field and the pixel expert learn from
+    care: float = 1.0  # the share of the usual data that the field and the pixel expert learn from
     kept_views: int = 0  # for each network, whose features a later fit can reuse; 1 to 3 MB each
 
     def notes(self) -> dict[str, Any]:

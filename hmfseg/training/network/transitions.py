@@ -84,15 +84,17 @@ def fit_prior(
     learner = Learner(flat[:, :: flat.shape[1] // 4000 | 1].T, (16, 2), random)
     start = learner.result().scaled(0, np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE]))
     prior = BorderPrior(start, plan.temper, plan.sharpness, plan.trees or GROUP)
+    edges = int(plan.care * _EDGES)
+    course = replace(_COURSE, samples=int(plan.care * _COURSE.samples))
     for _ in range(1 if plan.dense else max(round(plan.care * _BORDER_STEPS), 1)):
         counts = [_edge_counts(prior, *pair, classes) for pair in zip(seen, inputs, strict=True)]
         used, differ = np.hstack(counts)
         if not used.any():
             break
-        picks = random.choice(len(used), _EDGES, p=used.astype(float) / used.sum(dtype=float))
+        picks = random.choice(len(used), edges, p=used.astype(float) / used.sum(dtype=float))
         chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
         pool = Samples(np.ascontiguousarray(flat.T[picks]), np.column_stack([1 - chance, chance]))
-        learner.train(pool, learner.standardising(), _COURSE, random)
+        learner.train(pool, learner.standardising(), course, random)
         prior = replace(prior, borders=_blind(learner.result(), flat))
     return prior
 
