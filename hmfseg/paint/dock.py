@@ -33,8 +33,8 @@ class Dock(widgets.QWidget):
         self._marked: set[int] | None = None  # the images shown as painted
         self._surveying: Plane | None = None
         self._is_closed = False
-        # napari tells of a stroke before its last pixels are in the array, so wait for its turn.
-        self._edited = self._timer(0, self._send_strokes)
+        # napari may tell of a change before it is in the array, so read that a moment later.
+        self._edited = self._timer(0, lambda: self.layers.send_strokes())
         self._moved = self._timer(_SETTLED_MS, self._look)
         self.layers = Layers(viewer, session, self._edited.start)
         self._build()
@@ -169,9 +169,6 @@ class Dock(widgets.QWidget):
             else "Changed since saving."
         )
         self.command.setText(f"{saved}\n{session.segment_command()}" if session.saved else "")
-
-    def _send_strokes(self) -> None:
-        self.layers.send_strokes()
 
     def _step(self, by: int) -> None:
         self.session.open(self.session.image + by)

@@ -99,8 +99,10 @@ class Follower:
             self.tell()
 
         with self._changed:
+            future: Future[Any] = Future()
             if self._closed:
-                raise Superseded
+                future.set_result(None)
+                return future
             future = (self._slow if slow else self._fast).submit(run)
             self._pending.add(future)
         future.add_done_callback(finish)
@@ -136,11 +138,8 @@ class Follower:
     def _publish(self, fitted: Fitted) -> None:
         with self._changed:
             self._check(fitted.painting)
-            if fitted.is_final or not self._is_final(fitted.painting):
+            if fitted.is_final or not (self.fitted and self.fitted.painting is fitted.painting):
                 self.fitted = fitted
-
-    def _is_final(self, painting: Painting) -> bool:
-        return bool(self.fitted and self.fitted.is_final and self.fitted.painting is painting)
 
     def _refit(self, painting: Painting, latest: int) -> None:
         self._check(painting)
@@ -148,10 +147,12 @@ class Follower:
         if len(painting.used()) < 2:
             self.fitted = self.preview = None
             return
-        if not self._is_final(painting):
+        if (fitted := self.fitted) and fitted.painting.strokes is painting.strokes:
+            self._publish(Fitted(painting, fitted.model, False))  # only names or colours changed
+        else:
             model = self._quick.fit(painting, latest, lambda *_: self._check(painting))
             final = self._final
-            if final and (final.kind, final.channels) == (model.kind, model.channels):
+            if final and final.channels == model.channels:
                 model = replace(model, familiarity=final.familiarity)
             self._publish(Fitted(painting, model, False))
         self.submit("label", self._label)

@@ -122,7 +122,7 @@ class Layers:
         layers, active = self.viewer.layers, self.viewer.layers.selection.active
         layer = self.viewer.add_image(values, **options)
         above = self._pictures[0] if options["name"] == "overview" else self.confidence
-        layers.move(layers.index(layer), layers.index(above))
+        layers.move(layers.index(layer), layers.index(above) if above in layers else 0)
         layers.selection.active = active
         return layer
 
@@ -131,6 +131,8 @@ class Layers:
         is_same_image = bool(old and canvas and old.image == canvas.image)
         pictures = _pictures(canvas) if canvas else []
         kind = [(values.ndim, options) for values, options in pictures]
+        if not all(layer in self.viewer.layers for layer in self._pictures):
+            self._kind = None  # the user has closed one
         stale = [] if old and canvas and old.plane is canvas.plane else [self._overview]
         stale += self._pictures if kind != self._kind else []
         for layer in stale:

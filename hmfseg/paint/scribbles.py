@@ -164,10 +164,11 @@ class Scribbles:
     def _write_strokes(self, image: int, strokes: Strokes, brushes: Brushes) -> None:
         continues = self._continues.get(image)
         form, found = stroke_form(self.stored(image).header, brushes, continues), self.images[image]
-        name = found.stem + (PAINTED_SUFFIX if continues else "") + form.suffix
-        path = self._paths.get(image) or self.folder / found.relative.with_name(name)
-        if path.exists() and not ((note := note_of(path)) and note.is_strokes):
-            raise OutputError(f"{path}: is another program's; open the painter again to take it up")
+        suffixes = (PAINTED_SUFFIX, "") if continues else ("",)
+        names = (found.relative.with_name(found.stem + each + form.suffix) for each in suffixes)
+        paths = [self._paths[image]] if image in self._paths else [self.folder / n for n in names]
+        if not (path := next(filter(_may_replace, paths), None)):
+            raise OutputError(f"{paths[0]}: another program has written it; open the painter again")
         if strokes or continues:
             write_strokes(path, form, strokes, brushes)
         else:
@@ -196,6 +197,10 @@ class Scribbles:
 def _with_mask(painting: Painting, image: int, mask: Stored, legend: Legend | None) -> Painting:
     brushes, strokes = take_up(mask, legend, painting.brushes, painting.on(image))
     return replace(painting, brushes=brushes).with_strokes(image, strokes)
+
+
+def _may_replace(path: Path) -> bool:
+    return not path.exists() or bool((note := note_of(path)) and note.is_strokes)
 
 
 def _free_name(path: Path) -> Path:

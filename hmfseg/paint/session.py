@@ -137,7 +137,10 @@ class Session:
 
     def segment_command(self) -> str:
         labels = self.output.with_name(f"{self.output.stem}-labels")
-        words = "hmfseg", "segment", self.output, self.scribbles.source, "-o", labels
+        words = ["hmfseg", "segment", self.output, self.scribbles.source, "-o", labels]
+        settings = self.scribbles.settings
+        for option, value in ("--pixel-size", settings.pixel_size), ("--nodata", settings.nodata):
+            words += [f"{option}={value}"] * (value is not None)
         return shlex.join(map(str, words))
 
     # Moving about
@@ -214,12 +217,12 @@ class Session:
     def undo(self) -> None:
         if self._undos:
             self._redos.append(self.painting)
-            self._become(self._undos.pop())
+            self._return_to(self._undos.pop())
 
     def redo(self) -> None:
         if self._redos:
             self._undos.append(self.painting)
-            self._become(self._redos.pop())
+            self._return_to(self._redos.pop())
 
     def save(self) -> "Future[Path | None]":
         """Write the model that `hmfseg train` gives. None means that `messages` says why not."""
@@ -247,6 +250,17 @@ class Session:
     def _change(self, painting: Painting) -> None:
         self._undos.append(self.painting)
         self._redos.clear()
+        self._become(painting)
+
+    def _return_to(self, painting: Painting) -> None:
+        """And go to the plane on which that changes the strokes, so that it is not done unseen."""
+        changed = [
+            (image, plane)
+            for image in sorted({*painting.strokes, *self.painting.strokes})
+            for plane in painting.on(image).differing_planes(self.painting.on(image))
+        ]
+        if changed and (self.image, self.plane) not in changed:
+            self.open(*changed[0])
         self._become(painting)
 
     def _become(self, painting: Painting) -> None:

@@ -52,6 +52,10 @@ class Strokes:
     def planes(self) -> frozenset[int]:
         return frozenset(plane for plane, _, _ in self.squares)
 
+    def differing_planes(self, other: "Strokes") -> list[int]:
+        keys = {*self.squares, *other.squares}
+        return sorted({k[0] for k in keys if self.squares.get(k) is not other.squares.get(k)})
+
     def touches(self, plane: int, window: Window) -> bool:
         """Whether a painted square meets the window."""
         return any((plane, *corner) in self.squares for corner in _corners(window))

@@ -2,7 +2,8 @@
 
 A place is worth the share of each class's doubt that lies in it, so that a rare class counts as
 much as a common one, as it does in mean IoU. Several classes in one place are worth more than
-much of one, and a plane is worth less with each place that has been painted on it.
+much of one, and a plane is worth less the more of it has been painted. Doubt alone would return to
+one odd kind of place, so a place must also look like others that nothing painted looks like.
 """
 
 from collections.abc import Collection, Iterator
@@ -20,6 +21,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import Model
 from hmfseg.paint.scribbles import Painting, Scribbles
+from hmfseg.pixels import Pixels
 from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.settings import SegmentSettings
 from hmfseg.threads import ordered_map
@@ -30,6 +32,8 @@ SIDE = _CELL * _CELLS  # of a place, in pixels
 _SEARCHED = 16_000_000  # pixels, which take about a second; a larger folder is sampled
 _TILE = 768
 _STEP = 4  # between the pixels that are looked at
+_WITNESSES = 800  # places that stand for the whole folder
+_LIKENESS = 2.0  # how fast it falls with the mean squared difference of standardised looks
 _PROBABILITIES = SegmentSettings(probabilities=True)
 
 
@@ -45,6 +49,7 @@ class _Searched:
     region: Place
     area: Floats  # (classes,): expected pixels
     doubt: Floats  # (rows, columns, classes): in the place that starts at each cell
+    looks: Floats  # (rows, columns, features)
     is_painted: Array  # (rows, columns): of those places
 
 
@@ -69,19 +74,39 @@ def suggest(
         return None
 
     searched = list(filter(None, ordered_map(search, _tiles(model, scribbles, random), jobs)))
-    area = sum(each.area for each in searched) + 1
-    best, most = None, 0.0
+    if not searched:
+        return None
+    area, worths = sum(each.area for each in searched) + 1, []
     for each in searched:
-        region = each.region
-        strokes = painting.on(region.image)
-        worth = np.sqrt(each.doubt / area).sum(axis=2) * ~each.is_painted
-        worth /= np.sqrt(1 + sum(plane == region.plane for plane, _, _ in strokes.squares))
-        if worth.max() > most:
-            row, column = (_CELL * at for at in divmod(int(worth.argmax()), worth.shape[1]))
-            top, left = region.window.top + row, region.window.left + column
-            window = region.window.overlap(Window(top, left, top + SIDE, left + SIDE))
-            best, most = replace(region, window=window), worth.max()
-    return best
+        squares = painting.on(each.region.image).squares
+        painted = sum(plane == each.region.plane for plane, _, _ in squares)
+        worths.append(np.sqrt(each.doubt / area).sum(axis=2).ravel() / np.sqrt(1 + painted))
+    is_painted = np.concatenate([each.is_painted.ravel() for each in searched])
+    looks = np.vstack([each.looks.reshape(each.is_painted.size, -1) for each in searched])
+    worth = np.concatenate(worths) * ~is_painted
+    if not worth.any():
+        return None
+    best = int(np.argmax(worth * np.sqrt(_newly_covered(looks, worth, is_painted, random))))
+    for each in searched:
+        if best < each.is_painted.size:
+            break
+        best -= each.is_painted.size
+    whole, (row, column) = each.region.window, divmod(best, each.is_painted.shape[1])
+    top, left = whole.top + _CELL * row, whole.left + _CELL * column
+    return replace(each.region, window=whole.overlap(Window(top, left, top + SIDE, left + SIDE)))
+
+
+def _newly_covered(
+    looks: Floats, worth: Floats, is_painted: Array, random: np.random.Generator
+) -> Floats:
+    """For each place: how much more it resembles places of worth than any painted one does."""
+    looks = (looks - looks.mean(axis=0)) / (looks.std(axis=0) + 1e-6) / looks.shape[1] ** 0.5
+    chances = worth.astype(float) / worth.sum(dtype=float)
+    witnesses = looks[random.choice(len(looks), _WITNESSES, p=chances)]
+    squares = np.square(looks).sum(axis=1)[:, None] + np.square(witnesses).sum(axis=1)
+    likeness = np.exp(-np.minimum(_LIKENESS * (squares - 2 * looks @ witnesses.T), 30))
+    covered = likeness[is_painted].max(axis=0, initial=0)
+    return np.maximum(likeness - covered, 1e-9).mean(axis=1)
 
 
 def _tiles(
@@ -116,7 +141,8 @@ def _search(
     plane: Plane,
     tile: Tile,
 ) -> _Searched:
-    found = model.segment_tile(model.accept(plane), tile, _PROBABILITIES).probabilities
+    raster = model.accept(plane)
+    found = model.segment_tile(raster, tile, _PROBABILITIES).probabilities
     assert found is not None
     chances = np.nan_to_num(found[::_STEP, ::_STEP])
     painted = painting.on(image).read(plane.index, tile.core) != 0
@@ -128,8 +154,33 @@ def _search(
         Place(image, plane.index, tile.core),
         np.square(chances).sum(axis=(0, 1)),
         _over_places(np.square(chances) * (1 - chances), _CELL // _STEP, np.add),
+        _looks(raster.read(tile.core), chances),
         _over_places(painted, _CELL, np.logical_or),
     )
+
+
+def _looks(pixels: Pixels, chances: Floats) -> Floats:
+    """Of each place: the classes' shares, the colour, and the contrast over three distances."""
+    known = (
+        pixels.values
+        if pixels.valid is None
+        else np.where(pixels.valid[..., None], pixels.values, 0)
+    )
+
+    def shifted(by: int) -> Floats:
+        rows, columns = (np.minimum(np.arange(0, n, _STEP) + by, n - 1) for n in pixels.shape)
+        return Pixels(known[rows][:, columns]).unit_values()
+
+    def mean(values: Floats) -> Floats:
+        sums = _over_places(
+            np.dstack([values, np.ones_like(values[..., 0])]), _CELL // _STEP, np.add
+        )
+        return sums[..., :-1] / sums[..., -1:]
+
+    here = shifted(0)
+    contrast = mean(np.dstack([np.abs(shifted(by) - here).mean(axis=2) for by in (1, 4, 16)]))
+    colour = mean(here[..., :: -(-here.shape[2] // 3)])
+    return np.dstack([np.sqrt(mean(chances)), colour, np.sqrt(contrast)])
 
 
 def _over_places(values: Array, cell: int, combine: np.ufunc) -> Array:

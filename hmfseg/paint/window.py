@@ -1,5 +1,6 @@
 """The two ways into the dock: from the command, and from napari's menu of plugins."""
 
+import signal
 from pathlib import Path
 
 import napari
@@ -23,6 +24,8 @@ def open_window(session: Session) -> Dock:
 
 def run_window(session: Session) -> None:
     """Until the user closes it."""
+    # Qt's loop would put off a handler written in Python, and every stroke is on disk already.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     dock = open_window(session)
     napari.run()
     dock.shut()

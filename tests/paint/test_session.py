@@ -7,10 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import tifffile
+from rasterio.transform import from_origin
 
 import hmfseg
+from hmfseg.io.training_set import read_training_set
 from hmfseg.paint import quick_fit, viewing
+from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 from tests.cli.scenes import COLOURS, error_of, read, run, save
 from tests.paint.drawing import draw, open_session, share, stripes, stroke, write_stripes
@@ -107,6 +111,9 @@ def test_where_next_finds_what_no_stroke_explains_in_another_image():
         assert "needs strokes of two classes" in session.messages()[0]
         draw(session, 1)
         draw(session, 2)
+        session.open(1)
+        draw(session, 1, np.s_[40:140, 100:104])
+        session.open(0)
         first, second = (session.suggest().result() for _ in range(2))
     assert first.image == 1
     assert min(first.window.overlap(Window(160, 256, 224, 320)).shape) >= 32
@@ -152,7 +159,33 @@ def test_a_stack_with_channels_is_painted_plane_by_plane():
         session.open(0, 1)
         assert not session.strokes().any()
         assert share(session, 2, 2) > 0.9
+        session.undo()
+        assert session.plane == 2
+        session.redo()
     assert read("strokes/z.tif").max(axis=(1, 2)).tolist() == [1, 0, 2]
+
+
+def test_maps_keep_their_place_their_gaps_and_their_own_scale():
+    Path("images").mkdir()
+    for name, zoom in ("coarse", 1), ("fine", 2):
+        bands = np.moveaxis(np.float32(stripes()[0]).repeat(zoom, 0).repeat(zoom, 1), 2, 0)
+        bands[:, :4] = np.nan
+        transform = from_origin(5e5, 4e6, 10 / zoom, 10 / zoom)
+        size = *bands.shape[::-1], "EPSG:32633", transform, "float32"
+        with rasterio.open(f"images/{name}.tif", "w", "GTiff", *size) as file:
+            file.write(bands)
+    with open_session() as session:
+        draw(session, 1)
+        session.open(1)
+        draw(session, 2, np.s_[20:100, 97])
+        session.wait()
+        labels = session.preview.numbers
+        assert not labels[:4].any()
+        assert min(np.mean(labels[4:, :60] == 1), np.mean(labels[4:, 68:124] == 2)) > 0.9
+        assert session.suggest().result()
+    with rasterio.open("strokes/fine.tif") as file:
+        assert (file.transform, file.read(1)[50, 97]) == (transform, 2)
+    assert read_training_set("images", "strokes", TrainSettings()).classes.values == (1, 2)
 
 
 def test_only_what_is_in_view_of_a_huge_image_is_held_and_labelled(monkeypatch):
