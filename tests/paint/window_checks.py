@@ -1,0 +1,224 @@
+"""The real window, driven by the X server's own mouse and keys. `.ci/paint` runs this file."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import napari
+import numpy as np
+import pytest
+import tifffile
+from qtpy.QtCore import QPoint
+from qtpy.QtWidgets import QApplication
+
+import hmfseg
+from hmfseg.paint.window import open_window
+from tests.cli.scenes import PROGRAM, messages, read, save, start
+from tests.paint.drawing import open_session, stripes, write_stripes
+
+
+@pytest.fixture(autouse=True)
+def no_error_in_a_slot(in_tmp_path, monkeypatch):
+    errors = []
+    monkeypatch.setattr(sys, "excepthook", lambda _, error, __: errors.append(error))
+    yield
+    if errors:
+        raise errors[0]
+
+
+def xdotool(*words):
+    done = subprocess.run(["xdotool", *map(str, words)], capture_output=True, text=True)
+    return done.stdout.split()
+
+
+def until(condition, seconds=180):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        QApplication.processEvents()
+        time.sleep(0.01)
+
+
+class Hand:
+    def __init__(self, dock):
+        self.dock, self.viewer, self.session = dock, dock.viewer, dock.session
+        self.window = dock.window()
+        self.window.setGeometry(0, 0, 1280, 800)
+        self.do("windowfocus", int(self.window.winId()), seconds=1)
+        if self.session.canvas:
+            dock.layers.frame(self.session.canvas.window)
+
+    def do(self, *words, seconds=0.08):
+        xdotool(*words)
+        end = time.monotonic() + seconds
+        until(lambda: time.monotonic() > end)
+        QApplication.processEvents()
+
+    def move(self, widget, point):
+        at = widget.mapToGlobal(point)
+        self.do("mousemove", at.x(), at.y())
+
+    def click(self, widget):
+        self.move(widget, widget.rect().center())
+        self.do("click", 1)
+
+    def choose(self, row):
+        table = self.dock.classes
+        self.move(table.viewport(), table.visualItemRect(table.item(row, 1)).center())
+        self.do("click", 1)
+
+    def hover(self, pixel):
+        camera, canvas = self.viewer.scene.camera, self.viewer.window._qt_viewer.canvas.native
+        down, across = (np.array(pixel) - camera.center[-2:]) * camera.zoom
+        self.move(canvas, canvas.rect().center() + QPoint(round(across), round(down)))
+
+    def drag(self, first, *others):
+        self.hover(first)
+        self.do("mousedown", 1)
+        for pixel in others:
+            self.hover(pixel)
+        self.do("mouseup", 1, seconds=0.3)
+
+    def key(self, name):
+        self.do("key", name, seconds=0.3)
+
+    def settle(self):
+        self.do("version", seconds=0.3)
+        until(lambda: not self.session.is_busy)
+        self.do("version", seconds=0.2)
+
+
+@pytest.fixture
+def hand_on():
+    sessions = []
+
+    def opened(**options):
+        sessions.append(open_session(**options))
+        return Hand(open_window(sessions[-1]))
+
+    yield opened
+    napari.Viewer.close_all()
+    for session in sessions:
+        session.close()
+
+
+def test_a_whole_sitting(hand_on):
+    write_stripes("a.png", "b.png")
+    Path("images/c.png").write_bytes(b"no image")
+    hand, truth = hand_on(pause=1), stripes()[1]
+    dock, layers = hand.dock, hand.dock.layers
+    hand.drag((10, 16), (30, 16), (54, 16))
+    assert (read("strokes/a.png")[12:52, 16] == 1).all()
+    assert "Only class 1" in dock.messages.text()
+    hand.choose(1)
+    hand.drag((10, 48), (54, 48))
+    hand.click(dock.add)
+    hand.drag((10, 80), (54, 80))
+    hand.settle()
+    assert np.mean(layers.labels.data == truth) > 0.95
+    assert float(dock.classes.item(2, 2).text()[:-1]) == pytest.approx(33, abs=3)
+    assert dock.images.itemText(0) == "● a.png"
+
+    hand.key("ctrl+z")
+    assert read("strokes/a.png").max() == layers.strokes.data.max() == 2
+    until(lambda: layers.labels.data.max() == 2)
+    hand.key("ctrl+shift+z")
+    assert read("strokes/a.png").max() == 3
+    hand.key("e")
+    hand.drag((40, 16), (56, 16))
+    assert not read("strokes/a.png")[42:54, 16].any()
+
+    hand.choose(0)
+    hand.do("sleep", 0.5)  # or the next two clicks would make three
+    hand.do("click", "--repeat", 2, "--delay", 50, 1, seconds=0.3)
+    hand.do("type", "resin")
+    hand.key("Return")
+    assert "1,resin," in Path("strokes/classes.csv").read_text("utf-8")
+
+    hand.hover((32, 48))
+    hand.key("n")
+    until(lambda: hand.session.image == 1)
+    hand.click(dock.next)
+    assert "c.png: is not an image" in dock.messages.text()
+    hand.click(dock.next)
+    hand.click(dock.save)
+    until(lambda: "hmfseg segment model.hmf images -o" in dock.command.text())
+    hand.settle()
+    assert np.array_equal(
+        hmfseg.load("model.hmf").segment("images/a.png").labels, layers.labels.data
+    )
+
+
+@pytest.mark.parametrize("channels", [2, 9])
+def test_a_stack_with_channels(hand_on, channels):
+    planes = np.moveaxis(np.tile(stripes()[0], 3)[..., :channels], 2, 0)
+    save("images/z.tif", np.uint16([planes] * 3) * 99, imagej=True, metadata={"axes": "ZCYX"})
+    hand = hand_on()
+    hand.drag((10, 16), (54, 16))
+    hand.dock.planes.setValue(3)
+    hand.choose(1)
+    hand.drag((10, 48), (54, 48))
+    hand.settle()
+    assert read("strokes/z.tif").max(axis=(1, 2)).tolist() == [1, 0, 2]
+    assert hand.dock.layers.labels.data[32, 48] == 2
+
+
+def test_a_huge_image_follows_the_view(hand_on):
+    tile = stripes(0, (256, 256))[0][..., 0].copy()
+    Path("images").mkdir()
+    tiles = (tile for _ in range(32 * 32))
+    tifffile.imwrite("images/huge.tif", tiles, shape=(8192, 8192), dtype="u1", tile=(256, 256))
+    hand = hand_on()
+    camera = hand.viewer.scene.camera
+    camera.center, camera.zoom = (7300, 1150), 2
+    until(lambda: hand.session.canvas.window.bottom == 8192)
+    hand.drag((7250, 1060), (7350, 1060))
+    hand.choose(1)
+    hand.drag((7250, 1150), (7350, 1150))
+    hand.settle()
+    assert read("strokes/huge.tif")[7300, [1060, 1150]].tolist() == [1, 2]
+    assert hand.dock.layers.labels.get_value((7200, 1060), world=True) == 1
+    until(lambda: "overview" in hand.viewer.layers)
+
+
+def test_napari_lists_the_plugin_and_it_paints():
+    write_stripes("a.png")
+    viewer = napari.Viewer()
+    _, starter = viewer.window.add_plugin_dock_widget("hmfseg", "Paint")
+    starter.images.value, starter.scribbles.value, starter.output.value = "none", "strokes", "m.hmf"
+    starter.start.native.click()
+    assert "none: cannot be read" in starter.message.text()
+    starter.images.value = "images"
+    starter.start.native.click()
+    Hand(starter.dock).drag((10, 16), (54, 16))
+    assert read("strokes/a.png")[32, 16] == 1
+    viewer.close()
+
+
+def test_the_command_takes_up_strokes_and_saves_on_leaving():
+    write_stripes("a.png")
+    save("strokes/a_Labels.png", np.uint8(stripes()[1] * (np.arange(96) % 32 == 16)))
+    process = start("paint", "images", "strokes", "-o", "model.hmf")
+    try:
+        until(lambda: xdotool("search", "--onlyvisible", "--name", "hmfseg paint"))
+        (window,) = xdotool("search", "--onlyvisible", "--name", "hmfseg paint")
+        end = time.monotonic() + 180
+        while process.poll() is None and time.monotonic() < end:  # keys are lost while it starts
+            xdotool("windowfocus", window, "sleep", 1, "key", "ctrl+q", "sleep", 1, "key", "ctrl+q")
+    finally:
+        process.kill()
+    output, errors = process.communicate()
+    assert (process.returncode, "Traceback" in errors) == (0, False), errors
+    assert "hmfseg segment model.hmf images" in output
+    assert hmfseg.load("model.hmf").classes.values == (1, 2, 3)
+
+
+def test_a_missing_screen_is_one_line():
+    bare = {key: value for key, value in os.environ.items() if not key.endswith("DISPLAY")}
+    command = [*PROGRAM, "paint", "images", "strokes", "-o", "model.hmf"]
+    done = subprocess.run(command, env=bare, capture_output=True, text=True)
+    (line,) = messages(done.stderr)
+    assert (done.returncode, "needs a screen" in line) == (1, True)
+    assert not Path("strokes").exists()
