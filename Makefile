@@ -3,7 +3,7 @@ DATA ?= sample_images
 BIN := .venv/bin
 SCENES := sample_images/scenes
 
-.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-pretrained
+.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(SCENES)/train/images $(SCENES)/train/masks -o out/demo/model.hmf --overwrite
@@ -24,9 +24,9 @@ lint: .venv/.lint
 paper: .venv/.package
 	$(BIN)/python -m benchmarks.paper $(if $(filter-out sample_images,$(DATA)),--data "$(DATA)") -o out/paper
 
-bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure
+bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-paint
 
-bench-accuracy bench-familiarity bench-speed: .venv/.test
+bench-accuracy bench-familiarity bench-speed bench-paint: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
 
 bench-pretrained: .venv/.pretrained
