@@ -1,12 +1,13 @@
 """The peer: scikit-image's multiscale features and a random forest, as in ilastik and Weka."""
 
+from itertools import chain
+
 import numpy as np
-from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.sets import Pair, Problem, read_pair
+from benchmarks.sets import Pair, Problem, read_mask, read_pairs
 from hmfseg.metrics import confusion
 
 TRAINING_PIXELS = 100_000
@@ -23,9 +24,9 @@ def features(image: np.ndarray, edges: bool) -> np.ndarray:
 
 def fit(train: list[Pair], edges: bool, **options: object) -> RandomForestClassifier:
     random, inputs, targets = np.random.default_rng(0), [], []
-    for pair in train:
-        image, mask = read_pair(pair)
-        picks = random.permutation(np.flatnonzero(mask != 255))[: TRAINING_PIXELS // len(train)]
+    planes = [each for pair in train for each in read_pairs(pair) if each[1].min() < 255]
+    for image, mask in planes:
+        picks = random.permutation(np.flatnonzero(mask != 255))[: TRAINING_PIXELS // len(planes)]
         inputs.append(features(image, edges)[picks])
         targets.append(mask.ravel()[picks])
     forest = RandomForestClassifier(50, random_state=0, **options)
@@ -36,9 +37,9 @@ def confusions(problem: Problem, classes: int) -> np.ndarray:
     """A full-depth forest's confusion on the test images, for each width of smoothing."""
     forest = fit(problem.train, edges=True)
     counts = np.zeros((len(SMOOTHING), classes, classes + 1), np.int64)
-    for pair in problem.test:
-        image, mask = read_pair(pair)
-        truth = np.asarray(Image.open(pair[1]))  # a label on nodata is a miss, as in `evaluate`
+    # A label on nodata is a miss, as in `evaluate`.
+    planes = (zip(read_pairs(pair), read_mask(pair[1]), strict=True) for pair in problem.test)
+    for (image, mask), truth in chain.from_iterable(planes):
         chances = forest.predict_proba(features(image, edges=True)).reshape(*mask.shape, -1)
         for index, sigma in enumerate(SMOOTHING):
             smooth = gaussian_filter(chances, sigma, axes=(0, 1), output=np.float32)

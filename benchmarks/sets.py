@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from hmfseg.io.folders import find_images
 from hmfseg.io.images.opening import open_image
@@ -24,8 +24,8 @@ class Problem:
 
 
 def pairs(images: Path, masks: Path) -> list[Pair]:
-    found = [(path, masks / f"{path.stem}.png") for path, _ in find_images([images])]
-    return [pair for pair in found if pair[1].exists()]
+    by_stem = {path.stem: path for path in masks.glob("*") if path.suffix in (".png", ".tif")}
+    return [(path, by_stem[path.stem]) for path, _ in find_images([images]) if path.stem in by_stem]
 
 
 def find_sets(folder: Path) -> dict[str, list[Problem]]:
@@ -35,7 +35,10 @@ def find_sets(folder: Path) -> dict[str, list[Problem]]:
         if not (root / "test" / "masks").is_dir():
             continue
         test = pairs(root / "test/images", root / "test/masks")
-        for kind, name in ("masks", root.name), ("scribbles", f"{root.name}, scribbles"):
+        for kind in sorted(
+            path.name for path in (root / "train").iterdir() if path.name != "images"
+        ):
+            name = root.name if kind == "masks" else f"{root.name}, {kind}"
             if train := pairs(root / "train/images", root / "train" / kind):
                 same = len(train) == len(test) and all(
                     first.read_bytes() == second.read_bytes()
@@ -48,11 +51,27 @@ def find_sets(folder: Path) -> dict[str, list[Problem]]:
     return sets
 
 
-def read_pair(pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-    """Unit values with 0 for nodata, and the mask's numbers with 255 for unlabelled."""
+def read_mask(path: Path) -> np.ndarray:
+    """(planes, rows, columns), with 255 for unlabelled."""
+    with Image.open(path) as file:
+        return np.array([np.array(page) for page in ImageSequence.Iterator(file)])
+
+
+def read_planes(path: Path) -> list[Path | np.ndarray]:
+    """What `Model.segment` takes: the file itself, or each plane of a stack."""
+    with open_image(path) as file:
+        if len(file.planes) == 1:
+            return [path]
+        return [plane.read(Window.whole(plane.shape)).values for plane in file.planes]
+
+
+def read_pairs(pair: Pair) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each plane: unit values with 0 for nodata, and the mask, which is 255 there too."""
+    found = []
     with open_image(pair[0]) as file:
-        pixels = file.planes[0].read(Window.whole(file.planes[0].shape))
-    mask = np.array(Image.open(pair[1]))
-    if pixels.valid is not None:
-        mask[~pixels.valid] = 255
-    return pixels.unit_values(), mask
+        for plane, mask in zip(file.planes, read_mask(pair[1]), strict=True):
+            pixels = plane.read(Window.whole(plane.shape))
+            if pixels.valid is not None:
+                mask[~pixels.valid] = 255
+            found.append((pixels.unit_values(), mask))
+    return found

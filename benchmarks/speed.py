@@ -16,7 +16,7 @@ import hmfseg
 from benchmarks import forest
 from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, measure
-from benchmarks.sets import SAMPLES, Problem, find_sets, read_pair
+from benchmarks.sets import SAMPLES, Problem, find_sets, read_pairs
 from hmfseg.io.images.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
@@ -36,7 +36,7 @@ def gallery_seconds(problem: Problem, folder: Path) -> float:
     trees = forest.fit(problem.train[:8], edges=False, max_depth=10, max_samples=0.05)
     start = time.process_time()
     for pair in problem.test:
-        image, mask = read_pair(pair)
+        image, mask = read_pairs(pair)[0]
         labels = trees.predict(forest.features(image, edges=False)).reshape(mask.shape)
         Image.fromarray(labels).save(folder / "gallery.png")
     return time.process_time() - start

@@ -102,5 +102,5 @@ def _has_moved(means: Floats, centres: Floats, file: int, moves: list[tuple[int,
     ways = centres[meant] - centres[own]
     along = np.einsum("fmi,mi->f", means[:, own] - centres[own], ways) / max(np.sum(ways**2), 1e-9)
     others = along[along < _ALONG]
-    most = len(others) > max(np.count_nonzero(along >= _ALONG), 1)
+    most = len(others) > max(int(np.count_nonzero(along >= _ALONG)), 1)
     return bool(most and along[file] > max(_ALONG, _DEVIATIONS * others.std()))

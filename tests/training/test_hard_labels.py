@@ -15,7 +15,7 @@ from hmfseg.features.relative import RelativeFeatures
 from hmfseg.pixels import Pixels
 from hmfseg.priors.borders import edge_inputs
 from hmfseg.training.network.first_plan import first_plan
-from hmfseg.training.network.transitions import Observed, estimate_shares, fit_prior, local_shares
+from hmfseg.training.network.transitions import Observed, estimate_counts, fit_prior, local_shares
 from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import check_numbering
 from hmfseg.training.patches import Patch
@@ -190,7 +190,7 @@ def test_em_finds_the_shares_of_classes_that_overlap():
     random = np.random.default_rng(0)
     values = random.normal(2.0 * (random.random((60, 60)) < 0.15))
     seen = unlabelled(np.zeros((240, 240), np.uint8), -((values - [[[0]], [[2]]]) ** 2) / 2)
-    (counts,) = estimate_shares([seen])
+    counts = estimate_counts(seen)
     assert_allclose(counts / counts.sum(), [0.85, 0.15], atol=0.025)
     # Two classes of one total: the first fills a single view, and the second is thin in all.
     thick, thin, _ = local_shares(np.array([[80.0, 10, 10]] + [[0, 10, 90]] * 7))

@@ -17,7 +17,12 @@ from hmfseg.features.pyramid import Level, Role
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.training.learner import Learner, Samples
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.picking import class_weights, pick_anywhere, pick_labelled
+from hmfseg.training.network.picking import (
+    class_weights,
+    pick_anywhere,
+    pick_labelled,
+    without_prior,
+)
 from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.network.variations import exposure_variants, for_learner
 from hmfseg.training.network.views import Origin, Views
@@ -39,12 +44,12 @@ class KeptView(NamedTuple):
 @dataclass(frozen=True, slots=True, eq=False)
 class BlockFit:
     learner: Learner
-    seen: Floats  # (classes,): their shares of the samples
+    drawn: Floats  # (classes,): the samples of each
     kept: list[KeptView]
 
     def likelihoods(self, weight: float = 1, bias: Floats | float = 0) -> Perceptron:
         """A network that gives log likelihoods, times `weight`, plus `bias`."""
-        return self.learner.result().scaled(weight, bias - weight * np.log(self.seen))
+        return self.learner.result().scaled(weight, bias + weight * without_prior(self.drawn))
 
 
 class _Drawn(NamedTuple):
@@ -113,7 +118,7 @@ def fit_blocks(
 
     place = [Role("ratio", 0, 0)] * (POSITIONS if plan.framing else 0)
     levels = sampler.features.roles()[: sampler.depth]
-    variants = exposure_variants(list(chain(place, *levels)), views.colours, random)
+    variants = exposure_variants(list(chain(place, *levels)), views.colours, random, plan.jitter)
     if place:
         unplaced = random.random(len(variants.terms)) < _UNPLACED
         variants.factors[unplaced, :POSITIONS] = 0
@@ -134,7 +139,7 @@ def fit_blocks(
         learner.train(pool, variants, course, random, range(step, min(step + _STEPS, course.steps)))
         if step % (16 * _STEPS) == 0:
             report(step / course.steps)
-    return BlockFit(learner, sampler.mass / sampler.mass.sum(), sampler.kept)
+    return BlockFit(learner, sampler.mass, sampler.kept)
 
 
 def _first_pool(

@@ -6,8 +6,7 @@ so they choose nothing that changes a label.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,12 +23,13 @@ from hmfseg.training.network.transitions import Observed
 from hmfseg.training.network.views import Style, View, Views
 
 _TRIAL = 0.25  # of the samples of a fit to masks
-_TESTED_PIXELS, _TESTED_VIEWS = 4_000_000, 12  # of held-out masks, and of held-out strokes
+_TESTED_PIXELS, _TESTED_VIEWS = 5_000_000, 12  # of held-out masks, and of held-out strokes
 JUDGES = 4  # held-out files; fewer cannot be trusted to change the field or drop the pixel stage
-_TEMPERS = 0.5, 0.15  # a mild field keeps thin things, and a strong one mends large regions
+_TEMPERS = 1.0, 0.5, 0.15  # a mild field keeps thin things, and a strong one mends large regions
 # Differences of mean IoU: what each group of trees, and the pixel stage, must gain for their time;
 # and the loss which shows that a way of turning views hides a class.
 _GROUP_COST, _EXPERT_COST, _CLEAR_LOSS = 0.0005, 0.02, 0.03
+_MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
 _STROKE_SHARPNESS = 0.2, 0.42  # if no held-out stroke is right, and if all are
 
 
@@ -90,7 +90,11 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     style = _safe_turns(recipe.style, trial, windows, scores.mean_iou)
     recipe = replace(recipe.shortened(1 - _TRIAL), style=style)
     plan = replace(
-        plan, recipes=(recipe,), temper=prior.temper, sharpness=prior.sharpness, trees=prior.trees
+        plan,
+        recipes=(recipe,),
+        temper=prior.temper,
+        sharpness=_MATURE * prior.sharpness,
+        trees=prior.trees,
     )
 
     brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
@@ -113,11 +117,14 @@ def _scores(trial: NetworkFit, seen: Sequence[Observed]) -> Scores:
 
 def with_best_field(trial: NetworkFit, seen: Sequence[Observed], trees: int | None) -> NetworkFit:
     def merit(each: NetworkFit) -> float:
-        return _scores(each, seen).mean_iou - _GROUP_COST * each.prior.trees / GROUP
+        scores = _scores(each, seen)  # accuracy is the steadier, and mean IoU guards rare classes
+        return (scores.mean_iou + scores.accuracy) / 2 - _GROUP_COST * each.prior.trees / GROUP
 
-    fields = product(_TEMPERS, [trees] if trees else [GROUP, 4 * GROUP])
-    priors = (replace(trial.prior, temper=temper, trees=count) for temper, count in fields)
-    return max((replace(trial, prior=prior) for prior in priors), key=merit)
+    def having(start: NetworkFit, **changes: Any) -> NetworkFit:
+        return replace(start, prior=replace(start.prior, **changes))
+
+    best = max((having(trial, temper=temper) for temper in _TEMPERS), key=merit)
+    return best if trees else max(best, having(best, trees=4 * GROUP), key=merit)
 
 
 def _safe_turns(style: Style, trial: NetworkFit, windows: Sequence[View], plain: float) -> Style:

@@ -17,6 +17,7 @@ from hmfseg.training.network.views import Style, Views
 from hmfseg.training.patches import Patch, labels_of
 
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
+_MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
 
 
@@ -24,21 +25,27 @@ def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
     framing = fit_framing(views.patches, views.classes)
     make = _for_masks if _shows_borders(views.patches) else _for_strokes
     plan = make(views, block or 4, upright=framing is not None)
+    if plan.recipes[0].reach == 2 * plan.block:
+        plan = replace(plan, jitter=_MILD_JITTER)
     files = len({patch.file for patch in views.patches})
     return replace(plan, framing=framing if files >= _FRAMED_FILES else None)
 
 
 def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
-    """Three networks that go wrong in different ways: one stays upright, and one sees little."""
+    """Three networks that go wrong in different ways: one stays upright, and the others see less."""
     amount = max(min(views.area / 800_000, 6), views.counts.sum() / 100_000)
     effort = float(np.clip(amount**0.5, 0.5, 8))
-    course = Course(int(300_000 * effort), rate=0.004, decay=1.0)
+    # Past a point, more networks steady the result and longer training does not.
+    committees = 1 if effort < 1.5 else 2
+    course = Course(int(300_000 * effort / committees), rate=0.004, decay=1.0)
     style = Style(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
     first = Recipe(style, course, (64, 32), 40 * course.samples, _reach(views, block), noise=0.3)
     turned = style if upright else replace(style, turned=1, tilted=0.8)
     second = replace(first, style=replace(turned, pasted=0.5), doubt=0.25)
-    recipes = first, second, replace(second, reach=min(first.reach, 16))
-    return NetworkPlan(False, recipes, int(200_000 * effort), block, tilt=0.5, sharpness=0.35)
+    recipes = first, *(replace(second, reach=min(first.reach, size)) for size in (64, 16))
+    return NetworkPlan(
+        False, committees * recipes, int(200_000 * effort), block, tilt=0.6, sharpness=0.35
+    )
 
 
 def _for_masks(views: Views, block: int, upright: bool) -> NetworkPlan:
@@ -51,7 +58,7 @@ def _for_masks(views: Views, block: int, upright: bool) -> NetworkPlan:
     style = Style(384, mirrored=1, turned=0 if upright else 1, alone=0.03)
     recipe = Recipe(style, course, (96, 64, 64), 60 * samples, _reach(views, block))
     pixel_samples = int(400_000 * np.clip(effort, 1, 6))
-    return NetworkPlan(True, (recipe,), pixel_samples, block, tilt=0.75, sharpness=0.5)
+    return NetworkPlan(True, (recipe,), pixel_samples, block, tilt=1.0, sharpness=0.5)
 
 
 def _shows_borders(patches: Sequence[Patch]) -> bool:

@@ -15,11 +15,13 @@ from hmfseg.refiners.expert import PixelExpert
 from hmfseg.training.network.blocks import BlockFit, fit_blocks
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import WEIGHTS, fit_beside_blocks, fit_on_blocks
+from hmfseg.training.network.picking import padded_shares
 from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.transitions import Observed, estimate_shares, fit_prior, local_shares
+from hmfseg.training.network.transitions import Observed, estimate_counts, fit_prior, local_shares
 from hmfseg.training.network.views import View, Views
 
-SURVEYED = 1_000_000  # pixels from which the shares and the transitions are learned
+# Pixels that teach the transitions; and the shares, which vary more from place to place.
+SURVEYED, _SURVEYED_FOR_SHARES = 1_000_000, 6_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,10 +71,18 @@ def fit(
 
     random = job.random()
     even = Committee(tuple(member.likelihoods(1 / count) for member in members), plan.framing)
-    surveyed = views.survey(int(plan.care * SURVEYED), random)
-    seen = [Observed.of(view, features, even) for view in surveyed]
-    counted = (views.counts + 1) / (views.counts + 1).sum()
-    shares = counted if plan.dense else local_shares(estimate_shares(seen))
+    seen: list[Observed] = []
+    counts = []
+    surveyed = int(plan.care * SURVEYED)
+    # A brief fit is a preview, and has no time for more.
+    whole = surveyed if plan.dense or plan.care < 1 else _SURVEYED_FOR_SHARES
+    for view in views.survey(whole, random):
+        observed = Observed.of(view, features, even)
+        if sum(each.labels.size for each in seen) < surveyed:
+            seen.append(observed)
+        if not plan.dense:
+            counts.append(estimate_counts(observed))
+    shares = padded_shares(views.counts) if plan.dense else local_shares(np.array(counts))
     bias = (plan.tilt * np.log(shares)).astype(np.float32)
     committee = Committee(
         tuple(each.likelihoods(1 / count, bias / count) for each in members), plan.framing

@@ -19,7 +19,13 @@ from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence
 from hmfseg.training.learner import Course, Learner, Samples
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.picking import class_weights, pick_anywhere, pick_labelled
+from hmfseg.training.network.picking import (
+    class_weights,
+    padded_shares,
+    pick_anywhere,
+    pick_labelled,
+    without_prior,
+)
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.variations import exposure_variants, for_learner
 from hmfseg.training.network.views import Style, View, Views
@@ -34,7 +40,7 @@ _NOISE = 0.4  # added to the inputs, in their spreads
 _WITHOUT_FIELD = 0.15  # of the views, so that the expert serves the other rules too
 _AS_GOOD = 0.01  # of the labelled pixels
 _EQUAL_ERROR = 0.2  # of the finest blur, at which the pixels count as much as the blocks
-WEIGHTS = 0.8, 4.0  # the least and the most that they count
+WEIGHTS = 1.1, 4.0  # the least and the most that they count
 
 
 def _sizes(classes: int) -> tuple[int, ...]:
@@ -67,12 +73,12 @@ def fit_beside_blocks(
     alone = islice(job.part(1).stream(partial(draw, Style(alone=1))), round(_ALONE * count))
     labelled = Samples.shuffled([*plain, *(samples for samples, _ in alone)], random)
     anywhere = np.vstack(others)
-    drawn = (labelled.shares.sum(axis=0) + 1e-3) / len(labelled.shares)
+    drawn = labelled.shares.sum(axis=0)
     # What looks like no stroke, as the side of a border does, is likely of a common class.
     usual = drawn * shares
     usual = np.tile((usual / usual.sum()).astype(np.float32), (len(anywhere), 1))
     pool = Samples.shuffled([labelled, Samples(anywhere, usual)], random)
-    exposures = exposure_variants(roles, views.colours, random)
+    exposures = exposure_variants(roles, views.colours, random, plan.jitter)
     learner = Learner(exposures.apply(pool.inputs[:4000], random), _sizes(classes), random)
     widths = [len(roles) - 4 * hidden for hidden in range(SCALES, 0, -1)]
     variants = for_learner(exposures, learner, _NOISE, widths, random)
@@ -81,7 +87,7 @@ def fit_beside_blocks(
 
     def error(width: int | None, inputs: Floats) -> float:
         """Of the first `width` inputs alone: the mean over the classes."""
-        found = learner.result(width).scaled(1, -np.log(drawn)).logits(inputs).argmax(axis=0)
+        found = learner.result(width).scaled(1, without_prior(drawn)).logits(inputs).argmax(axis=0)
         return float(np.mean([np.mean(found[truth == k] != k) for k in np.unique(truth)]))
 
     inputs, targets = Samples.shuffled(plain, random)
@@ -96,7 +102,7 @@ def fit_beside_blocks(
     learner.train(pool, variants, course, random)
 
     bias = plan.tilt * (weight - least) * np.log(shares)
-    network = learner.result(width).scaled(weight, bias - weight * np.log(drawn))
+    network = learner.result(width).scaled(weight, bias + weight * without_prior(drawn))
     first = np.pad(network.weights[0], [(0, classes), (0, 0)])
     return PixelExpert(Perceptron((first, *network.weights[1:]), network.biases)), weight
 
@@ -114,8 +120,9 @@ def fit_on_blocks(
     `revise` can add another opinion to the emission's logits.
     """
     features, classes = RelativeFeatures.of(views.colours, plan.block), views.classes
-    weights = class_weights(views.counts, 0)
-    style = replace(plan.recipes[0].style, exposed=0.5, alone=_ALONE, side=256)
+    weights = class_weights(views.counts, 1)
+    weights[:classes] *= padded_shares(views.counts)
+    style = replace(plan.recipes[0].style, exposed=0.5, alone=_ALONE / 2, side=256)
     prior = replace(prior, trees=GROUP)
 
     def draw(random: np.random.Generator) -> Samples:

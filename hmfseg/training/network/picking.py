@@ -6,12 +6,28 @@ from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.jit import kernel
 from hmfseg.training.network.views import GAP
 
+_RAREST = 0.02  # higher finds more of a rare class, and more that is not
+
 
 def class_weights(counts: Indices, balance: float) -> Floats:
     """Indexed by label. A `balance` of 1 would give each class as much weight as any other."""
     weights = np.zeros(UNLABELLED + 1, np.float32)
     weights[: len(counts)] = np.maximum(counts / counts.sum(), 1e-6) ** -balance
     return weights
+
+
+def padded_shares(counts: Indices) -> Floats:
+    """Of whole masks. At its true odds a very rare class would vanish from any doubtful image."""
+    return counts / counts.sum() + _RAREST
+
+
+def without_prior(drawn: Floats) -> Floats:
+    """What to add to a network's logits to make them log likelihoods, from the samples' counts.
+
+    It cannot learn how rare a class is that it hardly saw, or never.
+    """
+    shares = np.maximum(drawn / drawn.sum(), 0.02 / len(drawn))
+    return np.where(drawn >= 0.5, -np.log(shares), -20)
 
 
 def pick_anywhere(labels: Indices, wanted: int, random: np.random.Generator) -> Indices:

@@ -32,6 +32,7 @@ class NetworkPlan:
     pixel_samples: int  # for the pixel expert; 0 for none
     block: int = 4
     tilt: float = 0.6  # the power on the classes' shares; under 1 favours the rare ones
+    jitter: float = 1.0  # how far exposure varies
     temper: float = 0.5  # see `BorderPrior` for these three
     sharpness: float = 1.0
     trees: int | None = None
@@ -46,4 +47,5 @@ class NetworkPlan:
         return {
             "labels": "masks" if self.dense else "strokes",
             "turns": "any" if any(style.turned for style in styles) else turns,
+            "exposure_jitter": self.jitter,
         }

@@ -46,21 +46,18 @@ class Observed(NamedTuple):
         return self.labels.take(next(middles), 0, mode="clip").take(next(middles), 1, mode="clip")
 
 
-def estimate_shares(seen: Sequence[Observed]) -> Floats:
-    """(views, classes), from log likelihoods (Saerens, Latinne and Decaestecker, 2002).
+def estimate_counts(seen: Observed) -> Floats:
+    """The blocks of each class, from log likelihoods (Saerens, Latinne and Decaestecker, 2002).
 
     The lengths of strokes say nothing of the classes' shares.
     """
-    found = []
-    for each in seen:
-        logs = each.logits[:, each.block_labels != GAP]
-        likelihood = softmax(logs[:, :: logs.shape[1] // 4000 | 1].copy())
-        shares = np.full(len(logs), 1 / len(logs), np.float32)
-        for _ in range(_SHARE_STEPS):
-            counts = shares * (likelihood @ (1 / (shares @ likelihood))) + 1
-            shares = counts / counts.sum()
-        found.append((logs.shape[1] + 1) * shares)
-    return np.array(found)
+    logs = seen.logits[:, seen.block_labels != GAP]
+    likelihood = softmax(logs[:, :: logs.shape[1] // 4000 | 1].copy())
+    shares = np.full(len(logs), 1 / len(logs), np.float32)
+    for _ in range(_SHARE_STEPS):
+        counts = shares * (likelihood @ (1 / (shares @ likelihood))) + 1
+        shares = counts / counts.sum()
+    return (logs.shape[1] + 1) * shares
 
 
 def local_shares(counts: Floats) -> Floats:

@@ -41,12 +41,13 @@ def exposed(colours: ColourSpace, random: np.random.Generator) -> ColourSpace:
 
 
 def exposure_variants(
-    roles: Sequence[Role], colours: ColourSpace, random: np.random.Generator
+    roles: Sequence[Role], colours: ColourSpace, random: np.random.Generator, jitter: float = 1
 ) -> Variants:
     """What such changes do to features with these roles."""
+    strengths = jitter * _EACH_STRENGTH
     kinds, planes, levels = map(np.array, zip(*roles, strict=True))
-    gains, shifts = (each[:, planes] for each in _exposures(colours, _EACH_STRENGTH, random))
-    focus = np.minimum(_EACH_STRENGTH, 1) * random.triangular(-1, 0, 1, (_VARIANTS, 1))
+    gains, shifts = (each[:, planes] for each in _exposures(colours, strengths, random))
+    focus = np.minimum(strengths, 1) * random.triangular(-1, 0, 1, (_VARIANTS, 1))
     factors = np.where((kinds == "mean") | (kinds == "slope"), gains, 1)
     terms = (kinds == "mean") * shifts + (kinds == "log spread") * np.log(gains)
     terms += (kinds == "log energy") * (2 * np.log(gains) + focus * 0.5**levels)
