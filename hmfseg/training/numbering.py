@@ -59,10 +59,11 @@ def _class_means(
 ) -> Floats:
     """(files, classes, features), or NaN, in units of the spread within a class."""
     sums: dict[int, Floats] = {}
-    counts, squares = np.zeros((len(files), classes, 1)), 0.0
+    counts = np.zeros((len(files), classes, 1))
     features, random = RelativeFeatures.of(colours, BLOCK), np.random.default_rng(0)
     # Samples are seen in all kinds of light, so that a file's exposure counts for little.
     exposures = exposure_variants(list(chain(*features.roles()[:2])), colours, random)
+    squares = np.zeros((exposures.terms.shape[1],) * 2)
     for patch, pixels in zip(patches, class_counts(patches, classes), strict=True):
         levels, weights = (
             features.levels(colours.planes(patch.pixels))[:2],

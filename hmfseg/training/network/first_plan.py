@@ -32,7 +32,7 @@ def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
 
 
 def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
-    """Three networks that go wrong in different ways: one stays upright, and the others see less."""
+    """Three networks that go wrong in different ways: one stays upright, and two see less."""
     amount = max(min(views.area / 800_000, 6), views.counts.sum() / 100_000)
     effort = float(np.clip(amount**0.5, 0.5, 8))
     # Past a point, more networks steady the result and longer training does not.

@@ -33,7 +33,7 @@ from hmfseg.windows import Window
 
 _HIDDEN = 32, 16
 _PIXELS_A_VIEW = 4000
-_UNSURE = 0.98  # up to which the expert decides after masks; lower is faster, and loses thin lines
+_UNSURE = 0.99  # up to which the expert decides after masks; lower is faster, and loses thin lines
 _ALONE = 0.2  # of the views; it has few, and must not find a second class in the noise of one
 _DOUBT = 0.3  # unlabelled pixels for each labelled one
 _NOISE = 0.4  # added to the inputs, in their spreads
