@@ -185,7 +185,7 @@ class Dock(widgets.QWidget):
             self.session.look(self.layers.visible())
 
     def _on_removed(self, event: Any) -> None:
-        if event.value is self.layers.strokes:
+        if event.value == self.layers.strokes:  # a plugin is given proxies
             self.messages.setText("The layer of strokes was closed. Open the painter again.")
             self.shut()
 

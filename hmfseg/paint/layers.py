@@ -64,8 +64,7 @@ class Layers:
             if self.canvas and session.painting is not self._painting:
                 self._painting = session.painting
                 if not np.array_equal(numbers := session.strokes(), self.strokes.data):
-                    self.strokes.data = numbers
-                    self.strokes._reset_history()  # which is of the array before
+                    self._replace_strokes(numbers)
             if self.canvas and session.preview is not self._preview:
                 self._show_preview(session.preview)
         finally:
@@ -114,6 +113,13 @@ class Layers:
             )
         self._overview.data, self._overview.scale = values, (step, step)
         self._overview.translate = ((step - 1) / 2,) * 2
+
+    def _replace_strokes(self, numbers: Array) -> None:
+        """Locking the layer clears napari's own history, which is of the array before."""
+        layer, mode = self.strokes, self.strokes.mode
+        layer.editable = False
+        layer.data = numbers
+        layer.editable, layer.mode = True, mode
 
     def _screen(self) -> Array:
         return np.array(self.viewer.canvas.size, float)

@@ -194,6 +194,8 @@ def test_napari_lists_the_plugin_and_it_paints():
     starter.start.native.click()
     Hand(starter.dock).drag((10, 16), (54, 16))
     assert read("strokes/a.png")[32, 16] == 1
+    viewer.layers.remove("strokes")
+    assert "was closed" in starter.dock.messages.text()
     viewer.close()
 
 
