@@ -15,7 +15,13 @@ from hmfseg.features.relative import RelativeFeatures
 from hmfseg.pixels import Pixels
 from hmfseg.priors.borders import edge_inputs
 from hmfseg.training.network.first_plan import first_plan
-from hmfseg.training.network.transitions import Observed, estimate_counts, fit_prior, local_shares
+from hmfseg.training.network.transitions import (
+    Observed,
+    estimate_counts,
+    fit_prior,
+    local_shares,
+    variety,
+)
 from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import check_numbering
 from hmfseg.training.patches import Patch
@@ -195,6 +201,8 @@ def test_em_finds_the_shares_of_classes_that_overlap():
     # Two classes of one total: the first fills a single view, and the second is thin in all.
     thick, thin, _ = local_shares(np.array([[80.0, 10, 10]] + [[0, 10, 90]] * 7))
     assert thick > 5 * thin
+    assert variety(np.array([[90.0, 10], [9, 1]])) == pytest.approx(0, abs=1e-9)
+    assert variety(np.array([[1e6, 1], [1, 1e6]])) == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("from_masks", [False, True])

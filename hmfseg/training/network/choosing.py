@@ -67,11 +67,15 @@ def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: Fit
     tested = Scores.of(counts * (trial.shares / np.maximum(counts.sum(axis=1), 1))[:, None])
     plan = replace(plan, sharpness=float(np.interp(tested.accuracy, (0, 1), _STROKE_SHARPNESS)))
 
-    seen = [trial.observe(view) for view in testing.survey(300_000, random)]
+    seen = [
+        trial.observe(view) for part in (training, testing) for view in part.survey(200_000, random)
+    ]
     honest = trial.sharpened(plan.sharpness / brief.sharpness)
     own = Scores.of(held_out.expect(honest.segmenter(), seen))
     iou, accuracy = np.minimum(tested.iou, own.iou), min(tested.accuracy, own.accuracy)
-    return Choice(plan, trial, Scores(accuracy, iou, float(np.nanmean(iou))))
+    # The classes that the held-out strokes show may be just the easy ones.
+    mean_iou = np.nanmean(np.fmin(tested.iou, own.iou))
+    return Choice(plan, trial, Scores(accuracy, iou, float(mean_iou)))
 
 
 def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:

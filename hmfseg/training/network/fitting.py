@@ -9,6 +9,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.committee import Committee
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.model.segmenter import Segmenter
+from hmfseg.pixels import Pixels
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.refiners.expert import PixelExpert
@@ -17,7 +18,13 @@ from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import WEIGHTS, fit_beside_blocks, fit_on_blocks
 from hmfseg.training.network.picking import padded_shares
 from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.transitions import Observed, estimate_counts, fit_prior, local_shares
+from hmfseg.training.network.transitions import (
+    Observed,
+    estimate_counts,
+    fit_prior,
+    local_shares,
+    variety,
+)
 from hmfseg.training.network.views import View, Views
 
 # Pixels that teach the transitions; and the shares, which vary more from place to place.
@@ -72,7 +79,7 @@ def fit(
     random = job.random()
     even = Committee(tuple(member.likelihoods(1 / count) for member in members), plan.framing)
     seen: list[Observed] = []
-    counts = []
+    counts: dict[Pixels, list[Floats]] = {}
     surveyed = int(plan.care * SURVEYED)
     # A brief fit is a preview, and has no time for more.
     whole = surveyed if plan.dense or plan.care < 1 else _SURVEYED_FOR_SHARES
@@ -81,9 +88,16 @@ def fit(
         if sum(each.labels.size for each in seen) < surveyed:
             seen.append(observed)
         if not plan.dense:
-            counts.append(estimate_counts(observed))
-    shares = padded_shares(views.counts) if plan.dense else local_shares(np.array(counts))
-    bias = (plan.tilt * np.log(shares)).astype(np.float32)
+            counts.setdefault(view.origin.pixels, []).append(estimate_counts(observed))
+    if plan.dense:
+        shares, alike = padded_shares(views.counts), 1.0
+    else:
+        shares = local_shares(np.vstack(list(counts.values())))
+        alike = 1 - variety(np.array([np.sum(each, axis=0) for each in counts.values()]))
+    # A few images that differ in what they show say little of the shares in the next,
+    # and call for less confidence.
+    expected = shares ** (alike**2)
+    bias = (plan.tilt * np.log(expected)).astype(np.float32)
     committee = Committee(
         tuple(each.likelihoods(1 / count, bias / count) for each in members), plan.framing
     )
@@ -94,7 +108,7 @@ def fit(
     if plan.dense:
         expert = fit_on_blocks(views, plan, found.committee, found.prior, job.part(count))
         return replace(found, expert=expert)
-    expert, weight = fit_beside_blocks(views, plan, shares, job.part(count))
+    expert, weight = fit_beside_blocks(views, plan, expected, job.part(count))
     found = replace(found, prior=replace(found.prior, sharpness=1.0), expert=expert)
     # A larger weight moves the balance between the two opinions, and makes their sum no surer.
-    return found.sharpened(plan.sharpness * (1 + WEIGHTS[0]) / (1 + weight))
+    return found.sharpened(plan.sharpness * alike**0.35 * (1 + WEIGHTS[0]) / (1 + weight))

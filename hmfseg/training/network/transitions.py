@@ -69,6 +69,17 @@ def local_shares(counts: Floats) -> Floats:
     return (local + _EVEN) / (local + _EVEN).sum()
 
 
+def variety(counts: Floats) -> float:
+    """From (images, classes) counts: 0 if all images have the same shares, and 1 if each is pure.
+
+    It is the part of the classes' entropy that knowing the image removes.
+    """
+    joint = counts / counts.sum()
+    overall, within = joint.sum(axis=0), joint / joint.sum(axis=1, keepdims=True)
+    entropy = -np.sum(overall * np.log(overall))
+    return float(np.sum(joint * np.log(within / overall)) / max(entropy, 1e-6))
+
+
 def fit_prior(
     seen: Sequence[Observed], plan: NetworkPlan, random: np.random.Generator
 ) -> BorderPrior:
