@@ -96,10 +96,10 @@ def test_the_classifier_matches_scikit_learn():
     tokens = (5 + random.normal(size=(300, 6)) * np.arange(1, 7) + 3 * np.eye(6)[truth]).astype(
         "f2"
     )
-    probe = fit_probe(LabelledTokens(tokens, np.eye(3, dtype="f")[truth], None))
+    probe = fit_probe(LabelledTokens(tokens, np.eye(3, dtype="f")[truth], None), 0.3)
     inputs = tokens.astype(float)
     inputs = (inputs - inputs.mean(axis=0)) / inputs.std(axis=0)
-    peer = linear.LogisticRegression(C=1 / (300 * probes._PENALTY), tol=1e-8).fit(inputs, truth)
+    peer = linear.LogisticRegression(C=1 / (300 * 0.3), tol=1e-8).fit(inputs, truth)
     apart = probe.logits(tokens) - peer.predict_log_proba(inputs) + np.log(np.bincount(truth))
     assert_allclose(apart - apart[:, :1], 0, atol=0.02)
 

@@ -27,8 +27,9 @@ from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained.opinions import TokenOpinion, cross_fit, opinion_of
 from hmfseg.training.pretrained.probes import TokenStore, cell_counts, fit_probe, labelled_tokens
 
-MOST_PIXELS = 48_000_000  # of training images, whose tokens are held: some 12 to 36 bytes each
-_STROKE_GAIN, _MASK_GAIN = 2.7, 1.5  # the penalty shrinks the logits, and more so with few labels
+MOST_PIXELS = 48_000_000  # of training images, whose tokens are held: some 12 to 45 bytes each
+_STROKE_PENALTY = 5.0  # on the weights; a weaker one learns the places of the strokes by heart
+_STROKE_GAIN, _MASK_GAIN = 9.0, 1.5  # make up for how the penalties shrink the logits
 _TRUSTS = 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9
 _PURITIES = 0.5, 0.9  # at which the tokens count for nothing, and for the most
 _MOST_TRUST = 0.45, 0.7  # on any images, and on colour pictures, from which the network learned
@@ -102,7 +103,7 @@ def add_tokens(
     balance = Balance.of(trust, fitted, plan)
     if not plan.dense:  # its field and its pixel expert owe nothing to the blocks' logits
         fitted = fitted.sharpened(1 + _SURER * trust)
-        return balance.segmenter(fitted, fit_probe(samples), store, order)
+        return balance.segmenter(fitted, fit_probe(samples, _STROKE_PENALTY), store, order)
     job.progress("Fitting to the tokens", 0, 1)
     probe, opinion = cross_fit(samples, store, views.patches)
     seen = [balance.observed(fitted, opinion, view) for view in surveyed]

@@ -14,6 +14,7 @@ from hmfseg.training.patches import Patch, independent_groups
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe
 
 _FOLDS = 3
+_PENALTY, _FEW = 0.3, 2000  # on the weights, up to so many tokens; more masks need less of it
 _SQUARE = 6  # tokens along the pieces into which a file is cut, where files cannot be the folds
 
 
@@ -54,7 +55,8 @@ def cross_fit(
         squares = rows // _SQUARE + columns // _SQUARE
         return (groups[patch] + (0 if by_file else 1) * squares) % _FOLDS
 
-    probes = [fit_probe(samples.where(folds(*samples.places) != n)) for n in range(_FOLDS)]
+    parts = (samples.where(folds(*samples.places) != n) for n in range(_FOLDS))
+    probes = [fit_probe(part, _PENALTY * _FEW / max(len(part.tokens), _FEW)) for part in parts]
     together, logits = Probe(*map(np.hstack, zip(*probes, strict=True))), {}
     for number, patch in enumerate(patches):
         each = np.split(together.across(store.windows[patch.pixels])[1], _FOLDS)

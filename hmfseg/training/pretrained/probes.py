@@ -19,8 +19,6 @@ from hmfseg.windows import Tile, Window
 
 _MOST_VALUES = 60_000_000  # in the tokens that one classifier learns from; 4 bytes each
 _BALANCE = 0.7  # at 1, each class would count as much as any other
-# The penalty on the weights with so many tokens or fewer. A weaker one learns the strokes by heart.
-_PENALTY, _FEW = 0.3, 2000
 _STEPS = 50
 _BIAS_SCALE = 5.0  # lets L-BFGS move the biases as fast as the many weights
 
@@ -98,8 +96,11 @@ def labelled_tokens(
     return LabelledTokens(tokens, targets.astype(np.float32), places.T)
 
 
-def fit_probe(samples: LabelledTokens) -> Probe:
-    """It gives log likelihoods, and about 0 for a class that it has not seen."""
+def fit_probe(samples: LabelledTokens, penalty: float) -> Probe:
+    """It gives log likelihoods, and about 0 for a class that it has not seen.
+
+    The loss is the mean cross-entropy, plus `penalty` / 2 times the squared standardised weights.
+    """
     from scipy.optimize import minimize  # late, since training without tokens has no use for it
 
     count, classes = samples.targets.shape
@@ -111,7 +112,7 @@ def fit_probe(samples: LabelledTokens) -> Probe:
     spread = np.sqrt(np.einsum("nw,nw->w", inputs, inputs) / count) + np.float32(1e-3)
     inputs /= spread
     targets = (samples.targets / samples.targets.sum()).T
-    masses, penalty = targets.sum(axis=0), _PENALTY * min(_FEW / count, 1)
+    masses = targets.sum(axis=0)
     shares = np.log(targets.sum(axis=1, keepdims=True) + np.float32(1e-9))
 
     def loss(values: Floats) -> tuple[float, Floats]:
