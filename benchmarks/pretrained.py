@@ -2,14 +2,14 @@
 
 import time
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import click
 import numpy as np
-from PIL import Image
 
 import hmfseg
-from benchmarks.sets import SAMPLES, Problem, find_sets
+from benchmarks.sets import SAMPLES, Problem, find_sets, read_mask, read_planes
 from hmfseg.features.pretrained import stage
 from hmfseg.features.pretrained.backbone import load_backbone
 from hmfseg.features.pretrained.tokens import TokenCache
@@ -51,14 +51,14 @@ def row(problems: list[Problem], features: str | None, clock: ForwardClock) -> l
         model = hmfseg.train(images, masks, unlabelled=255, features=features, jobs=1)
         sums["train"] += (time.process_time() - start) / len(problems)
         sums["trust"] += model.describe()["settings"].get("features_trust", 0) / len(problems)
-        model.segment(problem.test[0][0], jobs=1)  # loads the compiled kernels
+        model.segment(read_planes(problem.test[0][0])[0], jobs=1)  # loads the compiled kernels
         stage.CACHE = TokenCache(stage.CACHE.room)
-        for image, mask in problem.test:
+        planes = (zip(read_planes(a), read_mask(b), strict=True) for a, b in problem.test)
+        for image, truth in chain.from_iterable(planes):
             start, forward = time.process_time(), clock.seconds
             found = model.segment(image, probabilities=False, jobs=1)
             sums["segment"] += time.process_time() - start
             sums["forward"] += clock.seconds - forward
-            truth = np.asarray(Image.open(mask))
             counts += confusion(truth, found.labels, CLASSES)
             sums["confidence"] += np.nansum(found.confidence[truth != 255], dtype=float)
             sums["pixels"] += truth.size
