@@ -33,18 +33,19 @@ def check_numbering(
     files = sorted({patch.file for patch in patches})
     if len(files) < 3:
         return
-    means = _class_means(patches, files, len(classes), colours)
-    shown = ~np.isnan(means[..., 0])
-    centres = np.zeros(means.shape[1:])
-    for label in np.flatnonzero(shown.any(axis=0)):
-        centres[label] = np.median(means[shown[:, label], label], axis=0)
+    means, plain = _class_means(patches, files, len(classes), colours)
+    shown, centres = ~np.isnan(means[..., 0]), _centres(means)
     odd, enough = {}, max(3, len(files) // 2)  # files that show a class, to tell where it lies
     for number, file in enumerate(files):
         own = np.flatnonzero(shown[number])
         for meant in _readings(means[number], centres, own, shown.sum(axis=0) < enough):
             moves = [(a, b) for a, b in zip(own.tolist(), meant.tolist(), strict=True) if a != b]
             moves = [move for move in moves if np.count_nonzero(shown[:, move[0]]) >= enough]
-            if moves and _has_moved(means, centres, number, moves):
+            if (
+                moves
+                and _has_moved(means, centres, number, moves)
+                and _differs(plain, number, moves)
+            ):
                 odd[names[file]] = moves[0]
     if odd:
         has, means_to = (classes.names[label] for label in next(iter(odd.values())))
@@ -56,14 +57,19 @@ def check_numbering(
 
 def _class_means(
     patches: Sequence[Patch], files: list[int], classes: int, colours: ColourSpace
-) -> Floats:
-    """(files, classes, features), or NaN, in units of the spread within a class."""
-    sums: dict[int, Floats] = {}
+) -> tuple[Floats, Floats]:
+    """(files, classes, features), or NaN, in units of the spread within a class.
+
+    The first are in any light. The second are in the file's own, and ignore the surroundings.
+    """
     counts = np.zeros((len(files), classes, 1))
     features, random = RelativeFeatures.of(colours, BLOCK), np.random.default_rng(0)
+    roles = list(chain(*features.roles()[:2]))
     # Samples are seen in all kinds of light, so that a file's exposure counts for little.
-    exposures = exposure_variants(list(chain(*features.roles()[:2])), colours, random)
-    squares = np.zeros((exposures.terms.shape[1],) * 2)
+    exposures = exposure_variants(roles, colours, random)
+    absolute = np.array([role.kind != "ratio" for role in roles])
+    width = len(roles) + np.count_nonzero(absolute)
+    totals, squares = np.zeros((len(files), classes, width)), np.zeros((width, width))
     for patch, pixels in zip(patches, class_counts(patches, classes), strict=True):
         levels, weights = (
             features.levels(colours.planes(patch.pixels))[:2],
@@ -71,16 +77,29 @@ def _class_means(
         )
         picks, shares = pick_labelled(labels_of(patch), weights, classes, BLOCK, _SAMPLED, 0.5)
         found = pick_features(levels, *np.divmod(picks, levels[0].shape[1]))
-        found = exposures.apply(found, random).astype(float)
+        found = np.hstack([exposures.apply(found, random), found[:, absolute]], dtype=float)
         number = files.index(patch.file)
-        sums[number] = sums.get(number, 0) + shares.T @ found
+        totals[number] += shares.T @ found
         counts[number, :, 0] += shares.sum(axis=0)
         squares += found.T @ found
-    totals = np.array([sums[number] for number in range(len(files))])
     means = totals / np.maximum(counts, 1e-9)
     within = (squares - np.einsum("fci,fcj->ij", totals, means, optimize=True)) / counts.sum()
-    variances, axes = np.linalg.eigh(within + 0.1 * np.diag(np.diag(within)))
-    return np.where(counts >= _FEWEST, means @ axes / np.maximum(variances, 1e-6) ** 0.5, np.nan)
+
+    def whitened(part: slice) -> Floats:
+        own = within[part, part]
+        variances, axes = np.linalg.eigh(own + 0.1 * np.diag(np.diag(own)))
+        scaled = means[..., part] @ axes / np.maximum(variances, 1e-6) ** 0.5
+        return np.where(counts >= _FEWEST, scaled, np.nan)
+
+    return whitened(slice(len(roles))), whitened(slice(len(roles), None))
+
+
+def _centres(means: Floats) -> Floats:
+    """(classes, features): where most files have each class."""
+    shown, centres = ~np.isnan(means[..., 0]), np.zeros(means.shape[1:])
+    for label in np.flatnonzero(shown.any(axis=0)):
+        centres[label] = np.median(means[shown[:, label], label], axis=0)
+    return centres
 
 
 def _readings(means: Floats, centres: Floats, own: Indices, rare: Bools) -> Iterator[Indices]:
@@ -105,3 +124,10 @@ def _has_moved(means: Floats, centres: Floats, file: int, moves: list[tuple[int,
     others = along[along < _ALONG]
     most = len(others) > max(int(np.count_nonzero(along >= _ALONG)), 1)
     return bool(most and along[file] > max(_ALONG, _DEVIATIONS * others.std()))
+
+
+def _differs(plain: Floats, file: int, moves: list[tuple[int, int]]) -> bool:
+    """Whether its classes look unusual in themselves, and not only beside unusual neighbours."""
+    (own, meant), centres = np.transpose(moves), _centres(plain)
+    away, ways = plain[file, own] - centres[own], centres[meant] - centres[own]
+    return bool(np.linalg.norm(away) > (1 - _ALONG) * np.linalg.norm(ways) + 1e-3)

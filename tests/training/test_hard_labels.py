@@ -187,6 +187,13 @@ def test_only_masks_that_are_numbered_differently_are_named(odd, named, labels):
         check_numbering(*arguments)
 
 
+def test_a_true_mask_that_shows_other_classes_than_the_rest_is_not_refused():
+    random, levels = np.random.default_rng(0), (40, 70, 100, 130)
+    masks = [regions(random, (0.4, 0.3, 0.3), 8) + np.uint8(n > 0) for n in range(5)]
+    patches = patches_of([paint(random, mask, levels, 5) for mask in masks], masks)
+    assert check_numbering(patches, Classes.numbered(4), COLOURS, dict(enumerate("abcde"))) is None
+
+
 def unlabelled(image, logits):
     maps = RelativeFeatures.of(COLOURS, 4).of_planes(COLOURS.planes(Pixels(image[..., None])))
     return Observed(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
