@@ -8,6 +8,7 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.gaussian import GaussianEmission, Gaussians, moments, prior_moments
 from hmfseg.model.familiarity import BLOCK, REGION, Familiarity, Probes, Whitener
+from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
 from hmfseg.training.gaussian.fitting import GaussianPlan
 from hmfseg.training.patches import Patch, independent_groups
@@ -64,15 +65,24 @@ def _draw_regions(
     count, drawn = min(max(affordable, _FEWEST_REGIONS), _REGIONS), []
     for index in random.choice(len(areas), count, p=areas / areas.sum()) if areas.any() else ():
         pixels, sides = patches[index].pixels, random.integers(REGION // 2, REGION, 2)
-        corner = random.integers(np.maximum(pixels.shape - sides, 0) + 1)
-        features, usable = Probes.of(
-            pixels.crop(Window(*corner, *corner + sides).slices), 2 * BLOCK
-        )
+        features, usable = Probes.of(_region(pixels, sides, random), 2 * BLOCK)
         features = features[usable] * 2 ** random.uniform(-_GAIN, _GAIN)
         features[:, : pixels.values.shape[2]] *= 2 ** random.uniform(-_LEVEL, _LEVEL)
         if len(features):
             drawn.append((features, files[index]))
     return drawn
+
+
+def _region(pixels: Pixels, sides: Indices, random: np.random.Generator) -> Pixels:
+    """A random window. One without data moves to some, or a sparse scene would give too few."""
+    last = np.maximum(pixels.shape - sides, 0)
+    corner = random.integers(last + 1)
+    if (valid := pixels.valid) is not None and not valid[
+        Window(*corner, *corner + sides).slices
+    ].any():
+        row = random.choice(np.flatnonzero(valid.any(axis=1)))
+        corner = np.clip((row, random.choice(np.flatnonzero(valid[row]))) - sides // 2, 0, last)
+    return pixels.crop(Window(*corner, *corner + sides).slices)
 
 
 def _fitted(

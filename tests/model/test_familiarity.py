@@ -60,6 +60,14 @@ def test_every_kind_of_model_knows_its_own_images_after_saving(options):
     assert_numbers_are_checked("model.hmf", Path("bad.hmf"))
 
 
+def test_a_training_image_that_is_mostly_nodata_is_familiar():
+    image, mask = np.full((700, 700, 3), np.nan, "f"), np.full((700, 700), 255, np.uint8)
+    image[:96, :96], mask[:96, :96] = ground(1, (96, 96))
+    model = hmfseg.train(image, mask, unlabelled=255, states=2, jobs=1)
+    for known in image, image[:96, :96]:
+        assert not model.segment(known).unfamiliar.any()
+
+
 def test_the_same_colours_in_another_texture_are_unfamiliar(model):
     image = ground(9, grain=(0.6, 2))[0]
     assert model.segment(image).unfamiliar.mean() > 0.9
