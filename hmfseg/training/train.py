@@ -8,6 +8,7 @@ import numpy as np
 from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.classes import Classes
+from hmfseg.errors import InputError
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pretrained.stage import Tokeniser
 from hmfseg.features.pretrained.weights import Weights
@@ -27,7 +28,7 @@ from hmfseg.training.network.fitting import fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import check_numbering
-from hmfseg.training.patches import Patch, labels_of, read_patches
+from hmfseg.training.patches import Patch, class_counts, labels_of, read_patches
 from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
 from hmfseg.training.teaching import teach_refiner
 
@@ -57,6 +58,8 @@ def train(
         progress,
         most_pixels=MOST_PIXELS if weights else None,
     )
+    if masks is not None:
+        _check_two_classes(patches, classes)
     names = {(example.file, example.plane): example.name for example in training_set.examples}
     check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
     sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
@@ -99,6 +102,15 @@ def train(
     record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes)
     value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
     return Model(classes, value_range, segmenter, scorer, record, training_set.kind, familiarity)
+
+
+def _check_two_classes(patches: list[Patch], classes: Classes) -> None:
+    shown = np.flatnonzero(class_counts(patches, len(classes)).any(axis=0))
+    if len(shown) < 2:
+        raise InputError(
+            f"training needs two classes, but only {classes.names[shown[0]]} has labels where the "
+            "images have data; if a value was wrongly taken for nodata, pass --nodata none"
+        )
 
 
 def _fit_scorer(

@@ -194,6 +194,13 @@ def test_a_true_mask_that_shows_other_classes_than_the_rest_is_not_refused():
     assert check_numbering(patches, Classes.numbered(4), COLOURS, dict(enumerate("abcde"))) is None
 
 
+@pytest.mark.parametrize("emission", ["network", "gaussian"])
+def test_a_second_class_that_lies_only_on_nodata_is_refused(emission):
+    mask = regions(np.random.default_rng(0))
+    with pytest.raises(InputError, match="only class 1 has labels where the images have data"):
+        hmfseg.train(np.where(mask, 9, np.nan), mask, unlabelled="none", emission=emission)
+
+
 def unlabelled(image, logits):
     maps = RelativeFeatures.of(COLOURS, 4).of_planes(COLOURS.planes(Pixels(image[..., None])))
     return Observed(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
