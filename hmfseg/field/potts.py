@@ -36,7 +36,7 @@ class EdgeCounts(NamedTuple):
     differ: Floats  # (2, rows, columns): p(it is in the tree, and its ends differ | observations)
 
 
-class Grid(NamedTuple):
+class Lattice(NamedTuple):
     """Each array is (rows, columns). The root, at the top left, is in any state with equal chance.
 
     In tree t a node's parent is the node above if draws[slots[node], t] < lean[node], else the
@@ -91,7 +91,7 @@ class PottsEnsemble(Ensemble):
         probabilities, edges = self._in_lanes(log_likelihood, statistics=2)
         return EdgeCounts(probabilities, *edges)
 
-    def _groups(self, change: Array) -> Iterator[tuple[tuple[int, ...], Grid, Floats]]:
+    def _groups(self, change: Array) -> Iterator[tuple[tuple[int, ...], Lattice, Floats]]:
         """The axes to flip, the grid as seen from that corner, and the (slots, trees) draws."""
         for first in self.numbers[::GROUP]:
             axes = _CORNERS[first // GROUP % len(_CORNERS)]
@@ -101,7 +101,7 @@ class PottsEnsemble(Ensemble):
             else:
                 lean = _flip(np.full(self.shape, self._lean), axes)
             lean[0], lean[:, 0] = 0, 1
-            grid = Grid(lean, _flip(self._slots, axes), *_flip_edges(change, axes))
+            grid = Lattice(lean, _flip(self._slots, axes), *_flip_edges(change, axes))
             yield axes, grid, self._draws[:, first : first + GROUP]
 
     def _likelihood(self, log_likelihood: Floats) -> Floats:
@@ -175,7 +175,7 @@ def _row_start(row: int) -> int:
 
 
 @inline
-def _change(grid: Grid, draws: Floats, r: int, c: int) -> Any:
+def _change(grid: Lattice, draws: Floats, r: int, c: int) -> Any:
     draw, lean = load(draws, grid.slots[r, c] * LANES), splat(grid.lean[r, c])
     up, left = splat(grid.vertical_change[r, c]), splat(grid.horizontal_change[r, c])
     return draw, lean, where_less(draw, lean, up, left)
@@ -183,7 +183,7 @@ def _change(grid: Grid, draws: Floats, r: int, c: int) -> Any:
 
 @kernel
 def _add_posteriors(
-    grid: Grid, draws: Floats, weights: Floats, likelihood: Floats, out: Floats, edges: Floats
+    grid: Lattice, draws: Floats, weights: Floats, likelihood: Floats, out: Floats, edges: Floats
 ) -> None:
     """Add each lane's posterior, times its weight, to `out`, and likewise to any `edges`."""
     # Beliefs for a whole tile would not fit in cache. The first sweep up keeps those of every

@@ -16,7 +16,7 @@ from hmfseg.pixels import Pixels
 from hmfseg.priors.borders import edge_inputs
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.transitions import (
-    Observed,
+    SeenView,
     estimate_counts,
     fit_prior,
     local_shares,
@@ -203,7 +203,7 @@ def test_a_second_class_that_lies_only_on_nodata_is_refused(emission):
 
 def unlabelled(image, logits):
     maps = RelativeFeatures.of(COLOURS, 4).of_planes(COLOURS.planes(Pixels(image[..., None])))
-    return Observed(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
+    return SeenView(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
 
 
 def test_em_finds_the_shares_of_classes_that_overlap():

@@ -19,7 +19,7 @@ from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
 from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.transitions import Observed
+from hmfseg.training.network.transitions import SeenView
 from hmfseg.training.network.views import Style, View, Views
 
 _TRIAL = 0.25  # of the samples of a fit to masks
@@ -109,17 +109,17 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     return Choice(plan, trial, refined)
 
 
-def calibrated(trial: NetworkFit, seen: Sequence[Observed], files: int) -> NetworkFit:
+def calibrated(trial: NetworkFit, seen: Sequence[SeenView], files: int) -> NetworkFit:
     factor = held_out.calibrate(lambda factor: trial.sharpened(factor).segmenter(), seen)
     # One odd file says little of the next, so few files move the sharpness only part of the way.
     return trial.sharpened(factor ** (files**2 / (files**2 + JUDGES)))
 
 
-def _scores(trial: NetworkFit, seen: Sequence[Observed]) -> Scores:
+def _scores(trial: NetworkFit, seen: Sequence[SeenView]) -> Scores:
     return Scores.of(held_out.test(trial.segmenter(), seen)[0])
 
 
-def with_best_field(trial: NetworkFit, seen: Sequence[Observed], trees: int | None) -> NetworkFit:
+def with_best_field(trial: NetworkFit, seen: Sequence[SeenView], trees: int | None) -> NetworkFit:
     def merit(each: NetworkFit) -> float:
         scores = _scores(each, seen)  # accuracy is the steadier, and mean IoU guards rare classes
         return (scores.mean_iou + scores.accuracy) / 2 - _GROUP_COST * each.prior.trees / GROUP

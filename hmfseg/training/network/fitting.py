@@ -19,7 +19,7 @@ from hmfseg.training.network.outlines import WEIGHTS, fit_beside_blocks, fit_on_
 from hmfseg.training.network.picking import padded_shares
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import (
-    Observed,
+    SeenView,
     estimate_counts,
     fit_prior,
     local_shares,
@@ -47,8 +47,8 @@ class NetworkFit:
             committee, expert = committee.renumbered(order), expert and expert.renumbered(order)
         return Segmenter(self.features, committee, self.prior, expert or Bilinear())
 
-    def observe(self, view: View) -> Observed:
-        return Observed.of(view, self.features, self.committee)
+    def observe(self, view: View) -> SeenView:
+        return SeenView.of(view, self.features, self.committee)
 
     def sharpened(self, factor: float) -> "NetworkFit":
         """With all final logits times `factor`, unless the expert was fitted on the blocks."""
@@ -78,13 +78,13 @@ def fit(
 
     random = job.random()
     even = Committee(tuple(member.likelihoods(1 / count) for member in members), plan.framing)
-    seen: list[Observed] = []
+    seen: list[SeenView] = []
     counts: dict[Pixels, list[Floats]] = {}
     surveyed = int(plan.care * SURVEYED)
     # A brief fit is a preview, and has no time for more.
     whole = surveyed if plan.dense or plan.care < 1 else _SURVEYED_FOR_SHARES
     for view in views.survey(whole, random):
-        observed = Observed.of(view, features, even)
+        observed = SeenView.of(view, features, even)
         if sum(each.labels.size for each in seen) < surveyed:
             seen.append(observed)
         if not plan.dense:

@@ -10,7 +10,7 @@ from hmfseg.metrics import confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Evidence, PixelLabels
-from hmfseg.training.network.transitions import Observed
+from hmfseg.training.network.transitions import SeenView
 from hmfseg.training.network.views import GAP
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
 from hmfseg.windows import Window
@@ -51,7 +51,7 @@ def hold_out(
     return training, testing
 
 
-def test(segmenter: Segmenter, seen: Sequence[Observed]) -> tuple[Floats, Floats]:
+def test(segmenter: Segmenter, seen: Sequence[SeenView]) -> tuple[Floats, Floats]:
     """The confusion over labelled pixels, and the sum of the confidence for each true class."""
     classes = segmenter.emission.classes
     counts, sure = np.zeros((classes, classes + 1)), np.zeros(classes)
@@ -65,7 +65,7 @@ def test(segmenter: Segmenter, seen: Sequence[Observed]) -> tuple[Floats, Floats
     return counts, sure
 
 
-def expect(segmenter: Segmenter, seen: Sequence[Observed]) -> Floats:
+def expect(segmenter: Segmenter, seen: Sequence[SeenView]) -> Floats:
     """The confusion over all pixels, if the model's probabilities are true."""
     classes = segmenter.emission.classes
     counts = np.zeros((classes, classes + 1))
@@ -79,13 +79,13 @@ def expect(segmenter: Segmenter, seen: Sequence[Observed]) -> Floats:
     return counts
 
 
-def label_view(segmenter: Segmenter, seen: Observed, settings: SegmentSettings) -> PixelLabels:
+def label_view(segmenter: Segmenter, seen: SeenView, settings: SegmentSettings) -> PixelLabels:
     evidence = Evidence(seen.maps, [seen.logits])
     posterior = np.ascontiguousarray(segmenter.prior.posterior(evidence, settings))
     return segmenter.refiner.refine(evidence, posterior, Window.whole(seen.labels.shape), settings)
 
 
-def calibrate(segmenter_of: Callable[[float], Segmenter], seen: Sequence[Observed]) -> float:
+def calibrate(segmenter_of: Callable[[float], Segmenter], seen: Sequence[SeenView]) -> float:
     """The factor on the sharpness at which the mean confidence equals the accuracy."""
     low, high = _FACTORS
     for _ in range(5):

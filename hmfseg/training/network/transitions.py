@@ -27,7 +27,7 @@ _COURSE = Course(samples=60_000, rate=0.03, decay=0.01)
 _FIRST_CHANCE = 0.05  # of a border at any edge, from which EM starts
 
 
-class Observed(NamedTuple):
+class SeenView(NamedTuple):
     """A view, and what the networks say of it."""
 
     maps: FeatureMaps
@@ -35,7 +35,7 @@ class Observed(NamedTuple):
     labels: Indices  # of its pixels
 
     @classmethod
-    def of(cls, view: View, features: RelativeFeatures, emission: Emission) -> "Observed":
+    def of(cls, view: View, features: RelativeFeatures, emission: Emission) -> "SeenView":
         maps = features.of_planes(view.planes)
         return cls(maps, emission.log_likelihoods(maps)[0], view.labels)
 
@@ -46,7 +46,7 @@ class Observed(NamedTuple):
         return self.labels.take(next(middles), 0, mode="clip").take(next(middles), 1, mode="clip")
 
 
-def estimate_counts(seen: Observed) -> Floats:
+def estimate_counts(seen: SeenView) -> Floats:
     """The blocks of each class, from log likelihoods (Saerens, Latinne and Decaestecker, 2002).
 
     The lengths of strokes say nothing of the classes' shares.
@@ -81,7 +81,7 @@ def variety(counts: Floats) -> float:
 
 
 def fit_prior(
-    seen: Sequence[Observed], plan: NetworkPlan, random: np.random.Generator
+    seen: Sequence[SeenView], plan: NetworkPlan, random: np.random.Generator
 ) -> BorderPrior:
     classes = len(seen[0].logits)
     inputs = [edge_inputs(each.maps, each.logits) for each in seen]
@@ -107,7 +107,7 @@ def fit_prior(
     return prior
 
 
-def _edge_counts(prior: BorderPrior, seen: Observed, inputs: Floats, classes: int) -> Floats:
+def _edge_counts(prior: BorderPrior, seen: SeenView, inputs: Floats, classes: int) -> Floats:
     """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
     # Tempered evidence would yield to the field, which would then grow stiffer at each step.
     labels, logs = seen.block_labels, seen.logits

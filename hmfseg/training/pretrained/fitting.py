@@ -21,7 +21,7 @@ from hmfseg.training.network.fitting import SURVEYED, NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
 from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.transitions import Observed, fit_prior
+from hmfseg.training.network.transitions import SeenView, fit_prior
 from hmfseg.training.network.views import GAP, View, Views
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained.opinions import TokenOpinion, cross_fit, opinion_of
@@ -55,7 +55,7 @@ class Balance:
         own = self.gain * tokens + self.bias[:, None, None]
         return (1 - self.trust) * committee + self.trust * own
 
-    def observed(self, fitted: NetworkFit, opinion: TokenOpinion, view: View) -> Observed:
+    def observed(self, fitted: NetworkFit, opinion: TokenOpinion, view: View) -> SeenView:
         seen, tokens = fitted.observe(view), opinion.of_view(view, fitted.features.block)
         return seen._replace(logits=self.logits(seen.logits, tokens))
 
@@ -172,11 +172,11 @@ def _judge(
         for view in testing.survey(_TESTED_PIXELS, random)
     ]
 
-    def seen_at(trust: float) -> list[Observed]:
+    def seen_at(trust: float) -> list[SeenView]:
         balance = Balance.of(trust, trial, plan)
         return [each._replace(logits=balance.logits(each.logits, own)) for each, own in pairs]
 
-    def scores(fitted: NetworkFit, seen: Sequence[Observed]) -> Scores:
+    def scores(fitted: NetworkFit, seen: Sequence[SeenView]) -> Scores:
         return Scores.of(held_out.test(fitted.segmenter(), seen)[0])
 
     files = len({patch.file for patch in testing.patches})
