@@ -30,6 +30,7 @@ _TEMPERS = 1.0, 0.5, 0.15  # a mild field keeps thin things, and a strong one me
 # and the loss which shows that a way of turning views hides a class.
 _GROUP_COST, _EXPERT_COST, _CLEAR_LOSS = 0.0005, 0.02, 0.03
 _MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
+_UNFORESEEN = 1.6  # errors on new images, for each that a model expects on the painted ones
 _STROKE_SHARPNESS = 0.2, 0.42  # if no held-out stroke is right, and if all are
 
 
@@ -71,7 +72,8 @@ def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: Fit
         trial.observe(view) for part in (training, testing) for view in part.survey(200_000, random)
     ]
     honest = trial.sharpened(plan.sharpness / brief.sharpness)
-    own = Scores.of(held_out.expect(honest.segmenter(), seen))
+    expected = held_out.expect(honest.segmenter(), seen)
+    own = Scores.of(np.where(np.eye(*expected.shape), expected, _UNFORESEEN * expected))
     iou, accuracy = np.minimum(tested.iou, own.iou), min(tested.accuracy, own.accuracy)
     # The classes that the held-out strokes show may be just the easy ones.
     mean_iou = np.nanmean(np.fmin(tested.iou, own.iou))
