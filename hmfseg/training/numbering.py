@@ -123,7 +123,9 @@ def _has_moved(means: Floats, centres: Floats, file: int, moves: list[tuple[int,
     along = np.einsum("fmi,mi->f", means[:, own] - centres[own], ways) / max(np.sum(ways**2), 1e-9)
     others = along[along < _ALONG]
     most = len(others) > max(int(np.count_nonzero(along >= _ALONG)), 1)
-    return bool(most and along[file] > max(_ALONG, _DEVIATIONS * others.std()))
+    # The spread of a few files is no guide, so with few the class has to be further along.
+    least = _ALONG + (1 - _ALONG) / max(len(others), 1)
+    return bool(most and along[file] > max(least, _DEVIATIONS * others.std()))
 
 
 def _differs(plain: Floats, file: int, moves: list[tuple[int, int]]) -> bool:
