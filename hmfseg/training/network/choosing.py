@@ -18,7 +18,7 @@ from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
-from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.network.plan import STROKE_SHARPNESS, NetworkPlan
 from hmfseg.training.network.transitions import SeenView
 from hmfseg.training.network.views import Style, View, Views
 
@@ -31,7 +31,6 @@ _TEMPERS = 1.0, 0.5, 0.15  # a mild field keeps thin things, and a strong one me
 _GROUP_COST, _EXPERT_COST, _CLEAR_LOSS = 0.0005, 0.02, 0.03
 _MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
 _UNFORESEEN = 1.6  # errors on new images, for each that a model expects on the painted ones
-_STROKE_SHARPNESS = 0.2, 0.42  # if no held-out stroke is right, and if all are
 
 
 class Choice(NamedTuple):
@@ -66,7 +65,7 @@ def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: Fit
     if not counts.any():
         return Choice(plan, trial)
     tested = Scores.of(counts * (trial.shares / np.maximum(counts.sum(axis=1), 1))[:, None])
-    plan = replace(plan, sharpness=float(np.interp(tested.accuracy, (0, 1), _STROKE_SHARPNESS)))
+    plan = replace(plan, sharpness=float(np.interp(tested.accuracy, (0, 1), STROKE_SHARPNESS)))
 
     seen = [
         trial.observe(view) for part in (training, testing) for view in part.survey(200_000, random)

@@ -17,7 +17,7 @@ from hmfseg.training.network.blocks import BlockFit, fit_blocks
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import WEIGHTS, fit_beside_blocks, fit_on_blocks
 from hmfseg.training.network.picking import padded_shares
-from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.network.plan import STROKE_SHARPNESS, NetworkPlan
 from hmfseg.training.network.transitions import (
     SeenView,
     estimate_counts,
@@ -94,8 +94,7 @@ def fit(
     else:
         shares = local_shares(np.vstack(list(counts.values())))
         alike = 1 - variety(np.array([np.sum(each, axis=0) for each in counts.values()]))
-    # A few images that differ in what they show say little of the shares in the next,
-    # and call for less confidence.
+    # A few images that differ in what they show say little of the shares in the next.
     expected = shares ** (alike**2)
     bias = (plan.tilt * np.log(expected)).astype(np.float32)
     committee = Committee(
@@ -110,5 +109,7 @@ def fit(
         return replace(found, expert=expert)
     expert, weight = fit_beside_blocks(views, plan, expected, job.part(count))
     found = replace(found, prior=replace(found.prior, sharpness=1.0), expert=expert)
+    # Varied images call for less confidence, unless held-out strokes have lowered it already.
+    sharpness = min(plan.sharpness, STROKE_SHARPNESS[1] * alike**0.35)
     # A larger weight moves the balance between the two opinions, and makes their sum no surer.
-    return found.sharpened(plan.sharpness * alike**0.35 * (1 + WEIGHTS[0]) / (1 + weight))
+    return found.sharpened(sharpness * (1 + WEIGHTS[0]) / (1 + weight))

@@ -7,6 +7,8 @@ from hmfseg.emissions.framing import Framing
 from hmfseg.training.learner import Course
 from hmfseg.training.network.views import Style
 
+STROKE_SHARPNESS = 0.2, 0.42  # if no held-out stroke is right, and if all are
+
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
