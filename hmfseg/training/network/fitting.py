@@ -78,22 +78,7 @@ def fit(
 
     random = job.random()
     even = Committee(tuple(member.likelihoods(1 / count) for member in members), plan.framing)
-    seen: list[SeenView] = []
-    counts: dict[Pixels, list[Floats]] = {}
-    surveyed = int(plan.care * SURVEYED)
-    # A brief fit is a preview, and has no time for more.
-    whole = surveyed if plan.dense or plan.care < 1 else _SURVEYED_FOR_SHARES
-    for view in views.survey(whole, random):
-        observed = SeenView.of(view, features, even)
-        if sum(each.labels.size for each in seen) < surveyed:
-            seen.append(observed)
-        if not plan.dense:
-            counts.setdefault(view.origin.pixels, []).append(estimate_counts(observed))
-    if plan.dense:
-        shares, alike = padded_shares(views.counts), 1.0
-    else:
-        shares = local_shares(np.vstack(list(counts.values())))
-        alike = 1 - variety(np.array([np.sum(each, axis=0) for each in counts.values()]))
+    seen, shares, alike = _survey(plan, views, features, even, random)
     # A few images that differ in what they show say little of the shares in the next.
     expected = shares ** (alike**2)
     bias = (plan.tilt * np.log(expected)).astype(np.float32)
@@ -113,3 +98,28 @@ def fit(
     sharpness = min(plan.sharpness, STROKE_SHARPNESS[1] * alike**0.35)
     # A larger weight moves the balance between the two opinions, and makes their sum no surer.
     return found.sharpened(sharpness * (1 + WEIGHTS[0]) / (1 + weight))
+
+
+def _survey(
+    plan: NetworkPlan,
+    views: Views,
+    features: RelativeFeatures,
+    committee: Committee,
+    random: np.random.Generator,
+) -> tuple[list[SeenView], Floats, float]:
+    """Windows for the field to learn from, the classes' shares, and how alike the images' are."""
+    surveyed = int(plan.care * SURVEYED)
+    # A brief fit is a preview, and has no time for more.
+    whole = surveyed if plan.dense or plan.care < 1 else _SURVEYED_FOR_SHARES
+    seen: list[SeenView] = []
+    counts: dict[Pixels, list[Floats]] = {}
+    for view in views.survey(whole, random):
+        observed = SeenView.of(view, features, committee)
+        if sum(each.labels.size for each in seen) < surveyed:
+            seen.append(observed)
+        if not plan.dense:
+            counts.setdefault(view.origin.pixels, []).append(estimate_counts(observed))
+    if plan.dense:
+        return seen, padded_shares(views.counts), 1.0
+    by_image = np.array([np.sum(each, axis=0) for each in counts.values()])
+    return seen, local_shares(np.vstack(list(counts.values()))), 1 - variety(by_image)
