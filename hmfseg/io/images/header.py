@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from hmfseg.units import METRES, PixelSize
+from hmfseg.units import METRES, PixelSize, plain_unit
 from hmfseg.windows import Shape
 
 Coefficients = tuple[float, float, float, float, float, float]
@@ -12,6 +12,7 @@ Coefficients = tuple[float, float, float, float, float, float]
 INCH = 2  # as a TIFF's resolution unit
 # Cameras, editors and scanners write resolutions up to this, whatever the picture shows.
 _MOST_PRINT_DPI = 1201
+_UNNAMED_AXES = ("Q", "I")  # as tifffile calls the pages of a plain TIFF
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,47 @@ class Header:
     @property
     def planes(self) -> int:
         return math.prod(self.stack_shape)
+
+    def depth_axis(self, assumed: bool = False) -> int | None:
+        """The place of Z in `stack_axes`. The last axis, if it has no name, stands for Z where
+        a step between planes is given or a volume is `assumed`."""
+        if "Z" in self.stack_axes:
+            return self.stack_axes.index("Z")
+        if self.stack_axes.endswith(_UNNAMED_AXES) and (assumed or self.plane_step):
+            return len(self.stack_axes) - 1
+        return None
+
+    def volume_of(self, plane: int, assumed: bool = False) -> range:
+        """The planes of the same time point and position, in Z order. Without Z, it alone."""
+        axis = self.depth_axis(assumed)
+        if axis is None:
+            return range(plane, plane + 1)
+        depth, stride = self.stack_shape[axis], math.prod(self.stack_shape[axis + 1 :])
+        first = plane - plane // stride % depth * stride
+        return range(first, first + depth * stride, stride)
+
+    def volumes(self, assumed: bool = False) -> list[range]:
+        """Each plane is in exactly one."""
+        return list(dict.fromkeys(self.volume_of(plane, assumed) for plane in range(self.planes)))
+
+    @property
+    def plane_step(self) -> float | None:
+        """The distance between the planes of a volume, in the unit of `pixel_size`."""
+        size, stated = self.pixel_size, self.calibration
+        if size is None or size.step:
+            return size.step if size else None
+        if self.dialect == "ome":
+            step, unit = stated.get("PhysicalSizeZ"), stated.get("PhysicalSizeZUnit", "um")
+        else:
+            step, unit = stated.get("spacing"), stated.get("zunit", stated.get("unit"))
+        unit = plain_unit(unit)
+        if unit != size.unit and not {unit, size.unit} <= METRES.keys():
+            return None
+        try:
+            step = abs(float(step or 0)) * METRES.get(unit, 1) / METRES.get(size.unit, 1)
+        except ValueError:
+            return None
+        return step if 0 < step < math.inf else None
 
     @property
     def pixel_area(self) -> float | None:
