@@ -239,6 +239,7 @@ class ScoreSettings(ImageSettings):
 class MeasureSettings(ImageSettings):
     split: bool = False
     min_size: int = 1  # pixels
+    by_plane: bool = False
     vectors: str | None = None
     unlabelled: int | str | None = None
     legend: str | PathLike[str] | None = None

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,17 @@ from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
 from hmfseg.io.atomic import locked, replacing, writing
 from hmfseg.io.folders import Found, is_foreign
-from hmfseg.io.images.ground import run_areas
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.legends import find_legend
 from hmfseg.io.labels.masks import MaskReading, parse_unlabelled
 from hmfseg.io.labels.pairing import find_maps
+from hmfseg.measuring.finding import Finder
 from hmfseg.measuring.fractions import Tally
 from hmfseg.measuring.instances import may_hold_instances, with_ids
-from hmfseg.measuring.outlines import trace
-from hmfseg.measuring.sizes import length_unit, sizes_of
-from hmfseg.measuring.sweep import ReadKeys, sweep
-from hmfseg.measuring.vectors import Traced, open_vectors
+from hmfseg.measuring.sizes import length_unit
+from hmfseg.measuring.sweep import ReadKeys
+from hmfseg.measuring.vectors import open_vectors
 from hmfseg.settings import MeasureSettings
 from hmfseg.threads import Progress, ordered_map
 
@@ -43,16 +42,17 @@ class Measured:
     path: Path
     tally: Tally
     spool: Path  # holds its objects while the run lasts
-    planes: list[int]  # of each array in the spool
+    frames: list[int]  # of each array in the spool: which of the map's planes or volumes it is of
+    header: Header
     vectors: Path | None
     left_whole: str | None  # the class that --split took for the background
     has_ids: bool
 
     def objects(self) -> Iterator[tuple[int, Array]]:
-        """Arrays of `SIZES`, each with its plane, in the order in which objects are numbered."""
+        """Arrays of sizes, each with its frame, in the order in which objects are numbered."""
         with self.spool.open("rb") as file:
-            for plane in self.planes:
-                yield plane, np.load(file)
+            for frame in self.frames:
+                yield frame, np.load(file)
 
 
 WriteTables = Callable[[Path, Sequence[Measured], Sequence[Failure]], None]  # into a folder
@@ -139,37 +139,28 @@ class MeasureJob:
     def _measure(self, found: Found, one: LabelMap, reading: MaskReading, stem: Path) -> Measured:
         labels = one.survey.mask
         settings, header, classes = self.settings, labels.header, reading.classes
-        tally, planes, cache = Tally(found.relative, classes, length_unit(header)), [], Cache()
-        areas = partial(run_areas, header) if header.size_varies else None
+        each_plane = [range(plane, plane + 1) for plane in range(header.planes)]
+        groups = each_plane if settings.by_plane else header.volumes()
+        dimensions = 3 if len(groups[0]) > 1 else 2
+        tally = Tally(found.relative, classes, length_unit(header, dimensions), dimensions)
         background = _background(reading) if settings.split and not one.ids else None
+        frames, cache, add = [], Cache(), None
         with ExitStack() as files:
             spool = files.enter_context(stem.open("wb"))
             if settings.vectors:
                 draft = stem.with_suffix(f".{settings.vectors}")
                 add = files.enter_context(open_vectors(draft, labels.name, header, classes))
-            for plane in range(header.planes):
-                read: ReadKeys = reading.raster(labels, plane, cache).read
-                if one.ids:
-                    read = with_ids(read, one.ids, plane, cache)
-                elif settings.split:
-                    from hmfseg.measuring.splitting import split  # late, for a quick start
-
-                    size = header.pixel_size
-                    read = split(
-                        read, header.shape, size.down / size.across if size else 1, background
-                    )
-                for finished in sweep(read, header.shape, bool(settings.vectors), areas):
-                    sizes, first = sizes_of(finished.blobs, header), int(tally.objects.sum()) + 1
-                    kept = sizes["pixels"] >= settings.min_size
-                    tally.add(sizes, kept)
-                    np.save(spool, sizes[kept])
-                    planes.append(plane)
-                    if settings.vectors and kept.any():
-                        numbers = first + np.arange(kept.sum())
-                        add(Traced(plane, numbers, sizes[kept], trace(finished.only(kept).runs)))
+            finder = Finder(header, tally, settings.min_size, add)
+            for frame, planes in enumerate(groups):
+                reads = [_keys(one, reading, plane, cache) for plane in planes]
+                if settings.split and not one.ids:
+                    reads = finder.split(reads, background)
+                for sizes in finder.find(planes, reads):
+                    np.save(spool, sizes)
+                    frames.append(frame)
         vectors = self.output / self.vector_names[found] if settings.vectors else None
         left_whole = None if background is None else classes.names[background]
-        return Measured(found.path, tally, stem, planes, vectors, left_whole, bool(one.ids))
+        return Measured(found.path, tally, stem, frames, header, vectors, left_whole, bool(one.ids))
 
     def _publish(self, drafts: Mapping[str, Path]) -> None:
         with locked(self.output):
@@ -184,6 +175,11 @@ class MeasureJob:
                     (self.output / (name + ending)).unlink(missing_ok=True)  # edits of the old one
                 with replacing(self.output / name) as temporary:
                     shutil.move(draft, temporary)
+
+
+def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:
+    read = reading.raster(one.survey.mask, plane, cache).read
+    return with_ids(read, one.ids, plane, cache) if one.ids else read
 
 
 def _background(reading: MaskReading) -> int | None:

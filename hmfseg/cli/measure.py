@@ -12,6 +12,7 @@ from hmfseg.cli import console, options
 @options.output_folder
 @click.option("--split", is_flag=True, help="Part touching objects at their necks.")
 @click.option("--min-size", metavar="PIXELS", type=int, help="Drop objects of fewer pixels.")
+@click.option("--by-plane", is_flag=True, help="Measure a Z stack's planes apart, not as a volume.")
 @click.option(
     "--vectors",
     type=click.Choice(settings.VECTORS),
@@ -30,6 +31,7 @@ def measure(
 
     LABELS is a file or a folder, from hmfseg or from any program. DIR gets objects.csv, with a row
     for each object; fractions.csv, with a row for each class in each subfolder; and report.html.
+    A stack with a Z axis gives 3D objects, with their volumes.
 
     \b
     Examples:

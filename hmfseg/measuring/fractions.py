@@ -23,8 +23,9 @@ class Tally:
     image: Path  # below the folder that was given
     classes: Classes
     unit: str
+    dimensions: int  # of its objects
     pixels: Floats = field(init=False)  # these five by class
-    areas: Floats = field(init=False)
+    areas: Floats = field(init=False)  # or volumes
     objects: Floats = field(init=False)
     whole: Floats = field(init=False)  # objects that no border cuts
     counts: Floats = field(init=False)  # objects, allowing for the border
@@ -38,7 +39,7 @@ class Tally:
         """Objects that are not `kept` are still part of their class's fraction."""
         index, count = sizes["index"], len(self.classes)
         self.pixels += np.bincount(index, sizes["pixels"], count)
-        self.areas += np.bincount(index, sizes["area"], count)
+        self.areas += np.bincount(index, sizes["volume" if self.dimensions == 3 else "area"], count)
         self.objects += np.bincount(index, kept, count)
         self.counts += np.bincount(index, kept * sizes["count"], count)
         whole = sizes[kept & (sizes["weight"] > 0)]
@@ -62,9 +63,10 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ClassSummary:
-    """One class in one folder."""
+    """One class in one folder, in its flat maps or in its volumes."""
 
     folder: str
+    dimensions: int
     value: int
     name: str
     colour: Colour
@@ -99,21 +101,24 @@ def common_unit(tallies: Sequence[Tally]) -> str:
 
 def summarise(tallies: Sequence[Tally], unit: str) -> Iterator[ClassSummary]:
     """By folder and class. An image that has no labelled pixel is no sample."""
-    groups: dict[tuple[str, int, str], list[tuple[Tally, int]]] = defaultdict(list)
+    groups: dict[tuple[str, int, int, str], list[tuple[Tally, int]]] = defaultdict(list)
     for tally in tallies:
         for index in range(len(tally.classes) if tally.pixels.any() else 0):
             value, name = tally.classes.values[index], tally.classes.names[index]
-            groups[tally.image.parent.as_posix(), value, name].append((tally, index))
-    for (folder, value, name), members in sorted(groups.items()):
+            groups[tally.image.parent.as_posix(), tally.dimensions, value, name].append(
+                (tally, index)
+            )
+    for (folder, dimensions, value, name), members in sorted(groups.items()):
         densities, diameters = [], Counter[float]()
         for tally, index in members:
             if scale := factor(tally.unit, unit):
-                densities.append(tally.counts[index] / (tally.areas.sum() * scale**2))
+                densities.append(tally.counts[index] / (tally.areas.sum() * scale**dimensions))
                 diameters.update({d * scale: w for d, w in tally.diameters[index].items()})
         fractions = np.array([tally.pixels[index] / tally.pixels.sum() for tally, index in members])
         sizes, weights = np.array(sorted(diameters.items())).reshape(-1, 2).T
         yield ClassSummary(
             folder,
+            dimensions,
             value,
             name,
             members[0][0].classes.colours[members[0][1]],

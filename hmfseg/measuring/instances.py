@@ -21,18 +21,27 @@ def may_hold_instances(stored: Stored) -> bool:
 
 
 def holds_instances(stored: Stored) -> bool:
-    """Whether, in the first window with many numbers, nearly each is one blob."""
+    """Whether, in the first window with many numbers, nearly each is one blob.
+
+    Each plane of a volume shows only some of its objects, so there the windows add up.
+    """
     from skimage.measure import label
 
-    cache = Cache()
+    cache, seen, pixels, pieces = Cache(), set[float](), list[int](), 0
     for plane in range(stored.header.planes if may_hold_instances(stored) else 0):
         for window in mask_windows(stored):
+            if stored.header.depth_axis(assumed=True) is None:
+                seen, pixels, pieces = set(), [], 0
             numbers = stored.read(plane, window, cache)[..., 0]
-            ids, pixels = np.unique(numbers[numbers > 0], return_counts=True)
-            if len(ids) >= FEWEST_INSTANCES:
-                if (ids % 1).any() or np.median(pixels) < _FEWEST_PIXELS:
-                    return False
-                return bool(label(_ids(numbers)).max() < _MOST_PIECES * len(ids))
+            ids, counts = np.unique(numbers[numbers > 0], return_counts=True)
+            if (ids % 1).any():
+                return False
+            seen.update(ids.tolist())
+            pixels += counts.tolist()
+            pieces += label(_ids(numbers)).max()
+            if len(seen) >= FEWEST_INSTANCES:
+                is_large = np.median(pixels) >= _FEWEST_PIXELS
+                return bool(is_large and pieces < _MOST_PIECES * len(pixels))
     return False
 
 

@@ -1,5 +1,7 @@
 """Runs: stretches of equal pixels along a row. A label map has far fewer of them than pixels."""
 
+from bisect import bisect_left
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -18,8 +20,15 @@ def touching(starts: Indices, ends: Indices, stride: int, corners: bool) -> tupl
 
     The runs are in order, as places in rows of `stride` whose last place is empty.
     """
-    first = np.searchsorted(ends, starts - stride - corners, "right")
-    counts = np.maximum(np.searchsorted(starts, ends - stride + corners) - first, 0)
+    return overlapping(starts - stride - corners, ends - stride + corners, starts, ends)
+
+
+def overlapping(
+    starts: Indices, ends: Indices, their_starts: Indices, their_ends: Indices
+) -> tuple[Indices, Indices]:
+    """Each span, with each of their runs that it overlaps. Theirs are in order."""
+    first = np.searchsorted(their_ends, starts, "right")
+    counts = np.maximum(np.searchsorted(their_starts, ends) - first, 0)
     return np.repeat(np.arange(len(starts)), counts), ranges(first, counts)
 
 
@@ -41,7 +50,7 @@ def runs_of(values: Array) -> Indices:
 
 def painted(runs: Indices, window: Window) -> Array:
     """A window of the picture that `runs_of` describes, as uint32. The runs are in row order."""
-    first, last = np.searchsorted(runs[:, 1], [window.top, window.bottom])
+    first, last = (bisect_left(runs[:, 1], row) for row in (window.top, window.bottom))
     values, rows, starts, ends = runs[first:last].T.astype(np.int64)
     starts, ends = (np.clip(side, window.left, window.right) for side in (starts, ends))
     places = (rows - window.top) * window.shape[1] + starts - window.left

@@ -63,7 +63,7 @@ def sweep(
         finished: Indices = np.zeros((0, 4), np.int32)
         if keep_runs:
             new = np.column_stack([own[3], *runs.low, runs.high[1]]).astype(np.int32)
-            held, finished = _sorted_out(held, place[group[:carried]], new, int(goes_on.sum()))
+            held, finished = sorted_out(held, place[group[:carried]], new, int(goes_on.sum()))
         above = own[:, starts >= (height + _RIM - 1) * stride]
         above[:2] -= height * stride
         unfinished = blobs[goes_on]
@@ -108,7 +108,7 @@ def _as_blobs(
     rows, lefts, lengths = rows + top - _RIM, lefts - _RIM, ends - starts
     pixels, zeros = lengths.astype(float), np.zeros(len(starts))
     return Blobs(
-        keys.astype(np.uint8),
+        keys,
         pixels,
         areas(rows, lefts, lefts + lengths) if areas else pixels,
         np.array([rows, lefts + (pixels - 1) / 2]),
@@ -165,7 +165,7 @@ def _along_outlines(band: Array, starts: Indices) -> tuple[Floats, Floats]:
     return np.array(sums[:3]), np.array(sums[3:])
 
 
-def _sorted_out(
+def sorted_out(
     held: list[list[Indices]], places: Indices, new: Indices, unfinished: int
 ) -> tuple[list[list[Indices]], Indices]:
     """The runs of each object that goes on, and `Finished.runs`.

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hmfseg.batch.inputs import Failure
 from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, Measured
 from hmfseg.measuring.fractions import ClassSummary, common_unit, factor, summarise
@@ -18,11 +20,15 @@ _OBJECT_COLUMNS = (
     "image plane object value class pixels area area_unit diameter perimeter major_axis minor_axis "
     "length_unit orientation centroid_x centroid_y centroid_row centroid_column touches_border"
 )
+_SOLID_COLUMNS = (
+    "volume volume_unit middle_axis centroid_z centroid_plane extent_x extent_y extent_z frame"
+)
 _FRACTION_COLUMNS = (
     "folder value class images mean_fraction fraction_low fraction_high objects whole_objects "
     "count density density_low density_high density_unit d10 d50 d90 length_unit"
 )
 _SIZES = "pixels area diameter perimeter major_axis minor_axis orientation x y row column"
+_SOLID_SIZES = "volume middle_axis z depth extent_x extent_y extent_z"
 
 
 class MeasureReport:
@@ -45,8 +51,9 @@ class MeasureReport:
             for one in maps
             if not (factor(one.tally.unit, self.unit) and one.tally.pixels.any())
         ]
-        lines = (line for one in maps for line in _object_lines(one))
-        write_csv(folder / OBJECTS, _OBJECT_COLUMNS.split(), lines=lines)
+        extra = _SOLID_COLUMNS.split() * any(tally.dimensions == 3 for tally in tallies)
+        lines = (line for one in maps for line in _object_lines(one, len(extra)))
+        write_csv(folder / OBJECTS, _OBJECT_COLUMNS.split() + extra, lines=lines)
         rows = ([_cell(value) for value in row.values()] for row in self._rows())
         write_csv(folder / FRACTIONS, _FRACTION_COLUMNS.split(), rows)
         remarks = [*self._remarks(maps), *self.warnings]
@@ -61,15 +68,30 @@ class MeasureReport:
                 *asdict(one.fraction).values(),
                 *(one.objects, one.whole, one.count),
                 *asdict(one.density).values(),
-                f"1/{self.unit}2",
+                f"1/{self.unit}{one.dimensions}",
                 *map(one.diameter_at, (0.1, 0.5, 0.9)),
                 self.unit,
             )
             yield dict(zip(_FRACTION_COLUMNS.split(), cells, strict=True))
 
     def _remarks(self, maps: Sequence[Measured]) -> Iterator[str]:
-        if self.unit == PIXELS:
+        volumes = [one for one in maps if one.tally.dimensions == 3]
+        if self.unit == PIXELS and len(volumes) < len(maps):
             yield "No pixel size is known, so lengths are in pixels; --pixel-size gives one."
+        if volumes:
+            yield f"Measured in 3D: {counted(len(volumes), 'Z stack')}; see --by-plane."
+        flat = (one.header for one in maps if one.tally.dimensions == 2)
+        unnamed = sum(len(header.volume_of(0, assumed=True)) > 1 for header in flat)
+        if unnamed and not self.settings.by_plane:
+            yield (
+                f"Measured plane by plane, for want of a Z axis: {counted(unnamed, 'stack')}. "
+                "For 3D objects, give the step between planes, as in --pixel-size 0.5,0.5,2um."
+            )
+        if unscaled := sum(one.tally.unit == PIXELS for one in volumes):
+            yield (
+                f"No step between planes is known for {counted(unscaled, 'stack')}, so lengths "
+                "are in voxels, as if those were cubes; give it as in --pixel-size 0.5,0.5,2um."
+            )
         gaps = (row for one in maps for row in one.tally.classes.reading if not row.is_class)
         if unlabelled := dict.fromkeys(row.value for row in gaps if row.value[-1].isdigit()):
             yield f"Unlabelled, and not measured: {', '.join(unlabelled)}; see --unlabelled."
@@ -82,8 +104,8 @@ class MeasureReport:
             )
         if self.settings.min_size > 1:
             yield (
-                f"Objects under {self.settings.min_size:,} pixels are not counted, "
-                "but remain in the fractions."
+                f"Objects under {self.settings.min_size:,} {'voxels' if volumes else 'pixels'} "
+                "are not counted, but remain in the fractions."
             )
 
     def data(self, maps: Sequence[Measured], failures: Sequence[Failure]) -> dict[str, Any]:
@@ -116,20 +138,35 @@ def _cell(value: object) -> object:
     return None if math.isnan(value) else f"{value:.9g}"
 
 
-def _object_lines(measured: Measured) -> Iterator[str]:
+def _object_lines(measured: Measured, solid_columns: int) -> Iterator[str]:
     """A map may have millions of objects, so each row is one use of a template."""
 
     def text(*cells: object) -> str:
         return csv_line(cells).replace("%", "%%")
 
+    def amount(unit: str | None) -> str:
+        return f"%.10g,{text(unit)}" if unit else "%.0s,"
+
     classes, unit, number = measured.tally.classes, measured.tally.unit, 0
-    area = "%.0s," if unit == PIXELS else f"%.10g,{text(unit + '2')}"
+    is_solid = measured.tally.dimensions == 3
+    perimeter, ending = "%.8g", "," * solid_columns
+    if is_solid:
+        volume = amount(None if unit == PIXELS else f"{unit}3")
+        perimeter, ending = "%.0s", f",{volume},%.8g,%.12g,%.10g,%.8g,%.8g,%.8g,%d"
     templates = [
-        f"{text(measured.tally.image.as_posix())},%d,%d,{text(value, name)},%d,{area},"
-        f"%.8g,%.8g,%.8g,%.8g,{text(unit)},%.6g,%.12g,%.12g,%.10g,%.10g,%s\r\n"
+        f"{text(measured.tally.image.as_posix())},%d,%d,{text(value, name)},%d,"
+        f"{amount(measured.header.area_unit)},%.8g,{perimeter},%.8g,%.8g,{text(unit)},"
+        f"%.6g,%.12g,%.12g,%.10g,%.10g,%s{ending}\r\n"
         for value, name in zip(classes.values, classes.names, strict=True)
     ]
-    for plane, sizes in measured.objects():
-        for index, *cells, is_cut in sizes[["index", *_SIZES.split(), "touches_border"]].tolist():
-            number += 1
-            yield templates[index] % (plane + 1, number, *cells, "true" if is_cut else "false")
+    for frame, sizes in measured.objects():
+        columns = [sizes["plane"] + 1, number + 1 + np.arange(len(sizes))]
+        columns += [sizes[name] for name in _SIZES.split()]
+        columns.append(np.where(sizes["touches_border"], "true", "false"))
+        if is_solid:
+            columns += [sizes[name] for name in _SOLID_SIZES.split()]
+            columns.append(np.full(len(sizes), frame + 1))
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for index, row in zip(sizes["index"].tolist(), rows, strict=True):
+            yield templates[index] % row
+        number += len(sizes)

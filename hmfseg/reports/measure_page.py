@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,16 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 360, 200, 42, 346, 10, 160  # of
 _ROW, _NAME_LETTERS = 26, 16  # of a folder in a plot of fractions
 _MOST_DOTS = 200
 _FEWEST_BINS, _MOST_BINS = 8, 28
+_EQUALS = {2: "a disc of their area", 3: "a sphere of their volume"}
 _INK, _GRID = "#1c2127", "#e1e5ea"
 
 
 def summary_table(summaries: Sequence[ClassSummary], unit: str) -> tuple[list[str], list[list]]:
     """Folders get a column only if there are several."""
     header = ["folder", "class", "images", "fraction", "95% interval", "objects"]
-    header += [f"per {unit}2", f"median diameter, {unit}"]
+    spaces = " or ".join(sorted({f"{unit}{one.dimensions}" for one in summaries}))
+    header += [f"per {spaces}", f"median diameter, {unit}"]
+    summaries = _told_apart(summaries)
     rows = [
         [
             one.folder,
@@ -41,6 +45,13 @@ def summary_table(summaries: Sequence[ClassSummary], unit: str) -> tuple[list[st
     return header[first:], [row[first:] for row in rows]
 
 
+def _told_apart(summaries: Sequence[ClassSummary]) -> Sequence[ClassSummary]:
+    """Where there are both flat maps and volumes, each folder's name says which it is of."""
+    if len({one.dimensions for one in summaries}) < 2:
+        return summaries
+    return [replace(one, folder=f"{one.folder} ({one.dimensions}D)") for one in summaries]
+
+
 def _interval(one: ClassSummary) -> str:
     low, high = one.fraction.low, one.fraction.high
     return "-" if math.isnan(low) else f"{percent(low)} to {percent(high)}"
@@ -56,13 +67,15 @@ def write_measure_page(
     failures: Sequence[Failure],
 ) -> None:
     by_class: dict[tuple[int, str], list[ClassSummary]] = {}
-    for one in sorted(summaries, key=lambda one: one.value):
+    for one in sorted(_told_apart(summaries), key=lambda one: one.value):
         by_class.setdefault((one.value, one.name), []).append(one)
     folders = len({one.folder for one in summaries})
     counts = {"map": len(maps), "folder": folders, "object": sum(s.objects for s in summaries)}
     headline = (tag("div", tag("b", f"{n:,}"), noun + "s" * (n != 1)) for noun, n in counts.items())
-    histograms = [_histograms(group, unit, folders > 1) for group in by_class.values()]
-    rows = histograms if folders > 1 else [[plot for plots in histograms for plot in plots]]
+    by_folder = len({(one.folder, one.dimensions) for one in summaries}) > 1
+    equals = " or ".join(sorted({_EQUALS[one.dimensions] for one in summaries}))
+    histograms = [_histograms(group, unit, by_folder) for group in by_class.values()]
+    rows = histograms if by_folder else [[plot for plots in histograms for plot in plots]]
     body = [
         tag("p", subject, class_="quiet"),
         tag("div", *headline, class_="headline"),
@@ -75,13 +88,11 @@ def write_measure_page(
             "spread between images, and not the errors of the maps. It needs two images.",
             class_="quiet",
         ),
-        tag(
-            "div", *(_fractions(group, folders > 1) for group in by_class.values()), class_="plots"
-        ),
+        tag("div", *(_fractions(group, by_folder) for group in by_class.values()), class_="plots"),
         tag("h2", "Size distributions"),
         tag(
             "p",
-            "The share of objects by the diameter of a disc of their area. Objects cut by a border "
+            f"The share of objects by the diameter of {equals}. Objects cut by a border "
             "are left out, and the rest are weighted for their chance of lying clear of the edges. "
             "The dashed line is the median.",
             class_="quiet",

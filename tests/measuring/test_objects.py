@@ -133,7 +133,8 @@ def test_a_gap_is_a_border_unless_it_is_all_that_surrounds_an_object():
 
 
 def parts(indices, aspect=1):
-    found = measured(indices, read=splitting.split(reader(indices), indices.shape, aspect, 0))
+    (read,) = splitting.split([reader(indices)], indices.shape, (aspect, 1), 0)
+    found = measured(indices, read=read)
     assert found["pixels"].sum() == indices.size
     assert (found["index"] == 0).sum() == label(indices == 0).max()
     return found[found["index"] == 1]
@@ -169,7 +170,6 @@ def test_a_clump_larger_than_a_window_is_split_without_seams(monkeypatch):
     clump = discs((190, 400), centres, 8.5)
     clump[78:84, 150:390] = 1  # a fibre through several windows
     whole = parts(clump)
-    monkeypatch.setattr(splitting, "WINDOW", 48)
-    monkeypatch.setattr(splitting, "MARGIN", 24)
+    monkeypatch.setitem(splitting.BOXES, 2, (48, 24))
     assert len(whole) >= len(centres)
     assert_array_equal(parts(clump)["pixels"], whole["pixels"])
