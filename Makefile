@@ -1,16 +1,20 @@
 PYTHON ?= python3
 DATA ?= sample_images
 BIN := .venv/bin
-SCENES := sample_images/scenes
+ALLOY := sample_images/superalloy
 
 .PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-pretrained bench-paint
 
 demo: .venv/.package
-	$(BIN)/hmfseg train $(SCENES)/train/images $(SCENES)/train/masks -o out/demo/model.hmf --overwrite
-	$(BIN)/hmfseg segment out/demo/model.hmf $(SCENES)/test/images -o out/demo/labels --overlay --overwrite
-	$(BIN)/hmfseg evaluate out/demo/labels $(SCENES)/test/masks --images $(SCENES)/test/images \
-		--html out/demo/report.html --overwrite
-	@echo "The pictures are in out/demo/labels/overlay, and the report is out/demo/report.html"
+	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
+	$(BIN)/hmfseg segment out/demo/model.hmf $(ALLOY)/test/images -o out/demo/labels --overlay --overwrite
+	$(BIN)/hmfseg evaluate out/demo/labels $(ALLOY)/test/masks --images $(ALLOY)/test/images \
+		--html out/demo/score.html --overwrite
+	$(BIN)/hmfseg measure out/demo/labels -o out/demo/sizes --min-size 10 --overwrite
+	@echo
+	@echo "Overlays:          out/demo/labels/overlay"
+	@echo "Score:             out/demo/score.html"
+	@echo "Size distribution: out/demo/sizes/report.html"
 
 test: .venv/.test
 	$(BIN)/python -m pytest -q

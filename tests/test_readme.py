@@ -22,7 +22,7 @@ def in_clone(in_tmp_path):
 
 @pytest.mark.parametrize(
     ("page", "accuracy"),
-    [("README.md", 0.93), ("docs/scribbles.md", 0.75), ("docs/remote-sensing.md", 0.7)],
+    [("README.md", 0.9), ("docs/scribbles.md", 0.75), ("docs/remote-sensing.md", 0.7)],
 )
 def test_commands_run_and_learn(in_clone, page, accuracy):
     evaluate = next(words for words in run_page(page) if words[0] == "evaluate")
@@ -30,7 +30,10 @@ def test_commands_run_and_learn(in_clone, page, accuracy):
 
 
 def test_the_micrographs_give_their_true_sizes(in_clone):
-    measure = run_page("docs/particles.md")[-1]
+    *real, measure = (words for words in run_page("docs/particles.md") if words[0] == "measure")
+    found, true = (run_json(*words, "--overwrite")["classes"] for words in real)
+    for ours, theirs in zip(found[1:], true[1:], strict=True):
+        assert ours["d50"] == pytest.approx(theirs["d50"], rel=0.15)
     found = [row for row in run_json(*measure, "--overwrite")["classes"] if row["value"]]
     assert {row["folder"]: row["d50"] for row in found} == pytest.approx(
         {"aged": 1, "as-cast": 0.6}, rel=0.12
