@@ -94,6 +94,30 @@ def dependency_tree(vertical: Bools) -> Layout:
     return layout
 
 
+def volume_mesh(planes: int, rows: int, columns: int) -> Layout:
+    """Roles: the plane before, above and left. Nodes are numbered plane by plane."""
+    nodes = np.arange(planes * rows * columns).reshape(planes, rows, columns)
+    slots = np.full((*nodes.shape, 3), -1)
+    slots[1:, ..., 0], slots[:, 1:, :, 1] = nodes[:-1], nodes[:, :-1]
+    slots[:, :, 1:, 2] = nodes[..., :-1]
+    return Layout(slots.reshape(nodes.size, 3), np.zeros(nodes.size, np.intp))
+
+
+def volume_tree(roles: Indices) -> Layout:
+    """Each node of a (planes, rows, columns) grid keeps one role of `volume_mesh`: 0, 1 or 2.
+
+    Where that parent would lie outside the grid, the node takes its next role that does not.
+    """
+    if roles.ndim != 3 or not np.isin(roles, range(3)).all():
+        raise FieldError("the roles must be (planes, rows, columns) of 0, 1 and 2")
+    layout = volume_mesh(*roles.shape)
+    nodes, chosen = np.arange(roles.size), roles.ravel().astype(np.intp)
+    for _ in range(2):
+        chosen = (chosen + (layout.slots[nodes, chosen] < 0)) % 3
+    layout.slots[chosen[:, None] != np.arange(3)] = -1
+    return layout
+
+
 def quadtree(rows: int, columns: int, levels: int, upward: bool) -> Layout:
     """A forest over a grid of leaves; each level has half the rows and columns, rounded up.
 

@@ -78,13 +78,20 @@ class BorderPrior(Prior):
     def field(
         self, inputs: Floats, maps: FeatureMaps, states: int, settings: SegmentSettings
     ) -> PottsEnsemble:
+        change, likeness = self.edges(inputs, states)
+        trees = self.trees_for(settings)
+        return PottsEnsemble(states, change, likeness, trees, settings.seed, maps.corner)
+
+    def edges(self, inputs: Floats, states: int) -> tuple[Floats, Floats]:
+        """Each edge's chance of change, and its weight in the choice of a parent."""
         same, border = self.borders.logits(inputs.reshape(EDGE_INPUTS, -1).T)
         chance = 1 / (1 + np.exp(np.clip(same - border, -12, 12))).reshape(inputs.shape[1:])
-        usual = {"global": self.trees, "viterbi": 1}.get(settings.rule, min(self.trees, GROUP))
         # A block tends to take as its parent the neighbour that is closer in colour.
-        likeness = np.exp(-2 * inputs[0])
-        change, trees = chance / max(states - 1, 1), settings.trees or usual
-        return PottsEnsemble(states, change, likeness, trees, settings.seed, maps.corner)
+        return chance / max(states - 1, 1), np.exp(-2 * inputs[0])
+
+    def trees_for(self, settings: SegmentSettings) -> int:
+        usual = {"global": self.trees, "viterbi": 1}.get(settings.rule, min(self.trees, GROUP))
+        return settings.trees or usual
 
     def _calibrated(self, probabilities: Floats) -> Floats:
         return softmax(np.log(probabilities + np.float32(_FLOOR**2)) * np.float32(self.sharpness))
