@@ -1,6 +1,7 @@
 """A worker's part in `segment`: from one tile to its encoded piece of each map."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -86,9 +87,20 @@ class MapMaker:
     def accept(self, plane: Plane) -> Raster:
         return self.saved.model.accept(plane)
 
-    def run(self, raster: Raster, source: Source, plane: int, tile: Tile) -> TileMaps:
-        header = source.open().header
-        found = self._segment(raster, tile, source.outside(plane, tile.core))
+    def slabs(self, image: Stored) -> list[range]:
+        return self.saved.model.slabs(image.header)
+
+    def run_slab(
+        self, rasters: Sequence[Raster], source: Source, planes: range, tile: Tile
+    ) -> Iterator[TileMaps]:
+        header, outside = source.open().header, [source.outside(n, tile.core) for n in planes]
+        results = self._segment(rasters, tile, outside)
+        for plane, raster, found in zip(planes, rasters, results, strict=True):
+            yield self._encode(found, raster, header, plane, tile)
+
+    def _encode(
+        self, found: Segmentation, raster: Raster, header: Header, plane: int, tile: Tile
+    ) -> TileMaps:
         pieces = [
             form.encode(plane, tile.core, *self._values(kind, found, raster, tile))
             for kind, form in self.forms(header).items()
@@ -98,20 +110,25 @@ class MapMaker:
         unfamiliar = 0 if found.unfamiliar is None else int(np.count_nonzero(found.unfamiliar))
         return TileMaps(plane, pieces, totals, areas, unfamiliar)
 
-    def _segment(self, raster: Raster, tile: Tile, outside: Bools | None) -> Segmentation:
+    def _segment(
+        self, rasters: Sequence[Raster], tile: Tile, outside: Sequence[Bools | None]
+    ) -> Iterator[Segmentation]:
         """Pixels outside the region lose their labels, but still serve as context."""
         model = self.saved.model
-        if outside is not None and outside.all():
+        if all(each is not None and each.all() for each in outside):
             bands = len(model.classes) if self.settings.probabilities else 0
-            unknown = np.full((*outside.shape, 1 + bands), np.nan, np.float32)
-            none = np.full(outside.shape, UNLABELLED, np.uint8)
-            return Segmentation(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
-        found = model.segment_tile(raster, tile, self.settings)
-        if outside is not None:
-            found.indices[outside] = UNLABELLED
-            if found.unfamiliar is not None:
-                found.unfamiliar[outside] = False
-        return found
+            unknown = np.full((*tile.core.shape, 1 + bands), np.nan, np.float32)
+            none = np.full(tile.core.shape, UNLABELLED, np.uint8)
+            blank = Segmentation(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
+            yield from [blank] * len(rasters)
+            return
+        results = model.segment_brick(rasters, tile, self.settings)
+        for found, left_out in zip(results, outside, strict=True):
+            if left_out is not None:
+                found.indices[left_out] = UNLABELLED
+                if found.unfamiliar is not None:
+                    found.unfamiliar[left_out] = False
+            yield found
 
     def _values(
         self, kind: str, found: Segmentation, raster: Raster, tile: Tile

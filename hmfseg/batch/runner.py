@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
@@ -20,7 +20,7 @@ from hmfseg.windows import Window
 _PROGRESS_STEPS = 1000  # for each image
 
 
-class PlaneWork(Protocol):
+class Work(Protocol):
     """What to do to each plane. On a cluster it is pickled with every task."""
 
     @property
@@ -32,21 +32,36 @@ class PlaneWork(Protocol):
     def accept(self, plane: Plane) -> Raster:
         """Check a plane, once, and give what `run` is to read."""
 
+
+class PlaneWork(Work, Protocol):
     def run(self, raster: Raster, source: Source, plane: int, part: Any) -> Any: ...
+
+
+@runtime_checkable
+class SlabWork(Work, Protocol):
+    """Work that may need several planes of a volume at once."""
+
+    def slabs(self, image: Stored) -> Sequence[range]:
+        """Each plane is in one."""
+
+    def run_slab(
+        self, rasters: Sequence[Raster], source: Source, planes: range, part: Any
+    ) -> Iterable[Any]:
+        """The result of each plane."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Task:
-    work: PlaneWork
+    work: PlaneWork | SlabWork
     source: Source
-    parts: Sequence[tuple[int, Any]]  # each with its plane
+    parts: Sequence[tuple[range, Any]]  # each with its planes
     steps_done: int  # in the batch, once this task is done
     opens_several: bool = False  # the first of a plane's tasks, if there are more
     failure: str = ""  # why the image could not be opened
 
 
 def run_images(
-    work: PlaneWork,
+    work: PlaneWork | SlabWork,
     paths: Sequence[Path],
     workers: Workers,
     progress: Progress,
@@ -83,21 +98,25 @@ def run_images(
         yield source, results(source, submitted)
 
 
-def _tasks(work: PlaneWork, source: Source, number: int, share_memory: bool) -> Iterator[_Task]:
+def _tasks(
+    work: PlaneWork | SlabWork, source: Source, number: int, share_memory: bool
+) -> Iterator[_Task]:
     start, end = number * _PROGRESS_STEPS, (number + 1) * _PROGRESS_STEPS
     try:
         image = source.open()
         parts, planes = work.parts(image.stored), image.header.planes
+        alone = (range(plane, plane + 1) for plane in range(planes))
+        slabs = work.slabs(image.stored) if isinstance(work, SlabWork) else list(alone)
     except InputError as error:
         yield _Task(work, source, [], end, failure=str(error))
         return
     if not (image.windowed or share_memory):  # every worker with a tile would decode all of it
-        yield _Task(work, source, [(i, part) for i in range(planes) for part in parts], end)
+        yield _Task(work, source, [(slab, part) for slab in slabs for part in parts], end)
         return
-    for plane in range(planes):
+    for before, slab in enumerate(slabs):
         for index, part in enumerate(parts):
-            done = _PROGRESS_STEPS * (plane * len(parts) + index + 1) // (planes * len(parts))
-            yield _Task(work, source, [(plane, part)], start + done, index == 0 and len(parts) > 1)
+            done = _PROGRESS_STEPS * (before * len(parts) + index + 1) // (len(slabs) * len(parts))
+            yield _Task(work, source, [(slab, part)], start + done, index == 0 and len(parts) > 1)
 
 
 def _decoding_ahead(tasks: Iterable[_Task], workers: Workers) -> Iterator[_Task]:
@@ -125,23 +144,27 @@ def _submit(tasks: Iterable[_Task], workers: Workers) -> Iterator[tuple[_Task, A
 
 def _decode(task: _Task) -> None:
     try:
-        task.source.plane(task.parts[0][0], task.work.accept).read(Window(0, 0, 1, 1))
+        task.source.plane(task.parts[0][0][0], task.work.accept).read(Window(0, 0, 1, 1))
     except Exception as error:  # its tiles meet the same error, and report it
         _cause(error)
 
 
 def _perform(task: _Task) -> list[Any] | str:
     """The result of each part, or why the image failed."""
-    work, source = task.work, task.source
     try:
-        return task.failure or [
-            work.run(source.plane(plane, work.accept), source, plane, part)
-            for plane, part in task.parts
-        ]
+        return task.failure or [result for each in task.parts for result in _run(task, *each)]
     except (ClusterError, UsageError, WeightsError):
         raise
     except Exception as error:  # whatever one file brings about, the rest of the batch is done
         return _cause(error)
+
+
+def _run(task: _Task, planes: range, part: Any) -> Iterable[Any]:
+    work, source = task.work, task.source
+    rasters = [source.plane(plane, work.accept) for plane in planes]
+    if isinstance(work, SlabWork):
+        return work.run_slab(rasters, source, planes, part)
+    return [work.run(rasters[0], source, planes[0], part)]
 
 
 def _cause(error: Exception) -> str:

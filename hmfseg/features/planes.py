@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
+from hmfseg.features.layers import project_layers
 from hmfseg.jit import kernel
-from hmfseg.pixels import Pixels, Planes
+from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.records import Record
 from hmfseg.simd import LANES, load, splat, store
 from hmfseg.windows import Shape
 
 MAX_PLANES = 16
+_MOST_STORED = 48  # planes, with a volume's differences along Z
 _WEAKEST_PLANE = 0.02  # of the first plane's spread: a duplicated band must not magnify noise
 _FAR = 1e4  # spreads from the mean; beyond it, cubes would overflow float32
 _FARTHEST_BLACK = 1e18  # spreads; beyond it, squares would overflow float32
@@ -39,7 +41,7 @@ class ColourSpace:
         centre = record.array("centre", np.float32, (None,), -np.inf, np.inf)
         matrix = record.array("matrix", np.float32, (None, len(centre)), -np.inf, np.inf)
         black = np.abs(matrix).astype(np.float64) @ np.abs(centre)
-        record.require(len(matrix) <= MAX_PLANES and black.max() < _FARTHEST_BLACK, "matrix")
+        record.require(len(matrix) <= _MOST_STORED and black.max() < _FARTHEST_BLACK, "matrix")
         return cls(centre, matrix)
 
     def record(self) -> dict[str, Any]:
@@ -73,20 +75,33 @@ class ColourSpace:
         return -self.matrix @ self.centre
 
     def planes(self, pixels: Pixels) -> Planes:
+        planes, layers = (
+            empty_planes(len(self.matrix), pixels.shape),
+            pixels.values.transpose(2, 0, 1),
+        )
+        if len(layers) > 1 and layers.strides[2] == layers.itemsize:  # a plane and its neighbours
+            gain, layers = 255 / full_scale(layers.dtype), np.require(layers, None, ["C", "W"])
+            project_layers(layers, gain, self.centre, self._reach, self.matrix, planes.values)
+        else:
+            _project(self._rows(pixels), self.centre, self.matrix, planes.values)
+        if pixels.valid is not None and not pixels.valid.all():
+            _fill(planes, pixels.valid)
+        return planes
+
+    @property
+    def _reach(self) -> Floats:
+        return _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
+
+    def _rows(self, pixels: Pixels) -> Array:
         values: Array = pixels.values
         if values.dtype != np.uint8:
             values = pixels.unit_values()
             with np.errstate(over="ignore"):
                 values *= 255
-            reach = _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
-            np.clip(values, self.centre - reach, self.centre + reach, out=values)
+            np.clip(values, self.centre - self._reach, self.centre + self._reach, out=values)
         rows = np.ascontiguousarray(values).reshape(len(values), -1)
         rows.flags.writeable = False  # one compiled kernel, wherever the pixels came from
-        planes = empty_planes(len(self.matrix), pixels.shape)
-        _project(rows, self.centre, self.matrix, planes.values)
-        if pixels.valid is not None and not pixels.valid.all():
-            _fill(planes, pixels.valid)
-        return planes
+        return rows
 
 
 @kernel

@@ -19,6 +19,8 @@ class Example:
     labels: Callable[[], LabelRaster] | None  # None without masks
     file: int = 0  # the number of its file or array, which the planes of a stack share
     plane: int = 0  # its place in that stack
+    place: int = 0  # and in its volume, whose planes are examples in a row, in Z order
+    reach: int = 0  # planes on each side that its image also shows
 
 
 @dataclass(frozen=True, slots=True)

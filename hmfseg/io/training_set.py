@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from hmfseg.io.bands import band_files, band_of, find_scenes
 from hmfseg.io.common_kind import TRAINING_SET, common_kind
 from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.io.folders import Found
+from hmfseg.io.images.arrays import stored_volume
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.planes import Plane
@@ -37,6 +38,7 @@ from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.io.labels.unpainted import set_unpainted_aside
+from hmfseg.io.volume_kind import apparent_step, with_volumes
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import NO_OVERRIDES, Overrides
@@ -58,10 +60,11 @@ def read_training_set(
     if masks is None:
         stored = _open_each(_as_list(images), "image", settings.overrides)
         kind, channels = _kind(stored, settings)
+        kind = with_volumes(kind, stored, lambda kind: _examples(stored, kind, channels))
         return TrainingSet(_examples(stored, kind, channels), channels, None, kind=kind)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
-    images, masks = _as_lists(images, masks)
+    images, masks = _as_lists(images, masks, settings.overrides)
     files = _find(images, settings.combine) if all(map(_is_path, [*images, *masks])) else []
     shapes = find_shapes(list(map(Path, masks)), files) if files else []
     if shapes:
@@ -82,8 +85,9 @@ def read_training_set(
     kind, channels = _kind(stored, settings)
     if _has_black_class(stored, surveys, reading):
         kind = replace(kind, black_is_data=True)
-    examples = _examples(stored, kind, channels, stored_masks, reading)
-    return TrainingSet(examples, channels, reading.classes, without_mask, kind)
+    examples = partial(_examples, stored, channels=channels, masks=stored_masks, reading=reading)
+    kind = with_volumes(kind, stored, examples)
+    return TrainingSet(examples(kind), channels, reading.classes, without_mask, kind)
 
 
 def _kind(images: Sequence[Stored], settings: TrainSettings) -> tuple[ImageKind, int]:
@@ -125,16 +129,37 @@ def _as_list(items: Any) -> list[Any]:
     return listed
 
 
-def _as_lists(images: Any, masks: Any) -> tuple[list[Any], list[Any]]:
-    """A 3-D array of masks is a stack, unless it is the colour mask of a single image."""
+def _as_lists(images: Any, masks: Any, overrides: Overrides) -> tuple[list[Any], list[Any]]:
+    """A 3-D array of masks is a stack, unless it is the colour mask of a single image.
+
+    A stack of arrays is a volume if it is given a step, or if each plane resembles the next.
+    """
     listed = _as_list(images)
     if getattr(masks, "ndim", 0) != 3:
-        return listed, _as_list(masks)
+        own = _as_list(masks)
+        if len(own) != len(listed) or not all(map(_is_stack, listed, own)):
+            return listed, own
+        return _volumes(listed, "image", overrides), _volumes(own, "mask")
+    if _is_stack(images, masks):
+        (volume,) = _volumes([images], "image", overrides)
+        if volume.header.plane_step or (len(images) > 1 and apparent_step(volume)):
+            return [volume], _volumes([masks], "mask")
+        return list(images), list(masks)
     if len(listed) > 1 or getattr(images, "ndim", 0) == 4:
         return listed, list(masks)
-    if getattr(images, "shape", None) == masks.shape and masks.shape[2] > 4:
-        return list(images), list(masks)
     return listed, [masks]
+
+
+def _is_stack(image: Any, mask: Any) -> bool:
+    shape: tuple[int, ...] = getattr(mask, "shape", ())
+    return len(shape) == 3 and shape[2] > 4 and getattr(image, "shape", ())[:3] == shape
+
+
+def _volumes(arrays: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
+    return [
+        stored_volume(array, f"{noun} {number}" if len(arrays) > 1 else f"the {noun}", overrides)
+        for number, array in enumerate(arrays, 1)
+    ]
 
 
 def _find(paths: list[Any], combine: str | None) -> list[Found]:
@@ -222,6 +247,8 @@ def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES)
         if _is_path(item):
             files = _find([item], overrides.combine)
             stored += [open_stored(found.path, overrides=overrides) for found in files]
+        elif isinstance(item, Stored):
+            stored.append(item)
         else:
             name = f"{noun} {number}" if len(items) > 1 else f"the {noun}"
             stored.append(open_stored(item, name, overrides))
@@ -250,7 +277,12 @@ def _examples(
     masks: Sequence[Stored] = (),
     reading: MaskReading | None = None,
 ) -> list[Example]:
+    cache_of = lru_cache(maxsize=1)(lambda image: Cache())  # neighbours are read again and again
+
     def raster(image: Stored, plane: int, shape: Shape) -> Raster:
+        if kind.depth:
+            own = Plane(image, plane, cache_of(image))
+            return kind.in_volume(own, channels, TRAINING_SET).at_size(shape)
         return at_size(kind.conformed(Plane(image, plane, Cache()), channels, TRAINING_SET), shape)
 
     def labels(mask: Stored, plane: int, shape: Shape) -> LabelRaster:
@@ -259,15 +291,20 @@ def _examples(
         return own if shape == mask.header.shape else RescaledLabels(own, resizing)
 
     shapes = [kind.working_shape(image.header, image.name) for image in images]
-    return [
-        Example(
-            image.plane_name(plane),
-            shape,
-            partial(raster, image, plane, shape),
-            partial(labels, masks[number], plane, shape) if reading else None,
-            number,
-            plane,
-        )
-        for number, (image, shape) in enumerate(zip(images, shapes, strict=True))
-        for plane in range(image.header.planes)
-    ]
+    examples = []
+    for number, (image, shape) in enumerate(zip(images, shapes, strict=True)):
+        volumes = image.header.volumes(True) if kind.depth else [range(image.header.planes)]
+        for count, volume in enumerate(volumes):
+            examples += [
+                Example(
+                    image.plane_name(plane),
+                    shape,
+                    partial(raster, image, plane, shape),
+                    partial(labels, masks[number], plane, shape) if reading else None,
+                    number if len(images) > 1 else count,  # a lone file's volumes test each other
+                    plane,
+                    place,
+                )
+                for place, plane in enumerate(volume)
+            ]
+    return examples

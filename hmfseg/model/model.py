@@ -1,32 +1,36 @@
 """A trained model: segmenting and scoring an image tile by tile, and saving it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Bools, Floats, Indices
+from hmfseg.arrays import UNLABELLED, Array, Bools, Floats, Indices
 from hmfseg.classes import Classes
-from hmfseg.errors import InputError, OutputError
+from hmfseg.errors import OutputError
 from hmfseg.io.images.channels import with_channels
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.kind import ImageKind
-from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.planes import Plane, some_planes
+from hmfseg.io.images.planes import ImageFile, Plane, some_planes
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.volume import Depth, Slab, VolumePlane
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
+from hmfseg.model.bricks import brick_side, cut_slabs, label_brick
 from hmfseg.model.familiarity import Familiarity, doubt
+from hmfseg.model.inputs import open_input
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
 from hmfseg.pixels import Pixels
+from hmfseg.priors.volume import VolumePrior
 from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
 from hmfseg.stages import PixelLabels
@@ -34,6 +38,7 @@ from hmfseg.threads import ordered_map, usable_cores
 from hmfseg.windows import Shape, Tile
 
 _WEAK_IOU = 0.2
+_ARRAYS = "indices", "confidence", "probabilities", "states", "unfamiliar"  # of a `Segmentation`
 _SETTINGS_ORDER = (
     "emission preset structure transitions training block levels pyramid_levels states mixtures "
     "em_steps position turns exposure_jitter"
@@ -42,7 +47,10 @@ _SETTINGS_ORDER = (
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Segmentation:
-    """What a model says about each pixel. Where the image has no data, numbers are NaN."""
+    """What a model says about each pixel. Where the image has no data, numbers are NaN.
+
+    For a stack, its axes come before the rows.
+    """
 
     classes: Classes
     indices: Indices  # (rows, columns) uint8: the position in `classes`, or 255 with no data
@@ -77,13 +85,13 @@ class Model:
         classes, own = Classes.read(record.part("classes")), not record.has("scorer")
         scorer = Scorer.read(record.part("segmenter" if own else "scorer"))
         segmenter = scorer if own else Segmenter.read(record.part("segmenter"))
-        channels = segmenter.features.channels
-        sizes = {(each.features.channels, each.emission.classes) for each in (segmenter, scorer)}
-        fits = sizes == {(channels, len(classes))} and scorer.prior.tag == "tied"
-        record.require(fits, "segmenter", "does not fit the classes and the scorer")
-        images = record.part("images")
-        value_range = ValueRange.read(images.part("value_range"), channels)
+        channels, images = scorer.features.channels, record.part("images")
         kind = ImageKind.read(images.part("kind"), channels) if images.has("kind") else None
+        sizes = segmenter.features.channels, segmenter.emission.classes, scorer.emission.classes
+        fits = sizes == (channels * _layers(segmenter, kind), len(classes), len(classes))
+        fits = fits and scorer.prior.tag == "tied"
+        record.require(fits, "segmenter", "does not fit the classes and the scorer")
+        value_range = ValueRange.read(images.part("value_range"), channels)
         training = TrainingRecord.read(record.part("training"), len(classes))
         familiarity = None
         if record.has("familiarity"):
@@ -109,42 +117,57 @@ class Model:
 
     @property
     def channels(self) -> int:
-        return self.segmenter.features.channels
+        return self.segmenter.features.channels // _layers(self.segmenter, self.kind)
+
+    @property
+    def depth(self) -> Depth | None:
+        """None if it was trained on single planes."""
+        return self.kind.depth if self.kind else None
 
     def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Segmentation:
         """Label an array or a file. The options are those of `SegmentSettings`."""
         options.setdefault("probabilities", options.get("rule") != "viterbi")
         settings = SegmentSettings(**options)
         self.check(settings)
-        with _one_plane(image, settings) as plane:
-            raster, tiles = self.accept(plane), self.tiles(plane.stored, settings.tile)
-            parts = ordered_map(
-                lambda tile: self.segment_tile(raster, tile, settings), tiles, _threads(jobs)
-            )
-            whole: dict[str, Any] = dict.fromkeys(
-                ("indices", "confidence", "probabilities", "states", "unfamiliar")
-            )
-            for tile, part in zip(tiles, parts, strict=True):
-                for name, array in whole.items():
+        with self._open(image, settings) as file:
+            header, rasters = file.header, list(map(self.accept, file.planes))
+            tiles = self.tiles(file.stored, settings.tile)
+            bricks = list(product(self.slabs(header), tiles))
+
+            def label(brick: tuple[range, Tile]) -> list[Segmentation]:
+                return list(self.segment_brick([rasters[n] for n in brick[0]], brick[1], settings))
+
+            whole: dict[str, Array] = {}
+            results = ordered_map(label, bricks, _threads(jobs))
+            for (planes, tile), parts in zip(bricks, results, strict=True):
+                for (plane, part), name in product(zip(planes, parts, strict=True), _ARRAYS):
                     if (piece := getattr(part, name)) is not None:
-                        if array is None:
-                            whole[name] = np.empty(raster.shape + piece.shape[2:], piece.dtype)
-                        whole[name][tile.core.slices] = piece
-        return Segmentation(self.classes, **whole)
+                        if name not in whole:
+                            shape = header.planes, *header.shape, *piece.shape[2:]
+                            whole[name] = np.empty(shape, piece.dtype)
+                        whole[name][plane][tile.core.slices] = piece
+        stacked = {
+            k: each.reshape(header.stack_shape + each.shape[1:]) for k, each in whole.items()
+        }
+        arrays: list[Any] = [stacked.get(name) for name in _ARRAYS]
+        return Segmentation(self.classes, *arrays)
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """log P(image | model), in nats. The options are those of `ScoreSettings`."""
         settings = ScoreSettings(**options)
         self.scorer.estimator(settings)
-        with _one_plane(image, settings) as plane:
-            raster = at_size(self.accept(plane), self.working_shape(plane.stored))
+        with self._open(image, settings) as file:
+            shape = self.working_shape(file.stored)
+            rasters = [at_size(self.accept(plane), shape) for plane in file.planes]
 
-            def score_tile(tile: Tile) -> float:
-                return self.scorer.score(raster.read(tile.padded), tile, settings)
+            def score_tile(part: tuple[Raster, Tile]) -> float:
+                return self.scorer.score(part[0].read(part[1].padded), part[1], settings)
 
-            return sum(
-                ordered_map(score_tile, self.scorer.score_tiles(raster.shape), _threads(jobs))
-            )
+            parts = product(rasters, self.scorer.score_tiles(shape))
+            return sum(ordered_map(score_tile, parts, _threads(jobs)))
+
+    def _open(self, image: Any, settings: ImageSettings) -> ImageFile:
+        return open_input(image, settings.overrides, self.channels, self.depth is not None)
 
     def save(self, path: str | PathLike[str], overwrite: bool = True) -> None:
         """Write the model file. If that fails, an earlier file at `path` stays whole."""
@@ -157,6 +180,8 @@ class Model:
         classes, record = self.classes, self.training
         settings = self.segmenter.describe() | record.notes | {"seed": record.seed}
         kind = (self.kind or ImageKind()).record()
+        if self.depth:
+            settings["intensity"] = "relative" if kind["relative"] else "absolute"
         held_out, weak = None, []
         if record.held_out:
             iou = dict(zip(classes.names, record.held_out.iou, strict=True))
@@ -168,6 +193,7 @@ class Model:
             "channels": self.channels,
             "channel_names": kind["channel_names"] or None,
             "pixel_size": kind["pixel_size"],
+            "volumes": kind["depth"] if isinstance(self.segmenter.prior, VolumePrior) else None,
             "classes": [
                 {"value": value, "name": name, "colour": list(colour)}
                 for value, name, colour in zip(
@@ -202,7 +228,10 @@ class Model:
 
     def accept(self, plane: Plane) -> Raster:
         """`conformed`, or an InputError that says why the plane cannot be used."""
-        accepted = self.conformed(plane)
+        if self.kind and isinstance(self.segmenter.prior, VolumePrior):
+            accepted: Raster = self.kind.in_volume(plane, self.channels)
+        else:
+            accepted = self.conformed(plane)
         self.value_range.check(accepted, map(self.conformed, some_planes(plane)))
         return accepted
 
@@ -215,23 +244,69 @@ class Model:
     def tiles(self, image: Stored, size: int | None = None) -> list[Tile]:
         """The units of work for one plane, whose cores cover it at its own size."""
         shape, working = image.header.shape, self.working_shape(image)
+        if self.kind and isinstance(prior := self.segmenter.prior, VolumePrior) and not size:
+            size = brick_side(self.segmenter, prior, self.kind, self.channels)
         if working == shape:
             return self.segmenter.tiles(shape, size)
         return scaled_tiles(self.segmenter, shape, working, size)
 
+    def slabs(self, header: Header) -> list[range]:
+        """The planes of a stack that are labelled together."""
+        if not isinstance(prior := self.segmenter.prior, VolumePrior):
+            return [range(plane, plane + 1) for plane in range(header.planes)]
+        return [slab for volume in header.volumes(True) for slab in cut_slabs(volume, prior)]
+
     def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Segmentation:
         """Label the core of one tile of an accepted plane."""
-        pixels = raster.read(tile.padded)
+        return next(self.segment_brick([raster], tile, settings))
+
+    def segment_brick(
+        self, rasters: Sequence[Raster], tile: Tile, settings: SegmentSettings
+    ) -> Iterator[Segmentation]:
+        """`segment_tile` of each accepted plane of one of the `slabs`."""
         if isinstance(tile, ScaledTile):
-            asked = replace(settings, probabilities=settings.rule != "viterbi")
-            inner = self.segment_tile(at_size(raster, tile.inner.image_shape), tile.inner, asked)
+            yield from self._at_own_size(rasters, tile, settings)
+        elif isinstance(first := rasters[0], VolumePlane):
+            slab = Slab(first.volume, tile.padded)
+            places = range(first.place, first.place + len(rasters))
+            results = label_brick(self.segmenter, slab, places, tile, settings)
+            for raster, place, (found, states) in zip(rasters, places, results, strict=True):
+                unfamiliar = self._doubt(found, raster, slab.alone(place), tile)
+                yield self._with_gaps(found, states, unfamiliar, slab.alone(place), tile)
+        else:
+            pixels = first.read(tile.padded)
+            found, states = self.segmenter.segment(pixels, tile, settings)
+            unfamiliar = self._doubt(found, first, pixels, tile)
+            yield self._with_gaps(found, states, unfamiliar, pixels, tile)
+
+    def _at_own_size(
+        self, rasters: Sequence[Raster], tile: ScaledTile, settings: SegmentSettings
+    ) -> Iterator[Segmentation]:
+        asked, shape = (
+            replace(settings, probabilities=settings.rule != "viterbi"),
+            tile.inner.image_shape,
+        )
+        resized = [
+            each.at_size(shape) if isinstance(each, VolumePlane) else at_size(each, shape)
+            for each in rasters
+        ]
+        for raster, inner in zip(
+            rasters, self.segment_brick(resized, tile.inner, asked), strict=True
+        ):
             labels = PixelLabels(inner.indices, inner.confidence, inner.probabilities)
             found = tile.labels(labels, settings.probabilities)
             states = None if inner.states is None else tile.nearest(inner.states)
             unfamiliar = None if inner.unfamiliar is None else tile.nearest(inner.unfamiliar)
-        else:
-            found, states = self.segmenter.segment(pixels, tile, settings)
-            unfamiliar = self._doubt(found, raster, pixels, tile)
+            yield self._with_gaps(found, states, unfamiliar, raster.read(tile.padded), tile)
+
+    def _with_gaps(
+        self,
+        found: PixelLabels,
+        states: Indices | None,
+        unfamiliar: Bools | None,
+        pixels: Pixels,
+        tile: Tile,
+    ) -> Segmentation:
         if pixels.valid is not None:
             missing = ~pixels.valid[tile.core.within(tile.padded).slices]
             found.indices[missing], found.confidence[missing] = UNLABELLED, np.nan
@@ -258,14 +333,11 @@ class Model:
         return unfamiliar
 
 
-@contextmanager
-def _one_plane(image: Any, settings: ImageSettings) -> Iterator[Plane]:
-    with open_image(image, overrides=settings.overrides) as file:
-        if len(file.planes) > 1:
-            raise InputError(
-                f"{file.name}: is a stack of {len(file.planes)} planes; pass them one by one"
-            )
-        yield file.planes[0]
+def _layers(segmenter: Segmenter, kind: ImageKind | None) -> int:
+    """How many planes it reads at once. Only a model of volumes reads several."""
+    if not isinstance(segmenter.prior, VolumePrior):
+        return 1
+    return kind.depth.layers if kind and kind.depth else 0
 
 
 def _threads(jobs: int | None) -> int:

@@ -78,15 +78,24 @@ class Segmenter:
         self, pixels: Pixels, tile: Tile, settings: SegmentSettings
     ) -> tuple[PixelLabels, Indices | None]:
         """Label the core of a tile, from its padded window. Also give its states, if asked."""
+        evidence = self.observe_aligned(pixels, tile)
+        return self.labels(evidence, self.prior.posterior(evidence, settings), settings)
+
+    def observe_aligned(self, pixels: Pixels, tile: Tile) -> Evidence:
+        """Of as much of the padded window as starts where the features allow."""
         padded, step = tile.padded, self.features.alignment
         window = replace(
             padded, top=-(-padded.top // step) * step, left=-(-padded.left // step) * step
         )
         pixels = pixels.crop(window.within(padded).slices)
+        return self.evidence(pixels, replace(tile, padded=window))
 
-        evidence = self.evidence(pixels, replace(tile, padded=window))
-        core = tile.core.within(evidence.maps.tile.padded)
-        by_state = self.prior.posterior(evidence, settings)
+    def labels(
+        self, evidence: Evidence, by_state: Floats, settings: SegmentSettings
+    ) -> tuple[PixelLabels, Indices | None]:
+        """What `segment` gives, from the blocks' posterior."""
+        tile = evidence.maps.tile
+        core = tile.core.within(tile.padded)
         by_class = self._by_class(by_state)
         labels = self.refiner.refine(evidence, by_class, core, settings)
         if not settings.state_map:

@@ -13,6 +13,7 @@ from hmfseg.features.relative import RelativeFeatures
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.priors.contrast import ContrastPrior
 from hmfseg.priors.tied import TiedPrior
+from hmfseg.priors.volume import VolumePrior
 from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.refiners.expert import PixelExpert
 from hmfseg.refiners.network import PixelNetwork
@@ -21,6 +22,6 @@ from hmfseg.refiners.whole_blocks import WholeBlocks
 STAGES: dict[str, list[Any]] = {
     "features": [MomentFeatures, PyramidFeatures, RelativeFeatures, PretrainedFeatures],
     "emission": [GaussianEmission, PyramidNetwork, Committee, TwoOpinions],
-    "prior": [TiedPrior, ContrastPrior, BorderPrior],
+    "prior": [TiedPrior, ContrastPrior, BorderPrior, VolumePrior],
     "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelExpert],
 }

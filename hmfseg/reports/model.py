@@ -15,7 +15,7 @@ def model_report(model: Mapping[str, Any]) -> str:
     classes = counted(len(model["classes"]), "class", "classes")
     closing = (
         f"Model {printable(model['model'])}: {classes}, {counted(model['channels'], 'channel')}, "
-        f"trained on {counted(training['images'], 'image')}"
+        f"trained on {counted(training['images'], 'plane' if model['volumes'] else 'image')}"
     )
     if training["images_without_mask"]:
         closing += f" ({training['images_without_mask']:,} more had no mask)"
@@ -28,6 +28,12 @@ def model_report(model: Mapping[str, Any]) -> str:
         closing += (
             f"\nPixel size: {PixelSize(**size)}; calibrated images are segmented at this scale"
         )
+    if volumes := model["volumes"]:
+        away = ", ".join(map(str, volumes["neighbours"]))
+        closing += f"\nVolumes: the step between planes is {volumes['step']:.3g} times a pixel; "
+        closing += f"features see {away} planes away" if away else "features see one plane"
+    if model["settings"].get("intensity") == "relative":
+        closing += "\nIntensity is relative to each volume, as their scales were unrelated"
     return "\n\n".join([*filter(None, sections), f"{closing}\n{versions}"])
 
 

@@ -27,6 +27,7 @@ class Patch:
     tile: Tile
     file: int  # the number of the file or array that it comes from
     plane: int = 0
+    reach: int = 0  # planes of its volume, on each side, that are too near to test it
 
 
 def labels_of(patch: Patch) -> Indices:
@@ -147,4 +148,4 @@ def _read(example: Example, tiles: list[Tile]) -> Iterator[Patch]:
             if labels.min() == UNLABELLED:
                 continue
         if pixels.valid is None or pixels.valid.any():
-            yield Patch(pixels, labels, tile, example.file, example.plane)
+            yield Patch(pixels, labels, tile, example.file, example.plane, example.reach)

@@ -31,6 +31,7 @@ from hmfseg.training.numbering import check_numbering
 from hmfseg.training.patches import Patch, class_counts, labels_of, read_patches
 from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
 from hmfseg.training.teaching import teach_refiner
+from hmfseg.training.volumes import layered, layered_colours, with_volume_field, without_neighbours
 
 _SAMPLE_VALUES = 1_000_000
 
@@ -51,13 +52,16 @@ def train(
     classes = training_set.classes or Classes.numbered(
         settings.classes or settings.states or STATES
     )
-    patches = read_patches(
-        training_set,
+    depth = None if settings.is_gaussian else training_set.kind.depth
+    whole = patches = read_patches(
+        layered(training_set, depth) if depth else training_set,
         settings.preset == "paper",
         settings.seed,
         progress,
         most_pixels=MOST_PIXELS if weights else None,
     )
+    if depth:
+        patches = [without_neighbours(patch, training_set.channels) for patch in whole]
     if masks is not None:
         _check_two_classes(patches, classes)
     names = {(example.file, example.plane): example.name for example in training_set.examples}
@@ -84,7 +88,9 @@ def train(
             segmenter: Segmenter = scorer
             notes = {"training": settings.training or "baum-welch", "em_steps": steps}
         else:
-            views = Views(patches, len(classes), colours)
+            views = Views(
+                whole, len(classes), layered_colours(colours, depth) if depth else colours
+            )
             plan, start, scores, _ = choice = choose_plan(views, settings, job)
             if weights:
                 shapes = [example.shape for example in training_set.examples]
@@ -92,6 +98,8 @@ def train(
                 segmenter, scores = fit_with_tokens(choice, views, tokeniser, job, ranks)
             else:
                 segmenter = fit(plan, views, job, start).segmenter(ranks)
+            if depth:
+                segmenter = with_volume_field(segmenter, training_set, whole, plan.dense, job)
             held_out = _held_out(scores, ranks) if scores else None
             notes = plan.notes()
         companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)

@@ -52,7 +52,8 @@ class Tokeniser:
         record.expect(side=SIDE, overlap=OVERLAP)
         record.require(record.each("depths", Record.integer, 1, 4) == DEPTHS, "depths")
         display = ColourSpace.read(record.part("display"))
-        record.require(display.matrix.shape == (3, channels), "display", "has the wrong shape")
+        fits = len(display.matrix) == 3 and channels % len(display.centre) == 0
+        record.require(fits, "display", "has the wrong shape")
         return cls(
             Weights.read(record.part("weights")),
             display,
@@ -83,6 +84,7 @@ class Tokeniser:
         if pixels.valid is not None and not pixels.valid.any():
             return TokenWindow(cells, np.zeros((*cells.shape, self.width), np.float16))
         rows, columns = pixels.shape
+        pixels = replace(pixels, values=pixels.values[..., : len(self.display.centre)])  # one plane
         picture = self.display.planes(pixels).values[:, :rows, :columns].clip(-_BEYOND, _BEYOND)
         picture = (picture + (0.5 - self.mean[:, None, None])) / self.spread[:, None, None]
         picture = np.pad(picture, [(0, 0), (0, -rows % cell), (0, -columns % cell)], "edge")

@@ -13,9 +13,11 @@ from hmfseg.arrays import Array, Floats
 from hmfseg.errors import InputError, LimitError, UsageError
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.intensity import Levels, Relative, sampled_planes
 from hmfseg.io.images.planes import Plane, probe
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.volume import Depth, Volume, VolumePlane, step_in_pixels
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.records import Record
 from hmfseg.units import METRES, PixelSize
@@ -41,6 +43,8 @@ class ImageKind:
     pixel_size: PixelSize | None = None
     nodata: float | None = None  # for images that name no such value
     black_is_data: bool = False  # even as a collar around a scene
+    depth: Depth | None = None  # None if they were single planes
+    relative: bool = False  # the numbers are each volume's relative intensity
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "ImageKind":
@@ -62,6 +66,8 @@ class ImageKind:
             size,
             record.number("nodata", -_ANY, _ANY) if record.has("nodata") else None,
             record.flag("black_is_data"),
+            Depth.read(record.part("depth")) if record.has("depth") else None,
+            record.has("relative") and record.flag("relative"),
         )
 
     def record(self) -> dict[str, Any]:
@@ -71,10 +77,13 @@ class ImageKind:
             "scales": list(self.scales),
             "offsets": list(self.offsets),
             "pixel_size": size and {"across": size.across, "down": size.down, "unit": size.unit},
+            "depth": self.depth and self.depth.record(),
         }
 
     def check_comparable(self, other: "ImageKind") -> None:
         """Likelihoods compare only if they are of the same channels, in the same units."""
+        if self.relative != other.relative:
+            raise UsageError("--versus cannot compare relative intensity with absolute")
         names = [sorted(map(str.casefold, kind.channel_names)) for kind in (self, other)]
         steps = [sorted(np.abs(k.scales) * full_scale(np.dtype(k.storage))) for k in (self, other)]
         for what, (mine, theirs) in (("channel names", names), ("band scales", steps)):
@@ -107,8 +116,31 @@ class ImageKind:
             stored = replace(stored, nodata=self.nodata)
         if self.black_is_data:
             stored = replace(stored, collar=None)
-        raster = with_channels(Plane(stored, plane.index, plane.cache), channels, wanted_by)
+
+        def own(index: int) -> Raster:
+            return with_channels(Plane(stored, index, plane.cache), channels, wanted_by)
+
+        raster = own(plane.index)
+        if self.relative:
+            volume = stored.header.volume_of(plane.index, assumed=True)
+            known, key = plane.stored.measured, (self, channels, volume)
+            if key not in known:
+                known[key] = Levels.of(map(own, sampled_planes(volume)))
+            return Relative(raster, known[key])
         return raster if stored.palette is not None else self._in_units(raster, stored.header)
+
+    def in_volume(self, plane: Plane, channels: int, wanted_by: str = "the model") -> VolumePlane:
+        """`conformed`, with its volume. If that states no step, it has that of training."""
+        assert self.depth
+        stored, cache = plane.stored, plane.cache
+        planes = stored.header.volume_of(plane.index, assumed=True)
+        step = step_in_pixels(stored.header, self.working_shape(stored.header, stored.name))
+
+        def at(place: int) -> Raster:
+            return self.conformed(Plane(stored, planes[place], cache), channels, wanted_by)
+
+        volume = Volume(at, len(planes), self.depth, step or self.depth.step)
+        return VolumePlane(volume, planes.index(plane.index))
 
     def _in_units(self, raster: Raster, header: Header) -> Raster:
         """Numbers with no stated scale are either counts, as in the files that state one, or

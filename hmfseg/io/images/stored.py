@@ -5,8 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -96,6 +96,8 @@ class Stored:
     holds_codes: bool = False  # a mask made from shapes, whose negative numbers are kinds of gap
     note: str | None = None  # JSON, in a map that we wrote
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
+    # What has been measured of whole volumes, so that each plane need not measure it again.
+    measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         rows, columns = self.header.shape

@@ -48,7 +48,22 @@ def hold_out(
             labels = np.where(keep, labels_of(patch), np.uint8(UNLABELLED))
             if labels.min() != UNLABELLED:
                 side.append(replace(patch, labels=labels))
-    return training, testing
+    return training, _distant(testing, training, classes)
+
+
+def _distant(testing: list[Patch], training: Sequence[Patch], classes: int) -> list[Patch]:
+    """Without the planes that lie near training's in one volume, as far as that loses no class."""
+    taught: dict[int, list[int]] = {}
+    for patch in training:
+        taught.setdefault(patch.file, []).append(patch.plane)
+    if not any(patch.reach and patch.file in taught for patch in testing):
+        return testing
+    gaps = np.array(
+        [np.abs(np.subtract(taught.get(p.file, np.inf), p.plane)).min() for p in testing]
+    )
+    shown = class_counts(testing, classes) > 0
+    least = min(testing[0].reach + 1, *(np.median(gaps[own]) for own in shown.T if own.any()))
+    return [patch for patch, gap in zip(testing, gaps, strict=True) if gap >= least]
 
 
 def test(segmenter: Segmenter, seen: Sequence[SeenView]) -> tuple[Floats, Floats]:

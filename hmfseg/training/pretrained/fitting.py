@@ -150,7 +150,11 @@ def _trust_by_shape(fitted: NetworkFit, views: Views, surveyed: Sequence[View], 
 
 def _in_colour(patches: Sequence[Patch]) -> bool:
     values = np.concatenate([patch.pixels.sample(256) for patch in patches])
-    return values.shape[1] == 3 and bool(values.std(axis=1).mean() > _TINTED * values.std())
+    return (
+        not patches[0].reach
+        and values.shape[1] == 3
+        and bool(values.std(axis=1).mean() > _TINTED * values.std())
+    )
 
 
 def _judge(

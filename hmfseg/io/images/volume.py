@@ -1,0 +1,129 @@
+"""Reading a plane of a volume together with its neighbours, which come as further channels."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hmfseg.io.images.header import Header
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.rescaled import at_size
+from hmfseg.pixels import Pixels, stored_as
+from hmfseg.records import Record
+from hmfseg.windows import Shape, Window
+
+FARTHEST = 64  # planes, of a neighbour in training
+_BLENDED = 0.75  # planes: a neighbour that should be nearer than this is interpolated
+
+
+@dataclass(frozen=True, slots=True)
+class Depth:
+    """How a model looks along Z."""
+
+    step: float  # pixels between the planes of training
+    neighbours: tuple[int, ...] = ()  # how many such planes away it reads one on each side
+
+    @classmethod
+    def read(cls, record: Record) -> "Depth":
+        neighbours = record.each("neighbours", Record.integer, 1, FARTHEST)
+        record.require(len(neighbours) <= 8, "neighbours")
+        return cls(record.number("step", 1e-9, 1e9), neighbours)
+
+    def record(self) -> dict[str, Any]:
+        return {"step": self.step, "neighbours": list(self.neighbours)}
+
+    @property
+    def layers(self) -> int:
+        """A plane, and its neighbours."""
+        return 1 + 2 * len(self.neighbours)
+
+
+def step_in_pixels(header: Header, working: Shape) -> float | None:
+    """The stated step between planes, in the pixels of the image at the size `working`."""
+    if not (header.plane_step and header.pixel_area):
+        return None
+    zoom = Window.whole(working).area / Window.whole(header.shape).area
+    return min(max(header.plane_step * (zoom / header.pixel_area) ** 0.5, 1e-9), 1e9)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Volume:
+    """The planes of one time point and position. A single image is a volume of one plane."""
+
+    plane: Callable[[int], Raster]  # by its place in Z
+    planes: int
+    depth: Depth
+    step: float  # its own, in pixels
+
+    def around(self, place: int) -> Iterator[tuple[int, float]]:
+        """For each neighbour, before and then after: a plane, and its weight against `place`.
+
+        They lie as far away as in training. Beyond either end, the last plane repeats.
+        """
+        for distance in self.depth.neighbours:
+            away = distance * self.depth.step / self.step
+            whole, weight = (1, away) if away < _BLENDED else (round(away), 1.0)
+            yield max(place - whole, 0), weight
+            yield min(place + whole, self.planes - 1), weight
+
+
+class Slab:
+    """One window of a volume. It reads each plane once, and keeps it."""
+
+    def __init__(self, volume: Volume, window: Window) -> None:
+        self.volume, self.window = volume, window
+        self._read: dict[int, Pixels] = {}
+
+    def alone(self, place: int) -> Pixels:
+        if place not in self._read:
+            self._read[place] = self.volume.plane(place).read(self.window)
+        return self._read[place]
+
+    def layered(self, place: int) -> Pixels:
+        """The plane's channels, then those of each neighbour. It fills their gaps with its own."""
+        own = self.alone(place)
+        if not self.volume.depth.neighbours:
+            return own
+        rows, columns, channels = own.values.shape
+        layers = np.empty((self.volume.depth.layers, channels, rows, columns), own.values.dtype)
+        layers[0] = np.moveaxis(own.values, 2, 0)
+        for layer, (other, weight) in zip(layers[1:], self.volume.around(place), strict=True):
+            pixels = self.alone(other)
+            layer[:] = np.moveaxis(pixels.values, 2, 0)
+            if pixels.valid is not None:
+                np.copyto(layer, layers[0], where=~pixels.valid)
+            if weight < 1:
+                with np.errstate(all="ignore"):  # gaps hold anything
+                    mixed = layer * np.float32(weight) + layers[0] * np.float32(1 - weight)
+                    layer[:] = stored_as(mixed, layer.dtype)
+        return Pixels(np.moveaxis(layers.reshape(-1, rows, columns), 0, 2), own.valid)
+
+
+class VolumePlane:
+    """A `Raster` that knows where it lies."""
+
+    def __init__(self, volume: Volume, place: int) -> None:
+        self.volume, self.place, self._own = volume, place, volume.plane(place)
+        self.name, self.shape, self.dtype = self._own.name, self._own.shape, self._own.dtype
+        self.channels = self._own.channels
+
+    def read(self, window: Window) -> Pixels:
+        return self._own.read(window)
+
+    def at_size(self, shape: Shape) -> "VolumePlane":
+        """The volume's `step` is in the model's pixels already."""
+        own = self.volume.plane
+        volume = replace(self.volume, plane=lambda place: at_size(own(place), shape))
+        return self if shape == self.shape else VolumePlane(volume, self.place)
+
+
+class LayeredPlane(VolumePlane):
+    """A `Raster` of `Slab.layered`."""
+
+    def __init__(self, volume: Volume, place: int) -> None:
+        super().__init__(volume, place)
+        self.channels *= volume.depth.layers
+
+    def read(self, window: Window) -> Pixels:
+        return Slab(self.volume, window).layered(self.place)

@@ -1,0 +1,139 @@
+"""What training volumes have in common: the step between planes, and whether they have units."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Floats
+from hmfseg.errors import InputError
+from hmfseg.io.examples import Example
+from hmfseg.io.images import intensity
+from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.planes import Plane
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.volume import FARTHEST, Depth, step_in_pixels
+from hmfseg.windows import Window, cut_tiles
+
+_NEIGHBOURS = 1, 3, 7  # in planes, or in pixels if those are larger; more would cost time
+_REACH = 16  # pixels: a plane that is further away shows other things
+_LAGS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64  # pixels, at which a plane is compared with itself
+_UNRELATED = 0.9  # of the way from the likeness of adjacent pixels to that of distant ones
+_PAIRS, _SIDE = 6, 512  # of adjacent planes that are compared; and of a window that is read
+_VOLUMES, _WINDOWS = 64, 6  # whose classes are compared; and labelled windows of each
+# Factors between the brightest volume and the dimmest, past which they have no common units.
+# Without labels, what a volume shows cannot be told from its scale, so it takes more.
+_LABELLED_RATIO, _UNLABELLED_RATIO = 1.4, 3.0
+_BETTER = 0.6  # relative intensity must leave no more of that factor's logarithm
+_BLACK = 0.01  # of the brightest class: a class that is darker has no scale to tell
+
+
+ExamplesOf = Callable[[ImageKind], Sequence[Example]]
+
+
+def with_volumes(kind: ImageKind, images: Sequence[Stored], examples_of: ExamplesOf) -> ImageKind:
+    """Unchanged if no image is a volume, as a stack of unrelated pictures is not."""
+    stacks = [image for image in images if len(image.header.volume_of(0)) > 1]
+    shapes = [kind.working_shape(image.header, image.name) for image in stacks]
+    stated = [step_in_pixels(a.header, shape) for a, shape in zip(stacks, shapes, strict=True)]
+    steps = list(filter(None, stated)) or list(filter(None, map(apparent_step, stacks[:4])))
+    if not steps:
+        return kind
+    step, planes = float(np.median(steps)), max(len(a.header.volume_of(0)) for a in stacks)
+    away = [round(distance * max(1, 1 / step)) for distance in _NEIGHBOURS]
+    near = [n for n in away if n * step <= _REACH and n < planes and n <= FARTHEST]
+    return _with_intensity(replace(kind, depth=Depth(step, tuple(near))), examples_of)
+
+
+def apparent_step(image: Stored) -> float | None:
+    """How many pixels apart two places in a plane are as unlike as adjacent planes.
+
+    None if adjacent planes are no more alike than distant places.
+    """
+    volume, cache, (rows, columns) = image.header.volume_of(0), Cache(), image.header.shape
+    middle = Window(rows // 2, columns // 2, rows // 2 + 1, columns // 2 + 1)
+    window = middle.grown(_SIDE // 2, (rows, columns))
+    lags = [lag for lag in _LAGS if lag == 1 or 2 * lag <= max(window.shape)]
+    between, within = 0.0, np.zeros(len(lags))
+    for place in {(2 * n + 1) * (len(volume) - 1) // (2 * _PAIRS) for n in range(_PAIRS)}:
+        pair = (Plane(image, plane, cache).read(window) for plane in volume[place : place + 2])
+        first, second = (pixels.unit_values()[..., :3].astype(np.float64) for pixels in pair)
+        # The planes may differ in exposure.
+        between += float(np.var(first - second, axis=(0, 1)).mean())
+        for values in first, second:
+            within += [_unlikeness(values, lag) / 2 for lag in lags]
+    within = np.maximum.accumulate(within)
+    if between >= within[0] + _UNRELATED * (within[-1] - within[0]):
+        return None
+    return float(np.interp(between, within, lags))
+
+
+def _unlikeness(values: Floats, lag: int) -> float:
+    steps = values[lag:] - values[:-lag], values[:, lag:] - values[:, :-lag]
+    return float(sum(np.square(each).sum() for each in steps) / max(sum(map(np.size, steps)), 1))
+
+
+def _with_intensity(kind: ImageKind, examples_of: ExamplesOf) -> ImageKind:
+    """Relative, if all classes are brighter in some volumes than in others, and that mends it."""
+    relative = replace(
+        kind, relative=True, storage=intensity.STORAGE.name, scales=(), offsets=(), bright=0.0
+    )
+    examples = examples_of(kind)
+    starts = [number for number, example in enumerate(examples) if not example.place]
+    if len(starts) < 2:
+        return kind
+    volumes = list(map(range, starts, [*starts[1:], len(examples)]))
+    found = [list(islice(_labelled(examples, each), _WINDOWS)) for each in volumes[:_VOLUMES]]
+    ratio = _LABELLED_RATIO if examples[0].labels else _UNLABELLED_RATIO
+    try:
+        spread = _spread_of_scales(examples, found)
+    except InputError:  # such as values that do not fit the others' type; any other comes again
+        return relative
+    if spread <= math.log(ratio):
+        return kind
+    return relative if _spread_of_scales(examples_of(relative), found) < _BETTER * spread else kind
+
+
+def _labelled(examples: Sequence[Example], volume: Sequence[int]) -> Iterator[tuple[int, Window]]:
+    """Windows with labels, from all over a volume. An example's number stands for its plane."""
+    tiles = cut_tiles(examples[volume[0]].shape, _SIDE)
+    count = len(volume) * len(tiles)
+    for pick in np.argsort((np.arange(count) * 0.618034 + 0.5) % 1, kind="stable").tolist():
+        number, window = volume[pick // len(tiles)], tiles[pick % len(tiles)].core
+        labels = examples[number].labels
+        if labels is None or labels().read(window).min() != UNLABELLED:
+            yield number, window
+
+
+def _spread_of_scales(examples: Sequence[Example], found: list[list[tuple[int, Window]]]) -> float:
+    """The log of the factor between the brightest volume and the dimmest, in any channel.
+
+    A volume's scale is that of its least unusual class: one bright class is no change of units.
+    """
+    levels = np.ma.masked_invalid([_class_levels(examples, each) for each in found if each])
+    levels = np.ma.abs(levels)
+    levels = np.ma.masked_where(levels <= _BLACK * levels.max(axis=1, keepdims=True), levels)
+    logs = np.ma.log(levels[:, (levels.count(axis=0) > 1).any(axis=1)])
+    if not logs.count():
+        return 0.0
+    logs = np.ma.masked_where(np.broadcast_to(logs.count(axis=0) < 2, logs.shape), logs)
+    gains = logs - np.ma.median(logs, axis=0)
+    least = np.ma.maximum(gains.min(axis=1), 0) + np.ma.minimum(gains.max(axis=1), 0)
+    return float(least.ptp(axis=0).max())
+
+
+def _class_levels(examples: Sequence[Example], windows: list[tuple[int, Window]]) -> Floats:
+    """(every possible class, channels): mean unit values, or NaN."""
+    sums, counts = [], np.zeros(UNLABELLED + 1)
+    for number, window in windows:
+        example = examples[number]
+        pixels = example.image().read(window)
+        labels = example.labels().read(window) if example.labels else np.zeros(window.shape, "u1")
+        if pixels.valid is not None:
+            labels = np.where(pixels.valid, labels, UNLABELLED)
+        counts += np.bincount(labels.ravel(), minlength=len(counts))
+        channels = pixels.unit_values().reshape(labels.size, -1).T
+        sums.append([np.bincount(labels.ravel(), each, len(counts)) for each in channels])
+    return (np.sum(sums, axis=0) / np.where(counts, counts, np.nan)).T[:UNLABELLED]

@@ -1,0 +1,25 @@
+"""What the library's `Model.segment` and `Model.score` take: a file or an array."""
+
+from typing import Any
+
+from hmfseg.errors import InputError
+from hmfseg.io.images.arrays import stored_volume
+from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.planes import ImageFile
+from hmfseg.units import Overrides
+
+_PICTURE_CHANNELS = 1, 3, 4  # of a grey picture, as it may be stored
+
+
+def open_input(image: Any, overrides: Overrides, channels: int, volumes: bool) -> ImageFile:
+    """Only a model of `volumes` takes a stack. An array is one if it has an axis to spare."""
+    shape: tuple[int, ...] = getattr(image, "shape", ())
+    is_grey_stack = len(shape) == 3 and channels == 1 and shape[2] not in _PICTURE_CHANNELS
+    if volumes and (len(shape) == 4 or is_grey_stack):
+        return ImageFile(stored_volume(image, "the array", overrides))
+    file = open_image(image, overrides=overrides)
+    if file.header.planes > 1 and not volumes:
+        raise InputError(
+            f"{file.name}: is a stack of {file.header.planes} planes; pass them one by one"
+        )
+    return file

@@ -1,0 +1,160 @@
+"""What training on volumes adds: planes of differences along Z, and the field's edges along Z.
+
+A plane and its neighbours are one patch with more channels, so all else is fitted as for images.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.emissions.perceptron import Perceptron
+from hmfseg.features.planes import ColourSpace
+from hmfseg.field.potts import GROUP
+from hmfseg.io.examples import Example, TrainingSet
+from hmfseg.io.images.volume import Depth, LayeredPlane, Slab, VolumePlane
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.pixels import Pixels
+from hmfseg.priors.borders import BorderPrior
+from hmfseg.priors.volume import CROSSING_INPUTS, FROM_CLASSES, Sheet, Stack, VolumePrior
+from hmfseg.settings import SegmentSettings
+from hmfseg.training.learner import Course, Learner, Samples
+from hmfseg.training.network.job import FitJob
+from hmfseg.training.network.views import GAP
+from hmfseg.training.patches import Patch, labels_of
+from hmfseg.windows import Tile, Window
+
+_COLOURS = 3, 2  # whose differences are taken, to the nearest neighbours and to the others
+_PLANES, _SIDE = 6, 256  # of a brick that teaches the edges
+_VOXELS, _BRICKS = 2_000_000, 60  # the most, in all of those
+_EDGES, _STEPS = 40_000, 3  # that each M step learns from; and those steps, after strokes
+_COURSE = Course(samples=60_000, rate=0.03, decay=0.01)
+_FIRST_CHANCE = 0.05  # of a border between two planes, from which EM starts
+_PULL = 1.0  # of the plane before on a block, if that is as near as the blocks beside it
+
+
+def layered(training_set: TrainingSet, depth: Depth) -> TrainingSet:
+    """Whose images also hold their neighbours."""
+
+    def with_neighbours(example: Example) -> LayeredPlane:
+        plane = example.image()
+        assert isinstance(plane, VolumePlane)
+        return LayeredPlane(plane.volume, plane.place)
+
+    reach = max(depth.neighbours, default=1)
+    examples = [
+        replace(each, image=partial(with_neighbours, each), reach=reach)
+        for each in training_set.examples
+    ]
+    return replace(training_set, examples=examples, channels=training_set.channels * depth.layers)
+
+
+def without_neighbours(patch: Patch, channels: int) -> Patch:
+    """It shares the labels of the patch."""
+    values = np.ascontiguousarray(patch.pixels.values[..., :channels])
+    return replace(patch, pixels=Pixels(values, patch.pixels.valid))
+
+
+def layered_colours(colours: ColourSpace, depth: Depth) -> ColourSpace:
+    """The planes of an image, then the curvature and the slope along Z at each distance."""
+    layers = np.eye(depth.layers)
+    rows = [np.kron(layers[0], colours.matrix)]
+    for number, (before, after) in enumerate(zip(layers[1::2], layers[2::2], strict=True)):
+        along = np.array([(before + after) / 2 - layers[0], (after - before) / 2])
+        rows += [np.kron(along, mix) for mix in colours.matrix[: _COLOURS[number > 0]]]
+    return ColourSpace(np.tile(colours.centre, depth.layers), np.vstack(rows).astype(np.float32))
+
+
+def with_volume_field(
+    segmenter: Segmenter,
+    training_set: TrainingSet,
+    patches: Sequence[Patch],
+    dense: bool,
+    job: FitJob,
+) -> Segmenter:
+    """Learn the chance of a border between planes, by EM over the blocks with no label."""
+    flat, depth, random = segmenter.prior, training_set.kind.depth, job.random()
+    assert isinstance(flat, BorderPrior)
+    assert depth
+    job.progress("Fitting the field between planes", 0, 1)
+    layers = np.zeros((CROSSING_INPUTS, 16), "f"), np.zeros((16, 2), "f")
+    odds = np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE], dtype="f")
+    prior = VolumePrior(
+        **vars(flat),
+        crossings=Perceptron(layers, (np.zeros(16, "f"), odds)),
+        colours=min(training_set.channels, 4),
+        pull=float(np.clip(_PULL * segmenter.features.stride / depth.step, 1e-3, 16)),
+    )
+    bricks = [_observe(segmenter, prior, *each) for each in _bricks(training_set, patches, random)]
+    if not bricks:
+        return replace(segmenter, prior=prior)
+    pool = np.hstack([inputs.reshape(CROSSING_INPUTS, -1) for _, inputs, _ in bricks]).T
+    if not dense:  # they would only teach the field to agree with the networks
+        pool[:, FROM_CLASSES] = 0
+    learner = Learner(pool[:: len(pool) // 4000 | 1], (16, 2), random)
+    for _ in range(1 if dense else _STEPS):
+        used, differ = np.hstack([_crossing_counts(prior, *each) for each in bricks])
+        if not used.any():
+            break
+        picks = random.choice(len(used), _EDGES, p=used.astype(float) / used.sum(dtype=float))
+        chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
+        samples = Samples(np.ascontiguousarray(pool[picks]), np.column_stack([1 - chance, chance]))
+        learner.train(samples, learner.standardising(), _COURSE, random)
+        found = learner.result()
+        found.weights[0][~pool.any(axis=0)] = 0  # training left these at random
+        prior = replace(prior, crossings=found)
+    return replace(segmenter, prior=prior)
+
+
+def _bricks(
+    training_set: TrainingSet, patches: Sequence[Patch], random: np.random.Generator
+) -> Iterator[tuple[Sequence[Example], Window]]:
+    """Planes in a row, and a window of them, around random labels."""
+    examples, voxels = training_set.examples, 0
+    numbers = {(each.file, each.plane): number for number, each in enumerate(examples)}
+    for patch in (patches[n] for n in random.integers(len(patches), size=_BRICKS)):
+        number, padded = numbers[patch.file, patch.plane], patch.tile.padded
+        first = number - min(examples[number].place, _PLANES // 2)
+        planes = examples[first : first + _PLANES]
+        planes = [each for n, each in enumerate(planes) if each.place == planes[0].place + n]
+        labelled = np.flatnonzero(labels_of(patch) != UNLABELLED)
+        row, column = divmod(int(random.choice(labelled)), padded.shape[1])
+        row, column = padded.top + row, padded.left + column
+        window = Window(row, column, row + 1, column + 1).grown(_SIDE // 2, planes[0].shape)
+        if len(planes) > 1 and voxels < _VOXELS:
+            voxels += len(planes) * window.area
+            yield planes, window
+
+
+def _observe(
+    segmenter: Segmenter, prior: VolumePrior, planes: Sequence[Example], window: Window
+) -> tuple[Stack, Floats, Indices]:
+    """The stack, the inputs of its edges between planes, and the labels of its blocks."""
+    first, block = planes[0].image(), segmenter.features.stride
+    assert isinstance(first, VolumePlane)
+    slab, seen, labels = Slab(first.volume, window), [], []
+    middles = np.ix_(
+        *(np.minimum(np.arange(0, n, block) + block // 2, n - 1) for n in window.shape)
+    )
+    for example in planes:
+        assert example.labels
+        pixels, own = slab.layered(example.place), example.labels().read(window)
+        seen.append(segmenter.evidence(pixels, Tile.whole(window.shape)))
+        labels.append((own if pixels.valid is None else np.where(pixels.valid, own, GAP))[middles])
+    sheets = [Sheet.of(each, prior.colours) for each in seen]
+    inputs = np.stack(list(map(Sheet.inputs, sheets[1:], sheets)), axis=1)
+    return prior.stack(seen, len(seen), first.place, 1), inputs, np.array(labels)
+
+
+def _crossing_counts(prior: VolumePrior, stack: Stack, inputs: Floats, labels: Indices) -> Floats:
+    """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
+    classes = len(stack.logits)
+    stack.change[0, 1:], _ = prior.crossing(inputs, classes)
+    is_own = labels == np.arange(classes)[:, None, None, None]
+    logs = np.where(labels < classes, np.where(is_own, 0, np.float32(-30)), stack.logits)
+    field = prior.volume_field(stack, SegmentSettings(trees=GROUP))
+    _, used, differ = field.edge_counts(logs.reshape(classes, -1).T)
+    has_data = (labels[1:] != GAP) & (labels[:-1] != GAP)
+    return (np.array([used[0, 1:], differ[0, 1:]]) * has_data).reshape(2, -1)

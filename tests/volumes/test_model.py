@@ -1,0 +1,127 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import hmfseg
+from hmfseg.errors import InputError
+from tests.cli.scenes import contents, read, run, run_json, save, summary
+from tests.volumes.balls import balls, save_set, save_stack
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+IMAGE, TRUTH = balls(9, (36, 48, 48))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """From masks of volumes on unrelated scales."""
+    folder = tmp_path_factory.mktemp("volumes")
+    volumes = [
+        (image * np.float32(3**n), mask) for n, (image, mask) in enumerate(map(balls, (0, 1, 2)))
+    ]
+    run("train", *save_set(folder, volumes), "-o", folder / "model.hmf", "--jobs", 1)
+    return folder / "model.hmf"
+
+
+@pytest.fixture(scope="module")
+def model(saved):
+    return hmfseg.load(saved)
+
+
+def accuracy(model, image=IMAGE, truth=TRUTH, **options):
+    return np.mean(model.segment(image, **options).labels == truth)
+
+
+def with_prior(model, **changes):
+    prior = replace(model.segmenter.prior, **changes)
+    return replace(model, segmenter=replace(model.segmenter, prior=prior))
+
+
+def test_a_volume_is_labelled_better_than_its_planes_alone(model):
+    alone = np.mean([accuracy(model, *pair) for pair in zip(IMAGE[::4], TRUTH[::4], strict=True)])
+    assert accuracy(model) > max(0.88, alone + 0.03)
+    assert alone > 0.7
+
+
+def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
+    image, mask = balls(0, (24, 64, 64))
+    strokes = np.full_like(mask, 255)
+    strokes[4::8, 4::8] = mask[4::8, 4::8]
+    model = hmfseg.train(image, strokes, jobs=1)
+    assert model.describe()["settings"]["intensity"] == "absolute"
+    assert accuracy(model) > 0.85
+    blank = IMAGE.copy()
+    blank[18] = 120  # only its neighbours can tell what it holds
+    joined, apart = (
+        each.segment(blank).labels[18] for each in (model, with_prior(model, pull=1e-6))
+    )
+    assert np.mean(joined == TRUTH[18]) > np.mean(apart == TRUTH[18])
+
+
+def test_info_says_that_intensity_is_relative(saved):
+    assert "Intensity is relative" in run("info", saved).stdout
+    assert run_json("info", saved)["volumes"] == {"step": 1.0, "neighbours": [1, 3, 7]}
+
+
+def test_gain_offset_and_type_do_not_matter(model):
+    labels = model.segment(IMAGE).labels
+    for other in IMAGE * np.float32(0.003), IMAGE.astype(np.int16) * 20 - 900:
+        assert accuracy(model, other, labels) > 0.999
+
+
+def test_the_command_gives_the_librarys_labels_with_time_points_apart(saved, model):
+    other = balls(8, IMAGE.shape)[0] // 2
+    save_stack("movie.tif", np.stack([IMAGE, other]), axes="TZYX")
+    run("segment", saved, "movie.tif", "-o", "out")
+    expected = [model.segment(each).labels for each in (IMAGE, other)]
+    assert_array_equal(read("out/movie.tif"), expected)
+    assert_array_equal(model.segment("movie.tif").labels, expected)
+    assert len({row["plane"] for row in summary()}) == 72
+
+
+def test_bricks_leave_no_seam_and_threads_change_nothing(saved, model):
+    image = np.tile(IMAGE[:20], (1, 2, 8))
+    whole = with_prior(model, slab=64).segment(image).labels
+    assert accuracy(model, image, whole, tile=256) > 0.998
+    save_stack("v.tif", image)
+    for jobs in 1, 3:
+        run("segment", saved, "v.tif", "--tile", 256, "--confidence", "--jobs", jobs, "-o", jobs)
+    assert contents("1") == contents("3")
+
+
+def test_other_spacings_and_none(model):
+    save("plain.tif", IMAGE)
+    assert_array_equal(model.segment("plain.tif").labels, model.segment(IMAGE).labels)
+    assert accuracy(model, save_stack("coarse.tif", IMAGE[::3], step=3), TRUTH[::3]) > 0.85
+    fine = [each.repeat(2, 1).repeat(2, 2) for each in (IMAGE, TRUTH)]
+    assert accuracy(model, save_stack("fine.tif", fine[0], pixel=0.5), fine[1]) > 0.85
+
+
+@pytest.mark.parametrize("rule", ["closest", "sequential", "viterbi"])
+def test_other_rules(model, rule):
+    assert accuracy(model, IMAGE[:8], TRUTH[:8], rule=rule, trees=2, state_map=True) > 0.8
+
+
+def test_gaps_and_regions_stay_unlabelled(saved):
+    image, region = IMAGE.astype("f"), np.zeros_like(TRUTH)
+    image[5], image[20, :9], region[:30] = np.nan, np.nan, 1
+    files = save_stack("v.tif", image), "--region", save_stack("region.tif", region)
+    run("segment", saved, *files, "--overlay", "--probabilities", "-o", "out")
+    labels, known = read("out/v.tif"), np.isfinite(image) & (region > 0)
+    assert_array_equal(labels != 255, known)
+    assert np.mean(labels[known] == TRUTH[known]) > 0.88
+
+
+def test_a_score_is_the_sum_over_planes_in_relative_units(saved, model):
+    (row,) = run_json("score", saved, save_stack("v.tif", IMAGE[:4]))["images"]
+    assert row["log_likelihood"] == pytest.approx(model.score(IMAGE[:4] * 5.0), rel=1e-3)
+
+
+def test_a_model_of_single_planes_labels_a_stack_plane_by_plane(model_file):
+    image = np.stack([IMAGE[:3]] * 3, axis=-1)
+    run("segment", model_file, save_stack("v.tif", image, axes="ZYXS"), "-o", "out")
+    flat = hmfseg.load(model_file)
+    assert_array_equal(read("out/v.tif"), [flat.segment(plane).labels for plane in image])
+    with pytest.raises(InputError, match="is a stack"):
+        flat.segment("v.tif")
