@@ -35,7 +35,7 @@ def _announce_compiling() -> None:
 @contextmanager
 def progress_bars(may_compile: bool = True) -> Iterator[Callable[[str, int, int], None]]:
     """Wrap a computation: say if it has to compile, and give it a `Progress` callback."""
-    if may_compile:  # listening imports numba
+    if may_compile:  # listening imports NumPy
         _announce_compiling()
     if not sys.stderr.isatty():
         yield lambda stage, done, total: None

@@ -80,8 +80,6 @@ def segment(
     if confidence and segment_settings.rule == "viterbi":
         raise UsageError("--rule viterbi picks one labelling and has no --confidence")
 
-    # First: at some depths of Python's stack, importing numba takes a third longer.
-    import hmfseg.jit  # noqa: F401
     from hmfseg.batch.maps import MapMaker
     from hmfseg.batch.segment import SegmentJob
     from hmfseg.batch.sources import SavedModel
