@@ -1,14 +1,15 @@
 """Networks that were trained in different ways, and whose logits are added."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
+from hmfseg.emissions.descent import Descent
 from hmfseg.emissions.framing import NOWHERE, Framing
-from hmfseg.emissions.network import POSITIONS, PyramidNetwork, block_places
+from hmfseg.emissions.network import POSITIONS, block_places, with_places
 from hmfseg.emissions.perceptron import Perceptron, softmax
 from hmfseg.records import Record
 from hmfseg.stages import Emission, FeatureMaps, Features
@@ -19,6 +20,7 @@ from hmfseg.windows import Shape
 class Committee(Emission):
     members: tuple[Perceptron, ...]  # each reads the finest levels, as many as its inputs cover
     framing: Framing | None = None  # with it, their first inputs are the position
+    _descents: list[Descent] = field(default_factory=list, init=False, repr=False)  # made once
 
     tag = "committee"
 
@@ -72,12 +74,11 @@ class Committee(Emission):
         return [logits]
 
     def _logits(self, maps: FeatureMaps, places: tuple[Floats, ...]) -> Floats:
-        placed = self.framing is not None
-        widths = list(accumulate(maps.features.widths, initial=POSITIONS * placed))
-        first, *others = (
-            PyramidNetwork(each, placed).logits(
-                maps.levels[: widths.index(len(each.weights[0]))], places
-            )
-            for each in self.members
-        )
-        return sum(others, first)
+        levels = with_places(maps.levels, places) if self.framing else maps.levels
+        if not self._descents:
+            widths = [len(level.features) for level in levels]
+            self._descents[:] = [Descent.of(each, widths, exact=False) for each in self.members]
+        logits = np.zeros((self.classes, *levels[0].shape), np.float32)
+        for descent in tuple(self._descents):
+            descent.add_logits(levels, logits)
+        return logits

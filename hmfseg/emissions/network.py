@@ -1,20 +1,19 @@
 """A perceptron on the feature pyramid, which gives each block its class logits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.perceptron import Perceptron, add_product
-from hmfseg.features.interpolation import add_doubled
+from hmfseg.emissions.descent import Descent
+from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.pyramid import Level
 from hmfseg.records import Record
 from hmfseg.stages import Emission, FeatureMaps, Features
 
 POSITIONS = 2
-_STRIP = 512  # blocks that go through all layers together, so that their units stay in cache
 
 
 def position_features(rows: Floats, columns: Floats) -> Floats:
@@ -32,12 +31,23 @@ def block_places(maps: FeatureMaps) -> tuple[Floats, Floats]:
     return (rows + 0.5) / height, (columns + 0.5) / width
 
 
+def with_places(levels: Sequence[Level], places: tuple[Floats, ...]) -> list[Level]:
+    """For a network alone: the position comes before the first level's own features."""
+    finest, columns = levels[0].features, levels[0].shape[1]
+    features = np.empty((POSITIONS + len(finest), *finest.shape[1:]), np.float32)
+    features[:POSITIONS], features[POSITIONS:] = 0, finest
+    position = position_features(places[0][:, None], places[1])
+    features[:POSITIONS, :, :columns] = position.transpose(2, 0, 1)
+    return [replace(levels[0], features=features), *levels[1:]]
+
+
 @dataclass(frozen=True, eq=False)
 class PyramidNetwork(Emission):
     """Its inputs are perhaps the position, then the features of each level, finest first."""
 
     perceptron: Perceptron
     uses_position: bool
+    _descents: list[Descent] = field(default_factory=list, init=False, repr=False)  # made once
 
     tag = "network"
 
@@ -68,37 +78,10 @@ class PyramidNetwork(Emission):
 
     def logits(self, levels: Sequence[Level], places: tuple[Floats, ...]) -> Floats:
         """(classes, rows, columns) on the first level, whose rows and columns lie at `places`."""
-        weights, bias = self.perceptron.weights[0], self.perceptron.biases[0]
-        widths = [POSITIONS * self.uses_position, *(len(level.features) for level in levels[:-1])]
-        place, *parts = np.split(weights, np.cumsum(widths))
-        above, above_columns = None, 0
-        for level, part in zip(levels[:0:-1], parts[:0:-1], strict=True):
-            units = _first_layer(level.features, part)
-            if above is None:
-                units += bias
-            else:
-                add_doubled(above, 0, above_columns, -np.inf, units)
-            above, above_columns = units, level.shape[1]
-        assert above is not None
-
-        finest = levels[0]
-        height, width = finest.shape
-        out = np.empty((len(self.perceptron.biases[-1]), height, width), np.float32)
-        step = max(_STRIP // width, 1)
-        for top in range(0, height, step):
-            units = _first_layer(finest.features[:, top : top + step], parts[0])
-            if self.uses_position:
-                units[:, :width] += (
-                    position_features(places[0][top : top + step, None], places[1]) @ place
-                )
-            add_doubled(above, top, above_columns, 0.0, units)
-            logits = self.perceptron.logits(units.reshape(-1, len(bias)), first_layer=1)
-            out[:, top : top + step] = logits.reshape(len(out), len(units), -1)[..., :width]
+        levels = with_places(levels, places) if self.uses_position else levels
+        widths = [len(level.features) for level in levels]
+        out = np.zeros((self.classes, *levels[0].shape), np.float32)
+        if not self._descents:  # in floats, so that files of format 1 keep their labels
+            self._descents.append(Descent.of(self.perceptron, widths, exact=True))
+        self._descents[0].add_logits(levels, out)
         return out
-
-
-def _first_layer(features: Floats, weights: Floats) -> Floats:
-    count, rows, columns = features.shape
-    units = np.zeros((rows * columns, weights.shape[1]), np.float32)
-    add_product(units, features.reshape(count, -1).T, weights, -np.inf)
-    return units.reshape(rows, columns, -1)

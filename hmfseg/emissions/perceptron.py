@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
+from hmfseg.emissions.packed import PackedLayers
 from hmfseg.jit import kernel, lean_kernel
 from hmfseg.records import Record
 from hmfseg.simd import LANES, TILE_ROWS, add_to_rows, load, store
@@ -35,19 +36,23 @@ class Perceptron:
         return {"weights": self.weights, "biases": self.biases}
 
     @cached_property
-    def _packed(self) -> tuple[Floats, Indices]:
+    def _flat(self) -> tuple[Floats, Indices]:
         layers = [np.vstack(pair) for pair in zip(self.weights, self.biases, strict=True)]
         layers[-1] = np.pad(layers[-1], [(0, 0), (0, -len(self.biases[-1]) % LANES)])
         sizes = np.array([len(self.weights[0]), *(each.shape[1] for each in layers)])
         return np.concatenate([each.ravel() for each in layers]), sizes
 
-    def logits(self, inputs: Floats, first_layer: int = 0) -> Floats:
-        """(outputs, samples), from the float32 (samples, inputs) of `first_layer`.
+    @cached_property
+    def packed(self) -> PackedLayers:
+        return PackedLayers.of(self.weights, self.biases, exact=False)
+
+    def logits(self, inputs: Floats) -> Floats:
+        """(outputs, samples), from float32 (samples, inputs).
 
         Outputs come first, since NumPy is slow along a short last axis.
         """
         out = np.empty((len(self.biases[-1]), len(inputs)), np.float32)
-        _forward(*self._packed, first_layer, inputs, out)
+        _forward(*self._flat, inputs, out)
         return out
 
     def reordered(self, outputs: Indices, inputs: Indices | slice = slice(None)) -> "Perceptron":
@@ -99,14 +104,14 @@ def through_layer(inputs: Floats, layer: Floats, is_last: bool, out: Floats) -> 
 
 
 @kernel
-def _forward(values: Floats, sizes: Indices, first: int, inputs: Floats, out: Floats) -> None:
+def _forward(values: Floats, sizes: Indices, inputs: Floats, out: Floats) -> None:
     room, last = np.empty((2, _CHUNK * sizes[1:].max()), np.float32), len(sizes) - 2
     for start in range(0, len(inputs), _CHUNK):
         count = min(_CHUNK, len(inputs) - start)
-        units = room[first % 2, : count * sizes[first + 1]].reshape(count, -1)
+        units = room[0, : count * sizes[1]].reshape(count, -1)
         some = inputs[start : start + count]
-        through_layer(some, layer_of(values, sizes, first), first == last, units)
-        for layer in range(first + 1, last + 1):
+        through_layer(some, layer_of(values, sizes, 0), last == 0, units)
+        for layer in range(1, last + 1):
             before, units = units, room[layer % 2, : count * sizes[layer + 1]].reshape(count, -1)
             through_layer(before, layer_of(values, sizes, layer), layer == last, units)
         for k in range(len(out)):

@@ -3,16 +3,16 @@
 None depends on direction. They are computed for runs of 16 pixels in a row, one in each lane.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.interpolation import between, stretched
 from hmfseg.features.pyramid import Role
 from hmfseg.features.relative import CELL, surroundings
-from hmfseg.jit import inline, kernel
-from hmfseg.simd import LANES, load, root, splat, store
+from hmfseg.features.stretching import blend, rows_around, widened
+from hmfseg.jit import lean_helper, lean_kernel
+from hmfseg.simd import LANES, aligned, load, log, root, splat, store
 from hmfseg.stages import FeatureMaps
 
 SCALES = 5  # of blur, from 0.7 to 13 pixels
@@ -44,24 +44,21 @@ class Filters(NamedTuple):
         planes, block = maps.planes.values, maps.features.stride
         count, rows, columns = planes.shape
         scales = [SCALES] + [COLOUR_SCALES] * min(count - 1, 2)
-        blurred = np.empty((sum(scales), rows, columns + 2 * _EDGE), np.float32)
+        blurred = aligned((sum(scales), rows, columns + 2 * _EDGE), np.float32)
+        line = aligned(blurred.shape[2:], np.float32)
         for plane, outs in zip(planes, np.split(blurred, np.cumsum(scales)[:-1]), strict=False):
             for scale, out in enumerate(outs):
-                _blur(outs[scale - 1] if scale else plane, 1 << scale, out)
+                _blur(outs[scale - 1] if scale else plane, 1 << scale, line, out)
         around = surroundings(maps.levels)
         around = np.vstack([around, np.exp(-around[1:])])
-        around, cells = (
-            stretched(grid, factor, (rows, columns), True)
-            for grid, factor in ((around, CELL), (cells, block))
-        )
+        around, cells = widened(around, CELL, columns), widened(cells, block, columns)
         return cls(planes, blurred, around, cells, block)
 
     def along(self, rows: Indices, runs: Indices) -> Floats:
         """(filters and then the logs of the cells, 16 pixels for each run of a row)."""
-        width = len(self.planes) + len(self.blurred) + 3 * SCALES + 3
-        out = np.empty((width + len(self.cells), len(rows) * LANES), np.float32)
-        _filter(self, rows, runs, out)
-        np.log(out[width:], out=out[width:])
+        count = len(self.planes) + len(self.blurred) + 3 * SCALES + 3 + len(self.cells)
+        out = np.empty((count, len(rows) * LANES), np.float32)
+        _filter_runs(self, rows, runs, out)
         return out
 
     def at(self, rows: Indices, columns: Indices) -> Floats:
@@ -71,12 +68,11 @@ class Filters(NamedTuple):
         return self.along(*np.divmod(runs, stride)).T[which * LANES + columns % LANES]
 
 
-@kernel
-def _blur(source: Floats, step: int, out: Floats) -> None:
+@lean_kernel
+def _blur(source: Floats, step: int, line: Floats, out: Floats) -> None:
     """Weights of 1, 2 and 1, `step` pixels apart, down and across."""
     rows, width = out.shape
     columns, skip = width - 2 * _EDGE, (source.shape[1] - width) // 2 + _EDGE
-    line = np.empty(width, np.float32)
     for r in range(rows):
         above, here, below = source[max(r - step, 0)], source[r], source[min(r + step, rows - 1)]
         for c in range(0, columns, LANES):
@@ -92,46 +88,44 @@ def _blur(source: Floats, step: int, out: Floats) -> None:
         store(row, _EDGE + columns, splat(row[_EDGE + columns - 1]))
 
 
-@inline
-def _between_rows(cells: Floats, layer: int, row: int, column: int, height: int) -> Any:
-    """A run of pixels, from cells that are `height` pixels tall and one wide."""
-    _, rows, columns = cells.shape
-    (upper, lower, share), start = between(row, height, rows), layer * rows * columns + column
-    first = load(cells, start + upper * columns)
-    return first + (load(cells, start + lower * columns) - first) * splat(share)
+@lean_kernel
+def _filter_runs(source: Filters, rows: Indices, runs: Indices, out: Floats) -> None:
+    for n in range(len(rows)):
+        filter_run(source, rows[n], runs[n] * LANES, out, n * LANES)
 
 
-@kernel
-def _filter(source: Filters, rows: Indices, runs: Indices, out: Floats) -> None:
+@lean_helper
+def filter_run(source: Filters, r: int, c: int, out: Floats, to: int) -> None:
+    """Write the run that starts at a pixel to the rows of `out`, from column `to` on."""
     planes, blurred, around, cells, block = source
     (count, height, columns), width, size = planes.shape, blurred.shape[2], out.shape[1]
-    for n in range(len(rows)):
-        r, c, to = rows[n], runs[n] * LANES, n * LANES
-        for p in range(count):
-            store(out, to + p * size, load(planes, (p * height + r) * columns + c))
-        to += count * size
-        for p in range(SCALES, len(blurred)):
-            store(out, to, load(blurred, (p * height + r) * width + _EDGE + c))
-            to += size
+    for p in range(count):
+        store(out, to + p * size, load(planes, (p * height + r) * columns + c))
+    to += count * size
+    for p in range(SCALES, len(blurred)):
+        store(out, to, load(blurred, (p * height + r) * width + _EDGE + c))
+        to += size
 
-        mean, gain = _between_rows(around, 0, r, c, CELL), _between_rows(around, 2, r, c, CELL)
-        store(out, to, mean)
-        store(out, to + size, _between_rows(around, 1, r, c, CELL))
-        store(out, to + 2 * size, (load(planes, r * columns + c) - mean) * gain)
-        to += 3 * size
-        for scale in range(SCALES):
-            step, start = max(1 << scale >> 1, 1), scale * height * width + _EDGE + c
-            at, up = start + r * width, start + max(r - step, 0) * width
-            down = start + min(r + step, height - 1) * width
-            here, north, south = load(blurred, at), load(blurred, up), load(blurred, down)
-            west, east = load(blurred, at - step), load(blurred, at + step)
-            twist = load(blurred, down + step) + load(blurred, up - step)
-            twist = (twist - load(blurred, down - step) - load(blurred, up + step)) * splat(0.5)
-            fall, slide, bend = south - north, east - west, north + south - west - east
-            store(out, to, (here - mean) * gain)
-            store(out, to + size, root(fall * fall + slide * slide) * gain)
-            store(out, to + 2 * size, (north + south + west + east - here * splat(4)) * gain)
-            store(out, to + 3 * size, root(bend * bend + twist * twist) * gain)
-            to += 4 * size
-        for k in range(len(cells)):
-            store(out, to + k * size, _between_rows(cells, k, r, c, block))
+    near = rows_around(around, r, CELL)
+    mean, gain = blend(around, near, 0, c), blend(around, near, 2, c)
+    store(out, to, mean)
+    store(out, to + size, blend(around, near, 1, c))
+    store(out, to + 2 * size, (load(planes, r * columns + c) - mean) * gain)
+    to += 3 * size
+    for scale in range(SCALES):
+        step, start = max(1 << scale >> 1, 1), scale * height * width + _EDGE + c
+        at, up = start + r * width, start + max(r - step, 0) * width
+        down = start + min(r + step, height - 1) * width
+        here, north, south = load(blurred, at), load(blurred, up), load(blurred, down)
+        west, east = load(blurred, at - step), load(blurred, at + step)
+        twist = load(blurred, down + step) + load(blurred, up - step)
+        twist = (twist - load(blurred, down - step) - load(blurred, up + step)) * splat(0.5)
+        fall, slide, bend = south - north, east - west, north + south - west - east
+        store(out, to, (here - mean) * gain)
+        store(out, to + size, root(fall * fall + slide * slide) * gain)
+        store(out, to + 2 * size, (north + south + west + east - here * splat(4)) * gain)
+        store(out, to + 3 * size, root(bend * bend + twist * twist) * gain)
+        to += 4 * size
+    near = rows_around(cells, r, block)
+    for k in range(len(cells)):
+        store(out, to + k * size, log(blend(cells, near, k, c)))

@@ -11,8 +11,7 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.features.pyramid import Level
 from hmfseg.jit import inline, kernel
-from hmfseg.simd import LANES, load, maximum, splat, store
-from hmfseg.windows import Shape
+from hmfseg.simd import LANES, load, splat, store
 
 
 @inline
@@ -20,28 +19,6 @@ def _parents(index: int, size: int) -> tuple[int, int]:
     """The coarse cell that holds a fine cell (weight 3/4), and its nearer neighbour (1/4)."""
     near = index >> 1
     return near, min(max(near + 2 * (index & 1) - 1, 0), size - 1)
-
-
-@kernel
-def add_doubled(coarse: Floats, first_row: int, columns: int, floor: float, fine: Floats) -> None:
-    """Add a level, doubled, to some rows of the next finer one, and raise the sums to `floor`.
-
-    Both are (rows, padded columns, units) with whole vectors of units; `coarse` has `columns`
-    real columns, and `fine` starts at `first_row` of its level.
-    """
-    units, lowest = fine.shape[2], splat(floor)
-    line = np.empty(columns * units, np.float32)
-    for r in range(len(fine)):
-        near, far = _parents(first_row + r, len(coarse))
-        near_row, far_row, out = coarse[near], coarse[far], fine[r]
-        for at in range(0, len(line), LANES):
-            store(line, at, load(near_row, at) * splat(0.75) + load(far_row, at) * splat(0.25))
-        for c in range(min(fine.shape[1], 2 * columns)):
-            near, far = _parents(c, columns)
-            for u in range(0, units, LANES):
-                value = load(out, c * units + u) + load(line, near * units + u) * splat(0.75)
-                value += load(line, far * units + u) * splat(0.25)
-                store(out, c * units + u, maximum(value, lowest))
 
 
 def pick_features(levels: Sequence[Level], rows: Indices, columns: Indices) -> Floats:
@@ -99,37 +76,3 @@ def _pick(
                         cell = ((r >> up) + i - 1) * stride + (c >> up) + j - 1
                         value += load(cells, cell * width + first) * splat(weight)
             store(out, n * out.shape[1] + start + first, value)
-
-
-@inline
-def between(pixel: int, block: int, blocks: int) -> tuple[int, int, np.float32]:
-    """The two blocks whose centres lie on either side of a pixel, and the weight of the second."""
-    place = max(
-        (np.float32(pixel) + np.float32(0.5)) / np.float32(block) - np.float32(0.5), np.float32(0)
-    )
-    first = min(int(place), blocks - 1)
-    return first, min(first + 1, blocks - 1), place - np.float32(first)
-
-
-@kernel
-def stretched(cells: Floats, factor: int, shape: Shape, keep_rows: bool = False) -> Floats:
-    """(layers, *shape), bilinear between the centres of cells that span `factor` places each."""
-    (layers, height, width), (rows, columns) = cells.shape, shape
-    sides, shares = np.empty((2, columns), np.uint32), np.empty(columns, np.float32)
-    for c in range(columns):
-        sides[0, c], sides[1, c], shares[c] = between(c, factor, width)
-    wide = np.empty((layers, height, columns), np.float32)
-    for k in range(layers):
-        for r in range(height):
-            for c in range(columns):
-                first = cells[k, r, sides[0, c]]
-                wide[k, r, c] = first + (cells[k, r, sides[1, c]] - first) * shares[c]
-    if keep_rows:
-        return wide
-    out = np.empty((layers, rows, columns), np.float32)
-    for k in range(layers):
-        for r in range(rows):
-            upper, lower, share = between(r, factor, height)
-            for c in range(columns):
-                out[k, r, c] = wide[k, upper, c] + (wide[k, lower, c] - wide[k, upper, c]) * share
-    return out

@@ -7,10 +7,10 @@ import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.features.layers import project_layers
-from hmfseg.jit import kernel
+from hmfseg.jit import lean_kernel
 from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.records import Record
-from hmfseg.simd import LANES, load, splat, store
+from hmfseg.simd import LANES, aligned, item, load, load_triples, splat, splat_at, store
 from hmfseg.windows import Shape
 
 MAX_PLANES = 16
@@ -23,7 +23,7 @@ _FILL_LEVELS = 7
 
 def empty_planes(count: int, shape: Shape) -> Planes:
     rows, columns = shape
-    return Planes(np.empty((count, rows + -rows % 4, columns + -columns % (4 * LANES)), "f"), shape)
+    return Planes(aligned((count, rows + -rows % 4, columns + -columns % (4 * LANES)), "f"), shape)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -83,7 +83,9 @@ class ColourSpace:
             gain, layers = 255 / full_scale(layers.dtype), np.require(layers, None, ["C", "W"])
             project_layers(layers, gain, self.centre, self._reach, self.matrix, planes.values)
         else:
-            _project(self._rows(pixels), self.centre, self.matrix, planes.values)
+            bands = aligned((len(self.centre), LANES), np.float32)
+            matrix = np.ascontiguousarray(self.matrix)
+            _project(self._rows(pixels), self.centre, matrix, bands, planes.values)
         if pixels.valid is not None and not pixels.valid.all():
             _fill(planes, pixels.valid)
         return planes
@@ -104,33 +106,31 @@ class ColourSpace:
         return rows
 
 
-@kernel
-def _project(rows: Array, centre: Floats, matrix: Floats, out: Floats) -> None:
-    count, channels = matrix.shape
+@lean_kernel
+def _project(rows: Array, centre: Floats, matrix: Floats, bands: Floats, out: Floats) -> None:
+    (count, channels), (_, height, stride) = matrix.shape, out.shape
     columns = rows.shape[1] // channels
-    stride = out.shape[2]
-    bands = np.zeros((channels, stride), np.float32)
-    for r in range(out.shape[1]):
-        row = rows[min(r, len(rows) - 1)]
-        if channels == 3:  # a constant stride lets LLVM vectorise the usual case
-            red, green, blue = centre[0], centre[1], centre[2]
-            for c in range(columns):
-                bands[0, c] = np.float32(row[3 * c]) - red
-                bands[1, c] = np.float32(row[3 * c + 1]) - green
-                bands[2, c] = np.float32(row[3 * c + 2]) - blue
-        else:
-            for b in range(channels):
-                for c in range(columns):
-                    bands[b, c] = np.float32(row[np.uintp(channels * c + b)]) - centre[b]
-        for p in range(count):
-            line = out[p, r]
-            for c in range(0, columns, LANES):
+    for r in range(height):
+        start = min(r, len(rows) - 1) * rows.shape[1]
+        for c in range(0, stride, LANES):
+            if channels == 3 and c + LANES <= columns:
+                red, green, blue = load_triples(rows, start + 3 * c)
+                red, green = red - splat_at(centre, 0), green - splat_at(centre, 1)
+                store(bands, 0, red)
+                store(bands, LANES, green)
+                store(bands, 2 * LANES, blue - splat_at(centre, 2))
+            elif channels == 1 and c + LANES <= columns:
+                store(bands, 0, load(rows, start + c) - splat_at(centre, 0))
+            elif c < columns + LANES:  # further on, the bands stay those of the last pixel
+                for lane in range(LANES):
+                    at = start + min(c + lane, columns - 1) * channels
+                    for b in range(channels):
+                        bands[b, lane] = np.float32(item(rows, at + b)) - centre[b]
+            for p in range(count):
                 value = splat(0)
                 for b in range(channels):
-                    value += load(bands, b * stride + c) * splat(matrix[p, b])
-                store(line, c, value)
-            for c in range(columns, len(line)):
-                line[c] = line[columns - 1]
+                    value += load(bands, b * LANES) * splat_at(matrix, p * channels + b)
+                store(out, (p * height + r) * stride + c, value)
 
 
 def _fill(planes: Planes, valid: Bools) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.features.planes import empty_planes
-from hmfseg.jit import inline, kernel
+from hmfseg.jit import inline, lean_kernel
 from hmfseg.pixels import Planes
-from hmfseg.simd import LANES, evens, load, odds, padded, root, splat, store
+from hmfseg.simd import LANES, aligned, evens, load, log, odds, padded, root, splat, store
 from hmfseg.windows import Shape
 
 BLOCK = 4
@@ -39,7 +39,11 @@ class Level:
     @property
     def log_variance(self) -> Floats:
         """(rows, columns), of brightness."""
-        return self.features[_counts(self.planes)[0] + _RATIOS, :, : self.shape[1]]
+        return self.features[self.variance_index, :, : self.shape[1]]
+
+    @property
+    def variance_index(self) -> int:
+        return _counts(self.planes)[0] + _RATIOS
 
 
 def _counts(planes: int) -> tuple[int, int]:
@@ -87,10 +91,8 @@ def pyramid(
             _halve(finer.values, *finer.shape, planes.values)
         rows, columns = _halved(_halved(planes.shape))
         own = feature_count(count, level)
-        features = np.empty((own + (spare[level] if spare else 0), rows, padded(columns)), "f")
+        features = aligned((own + (spare[level] if spare else 0), rows, padded(columns)), "f")
         _describe_blocks(planes.values, shapes, energy_floor, features)
-        energies = features[shapes + _RATIOS : shapes + textures]
-        np.log(energies, out=energies)
         if level:
             pooled = features[shapes + textures : own]
             _halve(levels[-1].features[shapes:], *levels[-1].shape, pooled)
@@ -109,7 +111,7 @@ def _halved(shape: Shape) -> Shape:
     return (shape[0] + 1) // 2, (shape[1] + 1) // 2
 
 
-@kernel
+@lean_kernel
 def _halve(source: Floats, rows: int, columns: int, out: Floats) -> None:
     """Average 2 x 2 squares of the first rows and columns, and repeat the edge to fill `out`."""
     whole, last = columns // (2 * LANES) * LANES, (columns - 1) // 2
@@ -174,9 +176,9 @@ def _diagonal_steps(upper: Any, lower: Any) -> Any:
     return a * a + b * b + c * c, d * d + e * e + f * f, a * d + b * e + c * f
 
 
-@kernel
+@lean_kernel
 def _describe_blocks(planes: Floats, shapes: int, energy_floor: float, out: Floats) -> None:
-    """Write each block's shape and texture, 16 blocks at a time. Energies are not yet logs."""
+    """Write each block's shape and texture, 16 blocks at a time."""
     count, height, width = planes.shape
     _, rows, columns = out.shape
     step, floor = rows * columns, splat(energy_floor)
@@ -213,7 +215,11 @@ def _describe_blocks(planes: Floats, shapes: int, energy_floor: float, out: Floa
                     shape += (_BRIGHTNESS_SHAPES + 2 * (p - 1)) * step
                     store(out, shape, c01)
                     store(out, shape + step, c10)
-                    store(out, texture + (_RATIOS + _BRIGHTNESS_ENERGIES + p - 1) * step, variance)
+                    store(
+                        out,
+                        texture + (_RATIOS + _BRIGHTNESS_ENERGIES + p - 1) * step,
+                        log(variance),
+                    )
                     continue
 
                 scale = splat(1) / root(variance)
@@ -237,12 +243,12 @@ def _describe_blocks(planes: Floats, shapes: int, energy_floor: float, out: Floa
                 coherence = root(shear * shear + stretch * stretch) / (falling + rising)
                 store(out, texture, cubes * scale * scale * scale * splat(1 / 16))
                 store(out, texture + step, coherence)
-                store(out, texture + 2 * step, variance)
-                store(out, texture + 3 * step, c01 * c01 + wide * splat(0.25) + floor)
-                store(out, texture + 4 * step, c10 * c10 + tall * splat(0.25) + floor)
-                store(out, texture + 5 * step, wide + floor)
-                store(out, texture + 6 * step, tall + floor)
-                store(out, texture + 7 * step, middle + floor)
-                store(out, texture + 8 * step, fine + floor)
-                store(out, texture + 9 * step, falling)
-                store(out, texture + 10 * step, rising)
+                store(out, texture + 2 * step, log(variance))
+                store(out, texture + 3 * step, log(c01 * c01 + wide * splat(0.25) + floor))
+                store(out, texture + 4 * step, log(c10 * c10 + tall * splat(0.25) + floor))
+                store(out, texture + 5 * step, log(wide + floor))
+                store(out, texture + 6 * step, log(tall + floor))
+                store(out, texture + 7 * step, log(middle + floor))
+                store(out, texture + 8 * step, log(fine + floor))
+                store(out, texture + 9 * step, log(falling))
+                store(out, texture + 10 * step, log(rising))

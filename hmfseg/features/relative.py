@@ -11,12 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.features.interpolation import stretched
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import DETAILED, Level, Role, feature_count, feature_roles, halved
 from hmfseg.features.pyramid_features import PyramidFeatures
+from hmfseg.features.stretching import blend, rows_around, widened
+from hmfseg.jit import lean_kernel
 from hmfseg.pixels import Planes
 from hmfseg.records import Record
+from hmfseg.simd import LANES, exp, load, splat, store
 
 CELL = 64  # pixels; the surroundings are 3 x 3 cells, which a tile's margin of 128 holds
 _QUIET_PERCENT = 10  # of the training spread: flatter surroundings magnify a block no further
@@ -72,17 +74,30 @@ class RelativeFeatures(PyramidFeatures):
         around = _box(np.concatenate([cells.means[:colours], power[..., : cells.shape[1]]]))
         variance = np.maximum(around[-1] - np.square(around[0]), 0)
         around[-1] = np.log(variance + (_QUIET_PERCENT / 100) ** 2) / 2
-        cells.features[-2 * colours - 2 : -colours - 1] = stretched(
-            around, 1, cells.features.shape[1:]
-        )
+        columns = np.arange(cells.features.shape[2])
+        cells.features[-2 * colours - 2 : -colours - 1] = around.take(columns, 2, mode="clip")
         around[-1] = np.exp(-around[-1])
         for number, level in enumerate(levels[:-1]):
-            here = stretched(around, CELL // (self.block << number), level.features.shape[1:])
-            np.multiply(level.features[:colours] - here[:-1], here[-1], level.features[-colours:])
-            spread, columns = level.features[-colours - 1], level.shape[1]
-            spread[:, :columns], spread[:, columns:] = np.exp(level.log_variance / 2), 0
-            spread *= here[-1]
+            factor = CELL // (self.block << number)
+            wide = widened(around, factor, level.shape[1])
+            _relate(wide, factor, level.variance_index, level.features)
         return levels
+
+
+@lean_kernel
+def _relate(around: Floats, factor: int, variance_index: int, features: Floats) -> None:
+    """Fill the last features of a level, from the means around its blocks and 1 / their spread."""
+    (count, rows, columns), colours = features.shape, len(around) - 1
+    size = rows * columns
+    for r in range(rows):
+        cells = rows_around(around, r, factor)
+        for c in range(0, columns, LANES):
+            at, gain = r * columns + c, blend(around, cells, colours, c)
+            spread = exp(load(features, variance_index * size + at) * splat(0.5))
+            store(features, (count - colours - 1) * size + at, spread * gain)
+            for p in range(colours):
+                offset = load(features, p * size + at) - blend(around, cells, p, c)
+                store(features, (count - colours + p) * size + at, offset * gain)
 
 
 def surroundings(levels: Sequence[Level]) -> Floats:
@@ -97,7 +112,6 @@ def _box(values: Floats) -> Floats:
     """The mean of 3 x 3 cells, with the edge repeated."""
     for axis in (1, 2):
         places = np.arange(values.shape[axis])
-        values = np.mean(
-            [values.take(places + step, axis, mode="clip") for step in (-1, 0, 1)], axis=0
-        )
+        before, after = (values.take(places + step, axis, mode="clip") for step in (-1, 1))
+        values = (before + values + after) / 3
     return values

@@ -6,26 +6,25 @@ trees run at once, one in each vector lane. Nothing is near zero, so float32 nee
 
 from collections.abc import Iterator
 from functools import lru_cache
-from math import log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats, Indices
-from hmfseg.errors import ProbabilityError, ShapeError
+from hmfseg.arrays import Array, Floats
+from hmfseg.errors import ShapeError
 from hmfseg.field.ensemble import Ensemble, Member
 from hmfseg.field.field import Field, Posterior
+from hmfseg.field.lanes import Lattice, add_posteriors
+from hmfseg.field.softmax import tempered
 from hmfseg.field.structures import dependency_tree, edge_draws
 from hmfseg.field.transitions import Bank
-from hmfseg.jit import inline, kernel
-from hmfseg.simd import LANES, load, maximum, splat, store, total, where_less
+from hmfseg.simd import LANES
 
 SMALLEST = 1e-7  # of a likelihood or a transition; products of three stay clear of subnormals
 GROUP = LANES  # trees that share a root. Each group grows from the next corner of the grid.
 _CORNERS = (), (-2, -1), (-1,), (-2,)  # the axes to flip, to bring each to the top left
 _SLOTS = 1024  # a node's draws for all trees are one row of a table, picked by a hash of its place
 _MATRICES = 64  # outside the lanes, chances of change are rounded to this many, to save memory
-_STRIP = 16  # rows whose messages are held at once
 
 
 class EdgeCounts(NamedTuple):
@@ -34,19 +33,6 @@ class EdgeCounts(NamedTuple):
     probabilities: Floats  # (nodes, states), as from `posterior`
     used: Floats  # (2, rows, columns): p(the edge is in the tree)
     differ: Floats  # (2, rows, columns): p(it is in the tree, and its ends differ | observations)
-
-
-class Lattice(NamedTuple):
-    """Each array is (rows, columns). The root, at the top left, is in any state with equal chance.
-
-    In tree t a node's parent is the node above if draws[slots[node], t] < lean[node], else the
-    node to the left.
-    """
-
-    lean: Floats  # 1 in the first column, else 0 in the first row
-    slots: Indices
-    vertical_change: Floats
-    horizontal_change: Floats
 
 
 class PottsEnsemble(Ensemble):
@@ -108,12 +94,11 @@ class PottsEnsemble(Ensemble):
         """(states, rows, columns), summing to 1 over the states but for the floor."""
         if log_likelihood.shape != (self._slots.size, self.states):
             raise ShapeError(f"log_likelihood must have shape {(self._slots.size, self.states)}")
-        if not np.isfinite(peaks := log_likelihood.max(axis=1)).all():
-            raise ProbabilityError("log_likelihood holds NaN or +inf, or rules out every state")
-        values = np.ascontiguousarray(log_likelihood.T - peaks, np.float32)
-        np.exp(np.maximum(values, log(SMALLEST) - 1, out=values), out=values)  # no subnormals
-        values /= values.sum(axis=0)
-        return np.maximum(values, SMALLEST, out=values).reshape(-1, *self.shape)
+        if log_likelihood.dtype != np.float32:  # large logs would lose their differences
+            with np.errstate(invalid="ignore", over="ignore"):
+                peaks = log_likelihood.max(axis=1, keepdims=True)
+                log_likelihood = (log_likelihood - peaks).astype(np.float32)
+        return tempered(log_likelihood.T, least=SMALLEST).reshape(-1, *self.shape)
 
     def _in_lanes(self, log_likelihood: Floats, statistics: int) -> tuple[Floats, Floats]:
         likelihood, lanes = self._likelihood(log_likelihood), np.arange(LANES)
@@ -121,9 +106,9 @@ class PottsEnsemble(Ensemble):
         for axes, grid, draws in self._groups(self._change):
             weights = np.where(lanes < draws.shape[1], 1 / len(self.numbers), 0).astype(np.float32)
             draws = np.ascontiguousarray(draws[:, lanes % draws.shape[1]])
-            out, edges = _flip(out, axes), _flip_edges(edges, axes)
-            _add_posteriors(grid, draws, weights, _flip(likelihood, axes), out, edges)
-            out, edges = _flip(out, axes), _flip_edges(edges, axes)
+            edges = _flip_edges(edges, axes)
+            add_posteriors(grid, draws, weights, axes, likelihood, (out, edges))
+            edges = _flip_edges(edges, axes)
         return out.reshape(self.states, -1).T, edges
 
     def _members(self, log_likelihood: Floats) -> Iterator[Member]:
@@ -166,91 +151,3 @@ def _flip_edges(values: Array, axes: tuple[int, ...]) -> Array:
     for axis in axes:
         flipped[..., axis, :, :] = np.roll(flipped[..., axis, :, :], 1, axis)
     return flipped
-
-
-@inline
-def _row_start(row: int) -> int:
-    """Where a row's messages are kept, in rows."""
-    return row % _STRIP if row % _STRIP else _STRIP + row // _STRIP
-
-
-@inline
-def _change(grid: Lattice, draws: Floats, r: int, c: int) -> Any:
-    draw, lean = load(draws, grid.slots[r, c] * LANES), splat(grid.lean[r, c])
-    up, left = splat(grid.vertical_change[r, c]), splat(grid.horizontal_change[r, c])
-    return draw, lean, where_less(draw, lean, up, left)
-
-
-@kernel
-def _add_posteriors(
-    grid: Lattice, draws: Floats, weights: Floats, likelihood: Floats, out: Floats, edges: Floats
-) -> None:
-    """Add each lane's posterior, times its weight, to `out`, and likewise to any `edges`."""
-    # Beliefs for a whole tile would not fit in cache. The first sweep up keeps those of every
-    # 16th row; each strip's are then made again just before the sweep down needs them.
-    states, rows, columns = likelihood.shape
-    size, strips = states * LANES, (rows + _STRIP - 1) // _STRIP
-    line = columns * size
-    beliefs = np.empty((_STRIP + strips + 1) * line + size, np.float32)  # p(subtree | state)
-    posterior = np.zeros(line + size, np.float32)  # of the row so far, and of the row above
-    ratio = np.empty(size, np.float32)
-    weight, zero, one, count = load(weights, 0), splat(0), splat(1), splat(states)
-
-    for turn in range(1 - strips, strips):
-        top = abs(turn) * _STRIP
-        bottom = min(top + _STRIP, rows)
-        for r in range(bottom - 1, top - 1, -1):
-            own, below = _row_start(r) * line, _row_start(r + 1) * line
-            for c in range(columns - 1, -1, -1):
-                under, under_lean, under_change = _change(grid, draws, min(r + 1, rows - 1), c)
-                beside, beside_lean, beside_change = _change(
-                    grid, draws, r, min(c + 1, columns - 1)
-                )
-                under_lean = under_lean if r + 1 < rows else zero
-                beside_lean = beside_lean if c + 1 < columns else one
-                under_keep, beside_keep = one - count * under_change, one - count * beside_change
-                at, scale = own + c * size, zero
-                for k in range(states):
-                    from_under = under_change + under_keep * load(
-                        beliefs, below + c * size + k * LANES
-                    )
-                    from_beside = beside_change + beside_keep * load(beliefs, at + size + k * LANES)
-                    value = where_less(under, under_lean, from_under, one) * splat(
-                        likelihood[k, r, c]
-                    )
-                    value *= where_less(beside, beside_lean, one, from_beside)
-                    store(beliefs, at + k * LANES, value)
-                    scale += value
-                scale = one / scale
-                for j in range(at, at + size, LANES):
-                    store(beliefs, j, load(beliefs, j) * scale)
-        if turn < 0:
-            continue
-
-        for r in range(top, bottom):
-            own = _row_start(r) * line
-            for c in range(columns):
-                draw, lean, change = _change(grid, draws, r, c)
-                keep, at, here, spread = one - count * change, own + c * size, (c + 1) * size, zero
-                for j in range(0, size, LANES):
-                    parent = where_less(
-                        draw, lean, load(posterior, here + j), load(posterior, here - size + j)
-                    )
-                    value = parent / (change + keep * load(beliefs, at + j))
-                    store(ratio, j, value)
-                    spread += value
-                spread = spread * change if r or c else one
-                for k in range(states):
-                    value = (spread + keep * load(ratio, k * LANES)) * load(beliefs, at + k * LANES)
-                    store(posterior, here + k * LANES, value)
-                    out[k, r, c] += total(value * weight)
-                if len(edges) and (r or c):
-                    differ = zero
-                    for j in range(0, size, LANES):
-                        differ += (spread - change * load(ratio, j)) * load(beliefs, at + j)
-                    differ = maximum(differ, zero)
-                    for axis in range(2):
-                        used = where_less(draw, lean, weight, zero)
-                        used = weight - used if axis else used
-                        edges[0, axis, r, c] += total(used)
-                        edges[1, axis, r, c] += total(used * differ)

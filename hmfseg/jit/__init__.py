@@ -15,7 +15,7 @@ from hmfseg.jit.deferred import Deferred
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_LAYOUT = 0x503  # NumPy's flags: C order, Fortran order, aligned and writeable
+_C_ORDER, _FORTRAN_ORDER, _ALIGNED_AND_WRITEABLE = 0x1, 0x2, 0x500  # among NumPy's flags
 
 
 class _Helper(Deferred):
@@ -77,7 +77,9 @@ class _LeanKernel(_Helper):
 def _kind(value: Any) -> Any:
     """All of an argument that its numba type depends on."""
     if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim, value.flags.num & _LAYOUT
+        flags = value.flags.num
+        order = flags & _C_ORDER or flags & _FORTRAN_ORDER
+        return value.dtype, value.ndim, order, flags & _ALIGNED_AND_WRITEABLE
     if isinstance(value, tuple):
         return type(value), *map(_kind, value)
     return type(value)

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 from numba.core import event
 from numba.core.registry import cpu_target
+from numba.core.types import unliteral
 from numba.extending import typeof_impl
 
 from hmfseg.jit.cache import CodeFiles, announcements
@@ -32,7 +33,11 @@ def dispatcher(function: Callable[..., Any], **hints: bool) -> Any:
     """`hints` only save time, so a numba that does not know one can do without it."""
     known = dir(getattr(getattr(_core, "cpu", None), "CPUTargetOptions", None))
     hints = {name: on for name, on in {"no_cfunc_wrapper": True, **hints}.items() if name in known}
-    return _njit(nogil=True, fastmath=_FASTMATH, error_model="numpy", **hints)(function)
+    made = _njit(nogil=True, fastmath=_FASTMATH, error_model="numpy", **hints)(function)
+    # numba would compile it again for each constant that another kernel passes to it.
+    if find := getattr(made, "get_call_template", None):
+        made.get_call_template = lambda kinds, named: find(tuple(map(unliteral, kinds)), named)
+    return made
 
 
 def cached_dispatcher(function: Callable[..., Any], files: CodeFiles, **hints: bool) -> Any:

@@ -18,7 +18,8 @@ from numba.core import cgutils
 from hmfseg.jit.loading import machine
 
 # What any Python process has: its own interface and the C library. LLVM expands its intrinsics.
-_AT_HAND = re.compile(r"llvm\..*|_?Py.*|mem(cpy|set|move)|(exp|log|sqrt|pow|floor|ceil)f?")
+_MATHS = "exp|expm1|log|log1p|log2|sqrt|pow|floor|ceil|sin|cos|tanh|atan2|asinh|hypot"
+_AT_HAND = re.compile(rf"llvm\..*|_?Py.*|mem(cpy|set|move)|({_MATHS})f?")
 # Helpers may count references to the arrays, which have no counters here.
 _COUNTING = "NRT_incref", "NRT_decref"
 
@@ -35,19 +36,26 @@ def machine_code(dispatcher: Any, arguments: tuple[Any, ...], name: str) -> byte
 def _object_file(dispatcher: Any, kinds: tuple[Any, ...], name: str) -> bytes:
     dispatcher.compile(kinds)
     result = dispatcher.overloads[kinds]
-    # LLVM's global context is numba's, and not safe for threads.
-    context = llvm.create_context()
-    module = llvm.parse_assembly(result.library.get_llvm_str(), context)
-    module.link_in(llvm.parse_assembly(str(_entry(result, name)), context))
+    if result.library.has_dynamic_globals:  # addresses that hold in this process only
+        return b""
+    # LLVM's global context is numba's, and not safe for threads. A module must not outlive its own.
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(result.library.get_llvm_str(), context) as module,
+    ):
+        module.link_in(llvm.parse_assembly(str(_entry(result, name)), context))
+        return _emit(module, name, machine(*result.target_context.codegen().magic_tuple()[1:]))
+
+
+def _emit(module: Any, name: str, target: Any) -> bytes:
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != name:
             symbol.linkage = "internal"
-    target = machine(*result.target_context.codegen().magic_tuple()[1:])
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
     needed = [each for each in (*module.functions, *module.global_variables) if each.is_declaration]
-    if result.library.has_dynamic_globals or not all(_AT_HAND.fullmatch(s.name) for s in needed):
+    if not all(_AT_HAND.fullmatch(symbol.name) for symbol in needed):
         return b""
     module.verify()
     return target.emit_object(module)

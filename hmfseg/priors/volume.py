@@ -8,10 +8,11 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.emissions.perceptron import Perceptron, softmax
-from hmfseg.features.interpolation import stretched
 from hmfseg.features.relative import CELL, surroundings
+from hmfseg.features.stretching import stretched
 from hmfseg.field.potts_volume import PottsVolume
-from hmfseg.priors.borders import BorderPrior, edge_inputs
+from hmfseg.priors.borders import BorderPrior
+from hmfseg.priors.edges import edge_inputs
 from hmfseg.records import LARGE, Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence, Features

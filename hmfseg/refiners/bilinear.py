@@ -5,11 +5,21 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.interpolation import between
-from hmfseg.jit import kernel
+from hmfseg.features.stretching import Taps, between, stretch_row
+from hmfseg.jit import kernel, lean_kernel
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
-from hmfseg.simd import LANES, load, maximum, splat, store, where_less
+from hmfseg.simd import (
+    LANES,
+    aligned,
+    load,
+    maximum,
+    minimum,
+    padded,
+    splat,
+    store_some,
+    where_less,
+)
 from hmfseg.stages import Emission, Evidence, Features, PixelLabels, Refiner
 from hmfseg.windows import Window
 
@@ -35,7 +45,13 @@ def interpolate(posterior: Floats, block: int, window: Window, keep: bool = Fals
     """Each pixel's likeliest class, its probability and, if `keep`, all its probabilities."""
     indices, confidence = np.empty(window.shape, np.uint8), np.empty(window.shape, np.float32)
     everything = np.empty((*(window.shape if keep else (0, 0)), len(posterior)), np.float32)
-    _interpolate(posterior, block, window.top, window.left, indices, confidence, everything)
+    taps = Taps.of(block, posterior.shape[2], window.left, window.shape[1])
+    lines = aligned((2, len(posterior), padded(window.shape[1])), np.float32)
+    posterior, labels = (
+        np.ascontiguousarray(posterior),
+        PixelLabels(indices, confidence, everything),
+    )
+    _interpolate(posterior, block, window.top, taps, lines, labels)
     return PixelLabels(indices, confidence, everything if keep else None)
 
 
@@ -46,51 +62,36 @@ def interpolate_at(posterior: Floats, block: int, rows: Indices, columns: Indice
     return out
 
 
-@kernel
+@lean_kernel
 def _interpolate(
-    posterior: Floats,
-    block: int,
-    top: int,
-    left: int,
-    indices: Indices,
-    confidence: Floats,
-    everything: Floats,
+    posterior: Floats, block: int, top: int, taps: Taps, lines: Floats, out: Any
 ) -> None:
-    classes, block_rows, block_columns = posterior.shape
-    rows, columns = indices.shape
-    stride = (columns + LANES - 1) // LANES * LANES
-    sides, shares = np.empty((2, columns), np.uint32), np.empty(columns, np.float32)
-    for c in range(columns):
-        sides[0, c], sides[1, c], shares[c] = between(left + c, block, block_columns)
-    lines = np.zeros((2, classes, stride), np.float32)  # two rows of blocks, stretched to pixels
-    best = np.empty((2, stride), np.float32)
-    stretched = -1
+    """`lines` is room for two rows of blocks, stretched to pixels."""
+    (classes, block_rows, block_columns), (indices, confidence, everything) = posterior.shape, out
+    (rows, columns), stride, stretched = indices.shape, lines.shape[2], -1
     for r in range(rows):
         upper, lower, share = between(top + r, block, block_rows)
         for row in range(max(stretched + 1, upper), lower + 1):
             for k in range(classes):
-                for c in range(columns):
-                    first = posterior[k, row, sides[0, c]]
-                    lines[row & 1, k, c] = (
-                        first + (posterior[k, row, sides[1, c]] - first) * shares[c]
-                    )
+                start, to = (
+                    (k * block_rows + row) * block_columns,
+                    ((row & 1) * classes + k) * stride,
+                )
+                stretch_row(posterior, start, taps, lines, to)
         stretched = lower
         above, below = (upper & 1) * classes * stride, (lower & 1) * classes * stride
-        for c in range(0, stride, LANES):
-            highest, winner = splat(-1), splat(0)
+        for c in range(0, columns, LANES):
+            highest, winner, number = splat(-1), splat(0), splat(0)
             for k in range(classes):
                 value = load(lines, above + k * stride + c) * splat(1 - share)
                 value += load(lines, below + k * stride + c) * splat(share)
                 winner, highest = (
-                    where_less(highest, value, splat(k), winner),
+                    where_less(highest, value, number, winner),
                     maximum(highest, value),
                 )
-            store(best, c, highest)
-            store(best, stride + c, winner)
-        for c in range(columns):
-            confidence[r, c] = min(best[0, c], np.float32(1))
-        for c in range(columns):
-            indices[r, c] = np.int32(best[1, c])
+                number += splat(1)
+            store_some(confidence, r * columns + c, minimum(highest, splat(1)), columns - c)
+            store_some(indices, r * columns + c, winner, columns - c)
         for c in range(everything.shape[1]):
             for k in range(classes):
                 first = lines[upper & 1, k, c]

@@ -1,23 +1,35 @@
 """A network on each pixel's own filters, whose opinion is multiplied with that of the blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
+from hmfseg.emissions.packed import PackedLayers, finish_strip
 from hmfseg.emissions.perceptron import Perceptron, softmax
-from hmfseg.features.filters import COLOUR_SCALES, SCALES, Filters, filter_roles
+from hmfseg.features.filters import COLOUR_SCALES, SCALES, Filters, filter_roles, filter_run
 from hmfseg.features.relative import RelativeFeatures
-from hmfseg.jit import kernel
+from hmfseg.jit import lean_helper, lean_kernel
 from hmfseg.records import Record
 from hmfseg.refiners.bilinear import interpolate
 from hmfseg.settings import SegmentSettings
-from hmfseg.simd import LANES
+from hmfseg.simd import (
+    LANES,
+    exp,
+    item,
+    load,
+    load_some,
+    maximum,
+    splat,
+    store,
+    store_some,
+    total,
+    where_less,
+)
+from hmfseg.simd.sizes import STRIP
 from hmfseg.stages import Emission, Evidence, Features, PixelLabels, Refiner
 from hmfseg.windows import Window
-
-_RUNS = 127  # whose inputs fit in cache together; odd, so that their rows fall on different lines
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,62 +71,79 @@ class PixelExpert(Refiner):
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings
     ) -> PixelLabels:
-        labels = interpolate(posterior, evidence.maps.features.stride, core, settings.probabilities)
+        stride, keep = evidence.maps.features.stride, settings.probabilities
         if settings.rule == "viterbi":
-            return labels
-        filters, corner = Filters.of(evidence.maps, posterior), (core.top, core.left)
-        unsure = _unsure_runs(labels.confidence, self.threshold, corner)
-        everything = np.empty((0, 0, 0), "f") if labels[2] is None else labels[2]
-        for start in range(0, unsure.shape[1], _RUNS):
-            rows, runs = unsure[:, start : start + _RUNS]
-            found = self.probabilities(filters.along(rows, runs).T)
-            _keep(
-                found,
-                rows - core.top,
-                runs * LANES - core.left,
-                self.threshold,
-                *labels[:2],
-                everything,
-            )
-        return labels
+            return interpolate(posterior, stride, core, keep)
+        window = replace(core, left=core.left - core.left % LANES)  # so that runs start on vectors
+        indices, confidence, everything = interpolate(posterior, stride, window, keep)
+        labels = indices, confidence, np.empty((0, 0, 0), "f") if everything is None else everything
+        network, filters = self.perceptron.packed, Filters.of(evidence.maps, posterior)
+        room = network.room(), np.empty((len(posterior), STRIP), np.float32)
+        _decide(network, filters, (window.top, window.left), self.threshold, room, labels)
+        part = np.s_[:, core.left - window.left :]
+        return PixelLabels(
+            indices[part], confidence[part], None if everything is None else everything[part]
+        )
 
 
-@kernel
-def _unsure_runs(confidence: Floats, threshold: float, corner: tuple[int, int]) -> Indices:
-    """(2, runs): the row and the number of each run that holds an unsure pixel."""
-    (rows, columns), (top, left) = confidence.shape, corner
-    out, count = np.empty((2, rows * (columns // LANES + 2)), np.intp), 0
-    for r in range(rows):
-        for start in range(-(left % LANES), columns, LANES):
-            unsure = False
-            for c in range(max(start, 0), min(start + LANES, columns)):
-                unsure |= confidence[r, np.uintp(c)] <= threshold
-            out[0, count], out[1, count] = top + r, (left + start) // LANES
-            count += unsure
-    return out[:, :count].copy()
-
-
-@kernel
-def _keep(
-    found: Floats,
-    rows: Indices,
-    starts: Indices,
+@lean_kernel
+def _decide(
+    network: PackedLayers,
+    filters: Filters,
+    corner: tuple[int, int],
     threshold: float,
-    indices: Indices,
-    confidence: Floats,
-    everything: Floats,
+    rooms: tuple[Floats, Floats],
+    labels: Any,
 ) -> None:
-    """Write the results of runs to their unsure pixels."""
-    best, winner = found[0].copy(), np.zeros(found.shape[1], np.uint8)
-    for k in range(1, len(found)):
-        for i in range(len(best)):
-            winner[i] = k if found[k, i] > best[i] else winner[i]
-            best[i] = max(best[i], found[k, i])
-    for n in range(len(rows)):
-        r = rows[n]
-        for c in range(max(starts[n], 0), min(starts[n] + LANES, indices.shape[1])):
-            if confidence[r, c] <= threshold:
-                i = n * LANES + c - starts[n]
-                indices[r, c], confidence[r, c] = winner[i], best[i]
-                for k in range(everything.shape[2]):
-                    everything[r, c, k] = found[k, i]
+    """Each two runs that hold an unsure pixel make a strip."""
+    (rows, columns), limit = labels[1].shape, splat(threshold)
+    waiting = none = -1  # the offset of a run that is in the first half of the strip
+    for r in range(rows):
+        for c in range(0, columns, LANES):
+            confidence = load_some(labels[1], r * columns + c, columns - c)
+            if not total(where_less(limit, confidence, splat(0), confidence)):
+                continue
+            filter_run(filters, corner[0] + r, corner[1] + c, rooms[0], LANES * (waiting != none))
+            if waiting == none:
+                waiting = r * columns + c
+            else:
+                _judge(network, (waiting, r * columns + c), threshold, rooms, labels)
+                waiting = none
+    if waiting != none:
+        _judge(network, (waiting, none), threshold, rooms, labels)
+
+
+@lean_helper
+def _judge(
+    network: PackedLayers, runs: Any, threshold: float, rooms: tuple[Floats, Floats], labels: Any
+) -> None:
+    """From a strip's inputs to the labels of its unsure pixels."""
+    (room, logits), (indices, confidence, everything) = rooms, labels
+    columns, limit = indices.shape[1], splat(threshold)
+    blocks = network.table[0, 0] * STRIP - logits.size  # their log probabilities end the inputs
+    for at in range(0, logits.size, LANES):
+        store(logits, at, load(room, blocks + at))
+    found = finish_strip(network, 0, room, 0)
+    for half in range(1 + (runs[1] >= 0)):
+        (r, c), classes = divmod(runs[half], columns), range(half * LANES, logits.size, STRIP)
+        peak, winner, number, odds = splat(-np.inf), splat(0), splat(0), splat(0)
+        for at in classes:
+            value = load(logits, at) + load(room, found + at)
+            winner, peak = where_less(peak, value, number, winner), maximum(peak, value)
+            number += splat(1)
+            store(logits, at, value)
+        for at in classes:
+            value = exp(maximum(load(logits, at) - peak, splat(-30)))
+            store(logits, at, value)
+            odds += value
+        to, count, share = r * columns + c, columns - c, splat(1) / odds
+        for lane in range(min(count, LANES) if everything.size else 0):
+            if confidence[r, c + lane] <= np.float32(threshold):
+                store(room, found + half * LANES, share)
+                for k in range(len(logits)):
+                    at = half * LANES + lane
+                    everything[r, c + lane, k] = logits[k, at] * item(room, found + at)
+        before = load_some(confidence, to, count)
+        winner = where_less(limit, before, load_some(indices, to, count), winner)
+        store_some(indices, to, winner, count)
+        store_some(confidence, to, where_less(limit, before, before, share), count)

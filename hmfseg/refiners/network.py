@@ -7,9 +7,9 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron, softmax
-from hmfseg.features.interpolation import between
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import ENERGY_FLOOR
+from hmfseg.features.stretching import between
 from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
 from hmfseg.records import Record

@@ -13,10 +13,14 @@ __all__ = ["DEPTH", "LANES", "TILE_ROWS", "aligned", "padded"]
 
 Row = tuple[Floats, int]
 
-_VECTORS, _ROWS = "hmfseg.simd.vectors", "hmfseg.simd.rows"
+_MEMORY, _VECTORS, _ROWS = "hmfseg.simd.memory", "hmfseg.simd.vectors", "hmfseg.simd.rows"
 
-load, store, splat, total = deferred(_VECTORS, "load store splat total")
-where_less, maximum, root, evens, odds = deferred(_VECTORS, "where_less maximum root evens odds")
+load, store, load_some, store_some = deferred(_MEMORY, "load store load_some store_some")
+item, splat_at, add_at, load_triples = deferred(_MEMORY, "item splat_at add_at load_triples")
+splat, total, evens, odds, doubled = deferred(_VECTORS, "splat total evens odds doubled")
+where_less, maximum, minimum = deferred(_VECTORS, "where_less maximum minimum")
+magnitude, root, exp, log = deferred(_VECTORS, "magnitude root exp log")
 multiply, divide, add, subtract, lower = deferred(_ROWS, "multiply divide add subtract lower")
 sum_product, max_sum = deferred(_ROWS, "sum_product max_sum")
 (add_to_rows,) = deferred("hmfseg.simd.products", "add_to_rows")
+(apply_layer,) = deferred("hmfseg.simd.layers", "apply_layer")

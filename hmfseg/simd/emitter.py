@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core.cgutils import for_range_slice, unpack_tuple
+from numba.core.cgutils import for_range_slice, get_or_insert_function, unpack_tuple
 from numba.extending import models, register_model
 
 from hmfseg.simd.sizes import LANES
@@ -14,7 +14,9 @@ from hmfseg.simd.sizes import LANES
 # Smaller products become 0, well before they turn subnormal and slow. The keys are bit widths.
 _NEGLIGIBLE = {32: 1e-30, 64: 1e-280}
 
-_ORDER = ir.VectorType(ir.IntType(32), LANES)
+_ROUNDER = 1.5 * 2**23  # float32 steps by 1 around it
+
+INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first argument, which mypy cannot tell
 
@@ -43,10 +45,19 @@ class Emitter:
         self.number: Any = self.kinds[0][0].dtype if on_rows else types.float32
         self.vector = ir.VectorType(context.get_value_type(self.number), LANES)
 
-    def start(self) -> Any:
-        """The address of an array that is the first argument."""
-        array = self.context.make_array(self.kinds[0])
-        return array(self.context, self.builder, self.values[0]).data
+    def start(self, argument: int = 0) -> Any:
+        """The address of an array argument."""
+        array = self.context.make_array(self.kinds[argument])
+        return array(self.context, self.builder, self.values[argument]).data
+
+    def has(self, feature: str) -> bool:
+        """Whether the processor that the code is for has a feature, by LLVM's name."""
+        return f"+{feature}" in self.context.codegen().magic_tuple()[2].split(",")
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+        """One of LLVM's own intrinsics."""
+        kind = ir.FunctionType(result, [each.type for each in arguments])
+        return self.builder.call(get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def row(self, argument: int) -> tuple[Any, Any]:
         """The address and the width of a row argument."""
@@ -80,11 +91,14 @@ class Emitter:
         return ir.Constant(self.vector, [number] * LANES)
 
     def splat(self, number: Any) -> Any:
-        first = self.builder.insert_element(self.constant(0), number, ir.IntType(32)(0))
+        empty = ir.Constant(ir.VectorType(number.type, LANES), None)
+        first = self.builder.insert_element(empty, number, ir.IntType(32)(0))
         return self.shuffle(first, first, [0] * LANES)
 
     def shuffle(self, first: Any, second: Any, order: Iterable[int]) -> Any:
-        return self.builder.shuffle_vector(first, second, ir.Constant(_ORDER, list(order)))
+        picks = list(order)
+        kind = ir.VectorType(ir.IntType(32), len(picks))
+        return self.builder.shuffle_vector(first, second, ir.Constant(kind, picks))
 
     def across(self, reduce: "Operation", lanes: Any) -> Any:
         """Reduce the lanes to one number."""
@@ -95,8 +109,14 @@ class Emitter:
         return self.builder.extract_element(lanes, ir.IntType(32)(0))
 
     def root(self, vector: Any) -> Any:
-        kind, name = ir.FunctionType(self.vector, [self.vector]), f"llvm.sqrt.v{LANES}f32"
-        return self.builder.call(self.builder.module.declare_intrinsic(name, fnty=kind), [vector])
+        return self.call(f"llvm.sqrt.v{LANES}f32", self.vector, vector)
+
+    def magnitude(self, vector: Any) -> Any:
+        return self.call(f"llvm.fabs.v{LANES}f32", self.vector, vector)
+
+    def rounded(self, vector: Any) -> Any:
+        """Integers whose low 22 bits are the nearest whole numbers, in two's complement."""
+        return self.builder.bitcast(self.add(vector, self.constant(_ROUNDER)), INTEGERS)
 
     def where_less(self, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
         return self.builder.select(self.builder.fcmp_ordered("<", left, right), then, otherwise)
@@ -109,6 +129,9 @@ class Emitter:
 
     def larger(self, left: Any, right: Any) -> Any:
         return self.where_less(right, left, left, right)
+
+    def smaller(self, left: Any, right: Any) -> Any:
+        return self.where_less(left, right, left, right)
 
     def where_above(self, vector: Any, bound: float, then: Any, otherwise: float) -> Any:
         return self.where_less(self.constant(bound), vector, then, self.constant(otherwise))
@@ -138,3 +161,7 @@ def emitting(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 def is_packed(array: Any) -> bool:
     return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+def integers(number: int) -> Any:
+    return ir.Constant(INTEGERS, [number] * LANES)

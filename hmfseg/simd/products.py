@@ -45,7 +45,7 @@ def add_to_rows(_: Any, out: Any, left: Any, right: Any, top: Any, floor: Any) -
                     code.store(target, place, code.larger(builder.load(cell), code.splat(floor)))
 
         # A tile's sums have to fit in the registers: 32 whole vectors with AVX-512, else 8.
-        wide = "+avx512f" in code.context.codegen().magic_tuple()[2]
+        wide = code.has("avx512f")
         rows, done = [builder.add(top, number(i)) for i in range(TILE_ROWS)], number(0)
         for vectors in (3, 2, 1) if wide else (1,):
             rest = builder.sub(width, done)

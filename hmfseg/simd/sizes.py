@@ -10,6 +10,9 @@ from hmfseg.arrays import Floats
 LANES = 16
 DEPTH = 4  # a matrix has a multiple of this many rows, so that as many sums run side by side
 TILE_ROWS = 8  # of `add_to_rows`
+STRIP = 2 * LANES  # samples that go through a layer together
+UNIT_STEP = 4  # such a layer has a multiple of this many outputs
+LARGEST_INPUT = 2**13  # of a sample's inputs to a layer, once they are scaled to integers
 
 
 def padded(count: int) -> int:

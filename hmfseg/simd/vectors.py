@@ -1,31 +1,16 @@
-"""Intrinsics on one vector of 16 float32 lanes.
-
-An offset counts elements from the start of an array, whatever its shape.
-"""
+"""Arithmetic on one vector of 16 float32 lanes."""
 
 import operator
 from collections.abc import Callable
+from math import factorial
+from math import log as ln
 from typing import Any
 
 from numba import types
 from numba.extending import overload
 
-from hmfseg.simd.emitter import VECTOR, Emitter, Operation, emitting, intrinsic, is_packed
+from hmfseg.simd.emitter import INTEGERS, VECTOR, Emitter, Operation, emitting, integers, intrinsic
 from hmfseg.simd.sizes import LANES
-
-
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    """The 16 elements from `offset` on."""
-    emit = emitting(lambda code, _, offset: code.load(code.start(), offset))
-    return (VECTOR(array, types.intp), emit) if is_packed(array) else None
-
-
-@intrinsic
-def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Overwrite the 16 elements from `offset` on."""
-    emit = emitting(lambda code, _, offset, vector: code.store(code.start(), offset, vector))
-    return (types.void(array, types.intp, VECTOR), emit) if is_packed(array) else None
 
 
 @intrinsic
@@ -45,9 +30,54 @@ def _binary(emit: Operation) -> Any:
 splat = _unary(VECTOR(types.float32), Emitter.splat)  # one number in every lane
 total = _unary(types.float32(VECTOR), lambda code, lanes: code.across(Emitter.add, lanes))
 root, maximum = _unary(VECTOR(VECTOR), Emitter.root), _binary(Emitter.larger)
+magnitude, minimum = _unary(VECTOR(VECTOR), Emitter.magnitude), _binary(Emitter.smaller)
 # The even, or odd, elements of 32 in a row.
 evens = _binary(lambda code, a, b: code.shuffle(a, b, range(0, 2 * LANES, 2)))
 odds = _binary(lambda code, a, b: code.shuffle(a, b, range(1, 2 * LANES, 2)))
+
+
+def _polynomial(code: Emitter, vector: Any, coefficients: list[float]) -> Any:
+    """The constant term comes first."""
+    result = code.constant(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = code.add(code.times(result, vector), code.constant(coefficient))
+    return result
+
+
+def _exp(code: Emitter, vector: Any) -> Any:
+    """2 to a whole power, which goes into the exponent's bits, times a series for the rest."""
+    builder, power = code.builder, code.times(vector, code.constant(1 / ln(2)))
+    whole = builder.ashr(builder.shl(code.rounded(power), integers(16)), integers(16))
+    rest = builder.fsub(power, builder.sitofp(whole, code.vector))
+    series = _polynomial(code, rest, [ln(2) ** n / factorial(n) for n in range(7)])
+    scale = builder.shl(builder.add(whole, integers(127)), integers(23))
+    return code.times(series, builder.bitcast(scale, code.vector))
+
+
+def _log(code: Emitter, vector: Any) -> Any:
+    """The exponent's bits, and the series of artanh for a factor from 0.71 to 1.41."""
+    builder, one = code.builder, code.constant(1)
+    bits, root_of_half = builder.bitcast(vector, INTEGERS), integers(0x3F3504F3)
+    whole = builder.ashr(builder.sub(bits, root_of_half), integers(23))
+    factor = builder.bitcast(builder.sub(bits, builder.shl(whole, integers(23))), code.vector)
+    ratio = builder.fdiv(builder.fsub(factor, one), builder.fadd(factor, one))
+    series = _polynomial(code, code.times(ratio, ratio), [2, 2 / 3, 2 / 5, 2 / 7])
+    coarse = code.times(builder.sitofp(whole, code.vector), code.constant(ln(2)))
+    return code.add(code.times(ratio, series), coarse)
+
+
+# Both are good to a few units in the last place: exp from -87 to 88, and log of normal numbers.
+exp, log = _unary(VECTOR(VECTOR), _exp), _unary(VECTOR(VECTOR), _log)
+
+
+def _doubled(code: Emitter, vector: Any) -> Any:
+    near = code.shuffle(vector, vector, (n // 2 + 1 for n in range(LANES)))
+    far = code.shuffle(vector, vector, (n // 2 + 2 * (n % 2) for n in range(LANES)))
+    return code.add(code.times(near, code.constant(0.75)), code.times(far, code.constant(0.25)))
+
+
+# Lanes 1 to 8, stretched bilinearly to 16. Lanes 0 and 9 are their neighbours.
+doubled = _unary(VECTOR(VECTOR), _doubled)
 
 
 def _define(symbols: list[Callable[..., Any]], instruction: str) -> None:
@@ -65,4 +95,4 @@ def _define(symbols: list[Callable[..., Any]], instruction: str) -> None:
 _define([operator.add, operator.iadd], "fadd")
 _define([operator.sub, operator.isub], "fsub")
 _define([operator.mul, operator.imul], "fmul")
-_define([operator.truediv], "fdiv")
+_define([operator.truediv, operator.itruediv], "fdiv")

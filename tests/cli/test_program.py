@@ -28,8 +28,16 @@ def test_segment_loads_only_what_it_uses(model_file):
     write_images("a.png")
     run("segment", model_file, "a.png", "-o", "compiled")
     loaded = modules_loaded_by("segment", model_file, "a.png", "-o", "out")
-    assert "numba" in loaded
-    assert not loaded & {"scipy.linalg", "skimage", "matplotlib", "rich", "distributed", "tifffile"}
+    assert "llvmlite" in loaded
+    assert not loaded & {
+        "numba",
+        "scipy",
+        "skimage",
+        "matplotlib",
+        "rich",
+        "distributed",
+        "tifffile",
+    }
 
 
 def test_evaluate_loads_no_compiler():

@@ -2,9 +2,11 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+from hmfseg.emissions.descent import Descent
 from hmfseg.emissions.network import PyramidNetwork, position_features
+from hmfseg.emissions.packed import PackedLayers
 from hmfseg.emissions.perceptron import Perceptron, add_product
 from hmfseg.features.interpolation import pick_features
 from hmfseg.features.pyramid import pyramid
@@ -61,3 +63,35 @@ def test_whole_levels_give_the_logits_of_single_blocks(shape, position):
     perceptron = random_network(inputs.shape[1], 32, 16, 3)
     found = PyramidNetwork(perceptron, position).logits(levels, (down, across))
     assert_allclose(found[:, rows, columns].T, slow_logits(perceptron, inputs), atol=1e-4)
+
+
+@pytest.mark.parametrize(("exact", "error"), [(True, 1e-5), (False, 2e-3)])
+@pytest.mark.parametrize("sizes", [(1, 16, 1), (5, 48, 16, 19), (97, 32, 2)])
+def test_strips_match_the_slow_sums_at_any_scale_and_in_any_company(sizes, exact, error):
+    network, random = random_network(*sizes), np.random.default_rng(1)
+    scales = np.append(0, 10.0 ** random.integers(-3, 6, 74))
+    inputs = (random.normal(size=(sizes[0], 75)) * scales).astype("f")
+    layers = PackedLayers.of(network.weights, network.biases, exact)
+    found, expected = layers.outputs(inputs, sizes[-1]), slow_logits(network, inputs.T).T
+    assert_allclose(found / (1 + scales), expected / (1 + scales), atol=error)
+    assert_array_equal(layers.outputs(inputs[:, 7:20], sizes[-1]), found[:, 7:20])
+
+
+def test_the_largest_possible_sum_does_not_overflow():
+    weights, biases = np.ones((3000, 1), "f"), np.zeros(1, "f")
+    found = PackedLayers.of([weights], [biases], False).outputs(np.array([[5, -5]] * 3000, "f"), 1)
+    assert_allclose(found, [[15000, -15000]], rtol=0.01)
+
+
+@pytest.mark.parametrize("depth", [2, 5])
+@pytest.mark.parametrize("shape", [(3, 70), (64, 128), (133, 150)])
+def test_a_descent_in_integers_adds_the_logits_of_the_levels_that_it_reads(shape, depth):
+    levels = pyramid(random_planes(shape, 3)[2], 5)
+    inputs = pick_features(levels[:depth], *np.indices(levels[0].shape).reshape(2, -1))
+    perceptron, found = (
+        random_network(inputs.shape[1], 32, 16, 5),
+        np.ones((5, *levels[0].shape), "f"),
+    )
+    widths = [len(level.features) for level in levels]
+    Descent.of(perceptron, widths, exact=False).add_logits(levels, found)
+    assert_allclose(found.reshape(5, -1).T, 1 + slow_logits(perceptron, inputs), atol=5e-3)

@@ -7,9 +7,9 @@ from scipy.ndimage import correlate1d, map_coordinates, uniform_filter
 from scipy.special import softmax
 
 from hmfseg.features.filters import Filters, filter_roles
-from hmfseg.features.interpolation import stretched
 from hmfseg.features.relative import RelativeFeatures, surroundings
-from hmfseg.priors.borders import edge_inputs
+from hmfseg.features.stretching import stretched
+from hmfseg.priors.edges import edge_inputs
 from tests.features.test_pyramid import random_planes
 
 

@@ -13,7 +13,7 @@ from hmfseg.errors import InputError
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.pixels import Pixels
-from hmfseg.priors.borders import edge_inputs
+from hmfseg.priors.edges import edge_inputs
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.transitions import (
     SeenView,

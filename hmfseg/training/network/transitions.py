@@ -13,7 +13,8 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron, softmax
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.field.potts import GROUP
-from hmfseg.priors.borders import EDGE_INPUTS, FROM_CLASSES, BorderPrior, edge_inputs
+from hmfseg.priors.borders import BorderPrior
+from hmfseg.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, FeatureMaps
 from hmfseg.training.learner import Course, Learner, Samples

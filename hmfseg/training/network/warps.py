@@ -3,8 +3,8 @@
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.interpolation import stretched
 from hmfseg.features.planes import empty_planes
+from hmfseg.features.stretching import stretched
 from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
 from hmfseg.windows import Shape
