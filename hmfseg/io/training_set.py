@@ -60,8 +60,8 @@ def read_training_set(
     if masks is None:
         stored = _open_each(_as_list(images), "image", settings.overrides)
         kind, channels = _kind(stored, settings)
-        kind = with_volumes(kind, stored, lambda kind: _examples(stored, kind, channels))
-        return TrainingSet(_examples(stored, kind, channels), channels, None, kind=kind)
+        kind = with_volumes(kind, stored, lambda kind: make_examples(stored, kind, channels))
+        return TrainingSet(make_examples(stored, kind, channels), channels, None, kind=kind)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     images, masks = _as_lists(images, masks, settings.overrides)
@@ -85,7 +85,9 @@ def read_training_set(
     kind, channels = _kind(stored, settings)
     if _has_black_class(stored, surveys, reading):
         kind = replace(kind, black_is_data=True)
-    examples = partial(_examples, stored, channels=channels, masks=stored_masks, reading=reading)
+    examples = partial(
+        make_examples, stored, channels=channels, masks=stored_masks, reading=reading
+    )
     kind = with_volumes(kind, stored, examples)
     return TrainingSet(examples(kind), channels, reading.classes, without_mask, kind)
 
@@ -270,7 +272,7 @@ def _check_enough(classes: Classes, masks: Sequence[Stored]) -> None:
     )
 
 
-def _examples(
+def make_examples(
     images: Sequence[Stored],
     kind: ImageKind,
     channels: int,

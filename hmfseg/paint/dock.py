@@ -1,12 +1,13 @@
 """The dock. It forwards events to a `Session`, and shows what that holds."""
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from qtpy import QtWidgets as widgets
-from qtpy.QtCore import QSignalBlocker, Qt, QTimer, Signal
+from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QFontDatabase
 
 from hmfseg.errors import InputError
@@ -14,6 +15,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.paint.class_table import ClassTable
 from hmfseg.paint.layers import Layers
 from hmfseg.paint.session import Session
+from hmfseg.paint.sliders import Sliders
 from hmfseg.paint.suggesting import Place
 from hmfseg.paint.viewing import overview
 
@@ -33,6 +35,7 @@ class Dock(widgets.QWidget):
         self._marked: set[int] | None = None  # the images shown as painted
         self._surveying: Plane | None = None
         self._is_closed = False
+        self._wheeled = 0.0  # a touchpad turns by fractions of a plane
         # napari may tell of a change before it is in the array, so read that a moment later.
         self._edited = self._timer(0, lambda: self.layers.send_strokes())
         self._moved = self._timer(_SETTLED_MS, self._look)
@@ -46,12 +49,17 @@ class Dock(widgets.QWidget):
         for event in viewer.scene.camera.events.center, viewer.scene.camera.events.zoom:
             event.connect(self._on_camera)
         viewer.layers.events.removed.connect(self._on_removed)
+        viewer.mouse_wheel_callbacks.append(self._on_wheel)
         for key, action in {
             "N": self.where_next,
             "Control-Z": session.undo,
             "Control-Shift-Z": session.redo,
             "PageUp": lambda: self._step(-1),
             "PageDown": lambda: self._step(1),
+            "Left": lambda: self._slide(-1),
+            "Right": lambda: self._slide(1),
+            "Shift-Left": lambda: self._slide(-1, painted=True),
+            "Shift-Right": lambda: self._slide(1, painted=True),
         }.items():
             for owner in viewer, self.layers.strokes:
                 owner.bind_key(key, self._forward(action), overwrite=True)
@@ -79,16 +87,7 @@ class Dock(widgets.QWidget):
             for image, name in enumerate(session.names):
                 self.images.setItemText(image, f"{'●' if image in painted else '○'} {name}")
         self.images.setCurrentIndex(session.image)
-        planes = canvas.plane.stored.header.planes if canvas else 1
-        with QSignalBlocker(self.planes):
-            self.planes.setRange(1, planes)
-            self.planes.setValue(session.plane + 1)
-        marks = ", ".join(str(n + 1) for n in sorted(session.painting.on(session.image).planes))
-        self.plane_note.setText(
-            f"Plane {session.plane + 1} of {planes}. Strokes on: {marks or 'none'}"
-        )
-        for each in self.planes, self.plane_note:
-            each.setVisible(planes > 1)
+        self.sliders.refresh()
         self.classes.refresh()
         self._refresh_texts()
         wanted = canvas.plane if canvas and not canvas.is_whole else None
@@ -105,8 +104,7 @@ class Dock(widgets.QWidget):
         )
         self.images.addItems(session.names)
         self.images.activated.connect(lambda image: self._forward(lambda: session.open(image))())
-        self.planes, self.plane_note = widgets.QSlider(Qt.Orientation.Horizontal), _text()
-        self.planes.valueChanged.connect(self._forward(self._change_plane))
+        self.sliders = Sliders(session, lambda plane: self._forward(lambda: self._go(plane))())
 
         self.classes = ClassTable(session, self.layers, self.changed.emit)
         self.previous = self._button("<", lambda: self._step(-1), "The image before (Page Up)")
@@ -124,7 +122,7 @@ class Dock(widgets.QWidget):
         layout = widgets.QVBoxLayout(self)
         layout.addLayout(stepping := _row(self.previous, self.images, self.next))
         stepping.setStretch(1, 1)
-        for each in self.planes, self.plane_note, self.classes:
+        for each in self.sliders, self.classes:
             layout.addWidget(each)
         layout.addLayout(_row(self.add, self.remove))
         for each in self.suggest, self.status, self.messages, self.save, self.command:
@@ -173,8 +171,21 @@ class Dock(widgets.QWidget):
     def _step(self, by: int) -> None:
         self.session.open(self.session.image + by)
 
-    def _change_plane(self) -> None:
-        self.session.open(self.session.image, self.planes.value() - 1, self.layers.visible())
+    def _go(self, plane: int) -> None:
+        self.layers.send_strokes()  # of a brush that is still down
+        self.session.open(self.session.image, plane, self.layers.visible())
+
+    def _slide(self, by: int, painted: bool = False) -> None:
+        dims = self.viewer.dims
+        if self.sliders.axes:
+            self._go(self.session.plane_beside(by, painted))
+        elif dims.ndim > 2:  # as without the dock, the key moves napari's slider of channels
+            dims.set_current_step(0, dims.current_step[0] + by)
+
+    def _on_wheel(self, viewer: Any, event: Any) -> None:
+        if "Control" in event.modifiers and viewer.dims.ndim == 2:
+            self._wheeled, by = math.modf(self._wheeled - event.delta[1])
+            self._forward(lambda: self._slide(int(by)))()
 
     def _on_camera(self, _: object) -> None:
         if not self._is_closed:

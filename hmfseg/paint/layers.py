@@ -204,8 +204,8 @@ def _pictures(canvas: Canvas) -> list[tuple[Array, dict[str, Any]]]:
 
 def _limits(canvas: Canvas, layers: int) -> list[tuple[float, float]]:
     """Of each layer's contrast. Gaps and hot pixels do not count."""
-    dtype, sample = canvas.pixels.values.dtype, canvas.pixels.sample(20_000)
-    if dtype == np.uint8 or not len(sample):
+    dtype = canvas.pixels.values.dtype
+    if dtype == np.uint8 or not len(sample := canvas.sample(20_000)):
         return [(0, full_scale(dtype))] * layers
     ends = np.quantile(sample.reshape(-1, layers), [0.001, 0.999], axis=0) * full_scale(dtype)
     return [(low, high if high > low else low + 1) for low, high in ends.T.tolist()]

@@ -1,29 +1,25 @@
 """A brief fit of the default model, which goes on from the one before."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from hmfseg import __version__
-from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.arrays import UNLABELLED, Floats
 from hmfseg.errors import InputError
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pretrained.stage import Tokeniser
 from hmfseg.features.pretrained.tokens import CACHE
 from hmfseg.features.pretrained.weights import Weights
-from hmfseg.io.common_kind import TRAINING_SET, common_kind
-from hmfseg.io.images.kind import ImageKind
-from hmfseg.io.images.planes import Plane
-from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Stored
 from hmfseg.model.model import Model
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
+from hmfseg.paint.painted import PaintedParts, Patches
 from hmfseg.paint.scribbles import Painting
-from hmfseg.paint.strokes import Strokes
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
 from hmfseg.training.network.first_plan import first_plan
@@ -31,10 +27,9 @@ from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.views import Views
-from hmfseg.training.patches import BUDGET, Patch, labels_of
+from hmfseg.training.patches import labels_of
 from hmfseg.training.pretrained.fitting import add_tokens
 from hmfseg.training.pretrained.probes import TokenStore
-from hmfseg.windows import Tile, Window, cut_tiles
 
 # All four trade the wait after a stroke against the likeness to the model that `train` gives.
 _SAMPLES = 20_000  # that the network sees
@@ -42,33 +37,16 @@ _FROM_NOTHING = 2.5  # times as many, for a network with no earlier weights
 _PIXEL_SAMPLES = 60_000
 _CARE = 0.2
 _RECENT = 0.3  # of the views lie around new strokes, which so brief a fit might otherwise miss
-_SIDE, _MARGIN = 1024, 128  # of the patches of a large image
 _SAMPLED = 50_000  # pixels from which the colours are learned
 _TOKEN_BYTES = 2**30  # of cached tokens: more than `train`, which runs again and again, can need
-
-_Key = tuple[int, int, Tile]  # image, plane, tile
-
-
-@dataclass(frozen=True, slots=True)
-class _StrokeRaster:
-    """A `LabelRaster`."""
-
-    strokes: Strokes
-    plane: int
-    indices: Indices  # by brush number
-
-    def read(self, window: Window) -> Indices:
-        return self.indices.take(self.strokes.read(self.plane, window))
 
 
 class QuickFit:
     """It holds the painted parts of the images, and the last fit. One thread uses it at a time."""
 
     def __init__(self, stored: Callable[[int], Stored], settings: TrainSettings) -> None:
-        self._stored, self.settings = stored, settings
-        self._images: list[int] = []
-        self._kind, self._channels = ImageKind(), 0
-        self._patches: dict[_Key, Patch] = {}
+        self.settings, self._painted = settings, PaintedParts(stored, settings.overrides)
+        self._patches: Patches = {}
         self._last: NetworkFit | None = None
         self._shape: object = None  # of the last fit's networks
         self._fits = 0
@@ -84,8 +62,9 @@ class QuickFit:
         """
         brushes = painting.used()
         numbers = [brush.number for brush in brushes]
-        self._describe([image for image, strokes in painting.strokes.items() if strokes])
-        patches = dict(self._read(painting, numbers, latest))
+        if self._painted.describe(painting):
+            self._patches, self._last, self._tokens = {}, None, None
+        patches = self._painted.read(painting, latest, self._patches)
         if not patches:
             raise InputError("the images have no data under the strokes")
         each = _SAMPLED // len(patches) + 1
@@ -106,9 +85,10 @@ class QuickFit:
         self._last = fitted
         self._patches, self._shape, self._fits = patches, shape, self._fits + 1
         value_range = ValueRange.fit(sample, views.patches[0].pixels.values.dtype)
-        record = TrainingRecord(__version__, self.settings.seed, len(self._images), 0, None, {})
+        images, kind = len(self._painted.images), self._painted.kind
+        record = TrainingRecord(__version__, self.settings.seed, images, 0, None, {})
         no_scorer = cast(Scorer, None)
-        return Model(brushes.classes(), value_range, segmenter, no_scorer, record, self._kind)
+        return Model(brushes.classes(), value_range, segmenter, no_scorer, record, kind)
 
     def _tokens_of(self, views: Views, sample: Floats, job: FitJob) -> TokenStore | None:
         """With --features. Only a patch that is newly painted goes through the network."""
@@ -120,46 +100,7 @@ class QuickFit:
         self._tokens.update(views.patches, replace(job, jobs=self.settings.jobs or usable_cores()))
         return self._tokens
 
-    def _describe(self, images: list[int]) -> None:
-        """Start afresh if the painted images no longer have the same channels, units and scale."""
-        if sorted(images) == self._images:
-            return
-        stored = [self._stored(image) for image in sorted(images)]
-        kind, channels = common_kind(stored, self.settings.overrides)
-        if (replace(kind, bright=self._kind.bright), channels) != (self._kind, self._channels):
-            self._patches, self._last, self._tokens = {}, None, None
-        self._images, self._kind, self._channels = sorted(images), kind, channels
-
-    def _read(
-        self, painting: Painting, numbers: list[int], latest: int
-    ) -> Iterator[tuple[_Key, Patch]]:
-        indices, room = np.full(256, UNLABELLED, np.uint8), BUDGET
-        indices[numbers] = range(len(numbers))
-        for image in sorted(self._images, key=lambda image: image != latest):
-            stored, strokes, cache = self._stored(image), painting.on(image), Cache()
-            shape = self._kind.working_shape(stored.header, stored.name)
-            resizing = Resizing(stored.header.shape, shape)
-            for plane in sorted(strokes.planes):
-                own = _StrokeRaster(strokes, plane, indices)
-                mask = own if shape == stored.header.shape else RescaledLabels(own, resizing)
-                for tile in cut_tiles(shape, _SIDE, _MARGIN):
-                    if room <= 0 or not strokes.touches(plane, resizing.needed(tile.core, 0)):
-                        continue
-                    if earlier := self._patches.get((image, plane, tile)):
-                        pixels = earlier.pixels
-                    else:
-                        source = Plane(stored, plane, cache)
-                        raster = self._kind.conformed(source, self._channels, TRAINING_SET)
-                        pixels = at_size(raster, shape).read(tile.padded).copy()
-                    labels = np.full(tile.padded.shape, UNLABELLED, np.uint8)
-                    labels[tile.core.within(tile.padded).slices] = mask.read(tile.core)
-                    if pixels.valid is not None:
-                        labels[~pixels.valid] = UNLABELLED
-                    if labels.min() != UNLABELLED:
-                        room -= pixels.values.nbytes + labels.nbytes
-                        yield (image, plane, tile), Patch(pixels, labels, tile, image, plane)
-
-    def _favour_new(self, views: Views, patches: dict[_Key, Patch]) -> None:
+    def _favour_new(self, views: Views, patches: Patches) -> None:
         news = []
         for key, patch in patches.items() if self._last else ():
             labels, earlier = labels_of(patch), self._patches.get(key)

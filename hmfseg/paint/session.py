@@ -16,12 +16,14 @@ from hmfseg.arrays import Array, Indices
 from hmfseg.batch.outputs import check_output
 from hmfseg.classes import Colour
 from hmfseg.errors import HmfsegError, InputError, ModelFileError
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import load
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.follower import Follower
 from hmfseg.paint.scribbles import Painting, Scribbles
+from hmfseg.paint.stack import opening_plane, stack_axes
 from hmfseg.paint.suggesting import Place, suggest
 from hmfseg.paint.viewing import Canvas, Preview, held_window
 from hmfseg.settings import TrainSettings
@@ -59,6 +61,7 @@ class Session:
         self.scribbles.write(self.painting)
         self.saved: Painting | None = None  # what this session last saved a model of
         self.image, self.plane = min(self.painted_images(), default=0), 0
+        self.header: Header | None = None  # of the image, even if this plane is damaged
         self.canvas: Canvas | None = None  # None while the image cannot be read
         self._problems: dict[str, str] = {}
         self._undos: deque[Painting] = deque(maxlen=_UNDOS)
@@ -67,7 +70,7 @@ class Session:
         self._passed: list[Place] = []
         self._random = np.random.default_rng(settings.seed)
         self._follower = Follower(self.scribbles, options, pause, lambda: self.on_change())
-        self.open(self.image, min(self.painting.on(self.image).planes, default=0))
+        self.open(self.image)
         self._follower.follow(self.painting, self.image)
 
     def __enter__(self) -> Self:
@@ -145,13 +148,15 @@ class Session:
 
     # Moving about
 
-    def open(self, image: int, plane: int = 0, visible: Window | None = None) -> None:
+    def open(self, image: int, plane: int | None = None, visible: Window | None = None) -> None:
         """Show a plane of an image. `visible` is the part on the screen, and by default all."""
-        old, self.canvas = self.canvas, None
-        self.image, self.plane = image % len(self.scribbles.images), plane
-        view = None
+        old, self.canvas, self.header, view = self.canvas, None, None, None
+        self.image, self.plane = image % len(self.scribbles.images), 0
         with self._reporting("open"):
             stored = self.scribbles.stored(self.image)
+            self.header = stored.header
+            if plane is None:
+                plane = opening_plane(stored.header, self.painting.on(self.image).planes)
             self.plane = min(max(plane, 0), stored.header.planes - 1)
             source = old.plane if old and old.image == self.image else None
             if not source or source.index != self.plane:
@@ -166,6 +171,14 @@ class Session:
     def look(self, visible: Window) -> None:
         """After panning or zooming."""
         self.open(self.image, self.plane, visible)
+
+    def plane_beside(self, by: int, painted: bool = False) -> int:
+        """So many planes deeper; or the nearest on that side that is `painted`."""
+        if painted:
+            ahead = (p for p in self.painting.on(self.image).planes if (p - self.plane) * by > 0)
+            return min(ahead, key=lambda plane: abs(plane - self.plane), default=self.plane)
+        axes = stack_axes(self.header) if self.header else []
+        return axes[0].moved(self.plane, axes[0].at(self.plane) + by) if axes else self.plane
 
     def suggest(self) -> "Future[Place | None]":
         """Where a stroke would teach the most. Asked again, it gives the next best place."""

@@ -22,6 +22,7 @@ from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import Model
 from hmfseg.paint.scribbles import Painting, Scribbles
 from hmfseg.pixels import Pixels
+from hmfseg.priors.volume import VolumePrior
 from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.settings import SegmentSettings
 from hmfseg.threads import ordered_map
@@ -31,6 +32,7 @@ _CELL, _CELLS = 32, 3
 SIDE = _CELL * _CELLS  # of a place, in pixels
 _SEARCHED = 16_000_000  # pixels, which take about a second; a larger folder is sampled
 _TILE = 768
+_LEAST_COST = 50_000  # pixels: a smaller plane takes about as long
 _STEP = 4  # between the pixels that are looked at
 _WITNESSES = 800  # places that stand for the whole folder
 _LIKENESS = 2.0  # how fast it falls with the mean squared difference of standardised looks
@@ -66,6 +68,8 @@ def suggest(
     if isinstance(blocks.emission, TwoOpinions) and isinstance(blocks.features, PretrainedFeatures):
         # The pretrained network would take a minute over so many pixels.
         blocks = replace(blocks, features=blocks.features.alone, emission=blocks.emission.committee)
+    if isinstance(blocks.prior, VolumePrior):  # its field over nearby planes would be slow
+        blocks = replace(blocks, prior=replace(blocks.prior, overlap=0))
     model = replace(model, segmenter=blocks, familiarity=None)
 
     def search(task: tuple[int, Plane, Tile]) -> _Searched | None:
@@ -128,7 +132,7 @@ def _tiles(
     while waiting and left > 0:
         tiles = waiting.pop(0)
         if task := next(tiles, None):
-            left -= task[2].padded.area
+            left -= max(task[2].padded.area, _LEAST_COST)
             waiting.append(tiles)
             yield task
 

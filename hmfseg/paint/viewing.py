@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats, Indices
-from hmfseg.io.images.planes import Plane
+from hmfseg.errors import InputError
+from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.model.model import Model
 from hmfseg.paint.brushes import Brushes
 from hmfseg.pixels import Pixels
@@ -32,6 +34,14 @@ class Canvas:
     @property
     def is_whole(self) -> bool:
         return self.window.shape == self.plane.shape
+
+    def sample(self, count: int) -> Floats:
+        """Of its pixels, and of the rest of its stack, which may be far brighter or darker."""
+        parts = [self.pixels]
+        with suppress(InputError):  # a damaged plane is named when it comes into view
+            for plane in some_planes(self.plane) if self.plane.stored.header.planes > 1 else ():
+                parts += probe(plane)
+        return np.concatenate([part.sample(count // len(parts) + 1) for part in parts])
 
 
 def held_window(plane: Plane, visible: Window) -> Window:

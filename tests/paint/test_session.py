@@ -153,6 +153,7 @@ def test_a_stack_with_channels_is_painted_plane_by_plane():
     planes = [np.moveaxis(stripes(seed)[0][..., :2], 2, 0) for seed in range(3)]
     save("images/z.tif", np.uint16(planes) * 200, imagej=True, metadata={"axes": "ZCYX"})
     with open_session() as session:
+        session.open(0, 0)
         draw(session, 1)
         session.open(0, 2)
         draw(session, 2)

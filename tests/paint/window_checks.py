@@ -12,11 +12,13 @@ import pytest
 import tifffile
 from qtpy.QtCore import QPoint
 from qtpy.QtWidgets import QApplication
+from scipy.ndimage import distance_transform_edt
 
 import hmfseg
 from hmfseg.paint.window import open_window
 from tests.cli.scenes import PROGRAM, messages, read, save, start
 from tests.paint.drawing import open_session, stripes, write_stripes
+from tests.volumes.balls import balls, save_stack
 
 
 @pytest.fixture(autouse=True)
@@ -156,13 +158,47 @@ def test_a_stack_with_channels(hand_on, channels):
     planes = np.moveaxis(np.tile(stripes()[0], 3)[..., :channels], 2, 0)
     save("images/z.tif", np.uint16([planes] * 3) * 99, imagej=True, metadata={"axes": "ZCYX"})
     hand = hand_on()
+    hand.hover((32, 48))
+    hand.key("Left")
     hand.drag((10, 16), (54, 16))
-    hand.dock.planes.setValue(3)
+    hand.key("Right")
+    hand.key("Right")
     hand.choose(1)
     hand.drag((10, 48), (54, 48))
     hand.settle()
     assert read("strokes/z.tif").max(axis=(1, 2)).tolist() == [1, 0, 2]
     assert hand.dock.layers.labels.data[32, 48] == 2
+
+
+def test_a_volume_in_time_by_keys_wheel_and_sliders(hand_on):
+    image, mask = balls(0, (12, 64, 96), noise=8)
+    save_stack("images/v.tif", np.uint16([image, image[::-1]]) * 20, step=2, axes="TZYX")
+    hand = hand_on(pause=1)
+    session, layers, sliders = hand.session, hand.dock.layers, hand.dock.sliders
+
+    def dab(plane, number):
+        assert session.plane == plane
+        hand.choose(number - 1)
+        depth = distance_transform_edt(np.pad(mask[plane] == number - 1, 1))[1:-1, 1:-1]
+        row, column = np.unravel_index(depth.argmax(), depth.shape)
+        hand.drag((row, column - 2), (row, column + 2))
+
+    dab(6, 1)
+    dab(6, 2)
+    hand.do("keydown", "ctrl", "click", "--repeat", 3, "--delay", 80, 5, "keyup", "ctrl", seconds=1)
+    assert not layers.strokes.data.any()
+    dab(9, 1)
+    dab(9, 2)
+    hand.key("shift+Left")
+    assert sliders.note.text() == "Plane 7 of 12, time 1 of 2. Strokes on: 7, 10"
+    _, times = sliders.axes.values()
+    hand.move(times, times.rect().center() + QPoint(times.width() // 3, 0))
+    hand.do("click", 1)
+    hand.settle()
+    assert session.plane == 18
+    assert session.is_final
+    assert np.mean(layers.labels.data == mask[5] + 1) > 0.8
+    assert np.argwhere(read("strokes/v.tif").any(axis=(2, 3))).tolist() == [[0, 6], [0, 9]]
 
 
 def test_a_huge_image_follows_the_view(hand_on):

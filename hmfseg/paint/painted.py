@@ -1,0 +1,110 @@
+"""The painted parts of the images, read as `train` reads them, and kept from stroke to stroke."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.io.common_kind import common_kind
+from hmfseg.io.examples import Example
+from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.raster import LabelRaster
+from hmfseg.io.images.rescaled import RescaledLabels, Resizing
+from hmfseg.io.images.stored import Stored
+from hmfseg.io.training_set import make_examples
+from hmfseg.io.volume_kind import with_volumes
+from hmfseg.paint.scribbles import Painting
+from hmfseg.paint.strokes import Strokes
+from hmfseg.training.patches import BUDGET, Patch
+from hmfseg.units import Overrides
+from hmfseg.windows import Tile, Window, cut_tiles
+
+_SIDE, _MARGIN = 1024, 128  # of the patches of a large image
+
+Patches = dict[tuple[int, int, Tile], Patch]  # by image, plane and tile
+
+
+@dataclass(frozen=True, slots=True)
+class _StrokeRaster:
+    """A `LabelRaster`."""
+
+    strokes: Strokes
+    plane: int
+    indices: Indices  # by brush number
+
+    def read(self, window: Window) -> Indices:
+        return self.indices.take(self.strokes.read(self.plane, window))
+
+
+class PaintedParts:
+    """Each plane is taken alone: so brief a fit gains nothing from its neighbours."""
+
+    def __init__(self, stored: Callable[[int], Stored], overrides: Overrides) -> None:
+        self._stored, self._overrides = stored, overrides
+        self.kind, self.channels = ImageKind(), 0
+        self.images: list[int] = []
+        self._described: object = None
+
+    def describe(self, painting: Painting) -> bool:
+        """Whether the painted images now differ in channels, units or scale from those before."""
+        images = sorted(image for image, strokes in painting.strokes.items() if strokes)
+        # Whether volumes have units shows in the brightness of the classes that they share.
+        state = [(image, (painting.on(image).counts > 0).tobytes()) for image in images]
+        if state == self._described:
+            return False
+        stored = list(map(self._stored, images))
+        kind, channels = common_kind(stored, self._overrides)
+
+        def examples_of(kind: ImageKind) -> list[Example]:
+            return [each for n in images for each in self._examples(painting, n, kind, channels)]
+
+        kind = replace(with_volumes(kind, stored, examples_of), depth=None)
+        differ = (replace(kind, bright=self.kind.bright), channels) != (self.kind, self.channels)
+        self.images, self.kind, self.channels, self._described = images, kind, channels, state
+        return differ
+
+    def read(self, painting: Painting, latest: int, earlier: Patches) -> Patches:
+        """If they do not all fit in memory, those of the image `latest` come first."""
+        patches: Patches = {}
+        room = BUDGET
+        for image in sorted(self.images, key=lambda image: image != latest):
+            for example, tile in self._painted_tiles(painting, image):
+                if room <= 0:
+                    return patches
+                assert example.labels
+                known = earlier.get(key := (image, example.plane, tile))
+                pixels = known.pixels if known else example.image().read(tile.padded).copy()
+                labels = np.full(tile.padded.shape, UNLABELLED, np.uint8)
+                labels[tile.core.within(tile.padded).slices] = example.labels().read(tile.core)
+                if pixels.valid is not None:
+                    labels[~pixels.valid] = UNLABELLED
+                if labels.min() != UNLABELLED:
+                    room -= pixels.values.nbytes + labels.nbytes
+                    patches[key] = Patch(pixels, labels, tile, image, example.plane)
+        return patches
+
+    def _painted_tiles(self, painting: Painting, image: int) -> Iterator[tuple[Example, Tile]]:
+        strokes, own_shape = painting.on(image), self._stored(image).header.shape
+        examples = self._examples(painting, image, self.kind, self.channels)
+        for example in (each for each in examples if each.plane in strokes.planes):
+            resizing = Resizing(own_shape, example.shape)
+            for tile in cut_tiles(example.shape, _SIDE, _MARGIN):
+                if strokes.touches(example.plane, resizing.needed(tile.core, 0)):
+                    yield example, tile
+
+    def _examples(
+        self, painting: Painting, image: int, kind: ImageKind, channels: int
+    ) -> list[Example]:
+        stored, numbers = self._stored(image), [brush.number for brush in painting.used()]
+        indices = np.full(256, UNLABELLED, np.uint8)
+        indices[numbers] = range(len(numbers))
+
+        def labels(example: Example) -> LabelRaster:
+            own = _StrokeRaster(painting.on(image), example.plane, indices)
+            resizing = Resizing(stored.header.shape, example.shape)
+            return own if example.shape == stored.header.shape else RescaledLabels(own, resizing)
+
+        examples = make_examples([stored], kind, channels)
+        return [replace(each, labels=partial(labels, each)) for each in examples]
