@@ -3,7 +3,7 @@ DATA ?= sample_images
 BIN := .venv/bin
 ALLOY := sample_images/superalloy
 
-.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-pretrained bench-paint
+.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
@@ -28,7 +28,7 @@ lint: .venv/.lint
 paper: .venv/.package
 	$(BIN)/python -m benchmarks.paper $(if $(filter-out sample_images,$(DATA)),--data "$(DATA)") -o out/paper
 
-bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-measure bench-paint
+bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-paint
 
 bench-accuracy bench-familiarity bench-speed bench-paint: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
@@ -36,7 +36,7 @@ bench-accuracy bench-familiarity bench-speed bench-paint: .venv/.test
 bench-pretrained: .venv/.pretrained
 	$(BIN)/python -m benchmarks.pretrained --data "$(DATA)"
 
-bench-engine bench-scale bench-measure: .venv/.test
+bench-engine bench-scale bench-volumes bench-measure: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
 $(BIN)/python:

@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 import hmfseg
-from benchmarks import forest, strokes
+from benchmarks import forest, strokes, volume_forest
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_mask, read_planes
 from hmfseg.metrics import Scores, confusion
@@ -37,7 +37,10 @@ def figures(problems: list[Problem], models: Iterable[hmfseg.Model]) -> list[flo
     for problem, model in zip(problems, models, strict=True):
         promised.append(model.training.held_out.mean_iou if model.training.held_out else np.nan)
         for pair in problem.test:
-            for image, truth in zip(read_planes(pair[0]), read_mask(pair[1]), strict=True):
+            planes, masks = [pair[0]], [read_mask(pair[1])]
+            if not model.depth:
+                planes, masks = read_planes(pair[0]), masks[0]
+            for image, truth in zip(planes, masks, strict=True):
                 for index, rule in enumerate(("closest", "global")):
                     found = model.segment(image, rule=rule, probabilities=False, jobs=1)
                     counts[index] += confusion(truth, found.labels, CLASSES)
@@ -58,7 +61,10 @@ def our_row(problems: list[Problem], by_seed: list[list[tuple[Path, Cost]]]) -> 
 
 def forest_iou(problems: list[Problem]) -> str:
     """With the smoothing that suits it best on the test images, which flatters it."""
-    counts = sum(forest.confusions(problem, CLASSES) for problem in problems)
+    counts = sum(
+        (volume_forest if volume_forest.suits(problem) else forest).confusions(problem, CLASSES)
+        for problem in problems
+    )
     return f"{100 * max(Scores.of(each).mean_iou for each in counts):.1f}"
 
 

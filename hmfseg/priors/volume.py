@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.emissions.perceptron import Perceptron, softmax
+from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.relative import CELL, surroundings
 from hmfseg.features.stretching import stretched
 from hmfseg.field.potts_volume import PottsVolume
+from hmfseg.field.softmax import tempered
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.priors.edges import edge_inputs
 from hmfseg.records import LARGE, Record
@@ -20,6 +21,7 @@ from hmfseg.stages import Emission, Evidence, Features
 CROSSING_INPUTS = 3
 FROM_CLASSES = slice(1, 3)  # the inputs that compare the two blocks' class probabilities
 _FLOOR = np.float32(1e-3)  # added before a logarithm
+_LEAST_CHANCE = 1e-5  # of a border, or of none
 
 
 class Sheet(NamedTuple):
@@ -34,7 +36,7 @@ class Sheet(NamedTuple):
         maps, finest = evidence.maps, evidence.maps.levels[0]
         gain = np.exp(-surroundings(maps.levels)[1:])
         gain = stretched(gain, CELL // maps.features.stride, finest.shape)[0]
-        return cls(finest.means[:colours].copy(), gain, softmax(evidence.logs[0] * np.float32(0.5)))
+        return cls(finest.means[:colours].copy(), gain, tempered(evidence.logs[0], 0.5))
 
     def inputs(self, before: "Sheet") -> Floats:
         """(CROSSING_INPUTS, rows, columns): logs of the contrast, and of how the classes differ."""
@@ -106,11 +108,11 @@ class VolumePrior(BorderPrior):
 
     def crossing(self, inputs: Floats, states: int, stretch: float = 1) -> tuple[Floats, Floats]:
         """As `edges`, to the plane before. A longer edge meets more borders, and is taken less."""
-        same, border = self.crossings.logits(inputs.reshape(CROSSING_INPUTS, -1).T)
-        odds = np.exp(np.clip(same - border, -12, 12)).reshape(inputs.shape[1:])
+        logits = self.crossings.packed.outputs(inputs.reshape(CROSSING_INPUTS, -1), 2)
         stretch = min(max(stretch, 0.1), 1000)
-        lean = np.exp(-2 * inputs[0]) * np.float32(self.pull / stretch)
-        return 1 / (1 + odds / np.float32(stretch)) / max(states - 1, 1), lean
+        logits[1] += np.float32(np.log(stretch))
+        chance = tempered(logits, least=_LEAST_CHANCE)[1].reshape(inputs.shape[1:])
+        return chance / max(states - 1, 1), np.exp(-2 * inputs[0]) * np.float32(self.pull / stretch)
 
     def volume_field(self, stack: Stack, settings: SegmentSettings) -> PottsVolume:
         edges, trees = (stack.change, stack.lean), self.trees_for(settings)

@@ -32,7 +32,7 @@ _VOXELS, _BRICKS = 2_000_000, 60  # the most, in all of those
 _EDGES, _STEPS = 40_000, 3  # that each M step learns from; and those steps, after strokes
 _COURSE = Course(samples=60_000, rate=0.03, decay=0.01)
 _FIRST_CHANCE = 0.05  # of a border between two planes, from which EM starts
-_PULL = 1.0  # of the plane before on a block, if that is as near as the blocks beside it
+_PULL = 4.0  # of the plane before on a block, if that is as near as the blocks beside it
 
 
 def layered(training_set: TrainingSet, depth: Depth) -> TrainingSet:
@@ -85,7 +85,7 @@ def with_volume_field(
         **vars(flat),
         crossings=Perceptron(layers, (np.zeros(16, "f"), odds)),
         colours=min(training_set.channels, 4),
-        pull=float(np.clip(_PULL * segmenter.features.stride / depth.step, 1e-3, 16)),
+        pull=float(np.clip(_PULL * segmenter.features.stride / depth.step, 1e-3, 64)),
     )
     bricks = [_observe(segmenter, prior, *each) for each in _bricks(training_set, patches, random)]
     if not bricks:
