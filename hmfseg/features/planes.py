@@ -35,6 +35,7 @@ class ColourSpace:
 
     centre: Floats  # (channels,)
     matrix: Floats  # (planes, channels)
+    differences: int = 0  # the last planes, which no change of level moves; only training asks
 
     @classmethod
     def read(cls, record: Record) -> "ColourSpace":

@@ -64,7 +64,8 @@ def layered_colours(colours: ColourSpace, depth: Depth) -> ColourSpace:
     for number, (before, after) in enumerate(zip(layers[1::2], layers[2::2], strict=True)):
         along = np.array([(before + after) / 2 - layers[0], (after - before) / 2])
         rows += [np.kron(along, mix) for mix in colours.matrix[: _COLOURS[number > 0]]]
-    return ColourSpace(np.tile(colours.centre, depth.layers), np.vstack(rows).astype(np.float32))
+    centre, matrix = np.tile(colours.centre, depth.layers), np.vstack(rows).astype(np.float32)
+    return ColourSpace(centre, matrix, len(matrix) - len(colours.matrix))
 
 
 def with_volume_field(

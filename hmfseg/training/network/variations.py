@@ -29,7 +29,9 @@ def _exposures(
     light = np.exp(draw(1, 0.5 * strengths))
     contrast = np.exp(draw(1, 0.4 * strengths) + draw(planes, 0.2 * mild))
     black = colours.black / max(1.0, float(np.linalg.norm(colours.black)) / _FARTHEST_BLACK)
-    return light * contrast, (1 - light) * black + draw(planes, 0.3 * mild)
+    shifts = (1 - light) * black + draw(planes, 0.3 * mild)
+    shifts[:, planes - colours.differences :] = 0
+    return light * contrast, shifts
 
 
 def exposed(colours: ColourSpace, random: np.random.Generator) -> ColourSpace:
