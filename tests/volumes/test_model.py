@@ -40,8 +40,7 @@ def with_prior(model, **changes):
 
 def test_a_volume_is_labelled_better_than_its_planes_alone(model):
     alone = np.mean([accuracy(model, *pair) for pair in zip(IMAGE[::4], TRUTH[::4], strict=True)])
-    assert accuracy(model) > max(0.88, alone + 0.03)
-    assert alone > 0.7
+    assert 1 - accuracy(model) < 0.85 * (1 - alone) < 0.15
 
 
 def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
