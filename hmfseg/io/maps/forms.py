@@ -74,7 +74,7 @@ class MapForm:
         return {value: name for value, name, _ in self.note.get("classes", ())}
 
     def palette(self) -> Array:
-        """(entries, 3) uint8. A short palette would make Pillow store fewer bits."""
+        """(entries, 3) uint8."""
         palette = np.zeros((256**self.dtype.itemsize, 3), np.uint8)
         palette[list(self.colours)] = list(self.colours.values())
         return palette

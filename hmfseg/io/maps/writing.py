@@ -10,7 +10,6 @@ A TIFF's pieces come compressed, and wait on disk. A PNG is put together in memo
 
 import json
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ import numpy as np
 from hmfseg.io.atomic import replacing, writing
 from hmfseg.io.images.stored import NOTE
 from hmfseg.io.maps.forms import MapForm, MapPiece, with_alpha
+from hmfseg.io.maps.png import write_png
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.windows import Window
 
@@ -73,13 +73,6 @@ class _PngWriter:
         self.pixels[piece.core.slices][..., :samples] = piece.pixels
 
     def save(self, path: Path) -> None:
-        from PIL import Image, PngImagePlugin
-
-        form, header = self.form, self.form.header
-        picture = Image.fromarray(self.pixels if form.bands > 1 else self.pixels[..., 0])
-        if form.colours and form.dtype == np.uint8:
-            picture.putpalette(form.palette().tobytes())
-        text = PngImagePlugin.PngInfo()
-        text.add_text(NOTE, json.dumps(form.note))
-        options = {"compress_level": 1, "compress_type": zlib.Z_RLE, "dpi": header.resolution}
-        picture.save(path, "PNG", pnginfo=text, **options)
+        form = self.form
+        palette = form.palette() if form.colours and form.dtype == np.uint8 else None
+        write_png(path, self.pixels, palette, {NOTE: json.dumps(form.note)}, form.header.resolution)
