@@ -9,7 +9,7 @@ from hmfseg.arrays import Array, Bools, Floats
 
 def full_scale(dtype: np.dtype) -> float:
     """The stored number that counts as 1, so that 8 bits, 16 bits and floats in 0..1 agree."""
-    return {"uint8": 255.0, "uint16": 65535.0}.get(dtype.name, 1.0)
+    return {"B": 255.0, "H": 65535.0}.get(dtype.char, 1.0)
 
 
 def stored_as(numbers: Floats, dtype: np.dtype) -> Array:

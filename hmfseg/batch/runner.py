@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeGuard, cast
 
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
@@ -37,7 +37,6 @@ class PlaneWork(Work, Protocol):
     def run(self, raster: Raster, source: Source, plane: int, part: Any) -> Any: ...
 
 
-@runtime_checkable
 class SlabWork(Work, Protocol):
     """Work that may need several planes of a volume at once."""
 
@@ -48,6 +47,10 @@ class SlabWork(Work, Protocol):
         self, rasters: Sequence[Raster], source: Source, planes: range, part: Any
     ) -> Iterable[Any]:
         """The result of each plane."""
+
+
+def _has_slabs(work: Work) -> TypeGuard[SlabWork]:
+    return hasattr(work, "run_slab")  # isinstance takes 50 times as long on a protocol
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -106,7 +109,7 @@ def _tasks(
         image = source.open()
         parts, planes = work.parts(image.stored), image.header.planes
         alone = (range(plane, plane + 1) for plane in range(planes))
-        slabs = work.slabs(image.stored) if isinstance(work, SlabWork) else list(alone)
+        slabs = work.slabs(image.stored) if _has_slabs(work) else list(alone)
     except InputError as error:
         yield _Task(work, source, [], end, failure=str(error))
         return
@@ -162,9 +165,9 @@ def _perform(task: _Task) -> list[Any] | str:
 def _run(task: _Task, planes: range, part: Any) -> Iterable[Any]:
     work, source = task.work, task.source
     rasters = [source.plane(plane, work.accept) for plane in planes]
-    if isinstance(work, SlabWork):
+    if _has_slabs(work):
         return work.run_slab(rasters, source, planes, part)
-    return [work.run(rasters[0], source, planes[0], part)]
+    return [cast(PlaneWork, work).run(rasters[0], source, planes[0], part)]
 
 
 def _cause(error: Exception) -> str:

@@ -4,34 +4,37 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.jit import lean_kernel
+from hmfseg.simd import LANES, load, magnitude, splat, total, where_less
 
-_RUN = 32
+_RUN = 1024  # pixels; their sums in float32 lanes lose nothing that matters
+_FEW = 12  # classes in a run, up to which a pass for each is quicker than counting pixel by pixel
 
 
 def class_totals(indices: Indices, confidence: Floats, classes: int) -> Floats:
     """(2, classes) float64: each class's pixels, and the sum of their confidence."""
     totals = np.zeros((2, UNLABELLED + 1))
-    _add(indices.ravel(), confidence.ravel(), totals[0], totals[1])
+    _add(indices.ravel(), confidence.ravel(), classes, totals[0], totals[1])
     return totals[:, :classes]
 
 
 @lean_kernel
-def _add(indices: Indices, confidence: Floats, pixels: Floats, sums: Floats) -> None:
-    """Most runs of pixels have one class, and are summed in vector lanes."""
-    whole = len(indices) // _RUN * _RUN
-    for start in range(0, whole, _RUN):
-        run, values = indices[start : start + _RUN], confidence[start : start + _RUN]
-        differs, total = False, np.float32(0)
-        for i in range(_RUN):
-            differs |= run[i] != run[0]
-            total += values[i]
-        if differs:
-            for i in range(_RUN):
+def _add(indices: Indices, confidence: Floats, classes: int, pixels: Floats, sums: Floats) -> None:
+    whole, zero = len(indices) // _RUN * _RUN, splat(0)
+    for start in range(0, len(indices), _RUN):
+        run, low, high = indices[start : start + _RUN], np.uint8(UNLABELLED), np.uint8(0)
+        for i in range(len(run)):
+            low, high = min(low, run[i]), max(high, run[i])
+        stop = min(int(high) + 1, classes)
+        if start == whole or stop - int(low) > _FEW:
+            for i in range(len(run)):
                 pixels[run[i]] += 1
-                sums[run[i]] += values[i]
-        else:
-            pixels[run[0]] += _RUN
-            sums[run[0]] += total
-    for i in range(whole, len(indices)):
-        pixels[indices[i]] += 1
-        sums[indices[i]] += confidence[i]
+                sums[run[i]] += confidence[start + i]
+            continue
+        for k in range(int(low), stop):
+            count, sure = zero, zero
+            for at in range(start, start + _RUN, LANES):
+                apart = magnitude(load(indices, at) - splat(k))
+                count += where_less(zero, apart, zero, splat(1))
+                sure += where_less(zero, apart, zero, load(confidence, at))
+            pixels[k] += total(count)
+            sums[k] += total(sure)

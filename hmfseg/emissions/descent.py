@@ -14,7 +14,18 @@ from hmfseg.emissions.packed import PackedLayers, finish_strip, through_strip
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.pyramid import Level
 from hmfseg.jit import inline, lean_kernel
-from hmfseg.simd import LANES, aligned, doubled, load, load_some, splat, splat_at, store, store_some
+from hmfseg.simd import (
+    LANES,
+    aligned,
+    doubled,
+    load,
+    load_some,
+    prefetch,
+    splat,
+    splat_at,
+    store,
+    store_some,
+)
 from hmfseg.simd.sizes import STRIP
 
 _MOST_LEVELS = 9  # from blocks of one pixel to a tile's step
@@ -80,9 +91,14 @@ def _descend(
             (count, rows, width), columns = source.shape, table[level, _COLUMNS]
             upper, lower = max(2 * pair - 1, 0), min(2 * pair, rows - 1)
             for c in range(0, columns, LANES):
+                # These are too many streams for the processor to foresee.
+                ahead = LANES if c + LANES < columns else 2 * width - c
                 for n in range(count):
-                    store(room, n * STRIP, load(source, (n * rows + upper) * width + c))
-                    store(room, n * STRIP + LANES, load(source, (n * rows + lower) * width + c))
+                    first, second = (n * rows + upper) * width + c, (n * rows + lower) * width + c
+                    store(room, n * STRIP, load(source, first))
+                    store(room, n * STRIP + LANES, load(source, second))
+                    prefetch(source, first + ahead)
+                    prefetch(source, second + ahead)
                 if not is_top:
                     _double(table, level + 1, c, units, sums, room, made)
                 through_strip(net, level, room, 0, is_top, -np.inf if level else 0.0)

@@ -18,7 +18,11 @@ POSITIONS = 2
 
 def position_features(rows: Floats, columns: Floats) -> Floats:
     """(..., 2), from fractions of the image's height and width. Left and right are alike."""
-    return np.stack(np.broadcast_arrays(rows, np.abs(columns - 0.5)), axis=-1).astype(np.float32)
+    return np.stack(np.broadcast_arrays(rows, _off_centre(columns)), axis=-1).astype(np.float32)
+
+
+def _off_centre(columns: Floats) -> Floats:
+    return np.abs(columns - 0.5)
 
 
 def block_places(maps: FeatureMaps) -> tuple[Floats, Floats]:
@@ -35,9 +39,8 @@ def with_places(levels: Sequence[Level], places: tuple[Floats, ...]) -> list[Lev
     """For a network alone: the position comes before the first level's own features."""
     finest, columns = levels[0].features, levels[0].shape[1]
     features = np.empty((POSITIONS + len(finest), *finest.shape[1:]), np.float32)
-    features[:POSITIONS], features[POSITIONS:] = 0, finest
-    position = position_features(places[0][:, None], places[1])
-    features[:POSITIONS, :, :columns] = position.transpose(2, 0, 1)
+    features[:POSITIONS, :, columns:], features[POSITIONS:] = 0, finest
+    features[0, :, :columns], features[1, :, :columns] = places[0][:, None], _off_centre(places[1])
     return [replace(levels[0], features=features), *levels[1:]]
 
 

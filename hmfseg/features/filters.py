@@ -11,8 +11,8 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.features.pyramid import Role
 from hmfseg.features.relative import CELL, surroundings
 from hmfseg.features.stretching import blend, rows_around, widened
-from hmfseg.jit import lean_helper, lean_kernel
-from hmfseg.simd import LANES, aligned, load, log, root, splat, store
+from hmfseg.jit import inline, lean_kernel
+from hmfseg.simd import LANES, aligned, load, log, prefetch, root, splat, store
 from hmfseg.stages import FeatureMaps
 
 SCALES = 5  # of blur, from 0.7 to 13 pixels
@@ -94,13 +94,14 @@ def _filter_runs(source: Filters, rows: Indices, runs: Indices, out: Floats) -> 
         filter_run(source, rows[n], runs[n] * LANES, out, n * LANES)
 
 
-@lean_helper
+@inline
 def filter_run(source: Filters, r: int, c: int, out: Floats, to: int) -> None:
     """Write the run that starts at a pixel to the rows of `out`, from column `to` on."""
     planes, blurred, around, cells, block = source
     (count, height, columns), width, size = planes.shape, blurred.shape[2], out.shape[1]
     for p in range(count):
         store(out, to + p * size, load(planes, (p * height + r) * columns + c))
+        prefetch(planes, (p * height + r + 2) * columns + c)
     to += count * size
     for p in range(SCALES, len(blurred)):
         store(out, to, load(blurred, (p * height + r) * width + _EDGE + c))
@@ -117,6 +118,7 @@ def filter_run(source: Filters, r: int, c: int, out: Floats, to: int) -> None:
         at, up = start + r * width, start + max(r - step, 0) * width
         down = start + min(r + step, height - 1) * width
         here, north, south = load(blurred, at), load(blurred, up), load(blurred, down)
+        prefetch(blurred, down + 2 * width)
         west, east = load(blurred, at - step), load(blurred, at + step)
         twist = load(blurred, down + step) + load(blurred, up - step)
         twist = (twist - load(blurred, down - step) - load(blurred, up + step)) * splat(0.5)

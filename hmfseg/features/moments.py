@@ -105,7 +105,9 @@ class MomentFeatures(Features):
 
 
 def feature_count(channels: int, block: int) -> int:
-    return channels if block == 1 else channels + 2 * min(channels, _PLANES) + len(_bands(block))
+    return (
+        channels if block == 1 else channels + 2 * min(channels, _PLANES) + len(band_masks(block))
+    )
 
 
 def block_features(pixels: Pixels, block: int) -> Blocks:
@@ -162,34 +164,34 @@ def _describe(values: Floats, valid: Floats | None, block: int) -> Floats:
     if valid is not None:
         values *= valid
     # Cosines across the channels: for RGB, brightness and Ohta's two opponent colours.
-    planes = _cosines(values.shape[1], min(values.shape[1], _PLANES)) @ values
+    planes = cosine_basis(values.shape[1], min(values.shape[1], _PLANES)) @ values
     squares = planes * planes
     energy = squares.sum(axis=2)
     skews = np.vecdot(squares, planes) / np.where(energy > 0, energy, 1)
 
-    cosines = _cosines(block, block)
+    cosines = cosine_basis(block, block)
     across = planes[:, 0].reshape(-1, block) @ cosines.T
     spectrum = (cosines @ across.reshape(-1, block, block)).reshape(len(values), -1)
-    bands = np.square(spectrum, out=spectrum) @ _bands(block).T
+    bands = np.square(spectrum, out=spectrum) @ band_masks(block).T
     return np.hstack([means, np.sqrt(energy / count), skews, np.sqrt(bands / count)])
 
 
 @cache
-def _cosines(size: int, count: int) -> Floats:
+def cosine_basis(size: int, count: int) -> Floats:
     """The first rows of the orthonormal DCT-II."""
     basis = np.cos(np.pi / size * np.outer(np.arange(count), np.arange(size) + 0.5))
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 
 @cache
-def _bands(block: int) -> Floats:
+def band_masks(block: int) -> Floats:
     """(bands, coefficients) of 0 and 1: in each octave, across, down and diagonal."""
     down, across = np.indices((block, block)).reshape(2, -1)
     higher = np.maximum(down, across)
     octave = np.minimum(np.log2((block - 1) / np.maximum(higher, 1)).astype(int), _OCTAVES - 1)
     direction = np.where(2 * down < across, 0, np.where(2 * across < down, 1, 2))
     band = np.where(higher > 0, 3 * octave + direction, -1)
-    return (band == np.unique(band)[1:, None]).astype(np.float64)
+    return (band == np.flatnonzero(np.bincount(band[1:]))[:, None]).astype(np.float64)
 
 
 def resampled(pixels: Pixels, shape: Shape) -> Pixels:

@@ -7,11 +7,10 @@ import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.features.layers import project_layers
-from hmfseg.jit import lean_kernel
+from hmfseg.features.projection import Projection, UnmadePlanes, empty_planes
 from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.records import Record
-from hmfseg.simd import LANES, aligned, item, load, load_triples, splat, splat_at, store
-from hmfseg.windows import Shape
+from hmfseg.simd import LANES, aligned
 
 MAX_PLANES = 16
 _MOST_STORED = 48  # planes, with a volume's differences along Z
@@ -19,11 +18,6 @@ _WEAKEST_PLANE = 0.02  # of the first plane's spread: a duplicated band must not
 _FAR = 1e4  # spreads from the mean; beyond it, cubes would overflow float32
 _FARTHEST_BLACK = 1e18  # spreads; beyond it, squares would overflow float32
 _FILL_LEVELS = 7
-
-
-def empty_planes(count: int, shape: Shape) -> Planes:
-    rows, columns = shape
-    return Planes(aligned((count, rows + -rows % 4, columns + -columns % (4 * LANES)), "f"), shape)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -84,18 +78,21 @@ class ColourSpace:
             gain, layers = 255 / full_scale(layers.dtype), np.require(layers, None, ["C", "W"])
             project_layers(layers, gain, self.centre, self._reach, self.matrix, planes.values)
         else:
-            bands = aligned((len(self.centre), LANES), np.float32)
-            matrix = np.ascontiguousarray(self.matrix)
-            _project(self._rows(pixels), self.centre, matrix, bands, planes.values)
+            self._projection(pixels).fill(planes)
         if pixels.valid is not None and not pixels.valid.all():
             _fill(planes, pixels.valid)
         return planes
+
+    def planes_on_demand(self, pixels: Pixels) -> Planes:
+        """The same, but left unmade where the pyramid can make them a few rows at a time."""
+        is_plain = pixels.values.strides[2] == pixels.values.itemsize and pixels.valid is None
+        return UnmadePlanes(self._projection(pixels)) if is_plain else self.planes(pixels)
 
     @property
     def _reach(self) -> Floats:
         return _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
 
-    def _rows(self, pixels: Pixels) -> Array:
+    def _projection(self, pixels: Pixels) -> Projection:
         values: Array = pixels.values
         if values.dtype != np.uint8:
             values = pixels.unit_values()
@@ -104,34 +101,8 @@ class ColourSpace:
             np.clip(values, self.centre - self._reach, self.centre + self._reach, out=values)
         rows = np.ascontiguousarray(values).reshape(len(values), -1)
         rows.flags.writeable = False  # one compiled kernel, wherever the pixels came from
-        return rows
-
-
-@lean_kernel
-def _project(rows: Array, centre: Floats, matrix: Floats, bands: Floats, out: Floats) -> None:
-    (count, channels), (_, height, stride) = matrix.shape, out.shape
-    columns = rows.shape[1] // channels
-    for r in range(height):
-        start = min(r, len(rows) - 1) * rows.shape[1]
-        for c in range(0, stride, LANES):
-            if channels == 3 and c + LANES <= columns:
-                red, green, blue = load_triples(rows, start + 3 * c)
-                red, green = red - splat_at(centre, 0), green - splat_at(centre, 1)
-                store(bands, 0, red)
-                store(bands, LANES, green)
-                store(bands, 2 * LANES, blue - splat_at(centre, 2))
-            elif channels == 1 and c + LANES <= columns:
-                store(bands, 0, load(rows, start + c) - splat_at(centre, 0))
-            elif c < columns + LANES:  # further on, the bands stay those of the last pixel
-                for lane in range(LANES):
-                    at = start + min(c + lane, columns - 1) * channels
-                    for b in range(channels):
-                        bands[b, lane] = np.float32(item(rows, at + b)) - centre[b]
-            for p in range(count):
-                value = splat(0)
-                for b in range(channels):
-                    value += load(bands, b * LANES) * splat_at(matrix, p * channels + b)
-                store(out, (p * height + r) * stride + c, value)
+        bands = aligned((len(self.centre), LANES), np.float32)
+        return Projection(rows, self.centre, np.ascontiguousarray(self.matrix), bands)
 
 
 def _fill(planes: Planes, valid: Bools) -> None:

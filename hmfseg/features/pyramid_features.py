@@ -79,7 +79,7 @@ class PyramidFeatures(Features):
         return pyramid(planes, self.scales.stop, self.energy_floor, spare)[self.scales.start :]
 
     def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps:
-        planes = self.colours.planes(pixels)
+        planes = self.colours.planes_on_demand(pixels)
         return FeatureMaps(self, self.levels(planes), tile, pixels, planes)
 
     def of_planes(self, planes: Planes) -> FeatureMaps:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.planes import empty_planes
+from hmfseg.features.projection import empty_planes
 from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
 

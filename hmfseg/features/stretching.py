@@ -1,5 +1,6 @@
 """Bilinear interpolation between the centres of cells that span a whole number of places."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,13 +27,15 @@ class Taps(NamedTuple):
     cells: Indices  # (vectors, taps)
     weights: Floats  # (vectors, taps, lanes)
 
-    @classmethod
-    def of(cls, factor: int, cells: int, first: int, places: int) -> "Taps":
-        """For so many places from `first` on, in a row of so many cells."""
-        shape = padded(places) // LANES, (LANES - 2) // factor + 3
-        taps = cls(np.empty(shape, np.intp), np.zeros((*shape, LANES), np.float32))
-        _find_taps(factor, cells, first, taps)
-        return taps
+
+@lru_cache(maxsize=32)
+def taps_of(factor: int, cells: int, first: int, places: int) -> Taps:
+    """For so many places from `first` on, in a row of so many cells."""
+    shape = padded(places) // LANES, (LANES - 2) // factor + 3
+    taps = Taps(np.empty(shape, np.intp), aligned((*shape, LANES), np.float32))
+    taps.weights[:] = 0
+    _find_taps(factor, cells, first, taps)
+    return taps
 
 
 @lean_kernel
@@ -65,7 +68,7 @@ def widened(cells: Floats, factor: int, columns: int) -> Floats:
     """(layers, the cells' own rows, `columns` in whole vectors), for `rows_around`."""
     out = aligned((*cells.shape[:2], padded(columns)), np.float32)
     _widen(
-        np.ascontiguousarray(cells, np.float32), Taps.of(factor, cells.shape[2], 0, columns), out
+        np.ascontiguousarray(cells, np.float32), taps_of(factor, cells.shape[2], 0, columns), out
     )
     return out
 

@@ -159,7 +159,7 @@ class Field:
         return Strip(self._problem(log_likelihood), scan).log_evidence()
 
     def sample(
-        self, count: int | None = None, seed: int | np.random.Generator | None = None
+        self, count: int | None = None, seed: "int | np.random.Generator | None" = None
     ) -> Indices:
         """Draw states from the prior: (nodes,), or (count, nodes)."""
         uniform = np.random.default_rng(seed).random((1 if count is None else count, self.nodes))

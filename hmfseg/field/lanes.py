@@ -1,8 +1,9 @@
 """The two sweeps on 16 Potts trees of one grid at once, one in each vector lane.
 
-Beliefs for a whole tile would not fit in cache. The first sweep up keeps those of one row in each
-strip, and each strip's are made again just before the sweep down needs them. Within a strip, nodes
-are visited along diagonals: none waits for the one before, so the processor overlaps them.
+Beliefs for a whole tile would not fit in cache, so the grid is cut into patches. The first sweep up
+keeps only each patch's first row and column, from which its neighbours' beliefs are made again just
+before the sweep down needs them. Within a patch, nodes are visited along diagonals: none waits for
+the one before, so the processor overlaps them.
 """
 
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from hmfseg.simd import (
     where_less,
 )
 
-_STRIP = 8  # rows
+_ROWS, _COLUMNS = 16, 32  # of a patch
 _UNROLLED = 8  # each number of states up to this is compiled apart, which doubles its speed
 
 
@@ -43,11 +44,25 @@ class Lattice(NamedTuple):
     horizontal_change: Floats
 
 
+class _Job(NamedTuple):
+    grid: Lattice
+    draws: Floats
+    weights: Floats
+    steps: tuple[
+        int, int, int
+    ]  # to a node's offset in the next two: the root's, a row's, a column's
+    likelihood: Floats
+    out: Floats
+    edges: Floats
+
+
 class _Room(NamedTuple):
-    # For each node: p(its subtree | state) up to a factor, 1 / their sum, and its chance of change,
-    # which is negative if its parent is on the left. It is 0 past the edge of the grid.
-    beliefs: Floats  # (kept rows, columns + 1, states + 2, lanes)
-    posterior: Floats  # (1 + columns, states, lanes): of the last node visited in each column
+    # A node has p(its subtree | state) up to a factor, 1 / their sum, and its chance of change,
+    # which is negative if its parent is on the left. Past the edge of the grid, all are 0.
+    patch: Floats  # (rows, columns, states + 2, lanes), with its neighbours below and on the right
+    first_rows: Floats  # (patches down + 1, columns, ...)
+    first_columns: Floats  # (patches across + 1, rows, ...)
+    posterior: Floats  # (columns + rows of a patch, states, lanes): of the last node in each
     ratio: Floats  # (states, lanes)
     unrolled: tuple[int, ...]  # as long as there are states, or empty: a length is part of a type
 
@@ -66,117 +81,129 @@ def add_posteriors(
     `axes`. The second of `sums` is empty, or is like `grid` and gets the counts of the edges.
     """
     states, rows, columns = likelihood.shape
-    kept = _STRIP + -(-rows // _STRIP)
+    node = states + 2, LANES
     room = _Room(
-        aligned((kept, columns + 1 | 1, states + 2, LANES), np.float32),
-        aligned((1 + columns, states, LANES), np.float32),
+        aligned((_ROWS + 1, _COLUMNS + 2, *node), np.float32),
+        aligned((-(-rows // _ROWS) + 1, columns, *node), np.float32),
+        aligned((-(-columns // _COLUMNS) + 1, rows, *node), np.float32),
+        aligned((columns + _ROWS, states, LANES), np.float32),
         aligned((states, LANES), np.float32),
         (0,) * states if states <= _UNROLLED else (),
     )
-    room.beliefs[:, columns] = room.beliefs[0] = room.posterior[:] = 0
+    room.first_rows[-1] = room.first_columns[-1] = room.posterior[:] = 0
     down, across = (-columns if -2 in axes else columns), (-1 if -1 in axes else 1)
     origin = (rows - 1) * max(-down, 0) + (columns - 1) * max(-across, 0)
-    _sweep(grid, (draws, weights), (origin, down, across), likelihood, room, sums)
-
-
-@inline
-def _row_start(room: _Room, row: int, rows: int) -> int:
-    """Where a row's beliefs are kept. The first place is for the row past the last."""
-    place = row & _STRIP - 1
-    place = 0 if row == rows else place if place else _STRIP + row // _STRIP
-    return place * room.beliefs.shape[1] * room.beliefs.shape[2] * LANES
-
-
-@inline
-def _message(beliefs: Floats, at: int, change: Any, states: Any) -> Any:
-    """The two terms of a child's message, which is 1 in lanes where `change` is not positive."""
-    gain = (splat(1) - states * change) * load(beliefs, at)
-    return where_less(splat(0), change, change, splat(1)), where_less(
-        splat(0), change, gain, splat(0)
-    )
+    _sweep(_Job(grid, draws, weights, (origin, down, across), likelihood, *sums), room)
 
 
 @lean_kernel
-def _sweep(
-    grid: Lattice,
-    trees: tuple[Floats, Floats],
-    steps: tuple[int, int, int],
-    likelihood: Floats,
-    room: _Room,
-    sums: tuple[Floats, Floats],
-) -> None:
-    """`steps` give a node's offset in `likelihood`: that of the root, a row's and a column's."""
-    (draws, weights), (out, edges), (beliefs, posterior, ratio, unrolled) = trees, sums, room
-    states, rows, columns = likelihood.shape
-    states = len(unrolled) or states
-    size, strips, nodes = states * LANES, (rows + _STRIP - 1) // _STRIP, rows * columns
-    weight, zero, one, count = load(weights, 0), splat(0), splat(1), splat(states)
-    span = size + 2 * LANES
-
-    for turn in range(1 - strips, strips):
-        top = abs(turn) * _STRIP
-        bottom = min(top + _STRIP, rows)
-        for diagonal in range(bottom + columns - 2, top - 1, -1):
-            for r in range(max(top, diagonal - columns + 1), min(bottom, diagonal + 1)):
-                c = diagonal - r
-                at, under = (
-                    _row_start(room, r, rows) + c * span,
-                    _row_start(room, r + 1, rows) + c * span,
-                )
-                change = load(beliefs, under + size + LANES)
-                under_base, under_gain = _message(beliefs, under + size, change, count)
-                change = zero - load(beliefs, at + span + size + LANES)
-                beside_base, beside_gain = _message(beliefs, at + span + size, change, count)
-                place, scale = steps[0] + r * steps[1] + c * steps[2], zero
-                for k in range(states):
-                    value = under_base + under_gain * load(beliefs, under + k * LANES)
-                    value *= beside_base + beside_gain * load(beliefs, at + span + k * LANES)
-                    value *= splat_at(likelihood, place + k * nodes)
-                    store(beliefs, at + k * LANES, value)
-                    scale += value
-                node = r * columns + c
-                draw, lean = load(draws, item(grid.slots, node) * LANES), splat_at(grid.lean, node)
-                up, left = (
-                    splat_at(grid.vertical_change, node),
-                    splat_at(grid.horizontal_change, node),
-                )
-                store(beliefs, at + size, one / scale)
-                store(beliefs, at + size + LANES, where_less(draw, lean, up, zero - left))
-        if turn < 0:
+def _sweep(job: _Job, room: _Room) -> None:
+    states, rows, columns = job.likelihood.shape
+    across = (columns + _COLUMNS - 1) // _COLUMNS
+    span, patch = ((len(room.unrolled) or states) + 2) * LANES, room.patch
+    line = (_COLUMNS + 2) * span
+    count = (rows + _ROWS - 1) // _ROWS * across
+    for turn in range(1 - count, count):
+        i, j = divmod(abs(turn), across)
+        top, left = i * _ROWS, j * _COLUMNS
+        height, width = min(_ROWS, rows - top), min(_COLUMNS, columns - left)
+        row, column = (i * columns + left) * span, (j * rows + top) * span
+        _copy(room.first_rows, row + columns * span, patch, height * line, width * span)
+        for r in range(height):
+            _copy(
+                room.first_columns, column + (rows + r) * span, patch, r * line + width * span, span
+            )
+        _collect(job, room, top, left, height, width)
+        if turn >= 0:
+            _distribute(job, room, top, left, height, width)
             continue
+        _copy(patch, 0, room.first_rows, row, width * span)
+        for r in range(height):
+            _copy(patch, r * line, room.first_columns, column + r * span, span)
 
-        for diagonal in range(top, bottom + columns - 1):
-            for r in range(max(top, diagonal - columns + 1), min(bottom, diagonal + 1)):
-                c = diagonal - r
-                at, here, spread = _row_start(room, r, rows) + c * span, (c + 1) * size, zero
-                scale, signed = load(beliefs, at + size), load(beliefs, at + size + LANES)
-                change = magnitude(signed)
-                keep = one - count * change
-                for k in range(states):
-                    j = k * LANES
-                    above, left = load(posterior, here + j), load(posterior, here - size + j)
-                    value = where_less(zero, signed, above, left)
-                    value /= change + keep * scale * load(beliefs, at + j)
-                    store(ratio, j, value)
-                    spread += value
-                spread, place = (
-                    spread * change if diagonal else one,
-                    steps[0] + r * steps[1] + c * steps[2],
+
+@inline
+def _copy(source: Floats, start: int, target: Floats, to: int, count: int) -> None:
+    for n in range(0, count, LANES):
+        store(target, to + n, load(source, start + n))
+
+
+@inline
+def _message(change: Any, scale: Any, states: int) -> Any:
+    """A child's message is base + gain * belief, which is 1 where `change` is not positive."""
+    gain, zero = (splat(1) - splat(states) * change) * scale, splat(0)
+    return where_less(zero, change, change, splat(1)), where_less(zero, change, gain, zero)
+
+
+@inline
+def _collect(job: _Job, room: _Room, top: int, left: int, height: int, width: int) -> None:
+    (states, rows, columns), grid, patch = job.likelihood.shape, job.grid, room.patch
+    states = len(room.unrolled) or states
+    size, span = states * LANES, (states + 2) * LANES
+    for diagonal in range(height + width - 2, -1, -1):
+        for r in range(max(0, diagonal - width + 1), min(height, diagonal + 1)):
+            c = diagonal - r
+            at = (r * (_COLUMNS + 2) + c) * span
+            under, beside = at + (_COLUMNS + 2) * span, at + span
+            change = load(patch, under + size + LANES)
+            under_base, under_gain = _message(change, load(patch, under + size), states)
+            change = splat(0) - load(patch, beside + size + LANES)
+            beside_base, beside_gain = _message(change, load(patch, beside + size), states)
+            place = job.steps[0] + (top + r) * job.steps[1] + (left + c) * job.steps[2]
+            node, odds = (top + r) * columns + left + c, splat(0)
+            for k in range(states):
+                value = under_base + under_gain * load(patch, under + k * LANES)
+                value *= beside_base + beside_gain * load(patch, beside + k * LANES)
+                value *= splat_at(job.likelihood, place + k * rows * columns)
+                store(patch, at + k * LANES, value)
+                odds += value
+            draw, lean = load(job.draws, item(grid.slots, node) * LANES), splat_at(grid.lean, node)
+            up, aside = splat_at(grid.vertical_change, node), splat_at(grid.horizontal_change, node)
+            store(patch, at + size, splat(1) / odds)
+            store(patch, at + size + LANES, where_less(draw, lean, up, splat(0) - aside))
+
+
+@inline
+def _distribute(job: _Job, room: _Room, top: int, left: int, height: int, width: int) -> None:
+    (states, rows, columns), (patch, _, _, posterior, ratio, unrolled) = job.out.shape, room
+    states, nodes, weight, zero = (
+        len(unrolled) or states,
+        rows * columns,
+        load(job.weights, 0),
+        splat(0),
+    )
+    size = states * LANES
+    for diagonal in range(height + width - 1):
+        is_root = top + left + diagonal == 0
+        for r in range(max(0, diagonal - width + 1), min(height, diagonal + 1)):
+            c = diagonal - r
+            at = (r * (_COLUMNS + 2) + c) * (states + 2) * LANES
+            above, beside, spread = (left + c) * size, (columns + r) * size, zero
+            scale, signed = load(patch, at + size), load(patch, at + size + LANES)
+            change = magnitude(signed)
+            keep = splat(1) - splat(states) * change
+            for k in range(states):
+                j = k * LANES
+                value = where_less(
+                    zero, signed, load(posterior, above + j), load(posterior, beside + j)
                 )
-                for k in range(states):
-                    value = load(beliefs, at + k * LANES) * scale
-                    value *= spread + keep * load(ratio, k * LANES)
-                    store(posterior, here + k * LANES, value)
-                    add_at(out, place + k * nodes, total(value * weight))
-                if len(edges) and diagonal:
-                    differ = zero
-                    for j in range(0, size, LANES):
-                        differ += (spread - change * load(ratio, j)) * load(beliefs, at + j)
-                    differ, used = (
-                        maximum(differ * scale, zero),
-                        where_less(zero, signed, weight, zero),
-                    )
-                    for axis in range(2):
-                        add_at(edges, axis * nodes + r * columns + c, total(used))
-                        add_at(edges, (2 + axis) * nodes + r * columns + c, total(used * differ))
-                        used = weight - used
+                value /= change + keep * scale * load(patch, at + j)
+                store(ratio, j, value)
+                spread += value
+            spread = splat(1) if is_root else spread * change
+            place = job.steps[0] + (top + r) * job.steps[1] + (left + c) * job.steps[2]
+            for k in range(states):
+                j = k * LANES
+                value = (spread + keep * load(ratio, j)) * load(patch, at + j) * scale
+                store(posterior, above + j, value)
+                store(posterior, beside + j, value)
+                add_at(job.out, place + k * nodes, total(value * weight))
+            if len(job.edges) and not is_root:
+                node, differ = (top + r) * columns + left + c, zero
+                for j in range(0, size, LANES):
+                    differ += (spread - change * load(ratio, j)) * load(patch, at + j)
+                differ, used = maximum(differ * scale, zero), where_less(zero, signed, weight, zero)
+                for axis in range(2):
+                    add_at(job.edges, axis * nodes + node, total(used))
+                    add_at(job.edges, (2 + axis) * nodes + node, total(used * differ))
+                    used = weight - used

@@ -147,7 +147,13 @@ def _flip(values: Array, axes: tuple[int, ...]) -> Array:
 
 def _flip_edges(values: Array, axes: tuple[int, ...]) -> Array:
     """Its own inverse. Once flipped, an edge belongs to the node at its other end."""
-    flipped = np.flip(values, axes).copy() if axes else np.ascontiguousarray(values)
-    for axis in axes:
-        flipped[..., axis, :, :] = np.roll(flipped[..., axis, :, :], 1, axis)
+    if not (axes and values.size):
+        return np.ascontiguousarray(values)
+    seen, flipped = np.flip(values, axes), np.empty(values.shape, values.dtype)
+    for axis in (-2, -1):
+        source, target = (each[..., axis, :, :].swapaxes(axis, 0) for each in (seen, flipped))
+        if axis in axes:
+            target[0], target[1:] = source[-1], source[:-1]
+        else:
+            target[:] = source
     return flipped

@@ -7,56 +7,27 @@ way, by more than regions did in training, as in Rao's score test.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Array, Bools, Floats, Indices
+from hmfseg.arrays import Bools, Floats, Indices
 from hmfseg.emissions.gaussian import GaussianEmission
-from hmfseg.features.moments import MomentFeatures, block_features
+from hmfseg.features.moments import MomentFeatures
+from hmfseg.features.probes import BLOCK, Probes
 from hmfseg.model.scorer import Scorer
-from hmfseg.pixels import Pixels, full_scale
+from hmfseg.pixels import Pixels
 from hmfseg.records import LARGE, Record
 from hmfseg.stages import PixelLabels
 from hmfseg.windows import TILE_STEP, Shape, Tile, Window
 
-BLOCK = 16
 REGION = TILE_STEP  # so that no region spans two tiles
 GAINS = 2 ** (np.array([0, -1, 1, -2, 2, -3, 3]) / 2)  # exposures at which a region may fit
 NAMED_SHARE = 0.4  # of unfamiliar pixels, past which an image is named; a usual one has a few
 _CELLS = (2**16, 16), (2**20, 32), (np.inf, 64)  # up to so many pixels, a block stands for a cell
-_CLIPPED, _PALE = 0.03, 0.25  # a highlight's share of white values, and its least channel mean
 _FAR = 2  # times a rare distance, past which a block fails alone; lower flags usual things
 _FEW = 0.25  # of a region's blocks
 _TRUST = 0.1  # the weight left to the model's own probabilities; above 0, so labels stay the same
-
-
-class Probes(NamedTuple):
-    """One block from the corner of each cell, row by row."""
-
-    features: Floats  # (cells, features)
-    usable: Bools  # False at gaps, and where overexposure has wiped out the texture
-
-    @classmethod
-    def of(cls, pixels: Pixels, cell: int) -> "Probes":
-        rows, columns = (
-            (np.minimum(np.arange(0, size, cell), size - BLOCK)[:, None] + np.arange(BLOCK)).ravel()
-            for size in pixels.shape
-        )
-
-        def gathered(array: Array) -> Array:
-            return array[rows].take(columns, axis=1)
-
-        values = gathered(pixels.values)
-        valid = None if pixels.valid is None else gathered(pixels.valid)
-        blocks = block_features(Pixels(values, valid), BLOCK)
-        # Black beside white is contrast, not overexposure.
-        ends = (values == full_scale(values.dtype)).view(np.int8) - (values == 0).view(np.int8)
-        ends = ends.reshape(len(rows) // BLOCK, BLOCK, len(columns) // BLOCK, -1)
-        clipped = ends.sum(axis=1, dtype=np.int8).mean(axis=2) > _CLIPPED * BLOCK
-        pale = blocks.features[..., : values.shape[2]].min(axis=2) > _PALE
-        usable = (blocks.share == 1) & ~(clipped & pale)
-        return cls(blocks.features.reshape(usable.size, -1), usable.ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,10 +102,11 @@ class Familiarity:
             where = regions[cells]
             offsets, distances = self._gaussians.residuals(probes.features[cells] * gain)
             far, rare = distances > _FAR * self.rare, distances > self.rare
-            leans, still_leans = (
-                (self.scores(offsets[~out], where[~out], count) > self.limit)[where]
-                for out in (far, rare)
-            )
+            leans = still_leans = (self.scores(offsets[~far], where[~far], count) > self.limit)[
+                where
+            ]
+            if leans.any():
+                still_leans = (self.scores(offsets[~rare], where[~rare], count) > self.limit)[where]
             # If a region leans only because of a few rare blocks, they alone are to blame.
             many = np.bincount(where, (rare - _FEW) * ~far, count)[where] > 0
             odd = far | (leans & (rare | many | still_leans))
@@ -147,9 +119,10 @@ class Familiarity:
 
     def scores(self, offsets: Floats, regions: Indices, count: int) -> Floats:
         """How far each region's mean residual lies from training's: about 1 for a usual one."""
-        sums, sizes = np.zeros((count, len(self.centre))), np.bincount(regions, minlength=count)
-        np.add.at(sums, regions, offsets - self.centre)
-        sizes = np.maximum(sizes, 1)[:, None]
+        sizes, width = np.bincount(regions, minlength=count)[:, None], len(self.centre)
+        places = (regions[:, None] * width + np.arange(width)).ravel()
+        totals = np.bincount(places, offsets.ravel(), count * width).reshape(count, width)
+        sums, sizes = totals - sizes * self.centre, np.maximum(sizes, 1)
         return (np.square(sums @ self.axes / sizes) / (self.variances + 1 / sizes)).mean(axis=1)
 
     @cached_property
@@ -166,18 +139,22 @@ class Whitener:
     """Measures blocks against their likeliest Gaussian, in its own standard deviations."""
 
     def __init__(self, emission: GaussianEmission) -> None:
-        self.scaling, self.gaussians = emission.scalings[0], emission.gaussians[0]
-        variances, axes = np.linalg.eigh(self.gaussians.covariances[0])
+        self.scaling, gaussians = emission.scalings[0], emission.gaussians[0]
+        variances, axes = np.linalg.eigh(gaussians.covariances[0])
         # The symmetric root keeps each direction's meaning, so all states' residuals can be added.
-        self.roots = axes / np.sqrt(variances)[:, None] @ axes.mT
+        roots = axes / np.sqrt(variances)[:, None] @ axes.mT
+        # One product with a point and a 1 gives its residuals in every state.
+        shifted = np.concatenate([roots, -gaussians.means[0][:, None] @ roots], axis=1)
+        self.matrix = np.hstack(list(shifted), dtype=np.float32)
+        self.costs = np.log(variances).sum(axis=1) - 2 * np.log(gaussians.weights[0])
 
     def residuals(self, features: Floats) -> tuple[Floats, Floats]:
         """How each block leans, in direction and size, and its mean squared distance."""
-        points = self.scaling.apply(features)[0]
-        states = self.gaussians.log_likelihood(points).argmax(axis=1)
-        offsets = points - self.gaussians.means[0, states]
-        for state in np.unique(states):
-            offsets[states == state] @= self.roots[state]
+        points = np.ones((len(features), len(self.matrix)), np.float32)
+        points[:, :-1] = self.scaling.apply(features)[0]
+        each = (points @ self.matrix).reshape(len(points), len(self.costs), -1)
+        states = (np.einsum("nsd,nsd->ns", each, each) + self.costs).argmin(axis=1)
+        offsets = each[np.arange(len(points)), states].astype(np.float64)
         distances = np.square(offsets).mean(axis=1)
         # The factor brings the sizes to the variance of the offsets, which is 1.
         parts = offsets, 1.5 * np.abs(offsets), np.log(distances + 0.1)

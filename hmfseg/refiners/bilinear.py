@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.stretching import Taps, between, stretch_row
+from hmfseg.features.stretching import Taps, between, stretch_row, taps_of
 from hmfseg.jit import kernel, lean_kernel
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
@@ -45,7 +45,7 @@ def interpolate(posterior: Floats, block: int, window: Window, keep: bool = Fals
     """Each pixel's likeliest class, its probability and, if `keep`, all its probabilities."""
     indices, confidence = np.empty(window.shape, np.uint8), np.empty(window.shape, np.float32)
     everything = np.empty((*(window.shape if keep else (0, 0)), len(posterior)), np.float32)
-    taps = Taps.of(block, posterior.shape[2], window.left, window.shape[1])
+    taps = taps_of(block, posterior.shape[2], window.left, window.shape[1])
     lines = aligned((2, len(posterior), padded(window.shape[1])), np.float32)
     posterior, labels = (
         np.ascontiguousarray(posterior),

@@ -10,7 +10,7 @@ from hmfseg.emissions.packed import PackedLayers, finish_strip
 from hmfseg.emissions.perceptron import Perceptron, softmax
 from hmfseg.features.filters import COLOUR_SCALES, SCALES, Filters, filter_roles, filter_run
 from hmfseg.features.relative import RelativeFeatures
-from hmfseg.jit import lean_helper, lean_kernel
+from hmfseg.jit import inline, lean_kernel
 from hmfseg.records import Record
 from hmfseg.refiners.bilinear import interpolate
 from hmfseg.settings import SegmentSettings
@@ -97,23 +97,22 @@ def _decide(
 ) -> None:
     """Each two runs that hold an unsure pixel make a strip."""
     (rows, columns), limit = labels[1].shape, splat(threshold)
-    waiting = none = -1  # the offset of a run that is in the first half of the strip
+    first = second = -1  # the offsets of the runs in the strip
     for r in range(rows):
         for c in range(0, columns, LANES):
             confidence = load_some(labels[1], r * columns + c, columns - c)
-            if not total(where_less(limit, confidence, splat(0), confidence)):
-                continue
-            filter_run(filters, corner[0] + r, corner[1] + c, rooms[0], LANES * (waiting != none))
-            if waiting == none:
-                waiting = r * columns + c
-            else:
-                _judge(network, (waiting, r * columns + c), threshold, rooms, labels)
-                waiting = none
-    if waiting != none:
-        _judge(network, (waiting, none), threshold, rooms, labels)
+            if total(where_less(limit, confidence, splat(0), confidence)):
+                filter_run(filters, corner[0] + r, corner[1] + c, rooms[0], LANES * (first >= 0))
+                if first < 0:
+                    first = r * columns + c
+                else:
+                    second = r * columns + c
+            if second >= 0 or (first >= 0 and r == rows - 1 and c + LANES >= columns):
+                _judge(network, (first, second), threshold, rooms, labels)
+                first = second = -1
 
 
-@lean_helper
+@inline
 def _judge(
     network: PackedLayers, runs: Any, threshold: float, rooms: tuple[Floats, Floats], labels: Any
 ) -> None:

@@ -17,6 +17,7 @@ _MEMORY, _VECTORS, _ROWS = "hmfseg.simd.memory", "hmfseg.simd.vectors", "hmfseg.
 
 load, store, load_some, store_some = deferred(_MEMORY, "load store load_some store_some")
 item, splat_at, add_at, load_triples = deferred(_MEMORY, "item splat_at add_at load_triples")
+(prefetch,) = deferred(_MEMORY, "prefetch")
 splat, total, evens, odds, doubled = deferred(_VECTORS, "splat total evens odds doubled")
 where_less, maximum, minimum = deferred(_VECTORS, "where_less maximum minimum")
 magnitude, root, exp, log = deferred(_VECTORS, "magnitude root exp log")

@@ -13,6 +13,7 @@ from hmfseg.simd.emitter import INTEGERS, VECTOR, Emitter, emitting, intrinsic, 
 from hmfseg.simd.sizes import LANES
 
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
+_READABLE = types.float32, types.uint8, types.uint16
 
 
 def _is_flat(array: Any, *kinds: Any) -> bool:
@@ -52,19 +53,20 @@ def add_at(_: Any, array: Any, offset: Any, number: Any) -> Any:
     return (signature, emitting(emit)) if is_packed(array) else None
 
 
-def _load(code: Emitter, _: Any, offset: Any) -> Any:
-    if is_packed(code.kinds[0]):
-        return code.load(code.start(), offset)
-    return code.builder.uitofp(
-        code.builder.load(_address(code, offset, _BYTES), align=1), code.vector
-    )
+def _elements(code: Emitter, offset: Any, count: int) -> Any:
+    element = code.context.get_data_type(code.kinds[0].dtype)
+    return code.builder.load(_address(code, offset, ir.VectorType(element, count)), align=1)
+
+
+def _floats(code: Emitter, vector: Any) -> Any:
+    return vector if is_packed(code.kinds[0]) else code.builder.uitofp(vector, code.vector)
 
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """The 16 elements from `offset` on, of float32 or uint8."""
-    fits = _is_flat(array, types.float32, types.uint8)
-    return (VECTOR(array, types.intp), emitting(_load)) if fits else None
+    """The 16 elements from `offset` on, of float32, uint8 or uint16."""
+    emit = emitting(lambda code, _, offset: _floats(code, _elements(code, offset, LANES)))
+    return (VECTOR(array, types.intp), emit) if _is_flat(array, *_READABLE) else None
 
 
 @intrinsic
@@ -98,8 +100,7 @@ def load_some(_: Any, array: Any, offset: Any, count: Any) -> Any:
             with part:
                 _copy(code, source, spare := alloca_once_value(builder, kind(None)), count, size)
                 builder.store(builder.load(spare), result)
-        vector = builder.load(result)
-        return builder.uitofp(vector, code.vector) if size == 1 else vector
+        return _floats(code, builder.load(result))
 
     fits = _is_flat(array, types.float32, types.uint8)
     return (VECTOR(array, types.intp, types.intp), emitting(emit)) if fits else None
@@ -126,15 +127,26 @@ def store_some(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any:
 
 @intrinsic
 def load_triples(_: Any, array: Any, offset: Any) -> Any:
-    """48 elements of float32 or uint8, as the first of each three, the second and the third."""
+    """Like `load` of 48 elements: the first of each three, the second and the third."""
 
     def emit(code: Emitter, _: Any, offset: Any) -> Any:
-        builder, element = code.builder, code.context.get_data_type(code.kinds[0].dtype)
-        whole = builder.load(_address(code, offset, ir.VectorType(element, 3 * LANES)), align=1)
+        whole = _elements(code, offset, 3 * LANES)
         parts = [code.shuffle(whole, whole, range(n, 3 * LANES, 3)) for n in range(3)]
-        if not is_packed(code.kinds[0]):
-            parts = [builder.uitofp(part, code.vector) for part in parts]
-        return code.context.make_tuple(builder, triple, parts)
+        return code.context.make_tuple(
+            code.builder, triple, [_floats(code, part) for part in parts]
+        )
 
-    triple, fits = types.UniTuple(VECTOR, 3), _is_flat(array, types.float32, types.uint8)
-    return (triple(array, types.intp), emitting(emit)) if fits else None
+    triple = types.UniTuple(VECTOR, 3)
+    return (triple(array, types.intp), emitting(emit)) if _is_flat(array, *_READABLE) else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch an element into the second-level cache. It need not be within the array."""
+
+    def emit(code: Emitter, _: Any, offset: Any) -> None:
+        reading, level, data = map(ir.IntType(32), (0, 2, 1))
+        address = _address(code, offset, ir.IntType(8))
+        code.call("llvm.prefetch.p0i8", ir.VoidType(), address, reading, level, data)
+
+    return (types.void(array, types.intp), emitting(emit)) if _is_flat(array) else None

@@ -1,11 +1,14 @@
 """The width of a vector, and arrays that suit it."""
 
+from ctypes import addressof, c_char
 from math import prod
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hmfseg.arrays import Floats
+
+_LINE = 64  # bytes
 
 LANES = 16
 DEPTH = 4  # a matrix has a multiple of this many rows, so that as many sums run side by side
@@ -22,6 +25,6 @@ def padded(count: int) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
     """An empty array that starts on a cache line, so that no vector straddles two."""
-    spare = np.empty(prod(shape) + LANES, dtype)
-    start = -spare.__array_interface__["data"][0] % 64 // spare.itemsize
-    return spare[start : start + prod(shape)].reshape(shape)
+    size = prod(shape) * np.dtype(dtype).itemsize
+    spare = np.empty(size + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, spare, -addressof(c_char.from_buffer(spare.data)) % _LINE)

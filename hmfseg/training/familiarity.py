@@ -7,7 +7,8 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.gaussian import GaussianEmission, Gaussians, moments, prior_moments
-from hmfseg.model.familiarity import BLOCK, REGION, Familiarity, Probes, Whitener
+from hmfseg.features.probes import BLOCK, Probes
+from hmfseg.model.familiarity import REGION, Familiarity, Whitener
 from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
 from hmfseg.training.gaussian.fitting import GaussianPlan

@@ -142,3 +142,15 @@ def test_resampling_is_exact_on_a_quadratic_and_on_whole_pixels():
     unpadded(planes)[:] = surface(np.arange(12), np.arange(14))
     rows, columns = np.linspace(1, 9.9, 7), np.linspace(11.5, 1.2, 20)
     assert_allclose(unpadded(resample(planes, rows, columns))[1], surface(rows, columns), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels"), [((1, 1), 3), ((37, 70), 1), ((66, 129), 3), ((9, 20), 5)]
+)
+def test_planes_that_are_made_a_few_rows_at_a_time_give_the_same_levels(shape, channels):
+    values = np.random.default_rng(0).integers(256, size=(*shape, channels), dtype=np.uint8)
+    colours, pixels = random_planes((20, 20), channels)[1], Pixels(values)
+    whole, unmade = colours.planes(pixels), colours.planes_on_demand(pixels)
+    for first, second in zip(pyramid(whole, 4), pyramid(unmade, 4), strict=True):
+        assert np.array_equal(first.features, second.features)
+    assert np.array_equal(unmade.values, whole.values)

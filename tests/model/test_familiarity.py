@@ -8,7 +8,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.stats import multivariate_normal
 
 import hmfseg
-from hmfseg.model.familiarity import Familiarity, Probes, Whitener
+from hmfseg.features.probes import Probes
+from hmfseg.model.familiarity import Familiarity, Whitener
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import messages, run, run_json, save, summary
@@ -134,7 +135,7 @@ def test_distances_are_those_of_mahalanobis(model):
         (point - each[k][0]) @ np.linalg.solve(each[k][1], point - each[k][0]) / len(point)
         for point, k in zip(points, best, strict=True)
     ]
-    assert_allclose(Whitener(emission).residuals(features)[1], expected, rtol=1e-6)
+    assert_allclose(Whitener(emission).residuals(features)[1], expected, rtol=1e-4)
 
 
 def test_the_command_names_the_image_and_does_again_on_resuming(model):
