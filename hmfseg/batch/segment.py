@@ -1,15 +1,15 @@
 """Segmenting files into a folder."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from hmfseg.batch.drafts import Draft, Order, draft_alone, draft_maps
 from hmfseg.batch.folder import (
     NameTakenError,
     OutputFolder,
@@ -19,18 +19,21 @@ from hmfseg.batch.folder import (
 )
 from hmfseg.batch.inputs import Failure, find_inputs
 from hmfseg.batch.journal import stamp
-from hmfseg.batch.maps import MapMaker, TileMaps
+from hmfseg.batch.maps import MapMaker
 from hmfseg.batch.outputs import Target, plan_targets
 from hmfseg.batch.runner import run_images
-from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError, OutputError
 from hmfseg.io.folders import Found
-from hmfseg.io.maps.writing import open_map
 from hmfseg.model.familiarity import NAMED_SHARE
-from hmfseg.threads import Progress, submit_in_order
+from hmfseg.threads import Progress, submit_in_order, thread_pool
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# On small images, threads spend much of their time waiting for Python's global lock.
+_SMALL_BYTES = 2**20
+_FILES_A_PROCESS = 64  # which take about as long as it does to start
+_MOST_PROCESSES = 12  # this one could not publish the maps of more
+_BATCH = 4  # files that a worker takes at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,17 +49,6 @@ class Done:
 
 
 Outcome = Done | Failure
-
-
-@dataclass(frozen=True, slots=True)
-class _Draft:
-    """The maps of one image, which have all their pieces but are still open."""
-
-    target: Target
-    source: str
-    files: dict[str, Path]
-    writers: ExitStack
-    report: dict[str, Any]
 
 
 class SegmentJob:
@@ -100,7 +92,8 @@ class SegmentJob:
         with drafts_folder(self.folder.path) as drafts, ExitStack() as ending:
             # No thread may still be writing when the drafts are removed.
             ending.callback(workers.local.shutdown, cancel_futures=True)
-            for target, outcome in self._outcomes(workers, drafts, progress):
+            found = ending.enter_context(closing(self._outcomes(workers, drafts, progress)))
+            for target, outcome in found:
                 outcomes[target] = outcome
                 if isinstance(outcome, Failure):
                     on_failure(outcome.error)
@@ -116,78 +109,91 @@ class SegmentJob:
 
     def _outcomes(
         self, workers: Workers, drafts: Path, progress: Progress
-    ) -> Iterator[tuple[Target, Outcome]]:
-        remaining = []
+    ) -> Generator[tuple[Target, Outcome]]:
+        remaining: list[Order] = []
         for number, target in enumerate(self.targets, 1):
             source = stamp(target.image.path, target.region)
             try:
                 if report := self.folder.finished_report(target, source):
                     yield target, self._done(target, report, skipped=True)
                 else:
-                    remaining.append((target, source))
+                    remaining.append(Order(target, source, drafts / str(number)))
             except OutputError as error:
                 yield target, Failure(target.image.path, str(error))
             progress("Checking", number, len(self.targets))
 
-        def drafted() -> Iterator[_Draft | Failure]:
-            paths = [target.image.path for target, _ in remaining]
-            regions = {t.image.path: t.region for t, _ in remaining if t.region}
+        total, finished = len(remaining), set()
+        with closing(self._small_images(remaining, workers)) as small:
+            for order, outcome in small:
+                finished.add(order.target)
+                yield order.target, outcome
+                progress(self.maker.title, len(finished), total)
+        remaining = [order for order in remaining if order.target not in finished]
+
+        def drafted() -> Iterator[tuple[Order, Draft | Failure]]:
+            targets = [order.target for order in remaining]
+            paths = [target.image.path for target in targets]
+            regions = {each.image.path: each.region for each in targets if each.region}
             overrides = self.maker.settings.overrides
-            for number, (image, tiles) in enumerate(
-                run_images(self.maker, paths, workers, progress, overrides, regions)
-            ):
+            images = run_images(self.maker, paths, workers, progress, overrides, regions)
+            for order, (image, tiles) in zip(remaining, images, strict=True):
                 try:
-                    yield self._draft(*remaining[number], image, tiles, drafts / str(number))
+                    yield order, draft_maps(self.maker, order, image, tiles)
                 except InputError as error:
-                    yield Failure(image.path, str(error))
+                    yield order, Failure(image.path, str(error))
 
         # Closing a PNG compresses it, which this one thread could not do for many others.
-        finished = submit_in_order(workers.local, self._finish, drafted(), workers.in_flight)
-        yield from zip((target for target, _ in remaining), finished, strict=True)
+        closed = submit_in_order(
+            workers.local, lambda pair: self._finish(*pair), drafted(), workers.in_flight
+        )
+        yield from zip((order.target for order in remaining), closed, strict=True)
 
-    def _draft(
-        self, target: Target, source: str, image: Source, tiles: Iterator[TileMaps], stem: Path
-    ) -> _Draft:
-        first = next(tiles)  # raises if the image cannot be opened
-        header = image.open().header
-        files = {name: Path(f"{stem}-{kind}") for kind, name in enumerate(target.names)}
-        totals = np.zeros((header.planes, *first.totals.shape))
-        areas = np.zeros((header.planes, len(first.areas)))
-        unfamiliar = [0] * header.planes
-        with ExitStack() as writers:
-            forms = zip(files.values(), self.maker.forms(header).values(), strict=True)
-            adders = [writers.enter_context(open_map(file, form)) for file, form in forms]
-            for tile in chain([first], tiles):
-                totals[tile.plane] += tile.totals
-                areas[tile.plane] += tile.areas
-                unfamiliar[tile.plane] += tile.unfamiliar
-                for add, piece in zip(adders, tile.pieces, strict=True):
-                    add(piece)
-            report = {
-                "image": target.image.relative.as_posix(),
-                "areas": areas.tolist() if header.pixel_size else None,
-                "area_unit": header.area_unit,
-                "pixels": totals[:, 0].astype(np.int64).tolist(),
-                "confidence": totals[:, 1].round(6).tolist() if self.maker.has_confidence else None,
-                "unfamiliar": unfamiliar if self.maker.saved.model.familiarity else None,
-            }
-            return _Draft(target, source, files, writers.pop_all(), report)
+    def _small_images(
+        self, orders: list[Order], workers: Workers
+    ) -> Generator[tuple[Order, Outcome]]:
+        """Share out whole files, if there are many small ones. Any may be left undone."""
+        small = [order for order in orders if _is_small(order.target.image.path)]
+        if len(small) < _FILES_A_PROCESS or not workers.share_memory:
+            return
+        from hmfseg.batch.crew import Crew
 
-    def _finish(self, draft: _Draft | Failure) -> Outcome:
+        def finish(some: list[Order]) -> list[tuple[Order, Outcome]]:
+            pairs = zip(some, crew.run(some), strict=True)
+            return [(order, self._finish(order, draft)) for order, draft in pairs if draft]
+
+        jobs = workers.threads()
+        is_light = self.maker.saved.model.segmenter.features.tag != "pretrained"
+        processes = min(jobs - 1, len(small) // _FILES_A_PROCESS, _MOST_PROCESSES) * is_light
+        # While a thread publishes what a process has made, another keeps that process busy.
+        with (
+            Crew(partial(draft_alone, self.maker), jobs - processes) as crew,
+            thread_pool(jobs + processes) as pool,
+        ):
+            yield from finish(small[:1])  # first alone, so that no two compile the same kernels
+            crew.hire(processes)
+            batches = (small[start : start + _BATCH] for start in range(1, len(small), _BATCH))
+            for results in submit_in_order(pool, finish, batches, workers.in_flight + processes):
+                yield from results
+
+    def _finish(self, order: Order, draft: Draft | Failure) -> Outcome:
         if isinstance(draft, Failure):
             return draft
         try:
-            with writing_drafts(self.folder.path / draft.target.names[0]):
-                draft.writers.close()
-            self.folder.publish(draft.files, draft.source, draft.report)
+            with writing_drafts(self.folder.path / order.target.names[0]):
+                draft.closed()
+            self.folder.publish(draft.files, order.source, draft.report)
         except OutputError as error:
             if getattr(error.__cause__, "errno", None) in _DISK_IS_FULL:
                 raise
             if isinstance(error, NameTakenError):
-                self._taken.add(draft.target)
-            return Failure(draft.target.image.path, str(error))
-        return self._done(draft.target, draft.report, skipped=False)
+                self._taken.add(order.target)
+            return Failure(order.target.image.path, str(error))
+        return self._done(order.target, draft.report, skipped=False)
 
     def _done(self, target: Target, report: dict[str, Any], skipped: bool) -> Done:
         share = sum(report.get("unfamiliar") or []) / max(sum(map(sum, report["pixels"])), 1)
         return Done(target.image.path, self.folder.path / target.names[0], skipped, share)
+
+
+def _is_small(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size < _SMALL_BYTES  # noqa: PTH113  # never raises

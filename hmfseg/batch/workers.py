@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from hmfseg.threads import thread_pool, usable_cores
@@ -28,7 +30,15 @@ class Workers:
         return _TASKS_A_THREAD * max(self.threads(), 1)
 
 
-def _reuse_freed_memory() -> None:
+def _on_demand(function: Callable[..., Any], task: Any) -> Any:
+    return SimpleNamespace(result=partial(function, task))
+
+
+# A task runs in the thread that asks for its result.
+ON_DEMAND = Workers(_on_demand, lambda: 1, Executor(), share_memory=True)
+
+
+def reuse_freed_memory() -> None:
     """glibc would give each tile's arrays back to the system, and fault the next tile's in."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
@@ -41,7 +51,7 @@ def start_workers(
     scheduler: str | None = None,
     notify: Callable[[str], None] = lambda text: None,
 ) -> Iterator[Workers]:
-    _reuse_freed_memory()
+    reuse_freed_memory()
     count = jobs or usable_cores()
     with thread_pool(count) as pool:
         if scheduler is None:
