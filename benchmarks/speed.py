@@ -1,11 +1,15 @@
-"""CPU time of segmenting, beside scikit-image's gallery recipe: `python -m benchmarks.speed`."""
+"""The speed of segmenting, as ratios to peers in the same run: `python -m benchmarks.speed`."""
 
+import os
+import shutil
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import click
@@ -15,8 +19,8 @@ from PIL import Image
 import hmfseg
 from benchmarks import forest
 from benchmarks.accuracy import train
-from benchmarks.process import PROGRAM, measure
-from benchmarks.sets import SAMPLES, Problem, find_sets, read_pairs
+from benchmarks.process import PROGRAM, Cost, measure
+from benchmarks.sets import SAMPLES, Pair, Problem, find_sets, read_pairs
 from hmfseg.io.images.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
@@ -25,24 +29,44 @@ from hmfseg.threads import one_blas_thread
 from hmfseg.windows import Window
 
 REPEATS = 5
+MEGAPIXELS = 30  # a smaller test folder is repeated to this size
+SMALL_FILES = 572
+# For each part, the first of these sets that is there.
+PARTS = {
+    "blocks": ("dubai", "scenes"),
+    "pixels": ("nasa-super1", "superalloy, scribbles"),
+    "files": ("stanford", "scenes"),
+}
 
 
-def megapixels(problem: Problem) -> float:
-    return sum(np.prod(open_image(image).header.shape) for image, _ in problem.test) / 1e6
+def megapixels(images: Iterable[Path]) -> float:
+    return sum(np.prod(open_image(image).header.shape) for image in images) / 1e6
 
 
-def gallery_seconds(problem: Problem, folder: Path) -> float:
+def copied(images: list[Path], count: int, folder: Path) -> list[Path]:
+    folder.mkdir()
+    numbered = enumerate(islice(cycle(images), count))
+    return [Path(shutil.copyfile(path, folder / f"{n}{path.suffix}")) for n, path in numbered]
+
+
+def segment(model: Path, images: Path, jobs: int, **environment: str) -> Cost:
+    with tempfile.TemporaryDirectory() as output:
+        return measure(
+            *PROGRAM, "segment", model, images, "-o", output, "--jobs", jobs, **environment
+        )
+
+
+def gallery_seconds(trees: Any, pairs: list[Pair], folder: Path) -> float:
     """Reading, features, the forest and writing; training and start-up are left out."""
-    trees = forest.fit(problem.train[:8], edges=False, max_depth=10, max_samples=0.05)
     start = time.process_time()
-    for pair in problem.test:
+    for pair in pairs:
         image, mask = read_pairs(pair)[0]
         labels = trees.predict(forest.features(image, edges=False)).reshape(mask.shape)
         Image.fromarray(labels).save(folder / "gallery.png")
     return time.process_time() - start
 
 
-def stage_seconds(problem: Problem, model: hmfseg.Model) -> Counter[str]:
+def stage_seconds(images: list[Path], model: hmfseg.Model) -> Counter[str]:
     """The steps of `Segmenter.segment`, timed one by one."""
     seconds: Counter[str] = Counter()
 
@@ -53,7 +77,7 @@ def stage_seconds(problem: Problem, model: hmfseg.Model) -> Counter[str]:
         return result
 
     segmenter, settings = model.segmenter, SegmentSettings()
-    for image, _ in problem.test:
+    for image in images:
         with open_image(image) as file:
             raster = file.planes[0]
             timed("decoding", raster.read, Window.whole(raster.shape))
@@ -68,33 +92,65 @@ def stage_seconds(problem: Problem, model: hmfseg.Model) -> Counter[str]:
     return seconds
 
 
-def floor_seconds(problem: Problem, labels: Path) -> float:
-    """Decoding the images and encoding their label maps with Pillow, and nothing else."""
-    maps = [
-        Image.open(path).copy()
-        for path in sorted(labels.glob("*.png")) or sorted(labels.glob("*.tif"))
+def throughput(problem: Problem, model: Path, folder: Path, share: float) -> str:
+    """Our runs alternate with parts of the recipe's, so that both meet the same machine."""
+    images = [image for image, _ in problem.test]
+    count = max(round(len(images) * MEGAPIXELS / megapixels(images)), len(images))
+    images = copied(images, count, folder / "images")
+    size, sample = megapixels(images), problem.test[:: round(1 / share)] if share else []
+    trees = sample and forest.fit(problem.train[:8], edges=False, max_depth=10, max_samples=0.05)
+    runs, gallery = [], 0.0
+    segment(model, images[0], 1)  # which may compile
+    for turn in range(REPEATS):
+        runs.append(segment(model, folder / "images", 1).cpu)
+        gallery += gallery_seconds(trees, sample[turn::REPEATS], folder)
+    ours, loaded = median(runs), hmfseg.load(model)
+    stage_seconds(images[:1], loaded)
+    stages = stage_seconds(images, loaded)
+    stages["start-up, the check for unfamiliar pixels, writing and the rest"] = (
+        ours - stages.total()
+    )
+    stages["whole process"] = ours
+    if sample:
+        stages["gallery recipe"] = gallery * size / megapixels(image for image, _ in sample)
+    rows = [(name, f"{1000 * cpu / size:.1f}", f"{cpu / ours:.2f}") for name, cpu in stages.items()]
+    title = f"{count} images, {size:.1f} megapixels, --jobs 1"
+    return table((title, "CPU ms a megapixel", "times the whole process"), rows)
+
+
+def small_files(problem: Problem, model: Path, folder: Path) -> str:
+    images = copied([image for image, _ in problem.train], SMALL_FILES, folder / "images")
+    segment(model, images[0], 1)
+    runs = [[segment(model, folder / "images", jobs) for jobs in (1, 2)] for _ in range(3)]
+    costs = [min(each, key=lambda cost: cost.wall) for each in zip(*runs, strict=True)]
+    rows = [
+        (
+            f"--jobs {jobs}",
+            f"{cost.wall:.2f}",
+            f"{cost.cpu:.2f}",
+            f"{costs[0].wall / cost.wall:.2f}",
+        )
+        for jobs, cost in enumerate(costs, 1)
     ]
-    start = time.process_time()
-    for (image, _), label_map in zip(problem.test, maps, strict=True):
-        with open_image(image) as file:
-            file.planes[0].read(Window.whole(file.planes[0].shape))
-        label_map.save(labels / "floor", "PNG", compress_level=1, compress_type=3)
-    return time.process_time() - start
+    headings = f"{SMALL_FILES} small images", "wall seconds", "CPU seconds", "times as fast"
+    return f"{table(headings, rows)}\n\n{start_up(model, images[0], folder)}"
 
 
-def start_up_rows(model: Path, image: Path, folder: Path) -> list[tuple[str, str, str]]:
-    def fastest(*command: object) -> float:
-        return min(measure(*command).wall for _ in range(REPEATS))
-
-    segment = *PROGRAM, "segment", model, image, "-o", folder / "one", "--overwrite"
-    numba = fastest(sys.executable, "-c", "import numba")
-    times = {
-        "import numba": numba,
-        "hmfseg --help": fastest(*PROGRAM, "--help"),
-        "segment, one small image": fastest(*segment),
-        "the same, compiling": measure(*segment, NUMBA_CACHE_DIR=str(folder / "cache")).wall,
+def start_up(model: Path, image: Path, folder: Path) -> str:
+    commands = {
+        "import numba": lambda: measure(sys.executable, "-c", "import numba"),
+        "hmfseg --help": lambda: measure(*PROGRAM, "--help"),
+        "segment, one small image": lambda: segment(model, image, 1),
     }
-    return [(name, f"{wall:.2f}", f"{wall / numba:.2f}") for name, wall in times.items()]
+    runs = [[command().wall for command in commands.values()] for _ in range(REPEATS)]
+    times = dict(zip(commands, np.min(runs, axis=0), strict=True))
+    times["the same, compiling"] = segment(
+        model, image, 1, NUMBA_CACHE_DIR=str(folder / "cache")
+    ).wall
+    rows = [
+        (name, f"{wall:.2f}", f"{wall / times['import numba']:.2f}") for name, wall in times.items()
+    ]
+    return table(("start-up", "wall seconds", "times import numba"), rows)
 
 
 @click.command(help=__doc__)
@@ -104,48 +160,32 @@ def start_up_rows(model: Path, image: Path, folder: Path) -> list[tuple[str, str
     default=SAMPLES,
     help="A set, or a folder of sets.",
 )
-@click.option("--set", "name", help="Default: the one with the most test pixels.")
-@click.option("--model", type=click.Path(exists=True, path_type=Path), help="Default: train one.")
-@click.option("--forest/--no-forest", "with_forest", default=True)
-def main(data: Path, name: str | None, model: Path | None, with_forest: bool) -> None:
+@click.option("--part", "parts", type=click.Choice(PARTS), multiple=True, help="Default: all.")
+@click.option("--set", "name", help="For every part, in place of its usual one.")
+@click.option("--models", type=Path, help="Keep each set's model here as SET.hmf, and reuse it.")
+@click.option(
+    "--forest",
+    "share",
+    type=click.FloatRange(0, 1),
+    default=1.0,
+    help="The share of the test images that the gallery recipe is timed on.",
+)
+def main(
+    data: Path, parts: tuple[str], name: str | None, models: Path | None, share: float
+) -> None:
     sets = find_sets(data)
-    name = name or max(sets, key=lambda name: megapixels(sets[name][0]))
-    problem, size = sets[name][0], megapixels(sets[name][0])
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as temporary, one_blas_thread():
-        folder, images = Path(temporary), [image for image, _ in problem.test]
-        if model is None:
-            train(problem, model := folder / "model.hmf", seed=0)
-        segment = (
-            *PROGRAM,
-            "segment",
-            model,
-            *images,
-            "-o",
-            folder / "labels",
-            "--overwrite",
-            "--jobs",
-            1,
-        )
-        ours = float(np.median([measure(*segment).cpu for _ in range(REPEATS)]))
-        stages = [stage_seconds(problem, hmfseg.load(model)) for _ in range(2)][-1]
-        stages["start-up, writing and the rest"] = ours - stages.total()
-        stages["whole process"] = ours
-        stages["floor: decoding and writing alone"] = floor_seconds(problem, folder / "labels")
-        if with_forest:
-            stages["gallery recipe"] = gallery_seconds(problem, folder)
-        rows = [
-            (stage, f"{1000 * cpu / size:.1f}", f"{cpu / ours:.2f}")
-            for stage, cpu in stages.items()
-        ]
-        click.echo(f"{name}: {len(images)} test images, {size:.1f} megapixels, --jobs 1")
-        click.echo(table(("stage", "CPU ms a megapixel", "times the whole process"), rows) + "\n")
-        smallest = min(images, key=lambda path: path.stat().st_size)
-        click.echo(
-            table(
-                ("start-up", "seconds", "times import numba"),
-                start_up_rows(model, smallest, folder),
-            )
-        )
+        for part in parts or PARTS:
+            chosen = name or next(each for each in (*PARTS[part], *sets) if each in sets)
+            problem, model = sets[chosen][0], Path(models or temporary, f"{chosen}.hmf")
+            if not model.exists():
+                train(problem, model, seed=0)
+            (folder := Path(temporary, part)).mkdir()
+            if part == "files":
+                click.echo(f"{chosen}\n{small_files(problem, model, folder)}\n")
+            else:
+                click.echo(f"{chosen}\n{throughput(problem, model, folder, share)}\n")
 
 
 if __name__ == "__main__":
