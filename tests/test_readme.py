@@ -1,6 +1,7 @@
 """The commands of the README and the walk-throughs, and the library's example, run as written."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -38,6 +39,13 @@ def test_the_micrographs_give_their_true_sizes(in_clone):
     assert {row["folder"]: row["d50"] for row in found} == pytest.approx(
         {"aged": 1, "as-cast": 0.6}, rel=0.12
     )
+
+
+def test_the_cells_are_learned_from_three_planes(in_clone):
+    runpy.run_path("sample_images/make_volumes.py")["make"](Path("out/cells"))
+    evaluate = next(words for words in run_page("docs/volumes.md") if words[0] == "evaluate")
+    assert run_json(*evaluate)["mean_iou"] > 0.7
+    exec("".join(blocks("docs/volumes.md", "python")), {})
 
 
 def run_page(page):

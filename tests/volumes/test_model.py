@@ -89,6 +89,17 @@ def test_bricks_leave_no_seam_and_threads_change_nothing(saved, model):
     assert contents("1") == contents("3")
 
 
+def test_a_cluster_gives_the_same_files_as_threads(saved):
+    distributed = pytest.importorskip("distributed")
+    from tests.batch.test_cluster import ON_LOOPBACK
+
+    arguments = "segment", saved, save_stack("v.tif", IMAGE), "--probabilities", "-o"
+    run(*arguments, "here")
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **ON_LOOPBACK) as cluster:
+        run(*arguments, "there", "--scheduler", cluster.scheduler.address)
+    assert contents("here") == contents("there")
+
+
 def test_other_spacings_and_none(model):
     save("plain.tif", IMAGE)
     assert_array_equal(model.segment("plain.tif").labels, model.segment(IMAGE).labels)
