@@ -13,6 +13,10 @@ class InputError(HmfsegError, ValueError):
     """An image, mask or legend cannot be used."""
 
 
+class ScaleError(InputError):
+    """An image's stated scale puts its values beyond the type of the training images."""
+
+
 class LimitError(InputError):
     """The input is past a limit stated in `hmfseg.limits`."""
 

@@ -34,7 +34,7 @@ class Pixels:
         return Pixels(self.values[slices], None if self.valid is None else self.valid[slices])
 
     def copy(self) -> "Pixels":
-        return Pixels(self.values.copy(), None if self.valid is None else self.valid.copy())
+        return Pixels(self.values.copy("K"), None if self.valid is None else self.valid.copy())
 
     def unit_values(self) -> Floats:
         """A new float32 array of the values over their full scale, with 0 where not valid."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats
+from hmfseg.features.layers import Layers, project_layers
 from hmfseg.features.projection import Projection, project_rows
 from hmfseg.jit import inline, lean_helper, lean_kernel
 from hmfseg.simd import LANES, evens, load, log, odds, root, splat, store, store_some
@@ -37,6 +38,14 @@ def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
     """`band` is room for the planes of one row of blocks."""
     for r in range(job.features.shape[1]):
         project_rows(source, BLOCK * r, band)
+        _finish_row(band, BLOCK * r, job, r)
+
+
+@lean_kernel
+def describe_layers(source: Layers, band: Floats, job: LevelJob) -> None:
+    """As `describe_pixels`."""
+    for r in range(job.features.shape[1]):
+        project_layers(source, BLOCK * r, band)
         _finish_row(band, BLOCK * r, job, r)
 
 

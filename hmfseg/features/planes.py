@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
-from hmfseg.features.layers import project_layers
+from hmfseg.features.layers import Layers, is_layered
 from hmfseg.features.projection import Projection, UnmadePlanes, empty_planes
-from hmfseg.pixels import Pixels, Planes, full_scale
+from hmfseg.pixels import Pixels, Planes
 from hmfseg.records import Record
 from hmfseg.simd import LANES, aligned
 
@@ -70,29 +70,24 @@ class ColourSpace:
         return -self.matrix @ self.centre
 
     def planes(self, pixels: Pixels) -> Planes:
-        planes, layers = (
-            empty_planes(len(self.matrix), pixels.shape),
-            pixels.values.transpose(2, 0, 1),
-        )
-        if len(layers) > 1 and layers.strides[2] == layers.itemsize:  # a plane and its neighbours
-            gain, layers = 255 / full_scale(layers.dtype), np.require(layers, None, ["C", "W"])
-            project_layers(layers, gain, self.centre, self._reach, self.matrix, planes.values)
-        else:
-            self._projection(pixels).fill(planes)
+        planes = empty_planes(len(self.matrix), pixels.shape)
+        self._projection(pixels).fill(planes)
         if pixels.valid is not None and not pixels.valid.all():
             _fill(planes, pixels.valid)
         return planes
 
     def planes_on_demand(self, pixels: Pixels) -> Planes:
         """The same, but left unmade where the pyramid can make them a few rows at a time."""
-        is_plain = pixels.values.strides[2] == pixels.values.itemsize and pixels.valid is None
-        return UnmadePlanes(self._projection(pixels)) if is_plain else self.planes(pixels)
+        is_whole = pixels.valid is None
+        return UnmadePlanes(self._projection(pixels)) if is_whole else self.planes(pixels)
 
     @property
     def _reach(self) -> Floats:
         return _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
 
-    def _projection(self, pixels: Pixels) -> Projection:
+    def _projection(self, pixels: Pixels) -> Projection | Layers:
+        if is_layered(pixels):
+            return Layers.of(pixels, self.centre, self._reach, self.matrix)
         values: Array = pixels.values
         if values.dtype != np.uint8:
             values = pixels.unit_values()

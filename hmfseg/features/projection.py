@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Array, Floats
+from hmfseg.features.layers import Layers
 from hmfseg.jit import lean_helper, lean_kernel
 from hmfseg.pixels import Planes
 from hmfseg.simd import LANES, aligned, item, load, load_triples, splat, splat_at, store
@@ -24,6 +25,10 @@ class Projection(NamedTuple):
     matrix: Floats
     bands: Floats  # room for a vector of each channel
 
+    @property
+    def shape(self) -> Shape:
+        return len(self.rows), self.rows.shape[1] // len(self.centre)
+
     def fill(self, planes: Planes) -> None:
         _project(self, planes.values)
 
@@ -31,11 +36,10 @@ class Projection(NamedTuple):
 class UnmadePlanes(Planes):
     """Planes take four bytes a value, and most of the time that they cost goes on memory."""
 
-    projection: Projection
+    projection: Projection | Layers
 
-    def __init__(self, projection: Projection) -> None:
-        rows, width = projection.rows.shape
-        object.__setattr__(self, "shape", (rows, width // len(projection.centre)))
+    def __init__(self, projection: Projection | Layers) -> None:
+        object.__setattr__(self, "shape", projection.shape)
         object.__setattr__(self, "projection", projection)
 
     def __getattr__(self, name: str) -> Floats:

@@ -18,10 +18,12 @@ from hmfseg.features.describing import (
     DETAILED,
     RATIOS,
     LevelJob,
+    describe_layers,
     describe_pixels,
     describe_planes,
     halve,
 )
+from hmfseg.features.layers import Layers
 from hmfseg.features.projection import UnmadePlanes, empty_planes
 from hmfseg.pixels import Planes
 from hmfseg.simd import aligned, padded
@@ -104,7 +106,10 @@ def pyramid(
         )
         if isinstance(planes, UnmadePlanes):
             band = empty_planes(count, (BLOCK, planes.shape[1])).values
-            describe_pixels(planes.projection, band, job)
+            if isinstance(planes.projection, Layers):
+                describe_layers(planes.projection, band, job)
+            else:
+                describe_pixels(planes.projection, band, job)
         else:
             describe_planes(planes.values, job)
         planes = coarser

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -38,7 +39,7 @@ from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.io.labels.unpainted import set_unpainted_aside
-from hmfseg.io.volume_kind import apparent_step, with_volumes
+from hmfseg.io.volume_kind import apparent_step, with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import NO_OVERRIDES, Overrides
@@ -48,6 +49,7 @@ from hmfseg.windows import Shape
 _Pairs = tuple[list[Stored], list[Stored], tuple[str, ...], Legend | None]
 
 _MOSTLY = 0.9  # of a class's pixels: with more in the zeros around a scene, those are the class
+_UNMASKED = 8  # volumes with no mask whose scale is looked at
 
 
 def read_training_set(
@@ -89,7 +91,24 @@ def read_training_set(
         make_examples, stored, channels=channels, masks=stored_masks, reading=reading
     )
     kind = with_volumes(kind, stored, examples)
+    if kind.depth and not kind.relative and without_mask:
+        kind = _with_unmasked(kind, stored, without_mask, channels, settings.overrides)
     return TrainingSet(examples(kind), channels, reading.classes, without_mask, kind)
+
+
+def _with_unmasked(
+    kind: ImageKind, stored: list[Stored], paths: Sequence[str], channels: int, overrides: Overrides
+) -> ImageKind:
+    """Strokes on one scan cannot show that scales differ, but the other scans of its folder can."""
+    images = stored[:1]
+    for path in paths[:_UNMASKED]:
+        with suppress(InputError):  # nothing is learned from it, so it need not be usable
+            image = open_stored(path, overrides=overrides)
+            if image.bands == stored[0].bands and len(image.header.volume_of(0, True)) > 1:
+                images.append(image)
+    with suppress(InputError):
+        return with_intensity(kind, lambda kind: make_examples(images, kind, channels))
+    return kind
 
 
 def _kind(images: Sequence[Stored], settings: TrainSettings) -> tuple[ImageKind, int]:

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats
-from hmfseg.errors import InputError
+from hmfseg.errors import ScaleError
 from hmfseg.io.examples import Example
 from hmfseg.io.images import intensity
 from hmfseg.io.images.kind import ImageKind
@@ -25,7 +25,8 @@ _PAIRS, _SIDE = 6, 512  # of adjacent planes that are compared; and of a window 
 _VOLUMES, _WINDOWS = 64, 6  # whose classes are compared; and labelled windows of each
 # Factors between the brightest volume and the dimmest, past which they have no common units.
 # Without labels, what a volume shows cannot be told from its scale, so it takes more.
-_LABELLED_RATIO, _UNLABELLED_RATIO = 1.4, 3.0
+_LABELLED_RATIO, _UNLABELLED_RATIO = 1.25, 2.0
+_QUANTILES = 0.1, 0.5, 0.9  # of what is not the lowest value; without labels they stand for classes
 _BETTER = 0.6  # relative intensity must leave no more of that factor's logarithm
 _BLACK = 0.01  # of the brightest class: a class that is darker has no scale to tell
 
@@ -44,7 +45,7 @@ def with_volumes(kind: ImageKind, images: Sequence[Stored], examples_of: Example
     step, planes = float(np.median(steps)), max(len(a.header.volume_of(0)) for a in stacks)
     away = [round(distance * max(1, 1 / step)) for distance in _NEIGHBOURS]
     near = [n for n in away if n * step <= _REACH and n < planes and n <= FARTHEST]
-    return _with_intensity(replace(kind, depth=Depth(step, tuple(near))), examples_of)
+    return with_intensity(replace(kind, depth=Depth(step, tuple(near))), examples_of)
 
 
 def apparent_step(image: Stored) -> float | None:
@@ -75,7 +76,7 @@ def _unlikeness(values: Floats, lag: int) -> float:
     return float(sum(np.square(each).sum() for each in steps) / max(sum(map(np.size, steps)), 1))
 
 
-def _with_intensity(kind: ImageKind, examples_of: ExamplesOf) -> ImageKind:
+def with_intensity(kind: ImageKind, examples_of: ExamplesOf) -> ImageKind:
     """Relative, if all classes are brighter in some volumes than in others, and that mends it."""
     relative = replace(
         kind, relative=True, storage=intensity.STORAGE.name, scales=(), offsets=(), bright=0.0
@@ -89,7 +90,7 @@ def _with_intensity(kind: ImageKind, examples_of: ExamplesOf) -> ImageKind:
     ratio = _LABELLED_RATIO if examples[0].labels else _UNLABELLED_RATIO
     try:
         spread = _spread_of_scales(examples, found)
-    except InputError:  # such as values that do not fit the others' type; any other comes again
+    except ScaleError:
         return relative
     if spread <= math.log(ratio):
         return kind
@@ -112,8 +113,8 @@ def _spread_of_scales(examples: Sequence[Example], found: list[list[tuple[int, W
 
     A volume's scale is that of its least unusual class: one bright class is no change of units.
     """
-    levels = np.ma.masked_invalid([_class_levels(examples, each) for each in found if each])
-    levels = np.ma.abs(levels)
+    levels_of = _class_levels if examples[0].labels else _quantiles
+    levels = np.ma.abs(np.ma.masked_invalid([levels_of(examples, each) for each in found if each]))
     levels = np.ma.masked_where(levels <= _BLACK * levels.max(axis=1, keepdims=True), levels)
     logs = np.ma.log(levels[:, (levels.count(axis=0) > 1).any(axis=1)])
     if not logs.count():
@@ -124,13 +125,22 @@ def _spread_of_scales(examples: Sequence[Example], found: list[list[tuple[int, W
     return float(least.ptp(axis=0).max())
 
 
+def _quantiles(examples: Sequence[Example], windows: list[tuple[int, Window]]) -> Floats:
+    """(quantiles, channels), in unit values. The zeros around a head do not count."""
+    parts = [
+        examples[number].image().read(window).sample(_SIDE**2 // 8) for number, window in windows
+    ]
+    lit = (each[each > each.min(initial=np.inf)] for each in np.concatenate(parts).T)
+    return np.transpose([np.quantile(each if each.size else 0, _QUANTILES) for each in lit])
+
+
 def _class_levels(examples: Sequence[Example], windows: list[tuple[int, Window]]) -> Floats:
     """(every possible class, channels): mean unit values, or NaN."""
     sums, counts = [], np.zeros(UNLABELLED + 1)
     for number, window in windows:
         example = examples[number]
-        pixels = example.image().read(window)
-        labels = example.labels().read(window) if example.labels else np.zeros(window.shape, "u1")
+        assert example.labels
+        pixels, labels = example.image().read(window), example.labels().read(window)
         if pixels.valid is not None:
             labels = np.where(pixels.valid, labels, UNLABELLED)
         counts += np.bincount(labels.ravel(), minlength=len(counts))

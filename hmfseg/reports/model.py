@@ -18,7 +18,9 @@ def model_report(model: Mapping[str, Any]) -> str:
         f"trained on {counted(training['images'], 'plane' if model['volumes'] else 'image')}"
     )
     if training["images_without_mask"]:
-        closing += f" ({training['images_without_mask']:,} more had no mask)"
+        others = training["images_without_mask"]
+        more = counted(others, "more file") if model["volumes"] else f"{others:,} more"
+        closing += f" ({more} had no mask)"
     versions = (
         f"Made by hmfseg {printable(model['hmfseg_version'])}, in format {model['format_version']}"
     )

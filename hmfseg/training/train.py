@@ -28,10 +28,16 @@ from hmfseg.training.network.fitting import fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import check_numbering
-from hmfseg.training.patches import Patch, class_counts, labels_of, read_patches
+from hmfseg.training.patches import BUDGET, Patch, class_counts, labels_of, read_patches
 from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
 from hmfseg.training.teaching import teach_refiner
-from hmfseg.training.volumes import layered, layered_colours, with_volume_field, without_neighbours
+from hmfseg.training.volumes import (
+    LAYERED_BUDGET,
+    layered,
+    layered_colours,
+    with_volume_field,
+    without_neighbours,
+)
 
 _SAMPLE_VALUES = 1_000_000
 
@@ -58,6 +64,7 @@ def train(
         settings.preset == "paper",
         settings.seed,
         progress,
+        LAYERED_BUDGET if depth else BUDGET,
         most_pixels=MOST_PIXELS if weights else None,
     )
     if depth:

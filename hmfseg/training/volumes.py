@@ -26,6 +26,7 @@ from hmfseg.training.network.views import GAP
 from hmfseg.training.patches import Patch, labels_of
 from hmfseg.windows import Tile, Window
 
+LAYERED_BUDGET = 200 * 2**20  # bytes of patches; less than for images, since the views hold more
 _COLOURS = 3, 2  # whose differences are taken, to the nearest neighbours and to the others
 _PLANES, _SIDE = 6, 256  # of a brick that teaches the edges
 _VOXELS, _BRICKS = 2_000_000, 60  # the most, in all of those

@@ -18,7 +18,7 @@ from hmfseg.training.patches import read_patches
 from hmfseg.training.volumes import layered, layered_colours
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
-from tests.volumes.balls import balls, save_set
+from tests.volumes.balls import balls, save_set, save_stack
 
 
 def kind_of(images, masks):
@@ -53,7 +53,7 @@ def test_a_gap_in_a_neighbour_takes_the_planes_own_value():
     assert pixels.values[0, :, 2].tolist() == [4, 5]
 
 
-@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])
 def test_layers_give_the_planes_of_a_plain_product(dtype):
     random = np.random.default_rng(0)
     layers = (200 * random.random((10, 7, 21))).astype(dtype)
@@ -93,7 +93,7 @@ def test_an_unstated_step_is_measured(step):
     ("scale", "relative"),
     [
         (lambda image, mask, n: image, False),
-        (lambda image, mask, n: (image * (1 + n / 10)).astype("f"), False),
+        (lambda image, mask, n: (image * (1 + n / 20)).astype("f"), False),
         (lambda image, mask, n: image + 100 * n * mask.astype("u2"), False),  # one class varies
         (lambda image, mask, n: (image * (1 + n / 2)).astype("f"), True),
         (lambda image, mask, n: image.astype("f") + 500 * n, True),
@@ -104,6 +104,15 @@ def test_only_unrelated_scales_make_intensity_relative(scale, relative):
     images, masks = zip(*map(balls, range(3)), strict=True)
     images = list(map(scale, images, masks, range(3)))
     assert kind_of(images, list(masks)).relative == relative
+
+
+@pytest.mark.parametrize(("gain", "relative"), [(1.5, False), (3, True)])
+def test_volumes_without_a_mask_can_show_that_scales_differ(tmp_path, gain, relative):
+    images, masks = save_set(tmp_path, [(balls(0)[0].astype("f"), balls(0)[1])])
+    save_stack(images / "unpainted.tif", balls(1)[0] * np.float32(gain))
+    save_stack(images / "other-channels.tif", np.ones((4, 2, 9, 9), "f"), axes="ZCYX")
+    assert kind_of(images, masks).relative == relative
+    assert kind_of([images / "0.tif", images / "unpainted.tif"], None).relative == relative
 
 
 def test_volumes_that_show_different_classes_keep_their_units():

@@ -10,7 +10,7 @@ import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import Array, Floats
-from hmfseg.errors import InputError, LimitError, UsageError
+from hmfseg.errors import InputError, LimitError, ScaleError, UsageError
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.intensity import Levels, Relative, sampled_planes
@@ -176,7 +176,7 @@ class ImageKind:
         if dtype.kind != "f" and len(numbers):  # clipping would hide it from the check of range
             middle, ends = np.median(numbers * gain + shift, axis=0), np.iinfo(dtype)
             if middle.max() > ends.max or middle.min() < ends.min - self.bright:
-                raise InputError(
+                raise ScaleError(
                     f"{raster.name}: with its scale and offset, its values lie far outside those "
                     "of training; train on images like it"
                 )
