@@ -71,7 +71,7 @@ class RelativeFeatures(PyramidFeatures):
         power[0, :, : finest.shape[1]] = np.square(finest.means[0]) + np.exp(finest.log_variance)
         for level in levels[:-2]:
             power = halved(power, level.shape)
-        around = _box(np.concatenate([cells.means[:colours], power[..., : cells.shape[1]]]))
+        around = mean_around(np.concatenate([cells.means[:colours], power[..., : cells.shape[1]]]))
         variance = np.maximum(around[-1] - np.square(around[0]), 0)
         around[-1] = np.log(variance + (_QUIET_PERCENT / 100) ** 2) / 2
         columns = np.arange(cells.features.shape[2])
@@ -108,7 +108,7 @@ def surroundings(levels: Sequence[Level]) -> Floats:
     )
 
 
-def _box(values: Floats) -> Floats:
+def mean_around(values: Floats) -> Floats:
     """The mean of 3 x 3 cells, with the edge repeated."""
     for axis in (1, 2):
         places = np.arange(values.shape[axis])

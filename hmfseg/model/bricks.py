@@ -66,7 +66,7 @@ def label_brick(
 
     stack = prior.stack(map(observe, padded), len(padded), first, volume.step / volume.depth.step)
     wanted = slice(places.start - first, places.stop - first)
-    posteriors = prior.posteriors(stack, wanted, settings)
+    posteriors = prior.posteriors(stack, wanted, features.stride, settings)
     del stack
     for place, maps, posterior in zip(places, kept[wanted], posteriors, strict=True):
         if not isinstance(segmenter.refiner, Bilinear):

@@ -1,17 +1,18 @@
 """Dependency trees whose transitions come from a learned chance of a border at each edge."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from hmfseg.arrays import Floats
+from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.relative import CELL, RelativeFeatures
 from hmfseg.field.potts import GROUP, PottsEnsemble
 from hmfseg.field.softmax import tempered
 from hmfseg.limits import MAX_TREES
 from hmfseg.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, edge_inputs
+from hmfseg.priors.review import OPINIONS, Review
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence, FeatureMaps, Features, Prior
@@ -25,6 +26,7 @@ class BorderPrior(Prior):
     temper: float  # the power on the emissions, under 1 since neighbours see the same pixels
     sharpness: float = 1.0  # the power on the posterior that makes it as sure as it is right
     trees: int = GROUP
+    review: Review | None = None  # it takes masks to learn one
 
     tag = "borders"
 
@@ -37,11 +39,19 @@ class BorderPrior(Prior):
             record.number("temper", 1e-3, 10),
             record.number("sharpness", 1e-3, 10),
             record.integer("trees", 1, MAX_TREES),
+            Review.read(record.part("review"), emission.classes) if record.has("review") else None,
         )
 
     def record(self) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name in ("temper", "sharpness", "trees")}
-        return numbers | {"floor_ppm": FLOOR_PPM, "borders": self.borders.record()}
+        networks = {
+            "borders": self.borders.record(),
+            "review": self.review and self.review.record(),
+        }
+        return numbers | {"floor_ppm": FLOOR_PPM} | networks
+
+    def renumbered(self, order: Indices) -> Self:
+        return replace(self, review=self.review and self.review.renumbered(order))
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -54,19 +64,27 @@ class BorderPrior(Prior):
         return 2 * CELL
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
-        return (20 * states + 8 * EDGE_INPUTS) / stride**2
+        return ((20 + 4 * OPINIONS * bool(self.review)) * states + 8 * EDGE_INPUTS) / stride**2
 
     def posterior(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
         logits = evidence.logs[0]
         if settings.rule == "closest":
-            # The field would about double the odds' logarithm, and `sharpness` allows for that.
-            return tempered(logits, 2 * self.sharpness)
+            # Unreviewed, the field about doubles the odds' logarithm; `sharpness` allows for that.
+            return tempered(logits, self.sharpness * (1 if self.review else 2))
+        found = self.over_trees(evidence, settings)
+        if settings.rule == "viterbi":
+            return found
+        return self.concluded(logits, found, evidence.maps.features.stride)
+
+    def over_trees(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
+        """The mean of the trees' posteriors or, under Viterbi, their votes."""
+        logits = evidence.logs[0]
         field = self.field(edge_inputs(evidence.maps, logits), evidence.maps, len(logits), settings)
         logs = (logits * np.float32(self.temper)).reshape(len(logits), -1).T
         if settings.rule == "viterbi":
             return field.votes(logs).T.reshape(logits.shape)
         found = field.posterior(logs, settings.rule, settings.order)
-        return self._calibrated(found.probabilities.T.reshape(logits.shape))
+        return found.probabilities.T.reshape(logits.shape)
 
     def field(
         self, inputs: Floats, maps: FeatureMaps, states: int, settings: SegmentSettings
@@ -86,5 +104,8 @@ class BorderPrior(Prior):
         usual = {"global": self.trees, "viterbi": 1}.get(settings.rule, min(self.trees, GROUP))
         return settings.trees or usual
 
-    def _calibrated(self, probabilities: Floats) -> Floats:
-        return tempered(np.log(probabilities + np.float32(FLOOR**2)), self.sharpness)
+    def concluded(self, logits: Floats, posterior: Floats, block: int) -> Floats:
+        """The trees' posterior of one plane, reviewed and calibrated."""
+        if self.review:
+            return tempered(self.review.logits(logits, posterior, block), self.sharpness)
+        return tempered(np.log(posterior + np.float32(FLOOR**2)), self.sharpness)

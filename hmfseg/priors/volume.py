@@ -118,7 +118,9 @@ class VolumePrior(BorderPrior):
         edges, trees = (stack.change, stack.lean), self.trees_for(settings)
         return PottsVolume(len(stack.logits), *edges, trees, settings.seed, stack.corner)
 
-    def posteriors(self, stack: Stack, wanted: slice, settings: SegmentSettings) -> list[Floats]:
+    def posteriors(
+        self, stack: Stack, wanted: slice, block: int, settings: SegmentSettings
+    ) -> list[Floats]:
         """`posterior` of the planes that are `wanted`. It uses the stack up."""
         logits, trees = stack.logits, self.volume_field(stack, settings)
         logits *= np.float32(self.temper)
@@ -128,4 +130,7 @@ class VolumePrior(BorderPrior):
         else:
             found = trees.posterior(logs, settings.rule, settings.order).probabilities
         planes = map(np.ascontiguousarray, found.T.reshape(logits.shape).swapaxes(0, 1)[wanted])
-        return list(planes if settings.rule == "viterbi" else map(self._calibrated, planes))
+        if settings.rule == "viterbi":
+            return list(planes)
+        pairs = zip(logits.swapaxes(0, 1)[wanted], planes, strict=True)
+        return [self.concluded(own / np.float32(self.temper), plane, block) for own, plane in pairs]

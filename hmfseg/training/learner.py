@@ -1,4 +1,4 @@
-"""Fitting a perceptron to class shares, by cross-entropy and Adam."""
+"""Fitting a perceptron to class shares, by cross-entropy, with Adam or Muon."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron, add_product, layer_of, through_layer
 from hmfseg.jit import kernel
 from hmfseg.simd import padded
+from hmfseg.training.muon import BATCHES, muon_step
 
 _WARM_UP = 20  # steps over which the rate rises
 _RUN = 16  # rows that are picked together, since memory is slow to serve scattered ones
@@ -50,10 +51,16 @@ class Course:
     rate: float  # at the start; it falls to 0
     decay: float  # of the weights, for each unit of rate
     batch: int = 256
+    muon: bool = False  # for the hidden layers: it needs fewer samples, but many labels
 
     @property
     def steps(self) -> int:
         return max(self.samples // self.batch, 1)
+
+
+def roomy(hidden: tuple[int, ...], classes: int) -> tuple[int, ...]:
+    """Sizes in which no hidden layer is much narrower than the classes are many."""
+    return (*(max(size, min(classes, 64)) for size in hidden), classes)
 
 
 class Learner:
@@ -77,9 +84,11 @@ class Learner:
         self.state = np.zeros((4, count), np.float32)  # values, gradient and Adam's two moments
         for layer in self._layers():
             layer[:-1] = random.normal(0, len(layer) ** -0.5, layer[:-1].shape)
+        if corrects:
+            layer[:] = 0
 
-    def _layers(self) -> list[Floats]:
-        return [layer_of(self.state[0], self.sizes, n) for n in range(len(self.sizes) - 1)]
+    def _layers(self, part: int = 0) -> list[Floats]:
+        return [layer_of(self.state[part], self.sizes, n) for n in range(len(self.sizes) - 1)]
 
     def standardising(self, variants: Variants | None = None) -> Variants:
         """The same variants, followed by the network's scaling, as `train` takes them."""
@@ -107,7 +116,13 @@ class Learner:
             ]
         )
         schedule = np.column_stack([unbiased, 1 - rates * course.decay])
-        _train(self.state, self.sizes, pool, variants, picks, schedule, self.corrects)
+        hidden = [*zip(*map(self._layers, range(3)), strict=True)][:-1] if course.muon else []
+        first, stride = sum(each[0].size for each in hidden), BATCHES if hidden else len(done)
+        for some in (slice(start, start + stride) for start in range(0, len(done), stride)):
+            batches = picks[:, some].copy(), schedule[some]
+            _train(self.state, self.sizes, pool, variants, *batches, self.corrects, first)
+            for layer in hidden:
+                muon_step(*layer, float(rates[some].sum()), float(course.decay))
 
     def result(self, width: int | None = None) -> Perceptron:
         """A copy that takes raw inputs, and heeds only the first `width` of them."""
@@ -134,7 +149,9 @@ def _train(
     picks: Indices,
     schedule: Floats,
     corrects: bool,
+    first: int,
 ) -> None:
+    """Adam moves the values from `first` on. The gradient of the others only adds up."""
     batch, layers = picks.shape[2], len(sizes) - 1
     units = [np.zeros((batch, size), np.float32) for size in sizes]
     errors = [np.zeros((batch, size), np.float32) for size in sizes]
@@ -156,7 +173,8 @@ def _train(
                     slope[-1, u] += error[n, u]
             if layer:
                 _pass_back(error, layer_of(state[0], sizes, layer), units[layer], errors[layer])
-        _adam(state[0], state[1], state[2], state[3], schedule[step, 0], schedule[step, 1])
+        moved = state[0, first:], state[1, first:], state[2, first:], state[3, first:]
+        _adam(*moved, schedule[step, 0], schedule[step, 1])
 
 
 @kernel

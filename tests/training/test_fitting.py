@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pyramid_features import PyramidFeatures
 from hmfseg.training.learner import Course
 from hmfseg.training.network.fitting import fit
 from hmfseg.training.network.job import FitJob
@@ -18,7 +17,7 @@ from tests.model.scenes import accuracy, scene, whole
 RECIPE = Recipe(
     Style(mirrored=1, tilted=0.5, pasted=0.3), Course(100_000, 0.004, 0.3), (32, 16), 2_000_000, 16
 )
-PLAN, JOB, ORDER = NetworkPlan(True, (RECIPE,), 0, kept_views=20), FitJob(), np.arange(3)
+PLAN, JOB, ORDER = NetworkPlan(True, (RECIPE,), 0), FitJob(), np.arange(3)
 
 
 @pytest.fixture(scope="module")
@@ -34,17 +33,3 @@ def test_a_brief_fit_goes_on_from_the_earlier_weights(first):
     brief = replace(PLAN, recipes=(RECIPE.shortened(0.006),))
     assert accuracy(fit(brief, views, JOB, start).segmenter(ORDER), scene(5)) > 0.9
     assert accuracy(fit(brief, views, JOB).segmenter(ORDER), scene(5)) < 0.8
-
-
-def test_kept_features_are_reused_with_the_labels_as_they_are_now(first, monkeypatch):
-    views, start = first
-    (patch,) = views.patches
-    changed = Views([replace(patch, labels=2 - patch.labels)], 3, views.colours)
-    made, levels = [], PyramidFeatures.levels
-    monkeypatch.setattr(PyramidFeatures, "levels", lambda *a: made.append(1) or levels(*a))
-    fit(PLAN, changed, JOB)
-    from_nothing = len(made)
-    again = fit(PLAN, changed, JOB, start)
-    assert len(made) - from_nothing < 0.4 * from_nothing
-    image, mask = scene(5)
-    assert accuracy(again.segmenter(ORDER), (image, 2 - mask)) > 0.9

@@ -1,6 +1,6 @@
 """Fitting one network to the blocks of a stream of random views."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -13,7 +13,7 @@ from hmfseg.emissions.framing import NOWHERE
 from hmfseg.emissions.network import POSITIONS, position_features
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.interpolation import pick_features
-from hmfseg.features.pyramid import Level, Role
+from hmfseg.features.pyramid import Role
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.training.learner import Learner, Samples
 from hmfseg.training.network.job import FitJob
@@ -25,27 +25,21 @@ from hmfseg.training.network.picking import (
 )
 from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.network.variations import exposure_variants, for_learner
-from hmfseg.training.network.views import Origin, Views
+from hmfseg.training.network.views import Views
 
 _BALANCE = 0.4  # rare classes are sampled more often, though not as often as the common ones
 _PIXELS_A_SAMPLE = 160  # nearer samples would be much alike
 _VIEW_COST = 20_000  # drawing a view takes as long as this many more pixels
-_POOL_VALUES = 40_000_000
+_POOL_VALUES = 80_000_000  # a network learns the few views of a smaller pool by heart
+_SHUFFLED = 64  # columns of the pool at a time
 _UNPLACED = 0.25  # of the samples have no position, so that the network can do without it
 _STEPS = 8  # between additions to the pool
-_REUSED = 3  # kept views for each fresh one, which is what shows a resumed fit new places
-
-
-class KeptView(NamedTuple):
-    levels: Sequence[Level]
-    origin: Origin
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class BlockFit:
     learner: Learner
     drawn: Floats  # (classes,): the samples of each
-    kept: list[KeptView]
 
     def likelihoods(self, weight: float = 1, bias: Floats | float = 0) -> Perceptron:
         """A network that gives log likelihoods, times `weight`, plus `bias`."""
@@ -55,52 +49,40 @@ class BlockFit:
 class _Drawn(NamedTuple):
     samples: Samples
     anywhere: Floats  # the inputs of random blocks, whatever their labels
-    view: KeptView | None  # if it is fresh
     cost: float  # in pixels
 
 
 class _Sampler:
     """The stream of samples for one network."""
 
-    def __init__(
-        self, views: Views, plan: NetworkPlan, recipe: Recipe, kept: list[KeptView]
-    ) -> None:
+    def __init__(self, views: Views, plan: NetworkPlan, recipe: Recipe) -> None:
         self.views, self.plan, self.recipe = views, plan, recipe
         self.features = RelativeFeatures.of(views.colours, plan.block)
         self.depth = max((recipe.reach // plan.block).bit_length(), 2)
         self.patches = {patch.pixels: patch for patch in views.patches}
-        self.earlier = [view for view in kept if view.origin.pixels in self.patches]
-        self.kept, self.mass = list(self.earlier), np.full(views.classes, 1e-3, np.float32)
+        self.mass = np.full(views.classes, 1e-3, np.float32)
 
     def stream(self, job: FitJob) -> Iterator[tuple[Samples, float]]:
-        for (inputs, shares), anywhere, view, cost in job.stream(self._draw):
-            if view and len(self.kept) < self.plan.kept_views:
-                self.kept.append(view)
+        for (inputs, shares), anywhere, cost in job.stream(self._draw):
             self.mass += shares.sum(axis=0)
             no_opinion = np.tile(self.mass / self.mass.sum(), (len(anywhere), 1))
             yield Samples(np.vstack([inputs, anywhere]), np.vstack([shares, no_opinion])), cost
 
     def _draw(self, random: np.random.Generator) -> _Drawn:
         block, counts = self.plan.block, self.views.counts
-        if reused := bool(self.earlier and random.integers(_REUSED + 1)):
-            view = self.earlier[random.integers(len(self.earlier))]
-            labels = view.origin.labels(self.patches[view.origin.pixels])
-        else:
-            planes, labels, origin = self.views.draw(self.recipe.style, random)
-            view = KeptView(self.features.levels(planes)[: self.depth], origin)
+        planes, labels, origin = self.views.draw(self.recipe.style, random)
+        levels = self.features.levels(planes)[: self.depth]
         weights, wanted = class_weights(counts, _BALANCE), labels.size // _PIXELS_A_SAMPLE + 16
         picks, shares = pick_labelled(labels, weights, len(counts), block, wanted, random.random())
         others = pick_anywhere(labels, round(self.recipe.doubt * len(picks)), random) // block
-        rows, columns = np.hstack([np.divmod(picks, view.levels[0].shape[1]), others])
-        inputs = pick_features(view.levels, rows, columns)
+        rows, columns = np.hstack([np.divmod(picks, levels[0].shape[1]), others])
+        inputs = pick_features(levels, rows, columns)
         if self.plan.framing:
-            places = view.origin.places(
-                self.patches[view.origin.pixels], rows * block, columns * block
-            )
+            places = origin.places(self.patches[origin.pixels], rows * block, columns * block)
             inputs = np.hstack([position_features(*places), inputs])
         cost = labels.size * (self.features.planes + 5) / 8 * (3 if block == 2 else 1) + _VIEW_COST
         labelled, anywhere = np.split(inputs, [len(picks)])
-        return _Drawn(Samples(labelled, shares), anywhere, None if reused else view, cost)
+        return _Drawn(Samples(labelled, shares), anywhere, cost)
 
 
 def fit_blocks(
@@ -112,7 +94,7 @@ def fit_blocks(
     report: Callable[[float], None],
 ) -> BlockFit:
     """Train on a pool of samples that fresh views keep replacing."""
-    sampler, random = _Sampler(views, plan, recipe, start.kept if start else []), job.random()
+    sampler, random = _Sampler(views, plan, recipe), job.random()
     stream, course = sampler.stream(job), recipe.course
     pool, spent = _first_pool(stream, recipe.pixels, random, report)
 
@@ -139,7 +121,7 @@ def fit_blocks(
         learner.train(pool, variants, course, random, range(step, min(step + _STEPS, course.steps)))
         if step % (16 * _STEPS) == 0:
             report(step / course.steps)
-    return BlockFit(learner, sampler.mass, sampler.kept)
+    return BlockFit(learner, sampler.mass)
 
 
 def _first_pool(
@@ -149,10 +131,21 @@ def _first_pool(
     report: Callable[[float], None],
 ) -> tuple[Samples, float]:
     """As many samples as the `pixels` give or the pool holds, and what they cost."""
-    parts, values, spent = [], 0, 0.0
-    while not values or (spent < pixels and values < _POOL_VALUES):
+    (samples, spent), count = next(stream), 0
+    rows = max(_POOL_VALUES // sum(each.shape[1] for each in samples), len(samples.inputs))
+    # Memory that is never written costs nothing, and shuffling in place needs no second pool.
+    room = [np.empty((rows, each.shape[1]), np.float32) for each in samples]
+    while True:
         report(0)  # which may raise, to cancel the fit
+        for whole, part in zip(room, samples, strict=True):
+            whole[count : count + len(part)] = part[: rows - count]
+        count = min(count + len(samples.inputs), rows)
+        if count == rows or (count and spent >= pixels):
+            break
         samples, cost = next(stream)
-        parts.append(samples)
-        values, spent = values + samples.inputs.size + samples.shares.size, spent + cost
-    return Samples.shuffled(parts, random), spent
+        spent += cost
+    pool, order = Samples(*(whole[:count] for whole in room)), random.permutation(count)
+    for whole in pool:
+        for columns in np.array_split(whole, -(-whole.shape[1] // _SHUFFLED), axis=1):
+            columns[:] = columns[order]
+    return pool, spent

@@ -1,16 +1,15 @@
 """A brief trial of the first plan on held-out labels, from which the whole fit then goes on.
 
-Held-out masks choose the field, the turns and the pixel stage. Held-out strokes lie in easy places,
+Held-out masks choose the turns and the pixel stage. Held-out strokes lie in easy places,
 so they choose nothing that changes a label.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hmfseg.field.potts import GROUP
 from hmfseg.metrics import Scores
 from hmfseg.settings import TrainSettings
 from hmfseg.training.network import held_out, warps
@@ -24,11 +23,10 @@ from hmfseg.training.network.views import Style, View, Views
 
 _TRIAL = 0.25  # of the samples of a fit to masks
 _TESTED_PIXELS, _TESTED_VIEWS = 5_000_000, 12  # of held-out masks, and of held-out strokes
-JUDGES = 4  # held-out files; fewer cannot be trusted to change the field or drop the pixel stage
-_TEMPERS = 1.0, 0.5, 0.15  # a mild field keeps thin things, and a strong one mends large regions
-# Differences of mean IoU: what each group of trees, and the pixel stage, must gain for their time;
-# and the loss which shows that a way of turning views hides a class.
-_GROUP_COST, _EXPERT_COST, _CLEAR_LOSS = 0.0005, 0.02, 0.03
+JUDGES = 4  # held-out files; fewer cannot be trusted to drop the pixel stage
+# Differences of mean IoU: what the pixel stage must gain for its time, and the loss which shows
+# that a way of turning views hides a class.
+_EXPERT_COST, _CLEAR_LOSS = 0.02, 0.03
 _MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
 _UNFORESEEN = 1.6  # errors on new images, for each that a model expects on the painted ones
 
@@ -83,27 +81,20 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     (recipe,) = plan.recipes
     # Some views stay as they are, so that the trial learns whatever turning would hide.
     mixed = replace(recipe.shortened(_TRIAL), style=replace(recipe.style, mirrored=0.7))
-    trial = fit(replace(plan, recipes=(mixed,), pixel_samples=0), training, job)
+    brief = replace(plan, recipes=(mixed,), pixel_samples=0)
+    trial = fit(replace(brief, reviewed_views=plan.reviewed_views // 3), training, job)
     windows = list(testing.survey(_TESTED_PIXELS, job.random()))
     seen = [trial.observe(view) for view in windows]
     files = len({patch.file for patch in testing.patches})
 
-    if files >= JUDGES:
-        trial = with_best_field(trial, seen, plan.trees)
     trial = calibrated(trial, seen, files)
-    scores, prior = _scores(trial, seen), trial.prior
+    scores = _scores(trial, seen)
     style = _safe_turns(recipe.style, trial, windows, scores.mean_iou)
     recipe = replace(recipe.shortened(1 - _TRIAL), style=style)
-    plan = replace(
-        plan,
-        recipes=(recipe,),
-        temper=prior.temper,
-        sharpness=_MATURE * prior.sharpness,
-        trees=prior.trees,
-    )
+    plan = replace(plan, recipes=(recipe,), sharpness=_MATURE * trial.prior.sharpness)
 
     brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
-    expert = fit_on_blocks(training, brief, trial.committee, prior, job.part(1))
+    expert = fit_on_blocks(trial.prior, training, brief, trial.observe, job.part(1))
     refined = _scores(replace(trial, expert=expert), seen)
     if files >= JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
         return Choice(replace(plan, pixel_samples=0), trial, scores)
@@ -118,18 +109,6 @@ def calibrated(trial: NetworkFit, seen: Sequence[SeenView], files: int) -> Netwo
 
 def _scores(trial: NetworkFit, seen: Sequence[SeenView]) -> Scores:
     return Scores.of(held_out.test(trial.segmenter(), seen)[0])
-
-
-def with_best_field(trial: NetworkFit, seen: Sequence[SeenView], trees: int | None) -> NetworkFit:
-    def merit(each: NetworkFit) -> float:
-        scores = _scores(each, seen)  # accuracy is the steadier, and mean IoU guards rare classes
-        return (scores.mean_iou + scores.accuracy) / 2 - _GROUP_COST * each.prior.trees / GROUP
-
-    def having(start: NetworkFit, **changes: Any) -> NetworkFit:
-        return replace(start, prior=replace(start.prior, **changes))
-
-    best = max((having(trial, temper=temper) for temper in _TEMPERS), key=merit)
-    return best if trees else max(best, having(best, trees=4 * GROUP), key=merit)
 
 
 def _safe_turns(style: Style, trial: NetworkFit, windows: Sequence[View], plain: float) -> Style:

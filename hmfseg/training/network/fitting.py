@@ -15,10 +15,13 @@ from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.refiners.expert import PixelExpert
 from hmfseg.training.network.blocks import BlockFit, fit_blocks
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.outlines import WEIGHTS, fit_beside_blocks, fit_on_blocks
+from hmfseg.training.network.outlines import fit_on_blocks
 from hmfseg.training.network.picking import padded_shares
+from hmfseg.training.network.pixel_opinion import WEIGHTS, fit_beside_blocks
 from hmfseg.training.network.plan import STROKE_SHARPNESS, NetworkPlan
+from hmfseg.training.network.reviewing import fit_review
 from hmfseg.training.network.transitions import (
+    Observe,
     SeenView,
     estimate_counts,
     fit_prior,
@@ -42,10 +45,11 @@ class NetworkFit:
 
     def segmenter(self, order: Indices | None = None) -> Segmenter:
         """Its class k is the fit's class `order[k]`."""
-        committee, expert = self.committee, self.expert
+        committee, prior, expert = self.committee, self.prior, self.expert
         if order is not None:
-            committee, expert = committee.renumbered(order), expert and expert.renumbered(order)
-        return Segmenter(self.features, committee, self.prior, expert or Bilinear())
+            committee, prior = committee.renumbered(order), prior.renumbered(order)
+            expert = expert and expert.renumbered(order)
+        return Segmenter(self.features, committee, prior, expert or Bilinear())
 
     def observe(self, view: View) -> SeenView:
         return SeenView.of(view, self.features, self.committee)
@@ -62,7 +66,7 @@ class NetworkFit:
 def fit(
     plan: NetworkPlan, views: Views, job: FitJob, start: NetworkFit | None = None
 ) -> NetworkFit:
-    """A `start` with the same colours and block gives its networks, and the views that it kept."""
+    """A `start` with the same colours and block gives its networks' weights."""
     features, count = RelativeFeatures.of(views.colours, plan.block), len(plan.recipes)
     same = start and start.features.colours is views.colours and start.features.block == plan.block
     earlier = [*(start.members if start and same else ()), *[None] * count]
@@ -87,17 +91,28 @@ def fit(
     )
     seen = [each._replace(logits=each.logits + bias[:, None, None]) for each in seen]
     found = NetworkFit(features, members, shares, committee, fit_prior(seen, plan, random), None)
+    if plan.dense:
+        return with_corrections(found, plan, views, found.observe, job.part(count))
     if not plan.pixel_samples:
         return found
-    if plan.dense:
-        expert = fit_on_blocks(views, plan, found.committee, found.prior, job.part(count))
-        return replace(found, expert=expert)
     expert, weight = fit_beside_blocks(views, plan, expected, job.part(count))
     found = replace(found, prior=replace(found.prior, sharpness=1.0), expert=expert)
     # Varied images call for less confidence, unless held-out strokes have lowered it already.
     sharpness = min(plan.sharpness, STROKE_SHARPNESS[1] * alike**0.35)
     # A larger weight moves the balance between the two opinions, and makes their sum no surer.
     return found.sharpened(sharpness * (1 + WEIGHTS[0]) / (1 + weight))
+
+
+def with_corrections(
+    found: NetworkFit, plan: NetworkPlan, views: Views, observe: Observe, job: FitJob
+) -> NetworkFit:
+    """With the review and the pixel expert, as far as a plan for masks asks for them."""
+    if plan.reviewed_views:
+        review = fit_review(found.prior, views, plan, observe, job.part(0))
+        found = replace(found, prior=replace(found.prior, review=review))
+    if plan.pixel_samples:
+        found = replace(found, expert=fit_on_blocks(found.prior, views, plan, observe, job.part(1)))
+    return found
 
 
 def _survey(

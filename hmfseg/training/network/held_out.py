@@ -9,7 +9,7 @@ from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.metrics import confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import Evidence, PixelLabels
+from hmfseg.stages import PixelLabels
 from hmfseg.training.network.transitions import SeenView
 from hmfseg.training.network.views import GAP
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
@@ -95,7 +95,7 @@ def expect(segmenter: Segmenter, seen: Sequence[SeenView]) -> Floats:
 
 
 def label_view(segmenter: Segmenter, seen: SeenView, settings: SegmentSettings) -> PixelLabels:
-    evidence = Evidence(seen.maps, [seen.logits])
+    evidence = seen.evidence
     posterior = np.ascontiguousarray(segmenter.prior.posterior(evidence, settings))
     return segmenter.refiner.refine(evidence, posterior, Window.whole(seen.labels.shape), settings)
 

@@ -33,14 +33,14 @@ class NetworkPlan:
     recipes: tuple[Recipe, ...]
     pixel_samples: int  # for the pixel expert; 0 for none
     block: int = 4
+    reviewed_views: int = 0  # of masks, from which the review learns; 0 for none
     tilt: float = 0.6  # the power on the classes' shares; under 1 favours the rare ones
     jitter: float = 1.0  # how far exposure varies
     temper: float = 0.5  # see `BorderPrior` for these three
     sharpness: float = 1.0
     trees: int | None = None
     framing: Framing | None = None  # with it, the networks are told where each block lies
-    care: float = 1.0  # the share of the usual data that the field and the pixel expert learn from
-    kept_views: int = 0  # for each network, whose features a later fit can reuse; 1 to 3 MB each
+    care: float = 1.0  # the share of the usual data that the later stages learn from
 
     def notes(self) -> dict[str, Any]:
         """For `hmfseg info`."""

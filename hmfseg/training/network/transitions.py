@@ -3,7 +3,7 @@
 Where every block has a label, the first step counts the masks' own borders.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from hmfseg.field.potts import GROUP
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import Emission, FeatureMaps
+from hmfseg.stages import Emission, Evidence, FeatureMaps
 from hmfseg.training.learner import Course, Learner, Samples
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.views import GAP, View
@@ -41,10 +41,17 @@ class SeenView(NamedTuple):
         return cls(maps, emission.log_likelihoods(maps)[0], view.labels)
 
     @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.maps, [self.logits])
+
+    @property
     def block_labels(self) -> Indices:
         block = self.maps.features.stride
         middles = (np.arange(n) * block + block // 2 for n in self.logits.shape[1:])
         return self.labels.take(next(middles), 0, mode="clip").take(next(middles), 1, mode="clip")
+
+
+Observe = Callable[[View], SeenView]
 
 
 def estimate_counts(seen: SeenView) -> Floats:

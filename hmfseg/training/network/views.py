@@ -36,7 +36,7 @@ class Style:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Origin:
-    """Where a view's pixels came from, so that it can be labelled again after the labels change."""
+    """Where a view's pixels came from."""
 
     pixels: Pixels  # of the whole patch
     crop: Window

@@ -6,6 +6,7 @@ the classes' shapes a grid of tokens can hold.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,10 +17,9 @@ from hmfseg.metrics import Scores
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
 from hmfseg.training.network import held_out
-from hmfseg.training.network.choosing import JUDGES, Choice, calibrated, with_best_field
-from hmfseg.training.network.fitting import SURVEYED, NetworkFit, fit
+from hmfseg.training.network.choosing import JUDGES, Choice, calibrated
+from hmfseg.training.network.fitting import SURVEYED, NetworkFit, fit, with_corrections
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.outlines import fit_on_blocks
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import SeenView, fit_prior
 from hmfseg.training.network.views import GAP, View, Views
@@ -81,7 +81,8 @@ def fit_with_tokens(
     trust = None
     if plan.dense and trial and parts:
         plan, trust, scores = _judge(plan, trial, *parts, store, job)
-    fitted = fit(replace(plan, pixel_samples=0) if plan.dense else plan, views, job, trial)
+    bare = replace(plan, pixel_samples=0, reviewed_views=0) if plan.dense else plan
+    fitted = fit(bare, views, job, trial)
     return add_tokens(fitted, plan, views, store, job, order, trust), scores
 
 
@@ -106,27 +107,10 @@ def add_tokens(
         return balance.segmenter(fitted, fit_probe(samples, _STROKE_PENALTY), store, order)
     job.progress("Fitting to the tokens", 0, 1)
     probe, opinion = cross_fit(samples, store, views.patches)
-    seen = [balance.observed(fitted, opinion, view) for view in surveyed]
-    fitted = replace(fitted, prior=fit_prior(seen, plan, random))
-    fitted = _with_expert(fitted, plan, views, balance, opinion, job)
+    observe = partial(balance.observed, fitted, opinion)
+    fitted = replace(fitted, prior=fit_prior(list(map(observe, surveyed)), plan, random))
+    fitted = with_corrections(fitted, plan, views, observe, job.part(1))
     return balance.segmenter(fitted, probe, store, order)
-
-
-def _with_expert(
-    fitted: NetworkFit,
-    plan: NetworkPlan,
-    views: Views,
-    balance: Balance,
-    opinion: TokenOpinion,
-    job: FitJob,
-) -> NetworkFit:
-    def revise(view: View, logits: Floats) -> Floats:
-        return balance.logits(logits, opinion.of_view(view, plan.block))
-
-    if not plan.pixel_samples:
-        return fitted
-    expert = fit_on_blocks(views, plan, fitted.committee, fitted.prior, job.part(1), revise)
-    return replace(fitted, expert=expert)
 
 
 def _trust_by_shape(fitted: NetworkFit, views: Views, surveyed: Sequence[View], cell: int) -> float:
@@ -165,9 +149,9 @@ def _judge(
     store: TokenStore,
     job: FitJob,
 ) -> tuple[NetworkPlan, float, Scores]:
-    """The trust, the field and the sharpness that suit held-out masks, and their scores."""
+    """The trust and the sharpness that suit held-out masks, and their scores."""
     job.progress("Weighing the tokens on held-out labels", 0, 1)
-    random = job.random()
+    random, trial = job.random(), replace(trial, prior=replace(trial.prior, review=None))
     samples = labelled_tokens(store, training.patches, training.classes, random)
     probe, opinion = cross_fit(samples, store, training.patches)
     unseen = opinion_of(probe, store, testing.patches)
@@ -187,11 +171,10 @@ def _judge(
     # One odd file must not silence the pyramid.
     trusts = [each for each in _TRUSTS if files >= JUDGES or each <= _MOST_TRUST[0]]
     trust = max(trusts, key=lambda each: scores(trial, seen_at(each)).mean_iou)
-    seen = seen_at(trust)
-    if files >= JUDGES:
-        trial = with_best_field(trial, seen, plan.trees)
-    trial = calibrated(trial, seen, files)
-    plan = replace(plan, temper=trial.prior.temper, sharpness=trial.prior.sharpness)
-    brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
-    trial = _with_expert(trial, brief, training, Balance.of(trust, trial, plan), opinion, job)
+    seen, observe = seen_at(trust), partial(Balance.of(trust, trial, plan).observed, trial, opinion)
+    brief = replace(plan, pixel_samples=0, reviewed_views=plan.reviewed_views // 3)
+    trial = calibrated(with_corrections(trial, brief, training, observe, job.part(1)), seen, files)
+    plan = replace(plan, sharpness=trial.prior.sharpness)
+    brief = replace(plan, pixel_samples=plan.pixel_samples // 3, reviewed_views=0)
+    trial = with_corrections(trial, brief, training, observe, job.part(1))
     return plan, trust, scores(trial, seen)

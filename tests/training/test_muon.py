@@ -1,0 +1,36 @@
+"""Muon's step, against the singular value decomposition."""
+
+import numpy as np
+import pytest
+
+from hmfseg.training.learner import Course, Learner, Samples
+from hmfseg.training.muon import orthogonalised
+
+
+@pytest.mark.parametrize("shape", [(300, 96), (65, 64), (20, 32)])
+def test_it_keeps_the_directions_and_evens_out_their_lengths(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    matrix = left * np.geomspace(500, 10, len(right)) @ right
+    found = left.T @ orthogonalised(matrix.astype("f")) @ right.T
+    assert 0.6 < found.diagonal().min() < found.diagonal().max() < 1.25
+    np.testing.assert_allclose(found, np.diag(found.diagonal()), atol=0.01)
+
+
+def test_no_gradient_gives_no_step():
+    assert not orthogonalised(np.zeros((30, 16), "f")).any()
+
+
+def test_it_finds_a_weak_direction_among_correlated_inputs_before_adam_does():
+    random = np.random.default_rng(0)
+    own = random.normal(size=(20_000, 40))
+    inputs = (random.normal(size=(20_000, 1)) + 0.02 * own).astype("f")
+    truth = (own[:, 0] > own[:, 1]).astype(int)
+
+    def accuracy(muon):
+        learner = Learner(inputs, (32, 16, 2), np.random.default_rng(1))
+        pool = Samples(inputs, np.eye(2, dtype="f")[truth])
+        course = Course(40_000, 0.003, 0.1, muon=muon)
+        learner.train(pool, learner.standardising(), course, np.random.default_rng(2))
+        return np.mean(learner.result().logits(inputs).argmax(axis=0) == truth)
+
+    assert accuracy(True) > accuracy(False) + 0.05
