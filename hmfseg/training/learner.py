@@ -121,8 +121,8 @@ class Learner:
         for some in (slice(start, start + stride) for start in range(0, len(done), stride)):
             batches = picks[:, some].copy(), schedule[some]
             _train(self.state, self.sizes, pool, variants, *batches, self.corrects, first)
-            for layer in hidden:
-                muon_step(*layer, float(rates[some].sum()), float(course.decay))
+            for values, gradient, momentum in hidden:
+                muon_step(values, gradient, momentum, float(rates[some].sum()), float(course.decay))
 
     def result(self, width: int | None = None) -> Perceptron:
         """A copy that takes raw inputs, and heeds only the first `width` of them."""

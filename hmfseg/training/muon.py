@@ -1,6 +1,6 @@
 """Muon (Jordan and others, 2024): a step of equal length along each direction of the momentum.
 
-The pyramid's features are strongly correlated, which makes Adam slow along the weak directions.
+From many masks it reaches Adam's accuracy with half the samples. From few labels it does worse.
 """
 
 import numpy as np

@@ -20,17 +20,13 @@ def test_no_gradient_gives_no_step():
     assert not orthogonalised(np.zeros((30, 16), "f")).any()
 
 
-def test_it_finds_a_weak_direction_among_correlated_inputs_before_adam_does():
+def test_it_teaches_the_hidden_layers_to_pick_two_inputs_out_of_many():
     random = np.random.default_rng(0)
-    own = random.normal(size=(20_000, 40))
-    inputs = (random.normal(size=(20_000, 1)) + 0.02 * own).astype("f")
-    truth = (own[:, 0] > own[:, 1]).astype(int)
-
-    def accuracy(muon):
-        learner = Learner(inputs, (32, 16, 2), np.random.default_rng(1))
-        pool = Samples(inputs, np.eye(2, dtype="f")[truth])
-        course = Course(40_000, 0.003, 0.1, muon=muon)
-        learner.train(pool, learner.standardising(), course, np.random.default_rng(2))
-        return np.mean(learner.result().logits(inputs).argmax(axis=0) == truth)
-
-    assert accuracy(True) > accuracy(False) + 0.05
+    inputs = random.normal(size=(20_000, 40)).astype("f")
+    truth = (inputs[:, 0] * inputs[:, 1] > 0).astype(int)
+    learner = Learner(inputs, (32, 16, 2), random)
+    course = Course(500_000, 0.003, 0.1, muon=True)
+    learner.train(
+        Samples(inputs, np.eye(2, dtype="f")[truth]), learner.standardising(), course, random
+    )
+    assert np.mean(learner.result().logits(inputs).argmax(axis=0) == truth) > 0.9

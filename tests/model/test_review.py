@@ -1,0 +1,47 @@
+"""The review of the trees' posterior, against plain NumPy and SciPy."""
+
+import numpy as np
+import pytest
+from scipy import ndimage, special
+
+from hmfseg.emissions.perceptron import Perceptron
+from hmfseg.priors.review import Review, opinions
+
+CLASSES = 3
+
+
+def evidence(shape):
+    random = np.random.default_rng(0)
+    logits = ndimage.gaussian_filter(random.normal(0, 20, (CLASSES, *shape)), (0, 2, 2))
+    posterior = random.dirichlet(np.ones(CLASSES), shape).transpose(2, 0, 1)
+    return logits.astype("f"), posterior.astype("f")
+
+
+def slow_shares(probabilities, factor, around):
+    cells = probabilities
+    for _ in range(factor.bit_length() - 1):
+        cells = np.pad(cells, [(0, 0), *((0, n % 2) for n in cells.shape[1:])], "edge")
+        cells = sum(cells[:, r::2, c::2] for r in (0, 1) for c in (0, 1)) / 4
+    cells = np.sqrt(ndimage.uniform_filter(cells, (1, around, around), mode="nearest"))
+    places = (np.indices(probabilities.shape[1:]) + 0.5) / factor - 0.5
+    return [ndimage.map_coordinates(each, places, order=1, mode="nearest") for each in cells]
+
+
+@pytest.mark.parametrize("block", [2, 4, 16])
+@pytest.mark.parametrize("shape", [(1, 1), (37, 70), (64, 32)])
+def test_opinions(block, shape):
+    logits, posterior = evidence(shape)
+    own = np.maximum(special.softmax(logits, axis=0), 1e-6)
+    near, far = slow_shares(own, 16 // block, 1), slow_shares(own, 64 // block, 3)
+    expected = [near, far, np.log(own), np.log(own * posterior) / 2]
+    np.testing.assert_allclose(opinions(logits, posterior, block), expected, atol=1e-3)
+
+
+def test_renumbering_the_classes_only_reorders_the_result():
+    random, order = np.random.default_rng(1), np.array([2, 0, 1])
+    weights = random.normal(size=(4 * CLASSES, 16)), random.normal(size=(16, CLASSES))
+    biases = tuple(random.normal(size=each.shape[1]).astype("f") for each in weights)
+    review = Review(Perceptron(tuple(each.astype("f") for each in weights), biases))
+    logits, posterior = evidence((20, 30))
+    found = review.renumbered(order).logits(logits[order], posterior[order], 4)
+    np.testing.assert_allclose(found, review.logits(logits, posterior, 4)[order], atol=0.1)
