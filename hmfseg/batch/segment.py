@@ -33,7 +33,7 @@ _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SMALL_BYTES = 2**20
 _FILES_A_PROCESS = 64  # which take about as long as it does to start
 _MOST_PROCESSES = 12  # this one could not publish the maps of more
-_BATCH = 4  # files that a worker takes at once
+_BATCH = 8  # files that a worker takes at once
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.packed import PackedLayers, finish_strip, through_strip
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.pyramid import Level
+from hmfseg.features.stretching import repeat_ends
 from hmfseg.jit import inline, lean_kernel
 from hmfseg.simd import (
     LANES,
@@ -22,7 +23,6 @@ from hmfseg.simd import (
     load_some,
     prefetch,
     splat,
-    splat_at,
     store,
     store_some,
 )
@@ -120,8 +120,7 @@ def _descend(
             for half in range(2 if level else 0):
                 to = _row_of_sums(table, level, lower if half else upper, units)
                 for at in range(to, to + units * table[level, _STRIDE], table[level, _STRIDE]):
-                    store(sums, at - LANES, splat_at(sums, at))
-                    store(sums, at + columns, splat_at(sums, at + columns - 1))
+                    repeat_ends(sums, at, columns)
 
 
 @inline

@@ -111,3 +111,10 @@ def _heighten(wide: Floats, factor: int, out: Floats) -> None:
                 store_some(
                     out, (k * rows + r) * columns + c, blend(wide, around, k, c), columns - c
                 )
+
+
+@inline
+def repeat_ends(values: Floats, start: int, columns: int) -> None:
+    """Fill the vector before a row with its first value, and the one after it with its last."""
+    store(values, start - LANES, splat_at(values, start))
+    store(values, start + columns, splat_at(values, start + columns - 1))

@@ -7,7 +7,7 @@ import numpy as np
 from hmfseg.arrays import Floats
 from hmfseg.features.pyramid import DETAILED
 from hmfseg.features.relative import CELL, surroundings
-from hmfseg.features.stretching import blend, rows_around, widened
+from hmfseg.features.stretching import blend, repeat_ends, rows_around, widened
 from hmfseg.field.softmax import tempered
 from hmfseg.jit import inline, lean_kernel
 from hmfseg.simd import (
@@ -22,7 +22,6 @@ from hmfseg.simd import (
     minimum,
     root,
     splat,
-    splat_at,
     store,
     store_some,
 )
@@ -60,12 +59,6 @@ def _sheet(sheets: Floats, row: int, rows: int) -> int:
 
 
 @inline
-def _repeat_ends(sheets: Floats, start: int, columns: int) -> None:
-    store(sheets, start - LANES, splat_at(sheets, start))
-    store(sheets, start + columns, splat_at(sheets, start + columns - 1))
-
-
-@inline
 def _fill_sheet(blocks: Any, log_spread: Floats, factor: int, sheets: Floats, r: int) -> None:
     (features, variance_index, chances), (_, layers, step) = blocks, sheets.shape
     (classes, rows, columns), width = chances.shape, features.shape[2]
@@ -77,7 +70,7 @@ def _fill_sheet(blocks: Any, log_spread: Floats, factor: int, sheets: Floats, r:
                 store(sheets, to + c, load_some(chances, (k * rows + r) * columns + c, columns - c))
             else:
                 store(sheets, to + c, load(features, ((k - classes) * rows + r) * width + c))
-        _repeat_ends(sheets, to, columns)
+        repeat_ends(sheets, to, columns)
     around = rows_around(log_spread, r, factor)
     for c in range(0, columns, LANES):
         down, across, spread = splat(0), splat(0), blend(log_spread, around, 0, c)
@@ -93,7 +86,7 @@ def _fill_sheet(blocks: Any, log_spread: Floats, factor: int, sheets: Floats, r:
         store(sheets, here + step + c, root(across) * gain)
         store(sheets, here + _VARIANCE * step + c, variance - spread - spread)
     for layer in range(_CHANCES):
-        _repeat_ends(sheets, here + layer * step, columns)
+        repeat_ends(sheets, here + layer * step, columns)
 
 
 @lean_kernel

@@ -21,6 +21,7 @@ item, splat_at, add_at, load_triples = deferred(_MEMORY, "item splat_at add_at l
 splat, total, evens, odds, doubled = deferred(_VECTORS, "splat total evens odds doubled")
 where_less, maximum, minimum = deferred(_VECTORS, "where_less maximum minimum")
 magnitude, root, exp, log = deferred(_VECTORS, "magnitude root exp log")
+lanes_up_to, gathered, scattered = deferred(_VECTORS, "lanes_up_to gathered scattered")
 multiply, divide, add, subtract, lower = deferred(_ROWS, "multiply divide add subtract lower")
 sum_product, max_sum = deferred(_ROWS, "sum_product max_sum")
 (add_to_rows,) = deferred("hmfseg.simd.products", "add_to_rows")

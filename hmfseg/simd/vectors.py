@@ -6,6 +6,7 @@ from math import factorial
 from math import log as ln
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import overload
 
@@ -78,6 +79,44 @@ def _doubled(code: Emitter, vector: Any) -> Any:
 
 # Lanes 1 to 8, stretched bilinearly to 16. Lanes 0 and 9 are their neighbours.
 doubled = _unary(VECTOR(VECTOR), _doubled)
+
+
+def _lanes_up_to(code: Emitter, left: Any, right: Any) -> Any:
+    builder, word = code.builder, ir.IntType(64)
+    bits = builder.bitcast(builder.fcmp_ordered("<=", left, right), ir.IntType(LANES))
+    if not code.has("avx512f"):
+        bits = builder.sext(builder.icmp_unsigned("!=", bits, bits.type(0)), bits.type)
+    return builder.zext(bits, word), builder.zext(builder.ctpop(bits), word)
+
+
+@intrinsic
+def lanes_up_to(_: Any, left: Any, right: Any) -> Any:
+    """A bit for each lane where left <= right, and their number.
+
+    Only AVX-512 moves chosen lanes quickly. Elsewhere, if any lane is chosen, all are.
+    """
+    pair = types.UniTuple(types.int64, 2)
+
+    def emit(code: Emitter, *vectors: Any) -> Any:
+        return code.context.make_tuple(code.builder, pair, _lanes_up_to(code, *vectors))
+
+    return pair(VECTOR, VECTOR), emitting(emit)
+
+
+def _moving(instruction: str) -> Any:
+    def emit(code: Emitter, vector: Any, bits: Any) -> Any:
+        if not code.has("avx512f"):
+            return vector
+        flags = ir.VectorType(ir.IntType(1), LANES)
+        chosen = code.builder.bitcast(code.builder.trunc(bits, ir.IntType(LANES)), flags)
+        name = f"llvm.x86.avx512.mask.{instruction}.v{LANES}f32"
+        return code.call(name, code.vector, vector, vector, chosen)
+
+    return intrinsic(lambda _, vector, bits: (VECTOR(VECTOR, types.int64), emitting(emit)))
+
+
+# Each takes a vector and bits from `lanes_up_to`, and moves those lanes to the front, or back.
+gathered, scattered = _moving("compress"), _moving("expand")
 
 
 def _define(symbols: list[Callable[..., Any]], instruction: str) -> None:

@@ -16,7 +16,9 @@ POSTERIOR = softmax(np.random.default_rng(0).normal(0, 4, (3, 18, 23)), axis=0).
 NETWORK = random_network(len(filter_roles(3)) + 3, 16, 3)
 
 
-@pytest.mark.parametrize("core", [Window(0, 0, 70, 90), Window(9, 21, 60, 83)])
+@pytest.mark.parametrize(
+    "core", [Window(0, 0, 70, 90), Window(9, 21, 60, 83), Window(66, 80, 70, 81)]
+)
 @pytest.mark.parametrize("threshold", [0.0, 0.7, 1.0])
 def test_unsure_pixels_get_the_product_and_sure_ones_keep_the_blocks(core, threshold):
     inputs = Filters.of(MAPS, POSTERIOR).at(*np.indices((70, 90)).reshape(2, -1))
