@@ -8,7 +8,7 @@ from hmfseg.arrays import Floats
 from hmfseg.features.layers import Layers, project_layers
 from hmfseg.features.projection import Projection, project_rows
 from hmfseg.jit import inline, lean_helper, lean_kernel
-from hmfseg.simd import LANES, evens, load, log, odds, root, splat, store, store_some
+from hmfseg.simd import LANES, evens, load, load_some, log, odds, root, splat, store, store_some
 from hmfseg.windows import Shape
 
 BLOCK = 4
@@ -70,16 +70,17 @@ def halve(source: Floats, shape: Shape, out: Floats) -> None:
 def _halve_rows(source: Floats, top: int, shape: Shape, out: Floats, start: int, stop: int) -> None:
     """Average 2 x 2 squares within `shape` into some rows of `out`, and repeat the edge."""
     rows, columns = shape
-    last, width = (columns - 1) // 2, source.shape[2]
+    last = (columns - 1) // 2
     for p in range(len(out)):
         for r in range(start, stop):
             first = min(2 * r, (rows - 1) // 2 * 2)
             upper, lower = source[p, first - top], source[p, min(first + 1, rows - 1) - top]
             line = out[p, r]
             for c in range(0, last + 1, LANES):
-                second = min(2 * c + LANES, width - LANES)  # any will do past the padding
-                left = load(upper, 2 * c) + load(lower, 2 * c)
-                right = load(upper, second) + load(lower, second)
+                at, count = 2 * c, columns - 2 * c
+                left = load_some(upper, at, count) + load_some(lower, at, count)
+                at, count = at + LANES, max(count - LANES, 0)
+                right = load_some(upper, at, count) + load_some(lower, at, count)
                 store(line, c, (evens(left, right) + odds(left, right)) * splat(0.25))
             if columns % 2:
                 line[last] = (upper[columns - 1] + lower[columns - 1]) * np.float32(0.5)

@@ -117,7 +117,7 @@ def pyramid(
 
 
 def halved(values: Floats, shape: Shape) -> Floats:
-    """The means of 2 x 2 squares of (planes, rows, padded columns) values, padded again."""
+    """The means of 2 x 2 squares within `shape` of (planes, rows, columns) values, padded."""
     rows, columns = _halved(shape)
     halve(values, shape, out := np.empty((len(values), rows, padded(columns)), np.float32))
     return out

@@ -28,7 +28,7 @@ def slow_shares(probabilities, factor, around):
 
 
 @pytest.mark.parametrize("block", [2, 4, 16])
-@pytest.mark.parametrize("shape", [(1, 1), (37, 70), (64, 32)])
+@pytest.mark.parametrize("shape", [(1, 1), (37, 70), (64, 32), (9, 58)])
 def test_opinions(block, shape):
     logits, posterior = evidence(shape)
     own = np.maximum(special.softmax(logits, axis=0), 1e-6)
