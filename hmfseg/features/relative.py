@@ -45,6 +45,10 @@ class RelativeFeatures(PyramidFeatures):
     def record(self) -> dict[str, Any]:
         return super().record() | {"cell": CELL, "quiet_percent": _QUIET_PERCENT}
 
+    def bytes_per_pixel(self, stride: int, states: int) -> float:
+        """Its planes are seldom stored. A refiner that reads them counts some of its own."""
+        return super().bytes_per_pixel(stride, states) - 3 * min(self.planes, 3)
+
     def roles(self) -> list[list[Role]]:
         """For each level, of each feature."""
         colours = range(min(self.planes, DETAILED))

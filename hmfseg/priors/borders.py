@@ -11,13 +11,11 @@ from hmfseg.features.relative import CELL, RelativeFeatures
 from hmfseg.field.potts import GROUP, PottsEnsemble
 from hmfseg.field.softmax import tempered
 from hmfseg.limits import MAX_TREES
-from hmfseg.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, edge_inputs
-from hmfseg.priors.review import OPINIONS, Review
+from hmfseg.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, SUREST, edge_weights
+from hmfseg.priors.review import Review
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence, FeatureMaps, Features, Prior
-
-_LEAST_CHANCE = 1 / (1 + np.exp(12))  # of a border, or of none
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,7 @@ class BorderPrior(Prior):
         return 2 * CELL
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
-        return ((20 + 4 * OPINIONS * bool(self.review)) * states + 8 * EDGE_INPUTS) / stride**2
+        return ((20 + 8 * bool(self.review)) * states + 32) / stride**2
 
     def posterior(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
         logits = evidence.logs[0]
@@ -79,7 +77,8 @@ class BorderPrior(Prior):
     def over_trees(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
         """The mean of the trees' posteriors or, under Viterbi, their votes."""
         logits = evidence.logs[0]
-        field = self.field(edge_inputs(evidence.maps, logits), evidence.maps, len(logits), settings)
+        edges = edge_weights(evidence.maps, logits, self.borders.packed)
+        field = self.field(edges, evidence.maps, len(logits), settings)
         logs = (logits * np.float32(self.temper)).reshape(len(logits), -1).T
         if settings.rule == "viterbi":
             return field.votes(logs).T.reshape(logits.shape)
@@ -87,18 +86,17 @@ class BorderPrior(Prior):
         return found.probabilities.T.reshape(logits.shape)
 
     def field(
-        self, inputs: Floats, maps: FeatureMaps, states: int, settings: SegmentSettings
+        self, edges: Floats, maps: FeatureMaps, states: int, settings: SegmentSettings
     ) -> PottsEnsemble:
-        change, likeness = self.edges(inputs, states)
-        trees = self.trees_for(settings)
+        (change, likeness), trees = edges, self.trees_for(settings)
         return PottsEnsemble(states, change, likeness, trees, settings.seed, maps.corner)
 
-    def edges(self, inputs: Floats, states: int) -> tuple[Floats, Floats]:
+    def edges(self, inputs: Floats, states: int) -> Floats:
         """Each edge's chance of change, and its weight in the choice of a parent."""
-        logits = self.borders.packed.outputs(inputs.reshape(EDGE_INPUTS, -1), 2)
-        chance = tempered(logits, least=_LEAST_CHANCE)[1].reshape(inputs.shape[1:])
+        same, border = self.borders.packed.outputs(inputs.reshape(EDGE_INPUTS, -1), 2)
+        chance = 1 / (1 + np.exp(np.clip(same - border, -SUREST, SUREST))).reshape(inputs.shape[1:])
         # A block tends to take as its parent the neighbour that is closer in colour.
-        return chance / max(states - 1, 1), np.exp(-2 * inputs[0])
+        return np.array([chance / max(states - 1, 1), np.exp(-2 * inputs[0])])
 
     def trees_for(self, settings: SegmentSettings) -> int:
         usual = {"global": self.trees, "viterbi": 1}.get(settings.rule, min(self.trees, GROUP))

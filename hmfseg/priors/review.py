@@ -4,22 +4,28 @@ Potts transitions treat all classes alike. A small network can learn that a road
 lake may not, and which classes are found together.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
+from hmfseg.emissions.packed import PackedLayers, finish_strip
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.pyramid import halved
 from hmfseg.features.relative import CELL, mean_around
-from hmfseg.features.stretching import stretched
+from hmfseg.features.stretching import blend, rows_around, stretched, widened
 from hmfseg.field.softmax import tempered
+from hmfseg.jit import lean_kernel
 from hmfseg.priors.edges import FLOOR
 from hmfseg.records import Record
+from hmfseg.simd import LANES, load, load_some, log, maximum, splat, store, store_some
+from hmfseg.simd.sizes import STRIP
 
 OPINIONS = 4  # inputs for each class
 NEAR = 16  # pixels in a cell of the near surroundings; the far ones are 3 x 3 of `CELL`
+_LEAST = FLOOR**2  # of a probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +46,13 @@ class Review:
 
     def logits(self, logits: Floats, posterior: Floats, block: int) -> Floats:
         """All three are (classes, rows, columns)."""
-        inputs = opinions(logits, posterior, block).reshape(OPINIONS * len(logits), -1)
-        found = self.perceptron.packed.outputs(inputs, len(logits))
-        found += inputs[-len(logits) :]
-        return found.reshape(logits.shape)
+        shares, network = tempered(logits, least=_LEAST), self.perceptron.packed
+        near, far = (
+            (widened(roots, factor, logits.shape[2]), factor)
+            for roots, factor in _pooled(shares, block)
+        )
+        _review(network, (near, far), np.ascontiguousarray(posterior), network.room(), shares)
+        return shares
 
 
 def opinions(logits: Floats, posterior: Floats, block: int) -> Floats:
@@ -53,16 +62,52 @@ def opinions(logits: Floats, posterior: Floats, block: int) -> Floats:
     the mean of those and the trees'.
     """
     out = np.empty((OPINIONS, *logits.shape), np.float32)
-    shares, shape, size = tempered(logits, least=FLOOR**2), logits.shape[1:], block
+    shares = tempered(logits, least=_LEAST)
+    for part, (roots, factor) in zip(out, _pooled(shares, block), strict=False):
+        part[:] = stretched(roots, factor, logits.shape[1:])
     np.log(shares, out=out[2])
-    np.log(np.maximum(posterior, np.float32(FLOOR**2), out=out[3]), out=out[3])
+    np.log(np.maximum(posterior, np.float32(_LEAST), out=out[3]), out=out[3])
     out[3] += out[2]
     out[3] *= np.float32(0.5)
-    for part, cell in zip(out, (NEAR, CELL), strict=False):
-        while size < cell:
-            rows, columns = shares.shape[1:]
-            shares, size = halved(shares, (rows, columns))[..., : (columns + 1) // 2], 2 * size
-            shares = np.ascontiguousarray(shares)
-        cells = mean_around(shares) if cell == CELL else shares
-        part[:] = stretched(np.sqrt(cells), size // block, shape)
     return out
+
+
+def _pooled(shares: Floats, block: int) -> Iterator[tuple[Floats, int]]:
+    """The roots of the shares near and then far, each with the blocks that a cell spans."""
+    shape, size = (shares.shape[1], shares.shape[2]), block
+    for cell in NEAR, CELL:
+        while size < cell:
+            shares, size = halved(shares, shape), 2 * size
+            shape = (shape[0] + 1) // 2, (shape[1] + 1) // 2
+        cells = shares[..., : shape[1]]
+        yield np.sqrt(mean_around(cells) if cell == CELL else cells), size // block
+
+
+@lean_kernel
+def _review(
+    network: PackedLayers, pooled: Any, posterior: Floats, room: Floats, shares: Floats
+) -> None:
+    """Replace the blocks' own `shares` with their reviewed logits. `opinions` are never stored."""
+    (classes, rows, columns), ((near, near_factor), (far, far_factor)) = shares.shape, pooled
+    size = classes * STRIP
+    for r in range(rows):
+        near_rows, far_rows = rows_around(near, r, near_factor), rows_around(far, r, far_factor)
+        for start in range(0, columns, STRIP):
+            vectors = range(start, min(start + STRIP, columns), LANES)
+            for c in vectors:
+                for k in range(classes):
+                    at, to = (k * rows + r) * columns + c, k * STRIP + c - start
+                    own = maximum(load_some(shares, at, columns - c), splat(_LEAST))
+                    trees = maximum(load_some(posterior, at, columns - c), splat(_LEAST))
+                    store(room, to, blend(near, near_rows, k, c))
+                    store(room, size + to, blend(far, far_rows, k, c))
+                    store(room, 2 * size + to, log(own))
+                    mean = log(own * trees) * splat(0.5)
+                    store(room, 3 * size + to, mean)
+                    store_some(shares, at, mean, columns - c)
+            found = finish_strip(network, 0, room, 0) - start
+            for c in vectors:
+                for k in range(classes):
+                    at = (k * rows + r) * columns + c
+                    value = load_some(shares, at, columns - c) + load(room, found + k * STRIP + c)
+                    store_some(shares, at, value, columns - c)

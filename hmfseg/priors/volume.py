@@ -13,7 +13,7 @@ from hmfseg.features.stretching import stretched
 from hmfseg.field.potts_volume import PottsVolume
 from hmfseg.field.softmax import tempered
 from hmfseg.priors.borders import BorderPrior
-from hmfseg.priors.edges import edge_inputs
+from hmfseg.priors.edges import edge_weights
 from hmfseg.records import LARGE, Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence, Features
@@ -98,11 +98,11 @@ class VolumePrior(BorderPrior):
                 arrays = [np.ones((n, count, *logits.shape[1:]), np.float32) for n in sizes]
                 stack = Stack(arrays[0], arrays[1], arrays[2], (first, *evidence.maps.corner))
             stack.logits[:, number] = logits
-            edges = self.edges(edge_inputs(evidence.maps, logits), len(logits))
+            edges = edge_weights(evidence.maps, logits, self.borders.packed)
             stack.change[1:, number], stack.lean[1:, number] = edges
             if before is not None:
-                edges = self.crossing(sheet.inputs(before), len(logits), stretch)
-                stack.change[0, number], stack.lean[0, number] = edges
+                across = self.crossing(sheet.inputs(before), len(logits), stretch)
+                stack.change[0, number], stack.lean[0, number] = across
             before = sheet
         return stack
 

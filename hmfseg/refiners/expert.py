@@ -43,7 +43,7 @@ class PixelExpert(Refiner):
         return {"pixel_stage_below": self.threshold}
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
-        return 4 * (SCALES + 2 * COLOUR_SCALES + states / stride)
+        return 12 + 4 * states / stride
 
     def renumbered(self, order: Indices) -> "PixelExpert":
         inputs = np.arange(len(self.perceptron.weights[0]))

@@ -9,7 +9,9 @@ from scipy.special import softmax
 from hmfseg.features.filters import Filters, filter_roles
 from hmfseg.features.relative import RelativeFeatures, surroundings
 from hmfseg.features.stretching import stretched
-from hmfseg.priors.edges import edge_inputs
+from hmfseg.priors.borders import BorderPrior
+from hmfseg.priors.edges import edge_inputs, edge_weights
+from tests.emissions.test_network import random_network
 from tests.features.test_pyramid import random_planes
 
 
@@ -98,3 +100,11 @@ def test_edge_inputs_match_their_definitions(shape):
         logs = np.log(np.array([contrast, beyond, beside, apart, unlike]) + 1e-3)
         rest = np.maximum(variance, rough), np.minimum(variance, rough), 0 * rough + axis
         assert_allclose(found[:, axis], [*logs, *rest], atol=1e-3)
+
+
+@pytest.mark.parametrize("hidden", [(16,), (16, 32)])
+def test_edges_that_are_weighed_at_once_match_their_inputs_through_the_network(hidden):
+    maps, prior = maps_of((50, 90)), BorderPrior(random_network(8, *hidden, 2), 1.0)
+    logits = np.random.default_rng(0).normal(0, 3, (4, *maps.levels[0].shape)).astype("f")
+    expected = prior.edges(edge_inputs(maps, logits), 4)
+    assert_allclose(edge_weights(maps, logits, prior.borders.packed), expected, rtol=1e-5)

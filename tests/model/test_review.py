@@ -6,6 +6,7 @@ from scipy import ndimage, special
 
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.priors.review import Review, opinions
+from tests.emissions.test_network import random_network, slow_logits
 
 CLASSES = 3
 
@@ -45,3 +46,12 @@ def test_renumbering_the_classes_only_reorders_the_result():
     logits, posterior = evidence((20, 30))
     found = review.renumbered(order).logits(logits[order], posterior[order], 4)
     np.testing.assert_allclose(found, review.logits(logits, posterior, 4)[order], atol=0.1)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (9, 58), (37, 70)])
+def test_the_kernel_gives_the_logits_of_the_opinions(shape):
+    network, (logits, posterior) = random_network(4 * CLASSES, 16, CLASSES), evidence(shape)
+    inputs = opinions(logits, posterior, 4).reshape(4 * CLASSES, -1)
+    expected = slow_logits(network, inputs.T).T + inputs[-CLASSES:]
+    found = Review(network).logits(logits, posterior, 4)
+    np.testing.assert_allclose(found.reshape(CLASSES, -1), expected, atol=5e-3)

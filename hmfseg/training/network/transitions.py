@@ -121,7 +121,9 @@ def _edge_counts(prior: BorderPrior, seen: SeenView, inputs: Floats, classes: in
     labels, logs = seen.block_labels, seen.logits
     known = np.where(labels == np.arange(classes)[:, None, None], np.float32(0), np.float32(-30))
     logs = np.where(labels < classes, known, logs).reshape(classes, -1).T
-    field = prior.field(inputs, seen.maps, classes, SegmentSettings(trees=GROUP))
+    field = prior.field(
+        prior.edges(inputs, classes), seen.maps, classes, SegmentSettings(trees=GROUP)
+    )
     _, used, differ = field.edge_counts(logs)
     return (np.array([used, differ]) * (labels != GAP)).reshape(2, -1)
 
