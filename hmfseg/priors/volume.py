@@ -63,7 +63,7 @@ class VolumePrior(BorderPrior):
     colours: int = field(kw_only=True)  # the planes of the features whose contrast counts
     pull: float = field(kw_only=True)  # the weight of a parent in the plane before, in training
     slab: int = 16  # the most planes of a brick; more take more memory
-    overlap: int = 2  # planes on each side that its field also covers; more take more time
+    overlap: int = 1  # planes on each side that its field also covers; more take more time
 
     tag = "borders-in-volume"
 
