@@ -19,6 +19,7 @@ from hmfseg.training.patches import Patch, labels_of
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
 _MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
+_VIEW, _VIEW_COST = 256**2, 3000  # pixels of a usual view; and as many as take the time to draw one
 
 
 def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
@@ -27,8 +28,22 @@ def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
     plan = make(views, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
         plan = replace(plan, jitter=_MILD_JITTER)
+    if views.patches[0].reach:
+        plan = _for_small_planes(plan, views)
     files = len({patch.file for patch in views.patches})
     return replace(plan, framing=framing if files >= _FRAMED_FILES else None)
+
+
+def _for_small_planes(plan: NetworkPlan, views: Views) -> NetworkPlan:
+    """A volume's planes are often far smaller than a view, and so give few samples each.
+
+    Blocks larger than such a plane would only tell which plane it is.
+    """
+    area = views.area / len(views.patches)
+    side = int(np.median([min(patch.tile.image_shape) for patch in views.patches]))
+    reach = max(2 ** (side.bit_length() - 1), 2 * plan.block)
+    recipes = tuple(replace(each, reach=min(each.reach, reach)) for each in plan.recipes)
+    return replace(plan, recipes=recipes, redraws=max(round(_VIEW / (area + _VIEW_COST)), 1))
 
 
 def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:

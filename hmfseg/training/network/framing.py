@@ -11,6 +11,7 @@ from hmfseg.training.patches import Patch, labels_of
 _BANDS = 12
 _IMAGINED = 2  # images that show every class at every height
 _LEAST_GAIN = 0.05  # nats a pixel, beyond one standard error
+_LEAST_PART = 0.1  # of the classes' entropy, which is enough in volumes
 _LEEWAY = 1.15  # by which an image's area or shape may differ from those of most training images
 
 
@@ -29,7 +30,10 @@ def fit_framing(patches: Sequence[Patch], classes: int) -> Framing | None:
         return None
     total = counts.sum(axis=0)
     gains = [np.sum(own * np.log(_ratios(total - own))) for own in counts]
-    if np.mean(gains) - np.std(gains, ddof=1) / len(gains) ** 0.5 < _LEAST_GAIN:
+    least, shares = _LEAST_GAIN, total.sum(axis=1) / total.sum()
+    if patches[0].reach:  # a volume is often nearly all background, which leaves little to gain
+        least = min(least, -_LEAST_PART * shares @ np.log(shares + 1e-12))
+    if np.mean(gains) - np.std(gains, ddof=1) / len(gains) ** 0.5 < least:
         return None
     rows, columns = np.array([patch.tile.image_shape for patch in patches], float).T
     shapes = np.quantile([rows * columns, rows / columns], [0.02, 0.98], axis=1).T

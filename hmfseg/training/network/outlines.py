@@ -46,7 +46,7 @@ def fit_on_blocks(
         return Samples(Filters.of(maps, posterior).at(*np.divmod(picks, labels.shape[1])), targets)
 
     random, count = job.random(), plan.pixel_samples // (2 * _PIXELS_A_VIEW) + round(24 * plan.care)
-    pool = Samples.shuffled(list(islice(job.stream(draw), count)), random)
+    pool = Samples.shuffled(list(islice(job.stream(draw), count * plan.redraws)), random)
     if not len(pool.inputs):
         return None
     learner = Learner(pool.inputs[:4000], roomy(_HIDDEN, classes), random, corrects=True)

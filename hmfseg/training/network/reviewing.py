@@ -40,6 +40,7 @@ def fit_review(
         return Samples(inputs[:, picks].T, shares)
 
     random, count = job.random(), max(round(plan.care * plan.reviewed_views), 2 * classes)
+    count *= plan.redraws
     most = _POOL_VALUES // count
     pool = Samples.shuffled(list(islice(job.stream(draw), count)), random)
     if not len(pool.inputs):
