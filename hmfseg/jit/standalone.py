@@ -51,9 +51,6 @@ def _emit(module: Any, name: str, target: Any) -> bytes:
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != name:
             symbol.linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
     needed = [each for each in (*module.functions, *module.global_variables) if each.is_declaration]
     if not all(_AT_HAND.fullmatch(symbol.name) for symbol in needed):
         return b""
