@@ -1,5 +1,6 @@
 """One image's maps, from their pieces to files that have no final names yet."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -88,6 +89,12 @@ def _alone(maker: MapMaker, order: Order) -> Draft | None:
             if header.planes * Window.whole(header.shape).area > _MOST_PIXELS:
                 break
             return draft_maps(maker, order, image, tiles).closed()
-    except (InputError, OutputError):
-        pass
+    except (InputError, OutputError) as error:
+        if is_disk_full(error):
+            raise
     return None
+
+
+def is_disk_full(error: Exception) -> bool:
+    """Then no other image would fare better."""
+    return getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

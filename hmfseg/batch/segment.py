@@ -1,6 +1,5 @@
 """Segmenting files into a folder."""
 
-import errno
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hmfseg.batch.drafts import Draft, Order, draft_alone, draft_maps
+from hmfseg.batch.drafts import Draft, Order, draft_alone, draft_maps, is_disk_full
 from hmfseg.batch.folder import (
     NameTakenError,
     OutputFolder,
@@ -28,7 +27,6 @@ from hmfseg.io.folders import Found
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.threads import Progress, submit_in_order, thread_pool
 
-_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # On small images, threads spend much of their time waiting for Python's global lock.
 _SMALL_BYTES = 2**20
 _FILES_A_PROCESS = 64  # which take about as long as it does to start
@@ -169,8 +167,8 @@ class SegmentJob:
             Crew(partial(draft_alone, self.maker), jobs - processes) as crew,
             thread_pool(jobs + processes) as pool,
         ):
-            yield from finish(small[:1])  # first alone, so that no two compile the same kernels
             crew.hire(processes)
+            yield from finish(small[:1])  # first alone, so that no two compile the same kernels
             batches = (small[start : start + _BATCH] for start in range(1, len(small), _BATCH))
             for results in submit_in_order(pool, finish, batches, workers.in_flight + processes):
                 yield from results
@@ -183,7 +181,7 @@ class SegmentJob:
                 draft.closed()
             self.folder.publish(draft.files, order.source, draft.report)
         except OutputError as error:
-            if getattr(error.__cause__, "errno", None) in _DISK_IS_FULL:
+            if is_disk_full(error):
                 raise
             if isinstance(error, NameTakenError):
                 self._taken.add(order.target)

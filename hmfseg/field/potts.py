@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats
+from hmfseg.arrays import Array, Floats, Indices
 from hmfseg.errors import ShapeError
 from hmfseg.field.ensemble import Ensemble, Member
 from hmfseg.field.field import Field, Posterior
@@ -63,7 +63,7 @@ class PottsEnsemble(Ensemble):
         self.states, self.shape, self.numbers = states, shape, range(trees)
         self._change = np.clip(change, SMALLEST, 1 / states, dtype=np.float32)
         self._lean, self._draws = np.asarray(lean, np.float32), _draws(seed, trees)
-        self._slots = (edge_draws(seed, 0, *corner, *shape) * _SLOTS).astype(np.uint16)
+        self._slots = _slots(seed, *corner, *shape)
 
     def posterior(
         self, log_likelihood: Floats, rule: str = "global", order: int | None = None
@@ -131,6 +131,11 @@ class PottsEnsemble(Ensemble):
                 picks[0] = 0
                 field = Field.sharing(dependency_tree(vertical).graph, bank, picks)
                 yield Member(field, seen, nodes if axes else slice(None))
+
+
+@lru_cache(maxsize=1)  # the images of a folder often have one size
+def _slots(seed: int, top: int, left: int, rows: int, columns: int) -> Indices:
+    return (edge_draws(seed, 0, top, left, rows, columns) * _SLOTS).astype(np.uint16)
 
 
 @lru_cache(maxsize=4)

@@ -1,6 +1,5 @@
 """Names that kernels can use, and whose making waits until one is compiled."""
 
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -11,9 +10,10 @@ class Deferred:
     def make(self) -> Any:
         raise NotImplementedError
 
-    @cached_property
+    @property
     def real(self) -> Any:
-        return self.make()
+        # `cached_property` takes a lock on Python 3.11, which could cross with numba's own.
+        return vars(self).get("_real") or vars(self).setdefault("_real", self.make())
 
 
 class _Imported(Deferred):

@@ -1,5 +1,6 @@
 """Folders of many small images, which are shared out as whole files, among processes."""
 
+import errno
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hmfseg.batch import crew, drafts, segment
-from tests.cli.scenes import contents, messages, run, run_json, start, write_images
+from tests.cli.scenes import contents, error_of, messages, run, run_json, start, write_images
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -68,7 +69,7 @@ def test_processes_give_the_same_files_and_failures_as_threads(model_file, monke
     monkeypatch.setattr(segment, "_FILES_A_PROCESS", 4)
     monkeypatch.setattr(drafts, "_alone", lambda *call: alone.append(call))
     found = run(*arguments, "processes", exit_code=1)
-    assert len(alone) == 1
+    assert not alone
     assert messages(found.stderr) == messages(expected.stderr)
     assert contents("processes") == contents("threads")
 
@@ -87,3 +88,16 @@ def test_ctrl_c_leaves_only_whole_files_and_the_run_resumes(model_file):
     assert contents("out").items() < contents("whole").items()
     assert run_json(*arguments, "out", "--resume")["images"][0]["skipped"]
     assert contents("out") == contents("whole")
+
+
+def test_a_full_disk_stops_the_run_at_once(model_file, monkeypatch):
+    def fail(path, *_):
+        tried.append(path)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_images(*(f"in/{number}.png" for number in range(5)))
+    tried = []
+    monkeypatch.setattr(segment, "_FILES_A_PROCESS", 4)
+    monkeypatch.setattr("hmfseg.io.maps.writing.write_png", fail)
+    line = error_of("segment", model_file, "in", "-o", "out", "--jobs", 1)
+    assert (line, len(tried)) == ("Error: out: cannot be written: No space left on device", 1)
