@@ -52,6 +52,11 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
     def decode_whole() -> Array:
         data = path.read_bytes() if deep or plugin == "Jpeg" else b""
         if plugin == "Png":
+            if _is_photograph(path, rows * columns * bands * dtype.itemsize):
+                from hmfseg.io.images.png import decode_png
+
+                if (found := decode_png(data or path.read_bytes())) is not None:
+                    return found
             with opener(path) as picture:
                 picture.verify()  # decoding passes over the checksums of the pixels
         elif plugin == "Jpeg" and data[-1] == 0 and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN):
@@ -89,6 +94,11 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
         lossy=plugin == "Jpeg" or (plugin == "WebP" and _is_lossy_webp(path)),
         note=info.get(NOTE),
     )
+
+
+def _is_photograph(path: Path, decoded_bytes: int) -> bool:
+    """Masks shrink far more, and are quick for Pillow. Huge files would be held three times."""
+    return 2**16 <= decoded_bytes <= min(4 * path.stat().st_size, 2**26)
 
 
 def _orientation(picture: Any) -> int:
