@@ -79,8 +79,8 @@ def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: Fit
 
 def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:
     (recipe,) = plan.recipes
-    # Some views stay as they are, so that the trial learns whatever turning would hide.
-    mixed = replace(recipe.shortened(_TRIAL), style=replace(recipe.style, mirrored=0.7))
+    # Many views stay as they are, so that the trial learns whatever turning would hide.
+    mixed = replace(recipe.shortened(_TRIAL), style=replace(recipe.style, mirrored=0.6))
     brief = replace(plan, recipes=(mixed,), pixel_samples=0)
     trial = fit(replace(brief, reviewed_views=plan.reviewed_views // 3), training, job)
     windows = list(testing.survey(_TESTED_PIXELS, job.random()))

@@ -71,8 +71,9 @@ def _for_masks(views: Views, block: int, upright: bool) -> NetworkPlan:
     decay = 0.5 * (4e6 / max(samples, 1e6)) ** 0.5 * few_labels
     is_large = effort > 2
     course = Course(samples, 0.003, float(decay), batch=512 if is_large else 256, muon=is_large)
-    style = Style(384, mirrored=1, turned=0 if upright else 1, alone=0.03)
-    recipe = Recipe(style, course, (96, 64, 64), int(75e6 * effort), _reach(views, block))
+    # Some views stay as they are, since light and shadow often have a direction.
+    style = Style(384, mirrored=0.9 if upright else 0.6, turned=0 if upright else 1, alone=0.03)
+    recipe = Recipe(style, course, (96, 48, 32), int(75e6 * effort), _reach(views, block))
     pixel_samples = int(400_000 * np.clip(effort, 1, 6))
     reviewed = int(60 + 40 * effort)
     return NetworkPlan(
