@@ -28,7 +28,8 @@ Keep = Literal["runs", "sections"] | None
 class _Sections:
     """Those of one plane."""
 
-    blobs: Blobs
+    key: Indices
+    pixels: Floats
     runs: Indices  # as in `Finished`, but in row order
     stride: int
 
@@ -47,8 +48,8 @@ def sweep_volume(
     owners = np.zeros(0, np.intp)  # of each section of `before`, an index into `unfinished`
     held: list[list[Indices]] = []
     for plane, read in enumerate(reads):
-        sections, carried = _sections(read, shape, areas), len(unfinished or ())
-        solids = _as_solids(sections.blobs, plane)
+        (sections, solids), carried = _sections(read, shape, areas), len(unfinished or ())
+        solids = _as_solids(solids, plane)
         links: Indices = np.zeros((2, 0), np.intp)
         if before and unfinished is not None:
             links, ours, theirs = _between(sections, before)
@@ -68,11 +69,12 @@ def sweep_volume(
         if keep:
             new = _to_keep(sections, owners, plane, shape[0], keep)
             held, finished = sorted_out(held, place[group[:carried]], new, len(unfinished))
+        solids = solids[done]  # which frees the rest
         if len(done):
-            yield Finished(solids[done], finished)
+            yield Finished(solids, finished)
 
 
-def _sections(read: ReadKeys, shape: Shape, areas: RunAreas | None) -> _Sections:
+def _sections(read: ReadKeys, shape: Shape, areas: RunAreas | None) -> tuple[_Sections, Blobs]:
     found, count = [Blobs.none()], 0
     runs: list[Indices] = [np.zeros((0, 4), np.int32)]
     for finished in sweep(read, shape, keep_runs=True, areas=areas):
@@ -80,8 +82,9 @@ def _sections(read: ReadKeys, shape: Shape, areas: RunAreas | None) -> _Sections
         found.append(finished.blobs)
         runs.append(finished.runs)
         count += len(finished.blobs)
-    unsorted = _Sections(reduce(Blobs.__add__, found), np.concatenate(runs), shape[1] + 2)
-    return replace(unsorted, runs=unsorted.runs[np.argsort(unsorted.spans()[0], kind="stable")])
+    blobs, every = reduce(Blobs.__add__, found), np.concatenate(runs)
+    every = every[np.lexsort(every[:, 2:0:-1].T)]
+    return _Sections(blobs.key, blobs.pixels, every, shape[1] + 2), blobs
 
 
 def _as_solids(sections: Blobs, plane: int) -> Blobs:
@@ -100,14 +103,14 @@ def _between(ours: _Sections, theirs: _Sections) -> tuple[Indices, Floats, Float
     """The pairs of sections that join, and the `Blobs.contacts` of each side with the other."""
     sides = ours, theirs
     spans, (their_starts, their_ends) = ours.spans(), theirs.spans()
-    contacts = [np.array([side.blobs.pixels, np.zeros(len(side.blobs))]) for side in sides]
+    contacts = [np.array([side.pixels, np.zeros_like(side.pixels)]) for side in sides]
     links = [np.zeros(0, np.int64)]
     for first in range(0, len(ours.runs), _RUNS_AT_ONCE):
         starts, ends = (span[first : first + _RUNS_AT_ONCE] for span in spans)
         for shift in -ours.stride, 0, ours.stride:
             own, other = overlapping(starts + shift - 1, ends + shift + 1, their_starts, their_ends)
             pair = ours.runs[first + own, 0], theirs.runs[other, 0]
-            keys = ours.blobs.key[pair[0]], theirs.blobs.key[pair[1]]
+            keys = ours.key[pair[0]], theirs.key[pair[1]]
             codes = pair[0].astype(np.int64) << 32 | pair[1]
             links.append(np.unique(codes[keys[0] == keys[1]]))
             if not shift:
