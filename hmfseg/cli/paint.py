@@ -15,6 +15,7 @@ from hmfseg.extras import require
     "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to save."
 )
 @options.features
+@options.combine
 @options.pixel_size
 @options.nodata
 @options.jobs

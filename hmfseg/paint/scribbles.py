@@ -16,6 +16,7 @@ import numpy as np
 from hmfseg.arrays import Indices
 from hmfseg.errors import HmfsegError, InputError, OutputError, UsageError
 from hmfseg.io.atomic import replacing, writing
+from hmfseg.io.bands import find_scenes
 from hmfseg.io.folders import Found, is_image, walk
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Stored
@@ -66,10 +67,9 @@ class Scribbles:
     def __init__(self, images: Path, folder: Path, settings: TrainSettings) -> None:
         self.source, self.folder, self.settings = images, folder, settings
         home = folder.resolve()
-        found = find_files(images)
-        self.images = [
-            each for each in found if not each.path.parent.resolve().is_relative_to(home)
-        ]
+        found = find_scenes([images]) if settings.combine else find_files(images)
+        self._is_one = [each.path for each in found] == [images]
+        self.images = [each for each in found if not _folder_of(each).is_relative_to(home)]
         if not self.images:
             raise UsageError(f"{folder}: holds the images; give the strokes a folder of their own")
         with writing(folder):
@@ -123,7 +123,7 @@ class Scribbles:
         self._saved = painting
 
     def _namesakes(self) -> dict[int, str]:
-        stems = [each.relative.with_suffix("") for each in self.images]
+        stems = [each.relative.with_name(each.stem) for each in self.images]
         uses = Counter(stems)
         return {
             image: f"{each.path}: shares its name with another file, so their strokes could not "
@@ -134,7 +134,7 @@ class Scribbles:
 
     def _paired(self, masks: list[Found]) -> list[tuple[int, Found]]:
         with suppress(InputError):  # a lone image with no mask
-            pairing = pair(self.images, masks, self.source.is_file(), False)
+            pairing = pair(self.images, masks, self._is_one, False)
             self.problems += [message for _, message in pairing.problems]
             numbers = {found: image for image, found in enumerate(self.images)}
             return [(numbers[found], mask) for found, mask in pairing.pairs]
@@ -154,7 +154,7 @@ class Scribbles:
         def open_image(found: Found) -> Stored:
             return self.stored(self.images.index(found))
 
-        is_one = self.source.is_file()
+        is_one = self._is_one
         drawn = draw_masks(shapes, self.images, open_image, self.settings.masks, is_one, False)
         self.problems += [message for _, message in drawn.problems]
         for found, (_, mask) in drawn.pairs.items():
@@ -192,6 +192,11 @@ class Scribbles:
                 if not old.samefile(path):
                     old.unlink()
         self._saved = replace(self._saved, brushes=brushes)
+
+
+def _folder_of(image: Found) -> Path:
+    """With --combine, an image is a folder itself."""
+    return (image.path if image.path.is_dir() else image.path.parent).resolve()
 
 
 def _with_mask(painting: Painting, image: int, mask: Stored, legend: Legend | None) -> Painting:

@@ -141,9 +141,9 @@ class Session:
     def segment_command(self) -> str:
         labels = self.output.with_name(f"{self.output.stem}-labels")
         words = ["hmfseg", "segment", self.output, self.scribbles.source, "-o", labels]
-        settings = self.scribbles.settings
-        for option, value in ("--pixel-size", settings.pixel_size), ("--nodata", settings.nodata):
-            words += [f"{option}={value}"] * (value is not None)
+        for name in "combine", "pixel_size", "nodata":
+            value = getattr(self.scribbles.settings, name)
+            words += [f"--{name.replace('_', '-')}={value}"] * (value is not None)
         return shlex.join(map(str, words))
 
     # Moving about

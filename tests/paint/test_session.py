@@ -14,6 +14,7 @@ from rasterio.transform import from_origin
 import hmfseg
 from hmfseg.io.training_set import read_training_set
 from hmfseg.paint import quick_fit, viewing
+from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 from tests.cli.scenes import COLOURS, error_of, read, run, save
@@ -164,6 +165,22 @@ def test_a_stack_with_channels_is_painted_plane_by_plane():
         assert session.plane == 2
         session.redo()
     assert read("strokes/z.tif").max(axis=(1, 2)).tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize("images", ["images", "images/2024.06"])
+def test_a_folder_of_bands_is_one_image(images):
+    for band, values in enumerate(np.moveaxis(stripes()[0], 2, 0)):
+        save(f"images/2024.06/B{band + 1}.png", values)
+    with Session(images, "strokes", "model.hmf", pause=None, combine="bands") as session:
+        draw(session, 1)
+        draw(session, 2)
+        assert share(session, 2, 2) > 0.9
+    assert "--combine=bands" in session.segment_command()
+    assert read_training_set(images, "strokes", TrainSettings(combine="bands")).channels == 3
+    with Session(images, "strokes", "model.hmf", pause=None, combine="bands") as again:
+        assert np.array_equal(again.strokes(), session.strokes())
+    with pytest.raises(hmfseg.HmfsegError, match="a folder of their own"):
+        Session(images, "images/2024.06", "model.hmf", combine="bands")
 
 
 def test_maps_keep_their_place_their_gaps_and_their_own_scale():
