@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.perceptron import Perceptron, softmax
+from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.filters import COLOUR_SCALES, SCALES, Filters, filter_roles
 from hmfseg.features.relative import RelativeFeatures
 from hmfseg.records import Record
@@ -49,12 +49,6 @@ class PixelExpert(Refiner):
         inputs = np.arange(len(self.perceptron.weights[0]))
         inputs[-len(order) :] = inputs[-len(order) :][order]
         return PixelExpert(self.perceptron.reordered(order, inputs), self.threshold)
-
-    def probabilities(self, inputs: Floats) -> Floats:
-        """(classes, pixels), from (pixels, inputs)."""
-        logits = self.perceptron.logits(inputs)
-        logits += inputs.T[-len(logits) :]
-        return softmax(logits)
 
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings
