@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -21,6 +22,7 @@ from benchmarks import forest
 from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Pair, Problem, find_sets, read_pairs
+from hmfseg.batch.workers import reuse_freed_memory
 from hmfseg.io.images.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
@@ -66,7 +68,7 @@ def gallery_seconds(trees: Any, pairs: list[Pair], folder: Path) -> float:
     return time.process_time() - start
 
 
-def stage_seconds(images: list[Path], model: hmfseg.Model) -> Counter[str]:
+def stage_seconds(images: list[Path], path: Path) -> Counter[str]:
     """The steps of `Segmenter.segment`, timed one by one."""
     seconds: Counter[str] = Counter()
 
@@ -76,6 +78,7 @@ def stage_seconds(images: list[Path], model: hmfseg.Model) -> Counter[str]:
         seconds[stage] += time.process_time() - start
         return result
 
+    model = hmfseg.load(path)
     segmenter, settings = model.segmenter, SegmentSettings()
     for image in images:
         with open_image(image) as file:
@@ -104,9 +107,11 @@ def throughput(problem: Problem, model: Path, folder: Path, share: float) -> str
     for turn in range(REPEATS):
         runs.append(segment(model, folder / "images", 1).cpu)
         gallery += gallery_seconds(trees, sample[turn::REPEATS], folder)
-    ours, loaded = median(runs), hmfseg.load(model)
-    stage_seconds(images[:1], loaded)
-    stages = stage_seconds(images, loaded)
+    ours = median(runs)
+    with ProcessPoolExecutor(1, initializer=reuse_freed_memory) as apart:  # as the command runs
+        stages = [
+            apart.submit(stage_seconds, some, model).result() for some in (images[:1], images)
+        ][1]
     stages["start-up, the check for unfamiliar pixels, writing and the rest"] = (
         ours - stages.total()
     )

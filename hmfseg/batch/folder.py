@@ -2,8 +2,8 @@
 
 import filecmp
 import os
+import platform
 import shutil
-import socket
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -174,7 +174,7 @@ def _differ(first: Path, second: Path) -> bool:
 @contextmanager
 def drafts_folder(folder: Path) -> Iterator[Path]:
     """A hidden folder for unfinished files. What a killed run left, the next one removes."""
-    prefix = f".hmfseg-drafts-{socket.gethostname()}-"
+    prefix = f".hmfseg-drafts-{platform.node()}-"
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for old in folder.glob(f"{prefix}*"):

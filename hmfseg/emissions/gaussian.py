@@ -66,6 +66,14 @@ class Scaling:
         leftover = (np.trace(scatter) - np.sum(scatter @ axes * axes)) / (len(origin) - MAX_AXES)
         return cls(origin, knee, centre, spread, axes, max(float(leftover), VARIANCE_FLOOR))
 
+    def points(self, features: Floats) -> Floats:
+        """The first half of `apply`."""
+        return (
+            (np.arcsinh((features - self.origin) / self.knee) - self.centre)
+            / self.spread
+            @ self.axes
+        )
+
     def apply(self, features: Floats) -> tuple[Floats, Floats]:
         """The points, and the log density of each block's features over that of its point."""
         ratio = (features - self.origin) / self.knee

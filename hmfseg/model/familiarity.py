@@ -68,6 +68,8 @@ class Familiarity:
     @staticmethod
     def window(tile: Tile) -> Window:
         """The whole regions that a tile's core touches, which are usually just the core."""
+        if tile.core.shape == tile.image_shape:
+            return tile.core
         core, (rows, columns) = tile.core, map(_region_edges, tile.image_shape)
         top, left = rows[rows <= core.top][-1], columns[columns <= core.left][-1]
         bottom, right = rows[rows >= core.bottom][0], columns[columns >= core.right][0]
@@ -151,7 +153,7 @@ class Whitener:
     def residuals(self, features: Floats) -> tuple[Floats, Floats]:
         """How each block leans, in direction and size, and its mean squared distance."""
         points = np.ones((len(features), len(self.matrix)), np.float32)
-        points[:, :-1] = self.scaling.apply(features)[0]
+        points[:, :-1] = self.scaling.points(features)
         each = (points @ self.matrix).reshape(len(points), len(self.costs), -1)
         states = (np.einsum("nsd,nsd->ns", each, each) + self.costs).argmin(axis=1)
         offsets = each[np.arange(len(points)), states].astype(np.float64)

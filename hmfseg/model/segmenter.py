@@ -105,7 +105,8 @@ class Segmenter:
         return labels, at_pixels(best.astype(np.min_scalar_type(len(owners))), evidence.maps, core)
 
     def _by_class(self, by_state: Floats) -> Floats:
-        members = self.emission.owners == np.arange(self.emission.classes)[:, None]
-        if np.array_equal(members, np.eye(len(members))):
+        owners, classes = self.emission.owners, self.emission.classes
+        if owners.tolist() == list(range(classes)):
             return np.ascontiguousarray(by_state)
+        members = owners == np.arange(classes)[:, None]
         return np.minimum(np.tensordot(members.astype(np.float32), by_state, 1), 1)

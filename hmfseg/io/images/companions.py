@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree import ElementTree
 
 from hmfseg.errors import InputError
 from hmfseg.io.folders import format_of
@@ -70,6 +69,8 @@ def _names_overviews(file: Path) -> bool:
 
 
 def _sources(vrt: Path) -> Iterator[Path]:
+    from xml.etree import ElementTree  # late, for a quick start
+
     text = vrt.read_bytes()
     if b"<!DOCTYPE" in text.upper() or b'VRTProcessedDataset"' in text:
         raise InputError(f"{vrt}: is a kind of VRT that is not read; save it as a GeoTIFF")
