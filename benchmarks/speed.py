@@ -109,9 +109,8 @@ def throughput(problem: Problem, model: Path, folder: Path, share: float) -> str
         gallery += gallery_seconds(trees, sample[turn::REPEATS], folder)
     ours = median(runs)
     with ProcessPoolExecutor(1, initializer=reuse_freed_memory) as apart:  # as the command runs
-        stages = [
-            apart.submit(stage_seconds, some, model).result() for some in (images[:1], images)
-        ][1]
+        apart.submit(stage_seconds, images[:1], model)
+        stages = apart.submit(stage_seconds, images, model).result()
     stages["start-up, the check for unfamiliar pixels, writing and the rest"] = (
         ours - stages.total()
     )

@@ -68,11 +68,8 @@ class Scaling:
 
     def points(self, features: Floats) -> Floats:
         """The first half of `apply`."""
-        return (
-            (np.arcsinh((features - self.origin) / self.knee) - self.centre)
-            / self.spread
-            @ self.axes
-        )
+        bent = np.arcsinh((features - self.origin) / self.knee)
+        return (bent - self.centre) / self.spread @ self.axes
 
     def apply(self, features: Floats) -> tuple[Floats, Floats]:
         """The points, and the log density of each block's features over that of its point."""
