@@ -28,6 +28,7 @@ from hmfseg.windows import Tile, Window
 
 LAYERED_BUDGET = 200 * 2**20  # bytes of patches; less than for images, since the views hold more
 _COLOURS = 3, 2  # whose differences are taken, to the nearest neighbours and to the others
+_MOST_BLUR = 0.5  # the weight of the two nearest neighbours in a plane, against noise
 _PLANES, _SIDE = 6, 256  # of a brick that teaches the edges
 _VOXELS, _BRICKS = 2_000_000, 60  # the most, in all of those
 _EDGES, _STEPS = 40_000, 3  # that each M step learns from; and those steps, after strokes
@@ -59,9 +60,11 @@ def without_neighbours(patch: Patch, channels: int) -> Patch:
 
 
 def layered_colours(colours: ColourSpace, depth: Depth) -> ColourSpace:
-    """The planes of an image, then the curvature and the slope along Z at each distance."""
+    """An image's planes, blurred a little along Z; then curvature and slope at each distance."""
     layers = np.eye(depth.layers)
-    rows = [np.kron(layers[0], colours.matrix)]
+    blur = min(_MOST_BLUR, 2 / (depth.step * min(depth.neighbours, default=np.inf)) ** 2)
+    own = (1 - blur) * layers[0] + blur / 2 * layers[1:3].sum(axis=0)
+    rows = [np.kron(own, colours.matrix)]
     for number, (before, after) in enumerate(zip(layers[1::2], layers[2::2], strict=True)):
         along = np.array([(before + after) / 2 - layers[0], (after - before) / 2])
         rows += [np.kron(along, mix) for mix in colours.matrix[: _COLOURS[number > 0]]]

@@ -50,12 +50,10 @@ def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
     model = hmfseg.train(image, strokes, jobs=1)
     assert model.describe()["settings"]["intensity"] == "absolute"
     assert accuracy(model) > 0.85
-    blank = IMAGE.copy()
-    blank[18] = 120  # only its neighbours can tell what it holds
     joined, apart = (
-        each.segment(blank).labels[18] for each in (model, with_prior(model, pull=1e-6))
+        each.segment(IMAGE, state_map=True).states for each in (model, with_prior(model, pull=1e-6))
     )
-    assert np.mean(joined == TRUTH[18]) > np.mean(apart == TRUTH[18])
+    assert np.mean(joined[1:] != joined[:-1]) < 0.95 * np.mean(apart[1:] != apart[:-1])
 
 
 def test_info_says_that_intensity_is_relative(saved):

@@ -58,11 +58,12 @@ def test_layers_give_the_planes_of_a_plain_product(dtype):
     random = np.random.default_rng(0)
     layers = (200 * random.random((10, 7, 21))).astype(dtype)
     pixels = Pixels(np.moveaxis(layers, 0, 2))
-    colours = layered_colours(ColourSpace.fit(pixels.sample(99)[:, :2]), Depth(1, (1, 3)))
+    plain = ColourSpace.fit(pixels.sample(99)[:, :2])
+    colours = layered_colours(plain, Depth(1, (1, 3)))
     expected = (pixels.unit_values() * 255.0 - colours.centre) @ colours.matrix.T
     found = colours.planes(pixels).values
     assert_allclose(np.moveaxis(found[:, :7, :21], 0, 2), expected, atol=1e-4)
-    assert_allclose(found[3, :7, :21], (colours.matrix[0, :2] @ _slope(pixels).mT), atol=1e-4)
+    assert_allclose(found[3, :7, :21], plain.matrix[0] @ _slope(pixels).mT, atol=1e-4)
     assert (found[:, -1, -1] == found[:, 6, 20]).all()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from hmfseg.metrics import Scores
 from hmfseg.settings import TrainSettings
 from hmfseg.training.network import held_out, warps
-from hmfseg.training.network.first_plan import first_plan
+from hmfseg.training.network.first_plan import MILD_JITTER, first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
@@ -27,6 +27,7 @@ JUDGES = 4  # held-out files; fewer cannot be trusted to drop the pixel stage
 # Differences of mean IoU: what the pixel stage must gain for its time, and the loss which shows
 # that a way of turning views hides a class.
 _EXPERT_COST, _CLEAR_LOSS = 0.02, 0.03
+_BLOCK_NOISE, _PIXEL_NOISE = 0.3, 1.0  # in spreads of the inputs; more blurs true outlines too
 _MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
 _UNFORESEEN = 1.6  # errors on new images, for each that a model expects on the painted ones
 
@@ -98,7 +99,19 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     refined = _scores(replace(trial, expert=expert), seen)
     if files >= JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
         return Choice(replace(plan, pixel_samples=0), trial, scores)
+    if testing.patches[0].reach and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
+        return Choice(_cautious(plan), trial, refined)
     return Choice(plan, trial, refined)
+
+
+def _cautious(plan: NetworkPlan) -> NetworkPlan:
+    """For a few volumes whose outlines do not carry over, as when each was drawn in its own style.
+
+    Their many planes let a network tell the volumes apart and learn each style. Noise on its inputs
+    makes it learn what they share.
+    """
+    recipes = tuple(replace(each, noise=_BLOCK_NOISE) for each in plan.recipes)
+    return replace(plan, recipes=recipes, pixel_noise=_PIXEL_NOISE, jitter=MILD_JITTER)
 
 
 def calibrated(trial: NetworkFit, seen: Sequence[SeenView], files: int) -> NetworkFit:

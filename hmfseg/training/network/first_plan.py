@@ -17,7 +17,7 @@ from hmfseg.training.network.views import Style, Views
 from hmfseg.training.patches import Patch, labels_of
 
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
-_MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
+MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
 _VIEW, _VIEW_COST = 256**2, 3000  # pixels of a usual view; and as many as take the time to draw one
 
@@ -27,7 +27,7 @@ def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
     make = _for_masks if _shows_borders(views.patches) else _for_strokes
     plan = make(views, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
-        plan = replace(plan, jitter=_MILD_JITTER)
+        plan = replace(plan, jitter=MILD_JITTER)
     if views.patches[0].reach:
         plan = _for_small_planes(plan, views)
     files = len({patch.file for patch in views.patches})

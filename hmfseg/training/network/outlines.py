@@ -12,7 +12,7 @@ from hmfseg.priors.borders import BorderPrior
 from hmfseg.refiners.bilinear import interpolate
 from hmfseg.refiners.expert import PixelExpert
 from hmfseg.settings import SegmentSettings
-from hmfseg.training.learner import Course, Learner, Samples, roomy
+from hmfseg.training.learner import Course, Learner, Samples, Variants, roomy
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import mask_weights, pick_labelled
 from hmfseg.training.network.plan import NetworkPlan
@@ -24,6 +24,7 @@ _HIDDEN = 32, 16
 _PIXELS_A_VIEW = 4000
 _UNSURE = 0.99  # up to which the expert decides; lower is faster, and loses thin lines
 _ALONE = 0.1  # of the views; it has few, and must not find a second class in the noise of one
+_NOISES = 1024  # draws of the noise that a plan may add to the inputs
 _WITHOUT_FIELD = 0.15  # of the views, so that the expert serves the other rules too
 
 
@@ -32,7 +33,12 @@ def fit_on_blocks(
 ) -> PixelExpert | None:
     """Learn to correct the pixels of which the blocks are unsure, if there are any."""
     classes, weights = views.classes, mask_weights(views.counts)
-    style = replace(plan.recipes[0].style, exposed=0.5, alone=_ALONE, side=256)
+    style = replace(
+        plan.recipes[0].style,
+        exposed=0.5 * plan.jitter if views.patches[0].reach else 0.5,
+        alone=_ALONE,
+        side=256,
+    )
     prior = replace(prior, trees=GROUP)
 
     def draw(random: np.random.Generator) -> Samples:
@@ -50,5 +56,11 @@ def fit_on_blocks(
     if not len(pool.inputs):
         return None
     learner = Learner(pool.inputs[:4000], roomy(_HIDDEN, classes), random, corrects=True)
-    learner.train(pool, learner.standardising(), Course(plan.pixel_samples, 0.005, 0.05), random)
+    variants = learner.standardising()
+    if plan.pixel_noise:
+        noise = random.standard_normal((_NOISES, pool.inputs.shape[1]), np.float32)
+        variants = Variants(
+            variants.factors.repeat(_NOISES, 0), variants.terms + plan.pixel_noise * noise
+        )
+    learner.train(pool, variants, Course(plan.pixel_samples, 0.005, 0.05), random)
     return PixelExpert(learner.result(), _UNSURE)

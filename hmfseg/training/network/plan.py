@@ -41,6 +41,9 @@ class NetworkPlan:
     trees: int | None = None
     framing: Framing | None = None  # with it, the networks are told where each block lies
     care: float = 1.0  # the share of the usual data that the later stages learn from
+    pixel_noise: float = (
+        0.0  # added to the inputs of the pixel expert after masks, in their spreads
+    )
     redraws: int = 1  # views that the review and the pixel expert draw for each usual one
 
     def notes(self) -> dict[str, Any]:
