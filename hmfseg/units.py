@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from hmfseg.errors import UsageError
@@ -50,7 +50,12 @@ class Overrides:
 
     pixel_size: PixelSize | Literal["none"] | None = None
     nodata: float | Literal["none"] | None = None
-    combine: str | None = None  # "bands": a folder is one image
+    combine: str | None = None  # "bands" or "planes": a folder is one image
+    fourth_axis: str | None = None  # of a NIfTI: "time" or "channels"
+
+    def for_channels(self, count: int) -> "Overrides":
+        """Few NIfTI headers tell modalities from time points, but a model's channels do."""
+        return replace(self, fourth_axis="time" if count == 1 else "channels")
 
     @classmethod
     def parse(

@@ -26,6 +26,7 @@ from hmfseg.io.labels.masks import (
     read_masks,
 )
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
+from hmfseg.io.labels.unpainted import set_unpainted_aside
 from hmfseg.metrics import Scores
 from hmfseg.settings import MaskSettings
 from hmfseg.threads import Progress, no_progress, ordered_map
@@ -81,13 +82,14 @@ def evaluate(
     *,
     match: bool = False,
     settings: MaskSettings,
+    combine: str | None = None,
     jobs: int = 1,
     progress: Progress = no_progress,
     on_failure: Callable[[str], None] = lambda message: None,
 ) -> Evaluation:
     """Score what can be scored. Each file that cannot is passed to `on_failure`, and listed."""
     unlabelled = parse_unlabelled(settings.unlabelled)
-    references = find_references(labels, masks, settings, match)
+    references = find_references(labels, masks, settings, match, combine)
     listed = listed_codes(references.legend)
     if references.are_shapes:  # they leave no doubt about what is a class
         unlabelled = unlabelled or frozenset()
@@ -127,6 +129,9 @@ def evaluate(
     if not pairs:
         raise InputError(f"no label map in {labels} could be compared with a mask in {masks}")
 
+    # Sparse planes are no claim that the others are empty; the report lists what was left out.
+    if not references.are_shapes and (unlabelled is None or (unlabelled and 0 not in unlabelled)):
+        set_unpainted_aside([both.mask for both in pairs if both.mask.mask.nodata != 0])
     notes = list(dict.fromkeys(filter(None, (read_note(both.labels.mask) for both in pairs))))
     precedent = NO_PRECEDENT if match else _precedent(notes, [both.labels for both in pairs])
     truth = read_masks([both.mask for both in pairs], unlabelled, references.legend, precedent)

@@ -167,6 +167,8 @@ def _move(draft: Path, path: Path) -> None:
 
 def _differ(first: Path, second: Path) -> bool:
     """Whether these are two images, rather than one that was changed, moved or copied."""
+    if first.is_dir() and second.is_dir():
+        return not (first.samefile(second) or digest(first) == digest(second))
     are_files = all(os.access(path, os.R_OK) and path.is_file() for path in (first, second))
     return are_files and not (first.samefile(second) or filecmp.cmp(first, second, shallow=False))
 

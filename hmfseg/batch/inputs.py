@@ -27,7 +27,7 @@ def find_inputs(
     for path in paths:
         try:
             found = _without_results(path, find_images(path))
-            images += as_scenes(path, found) if combine and found else found
+            images += as_scenes(path, found, combine) if combine and found else found
         except InputError as error:
             failures.append(Failure(path, str(error)))
     # These fail here, or x.npy would contend with x.png for the name of a map.

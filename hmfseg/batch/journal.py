@@ -15,14 +15,18 @@ from typing import Any
 
 from hmfseg.errors import InputError
 from hmfseg.io.atomic import writing
-from hmfseg.io.bands import band_files
+from hmfseg.io.bands import band_files, slice_files
 from hmfseg.io.images.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
+from hmfseg.io.zarr_folders import files_of, is_zarr
 
 NAME = ".hmfseg-journal"
 
 
 def digest(path: Path) -> str:
+    if path.is_dir():  # a Zarr
+        listed = "".join(f"{file.relative_to(path)} {digest(file)}" for file in files_of(path))
+        return hashlib.sha256(os.fsencode(listed)).hexdigest()[:32]
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
@@ -33,8 +37,15 @@ def stamp(path: Path, region: Path | None = None) -> str:
         return f"{hashlib.sha256(os.fsencode(stamp(region))).hexdigest()[:16]}:{stamp(path)}"
     if not os.access(path, os.F_OK):
         return "missing"
-    if path.is_dir():  # of bands; its own times change with whatever else is put in it
-        bands = os.fsencode("".join(map(stamp, band_files(path))))
+    if (
+        path.is_dir()
+    ):  # of chunks, bands or slices; its own times change with whatever else is put in it
+        own = (
+            files_of(path, labels=False)
+            if is_zarr(path)
+            else {*band_files(path), *slice_files(path)}
+        )
+        bands = os.fsencode("".join(map(stamp, sorted(own))))
         return f"0 0 {hashlib.sha256(bands).hexdigest()[:16]} {path.resolve()}"
     status, others = path.stat(), sidecars(path)
     if path.suffix.lower() == ".shp":

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hmfseg.errors import InputError, LimitError
@@ -22,7 +22,7 @@ class LabelMap:
 
 
 def open_label_map(path: Path, overrides: Overrides, has_legend: bool) -> LabelMap:
-    stored = open_stored(path, overrides=overrides)
+    stored = open_stored(path, overrides=replace(overrides, fourth_axis="time"))
     stored = stored if overrides.pixel_size else with_noted_size(stored)
     try:
         held = survey(stored, painted=False)

@@ -41,7 +41,7 @@ class MapMaker:
     settings: SegmentSettings
     confidence: bool = False
     overlay: bool = False
-    format: str | None = None  # "png" or "tif"; None follows the input
+    format: str | None = None  # a file ending; None follows the input
 
     title: ClassVar[str] = "Segmenting"
 
@@ -58,7 +58,7 @@ class MapMaker:
 
     def forms(self, header: Header) -> dict[str, forms.MapForm]:
         model = self.saved.model
-        header = forms.in_format(header, self.format == "tif") if self.format else header
+        header = forms.with_suffix(header, f".{self.format}") if self.format else header
         by_kind = {LABELS: forms.label_form(model.classes, header)}
         if self.settings.probabilities:
             by_kind["probabilities"] = forms.probability_form(model.classes, header)
@@ -71,8 +71,8 @@ class MapMaker:
             by_kind["state-map"] = forms.state_form(states, header)
         return by_kind
 
-    def suffixes(self, is_tiff: bool) -> dict[str, str]:
-        return {kind: form.suffix for kind, form in self.forms(Header((1, 1), is_tiff)).items()}
+    def suffixes(self, header: Header) -> dict[str, str]:
+        return {kind: form.suffix for kind, form in self.forms(header).items()}
 
     def parts(self, image: Stored) -> list[Tile]:
         if self.format == "png" and image.header.is_tiff:

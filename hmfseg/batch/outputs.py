@@ -4,13 +4,15 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
 from hmfseg.io.folders import SHAPE_ENDINGS, Found, is_image, walk
-from hmfseg.io.images.opening import is_tiff
+from hmfseg.io.images.header import Header
+from hmfseg.io.images.opening import container_of, is_tiff
 from hmfseg.io.labels.legends import LEGEND_NAMES
 
 
@@ -23,18 +25,22 @@ class Target:
 
 def plan_targets(
     images: Iterable[Found],
-    suffixes: Callable[[bool], Mapping[str, str]],
+    suffixes: Callable[[Header], Mapping[str, str]],
     regions: Mapping[Found, Path],
 ) -> list[Target]:
-    """`suffixes(is_tiff)` has the file ending of each map, by its subfolder."""
-    endings = {tiff: suffixes(tiff).items() for tiff in (False, True)}
+    """`suffixes(header)` has the file ending of each map, by its subfolder."""
+
+    @cache
+    def endings(is_tiff: bool, container: str) -> Mapping[str, str]:
+        return suffixes(Header((1, 1), is_tiff, container=container))
+
     targets = []
     claimed: dict[str, Path] = {}
     for image in images:
         stem = image.relative.with_name(image.stem).as_posix()
         names = tuple(
             f"{subfolder}/{stem}{suffix}" if subfolder else stem + suffix
-            for subfolder, suffix in endings[is_tiff(image.path)]
+            for subfolder, suffix in endings(is_tiff(image.path), container_of(image.path)).items()
         )
         for name in names:
             # On macOS, Windows and most network drives, letter case does not keep files apart.
@@ -57,7 +63,7 @@ def refuse_inputs(existing: Sequence[Path], inputs: Iterable[Path], option: str 
 
     outputs = {identity(path): path for path in existing}
     for path in inputs if outputs else ():
-        if identity(path) in outputs:
+        if any(identity(place) in outputs for place in (path, *path.resolve().parents)):
             raise OutputError(
                 f"{path}: is an input, which is never replaced; choose another {option}"
             )

@@ -10,8 +10,9 @@ from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import Legend, find_legend
+from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented_like
-from hmfseg.io.labels.pairing import find_masks, is_file, pair
+from hmfseg.io.labels.pairing import find_masks, is_file, is_one_mask, pair
 from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.settings import MaskSettings
@@ -28,7 +29,9 @@ class References:
     are_points: bool = False
 
 
-def find_references(labels: Path, masks: Path, settings: MaskSettings, match: bool) -> References:
+def find_references(
+    labels: Path, masks: Path, settings: MaskSettings, match: bool, combine: str | None = None
+) -> References:
     if is_file(labels) and labels.suffix.lower() in SHAPE_ENDINGS:
         raise InputError(f"{labels}: shapes can only be the truth, which comes second")
     maps = find_masks(labels)
@@ -47,11 +50,15 @@ def find_references(labels: Path, masks: Path, settings: MaskSettings, match: bo
         return References(list(drawn.pairs), drawn.pairs.__getitem__, *rest, True, drawn.are_points)
 
     settings.check_pictures()
-    pairing = pair(maps, find_masks(masks), is_file(labels), is_file(masks), True)
+    truths = find_masks(masks, combine)
+    is_one = is_one_mask(masks, truths)
+    is_alone = is_file(labels) or (is_one and len(maps) == 1 and not is_file(masks))
+    pairing = pair(maps, truths, is_alone, is_one, True)
     mask_of = dict(pairing.pairs)
 
     def open_both(found: Found) -> tuple[Stored, Stored]:
-        label_map, mask = open_stored(found.path), open_stored(mask_of[found].path)
+        label_map = open_stored(found.path, overrides=AS_LABELS)
+        mask = open_mask(mask_of[found].path, label_map)
         return label_map, fit_mask(label_map, oriented_like(label_map, mask))
 
     folders = [mask.path.parent for mask in mask_of.values()]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from hmfseg.batch.inputs import Failure
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found
+from hmfseg.io.folders import Found, is_folder
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.labels.pairing import find_masks, pair
+from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
 from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.regions import region_files
 from hmfseg.units import Overrides
@@ -18,9 +18,11 @@ def pair_regions(
     """One file serves every image. A mask that lies among the images is not one of them."""
     if files := find_shapes([place], images):
         return _pair_shapes(images, place, files, overrides)
-    masks = find_masks(place)
-    if not place.is_dir():
-        open_stored(place)  # one error, rather than one for each image
+    masks = find_masks(place, overrides.combine)
+    if is_one_mask(place, masks):
+        place = masks[0].path
+        if not is_folder(place):
+            open_stored(place)  # one error, rather than one for each image
         regions = {image: place for image in images if image.path.resolve() != place.resolve()}
         if images and not regions:
             raise InputError(f"{place}: is both the only image and its --region")

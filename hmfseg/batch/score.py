@@ -86,7 +86,8 @@ def score_files(
         on_failure(failure.error)
     outcomes: list[Scored | Failure] = [*bad_paths]
     paths = [image.path for image in found]
-    for source, tiles in run_images(scorer, paths, workers, progress, scorer.settings.overrides):
+    overrides = scorer.settings.overrides.for_channels(scorer.models[0].model.channels)
+    for source, tiles in run_images(scorer, paths, workers, progress, overrides):
         try:
             by_model = zip(*tiles, strict=True)
             outcomes.append(Scored(source.path, [float(sum(scores)) for scores in by_model]))

@@ -67,6 +67,7 @@ def compare_files(
     overrides: Overrides = NO_OVERRIDES,
 ) -> Findings:
     """A file that cannot be used is passed to `on_failure`, and left out."""
+    overrides = overrides.for_channels(comparer.model.channels)
     trials, done, failures = [], [], []
     for source, results in run_images(comparer, paths, workers, progress, overrides):
         try:

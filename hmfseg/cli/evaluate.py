@@ -61,8 +61,8 @@ def evaluate(
     """
     if images and not html:
         raise UsageError("--images is for --html")
-    if combine and not images:
-        raise UsageError("--combine is for --images")
+    if combine == "bands" and not images:
+        raise UsageError("--combine bands is for --images")
 
     from hmfseg.batch import evaluate as scoring
     from hmfseg.batch.areas import estimate_areas
@@ -75,12 +75,14 @@ def evaluate(
     if html:
         inputs = [path for path in (labels, masks, legend, images) if path]
         check_output(html, inputs, overwrite, "--html")
-    pictures = (find_scenes if combine else find_images)([images] if images else [])
+    given = [images] if images else []
+    pictures = find_scenes(given, combine) if combine else find_images(given)
     with console.progress_bars(may_compile=False) as progress:
         evaluation = scoring.evaluate(
             labels,
             masks,
             match=match,
+            combine=combine,
             settings=MaskSettings(unlabelled, legend, class_field, rest),
             jobs=jobs or usable_cores(),
             progress=progress,

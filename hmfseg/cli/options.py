@@ -82,7 +82,7 @@ legend = click.option(
 combine = click.option(
     "--combine",
     type=click.Choice(settings.COMBINATIONS),
-    help="Read the files of each folder as the bands of one image, in the order of their names.",
+    help="Read the files of each folder as the bands or planes of one image, in order of name.",
 )
 class_field = click.option(
     "--class-field", metavar="NAME", help="The attribute of a shape that holds its class."

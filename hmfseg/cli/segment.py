@@ -22,8 +22,8 @@ _flag = partial(click.option, is_flag=True)
 @click.option(
     "--format",
     "map_format",
-    type=click.Choice(["png", "tif"]),
-    help="Of the maps. Default: tif for a TIFF, else png.",
+    type=click.Choice(["png", "tif", "nii", "nii.gz", "zarr"]),
+    help="Of the maps. Default: as the image for TIFF, NIfTI and Zarr, else png.",
 )
 @click.option(
     "--region",

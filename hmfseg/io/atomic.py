@@ -1,12 +1,14 @@
 """Writing a file so that it is either whole or absent, and by one writer at a time."""
 
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hmfseg.errors import OutputError
+from hmfseg.io.zarr_folders import is_zarr
 
 _THREAD_LOCK = threading.Lock()
 
@@ -32,10 +34,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with writing(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
+            if temporary.is_dir() and os.path.lexists(target):  # no rename replaces a Zarr
+                if target.is_dir() and not is_zarr(target):
+                    raise OutputError(f"{target}: is a folder of other things; move it away")
+                target.rename(temporary.with_suffix(".old"))
             temporary.replace(target)
     finally:
         with suppress(OSError):
-            temporary.unlink()
+            if not os.path.lexists(target):
+                temporary.with_suffix(".old").rename(target)
+        for left in (temporary, temporary.with_suffix(".old")):
+            shutil.rmtree(left, ignore_errors=True)
+            with suppress(OSError):
+                left.unlink()
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, PathLike, find_images, is_image, walk
+from hmfseg.io.folders import Found, PathLike, find_images, format_of, is_folder, is_image, walk
+from hmfseg.io.zarr_folders import is_zarr
 
 _BAND = re.compile(
     r"(?<![a-z0-9])(b\d{1,3}a?(?:_vcid_\d)?|band_?\d{1,3})(?![a-z0-9])", re.IGNORECASE
@@ -27,10 +29,41 @@ def _scene_of(file: Path) -> Path | None:
     return file.parents[1] if _RESOLUTION.fullmatch(file.parent.name) else file.parent
 
 
-def as_scenes(root: Path, files: Iterable[Found]) -> list[Found]:
+def slice_files(folder: Path) -> list[Path]:
+    """In natural order."""
+    files = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(filter(is_image, files), key=lambda file: _natural(file.name))
+
+
+def _is_stack(path: Path) -> bool:
+    if format_of(path) != "Tiff":
+        return format_of(path) == "Nifti" or is_zarr(path)
+    import tifffile
+
+    with suppress(Exception), tifffile.TiffFile(path, _multifile=False) as tiff:
+        series = tiff.series[0]  # a damaged one fails by name when it is opened
+        return any(
+            n > 1 and a not in "YXCS" for a, n in zip(series.axes, series.shape, strict=True)
+        )
+    return False
+
+
+def as_volumes(root: Path, files: Iterable[Found]) -> list[Found]:
+    """The folders of the slices that were found in `root`. A stack is a volume already."""
+    volumes: dict[Found, None] = {}
+    for file in files:
+        below = file.relative.parent
+        folder = Found(root / below, below if below.parts else Path(root.resolve().name))
+        volumes[folder if folder in volumes or not _is_stack(file.path) else file] = None
+    return list(volumes)
+
+
+def as_scenes(root: Path, files: Iterable[Found], combine: str = "bands") -> list[Found]:
     """The folders of the files that were found in `root`. A file given itself stays as it is."""
-    if not root.is_dir():
+    if not is_folder(root):
         return list(files)
+    if combine == "planes":
+        return as_volumes(root, files)
     scenes = dict.fromkeys(_scene_of(Path(root.resolve().name, file.relative)) for file in files)
     below = [Path(*scene.parts[1:]) for scene in scenes if scene]
     if not below:
@@ -38,8 +71,8 @@ def as_scenes(root: Path, files: Iterable[Found]) -> list[Found]:
     return [Found(root / one, one if one.parts else Path(root.resolve().name)) for one in below]
 
 
-def find_scenes(places: Iterable[PathLike]) -> list[Found]:
-    return [one for place in places for one in as_scenes(Path(place), find_images(place))]
+def find_scenes(places: Iterable[PathLike], combine: str = "bands") -> list[Found]:
+    return [one for place in places for one in as_scenes(Path(place), find_images(place), combine)]
 
 
 def band_files(folder: Path) -> list[Path]:

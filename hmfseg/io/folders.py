@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hmfseg.errors import InputError
+from hmfseg.io.zarr_folders import is_zarr
 
 PathLike = str | os.PathLike[str]
 
@@ -20,18 +21,19 @@ _MAGIC = {
     "WebP": rb"RIFF....WEBP",
     "Ppm": rb"P[1-6]\s",
     "Jpeg2K": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "Nifti": rb".{344}n\+1\0|.{4}n\+2\0",
     "Vrt": rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset",
 }
 _READABLE = (
     ".png .jpg .jpeg .jpe .jfif .tif .tiff .btf .tf2 .tf8 .gtiff .svs .ndpi .scn .bif .qptiff "
-    ".lsm .stk .vrt .bmp .gif .webp .pbm .pgm .ppm .pnm .jp2 .j2k"
+    ".lsm .stk .vrt .bmp .gif .webp .pbm .pgm .ppm .pnm .jp2 .j2k .nii .nii.gz .zarr"
 )
 # Listed so that each fails by name. Passing over them would look like a finished batch.
 _FOREIGN = (
     ".heic .heif .avif .jxl .jxr .psd .xcf .tga .exr .pcx .qoi .pfm .cr3 .raw "
     ".czi .zvi .nd2 .lif .lof .oib .oif .oir .vsi .ims .ics .dv .mrxs .vms .isyntax "
-    ".dm3 .dm4 .emd .ser .mrc .mrcs .dcm .dicom .nii .nii.gz .nrrd .mha .mhd .fits .fit "
-    ".npy .npz .mat .h5 .hdf5 .hdf .he5 .nc .zarr .n5 .img .ecw .sid .ntf .bil .bip .bsq .grib"
+    ".dm3 .dm4 .emd .ser .mrc .mrcs .dcm .dicom .nrrd .mha .mhd .fits .fit "
+    ".npy .npz .mat .h5 .hdf5 .hdf .he5 .nc .n5 .img .ecw .sid .ntf .bil .bip .bsq .grib"
 )
 _CAMERA_RAW = (".cr2", ".nef", ".arw", ".dng")  # TIFFs whose first page is only a preview
 _FOREIGN_ENDINGS = (*_FOREIGN.split(), *_CAMERA_RAW)
@@ -49,7 +51,16 @@ class Found(NamedTuple):
     @property
     def stem(self) -> str:
         """A folder of bands has no extension."""
-        return self.relative.name if self.path.is_dir() else self.path.stem
+        return self.relative.name if is_folder(self.path) else stem_of(self.relative)
+
+
+def stem_of(path: Path) -> str:
+    return path.name[: -len(".nii.gz")] if path.name.lower().endswith(".nii.gz") else path.stem
+
+
+def is_folder(path: Path) -> bool:
+    """A Zarr is a directory too, but counts as a file."""
+    return path.is_dir() and not is_zarr(path)
 
 
 def format_of(path: Path) -> str | None:
@@ -57,7 +68,9 @@ def format_of(path: Path) -> str | None:
     if not (os.access(path, os.R_OK) and path.is_file()):
         return None
     with path.open("rb", buffering=0) as file:
-        head = file.read(256)
+        head = file.read(348)
+    if head.startswith(b"\x1f\x8b") and path.name.lower().endswith(".nii.gz"):
+        return "Nifti"
     return next((form for form, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
 
 
@@ -75,7 +88,9 @@ def unreadable(path: Path) -> InputError:
 
 def is_image(path: Path) -> bool:
     name = path.name.lower()
-    return name.endswith(EXTENSIONS) or (not name.endswith(_NO_IMAGES) and bool(format_of(path)))
+    if name.endswith(EXTENSIONS) or is_zarr(path):
+        return True
+    return not name.endswith(_NO_IMAGES) and bool(format_of(path))
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
@@ -83,7 +98,7 @@ def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
     found = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         try:
-            if path.is_dir() and not is_foreign(path):
+            if is_folder(path) and not is_foreign(path):
                 inside = [file for file in walk(path) if is_image(file)]
                 if not inside:
                     raise InputError(f"{path}: no images in this folder")
@@ -104,7 +119,7 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
             continue
-        if entry.is_dir() and not entry.name.lower().endswith((".zarr", ".n5")):
+        if entry.is_dir() and not (entry.name.lower().endswith(".n5") or is_zarr(Path(entry))):
             yield from walk(folder / entry.name, (*above, real))
         else:
             yield folder / entry.name

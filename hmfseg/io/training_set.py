@@ -16,7 +16,7 @@ from hmfseg.errors import InputError, UsageError
 from hmfseg.io.bands import band_files, band_of, find_scenes
 from hmfseg.io.common_kind import TRAINING_SET, common_kind
 from hmfseg.io.examples import Example, TrainingSet
-from hmfseg.io.folders import Found
+from hmfseg.io.folders import Found, is_folder
 from hmfseg.io.images.arrays import stored_volume
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_stored
@@ -27,11 +27,13 @@ from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
+from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented
 from hmfseg.io.labels.pairing import (
     find_files,
     find_masks,
     is_file,
+    is_one_mask,
     pair,
     without_foreign,
 )
@@ -184,7 +186,7 @@ def _volumes(arrays: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) 
 
 
 def _find(paths: list[Any], combine: str | None) -> list[Found]:
-    return find_scenes(paths) if combine else find_files(paths)
+    return find_scenes(paths, combine) if combine else find_files(paths)
 
 
 def _is_one(images: list[Any], files: list[Found]) -> bool:
@@ -236,23 +238,25 @@ def _painted(
     folders = [Path(mask) for mask in masks if _is_path(mask) and Path(mask).is_dir()]
     without_mask: tuple[str, ...] = ()
     if files:
-        pairing = pair(files, find_masks(masks), _is_one(images, files), is_file(masks))
+        found = find_masks(masks, settings.combine)
+        pairing = pair(files, found, _is_one(images, files), is_one_mask(masks, found))
         _refuse(pairing.problems)
         if all(image.path.samefile(mask.path) for image, mask in pairing.pairs):
             raise InputError(
                 f"{masks[0]}: holds no masks; beside its image x.png, a mask is x_mask.png"
             )
         for image, mask in pairing.pairs:
-            if image.path.is_dir() and any(map(mask.path.samefile, band_files(image.path))):
+            if is_folder(image.path) and any(map(mask.path.samefile, band_files(image.path))):
                 raise InputError(
                     f"{mask.path}: would be read as a band; move it out of {image.path}"
                 )
-        stored = [open_stored(one.path, overrides=settings.overrides) for one, _ in pairing.pairs]
+        both = [_open_pair(image, mask, settings.overrides) for image, mask in pairing.pairs]
+        stored, stored_masks = map(list, zip(*both, strict=True))
         masks = [mask.path for _, mask in pairing.pairs]
         without_mask = tuple(str(image.path) for image in pairing.without_mask)
     else:
         stored = _open_each(images, "image", settings.overrides)
-    stored_masks = _open_each(masks, "mask")
+        stored_masks = _open_each(masks, "mask", AS_LABELS)
     if len(stored) != len(stored_masks):
         raise InputError(
             f"images and masks differ in number: {len(stored)} and {len(stored_masks)}"
@@ -260,6 +264,19 @@ def _painted(
     stored_masks = list(map(fit_mask, stored, oriented(stored, stored_masks)))
     folders += [Path(mask).parent for mask in masks if _is_path(mask)]
     return stored, stored_masks, without_mask, find_legend(settings.legend, folders)
+
+
+def _open_pair(image: Found, mask: Found, overrides: Overrides) -> tuple[Stored, Stored]:
+    """A NIfTI's fourth axis is time if its mask has one too, and else holds channels."""
+    stored = open_stored(image.path, overrides=replace(overrides, fourth_axis="time"))
+    labels = open_mask(mask.path, stored)
+    if (
+        stored.header.layout
+        and labels.header.planes != stored.header.planes
+        and "T" not in labels.header.stack_axes
+    ):
+        stored = open_stored(image.path, overrides=replace(overrides, fourth_axis="channels"))
+    return stored, labels
 
 
 def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:

@@ -89,6 +89,6 @@ def _sources(vrt: Path) -> Iterator[Path]:
             source = Path(os.path.realpath(vrt)).parent / name if is_relative else Path(name)
             if not source.is_file():
                 raise InputError(f"{vrt}: its source {source} is missing")
-            if format_of(source) is None:
+            if format_of(source) not in DRIVERS:
                 raise InputError(f"{vrt}: its source {source} is not a TIFF, PNG or JPEG")
             yield source

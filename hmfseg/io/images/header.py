@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
+
+from hmfseg.arrays import Floats
 from hmfseg.units import METRES, PixelSize, plain_unit
 from hmfseg.windows import Shape
 
@@ -23,6 +26,30 @@ class Grid:
     transform: Coefficients | None  # affine a to f; None with only control points or RPCs
     gcps: tuple[tuple[float, float, float, float, float], ...] = ()  # row, column, x, y, z
     rpcs: dict[str, str] = field(default_factory=dict, hash=False)  # in GDAL's words
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """How a NIfTI or an OME-Zarr stores the planes (Z), rows (Y) and columns (X) that we see."""
+
+    kind: Literal["nifti", "zarr"]
+    axes: str  # slowest first; of a NIfTI, only those of space
+    flipped: str  # those that run the other way in the file
+    affine: Floats | None  # from (plane, row, column, 1) to millimetres
+    record: bytes  # what its maps inherit, in the format's own terms
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether programs that read the bare array see other planes than we do."""
+        return self.kind == "nifti" and (self.axes, self.flipped) != ("ZYX", "")
+
+    def to_file(self, sizes: Any) -> Floats:
+        """From (plane, row, column, 1), which have these sizes, to a NIfTI's (k, j, i, 1)."""
+        matrix = np.diag([0.0, 0, 0, 1])
+        for row, axis in zip(matrix, self.axes, strict=False):
+            own = "ZYX".index(axis)
+            row[[own, 3]] = (-1, sizes[own] - 1) if axis in self.flipped else (1, 0)
+        return matrix
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +74,9 @@ class Header:
     offsets: tuple[float, ...] = ()
     turned_by: int = 0  # the EXIF orientation that was applied, if it changes anything
     data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
+    container: str = ""  # ".nii", ".nii.gz" or ".zarr", which hold all that a TIFF does
+    layout: Layout | None = None
+    slice_names: tuple[str, ...] = ()  # of the files that are its planes
 
     @property
     def planes(self) -> int:

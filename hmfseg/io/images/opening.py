@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_files
-from hmfseg.io.folders import format_of, is_foreign, unreadable
+from hmfseg.io.bands import band_files, slice_files
+from hmfseg.io.folders import format_of, is_folder, is_foreign, stem_of, unreadable
 from hmfseg.io.images.companions import companions
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.images.stored import Stored, reading
+from hmfseg.io.zarr_folders import is_zarr
 from hmfseg.units import NO_OVERRIDES, Overrides
 
 _JP2_PLACES = (b"gml.data", bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03"))  # GMLJP2, GeoJP2
@@ -32,10 +33,7 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
     """Read a header and check it against the limits."""
     if isinstance(image, str | os.PathLike):
         with reading(str(Path(image))):
-            is_scene = overrides.combine and Path(image).is_dir()
-            stored = (
-                _stored_bands(Path(image), overrides) if is_scene else _stored_file(Path(image))
-            )
+            stored = _stored_path(Path(image), overrides)
     else:
         stored = _stored_array(image, name)
     if stored.orientation > 1:
@@ -47,9 +45,44 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
     return stored
 
 
+def open_slices(folder: Path, overrides: Overrides) -> list[Stored]:
+    """Without a stack of labels that we wrote among them."""
+    slices = [open_stored(file, overrides=overrides) for file in slice_files(folder)]
+    slices = [one for one in slices if one.note is None or one.header.planes == 1]
+    if not slices:
+        raise InputError(f"{folder}: holds no slices")
+    return slices
+
+
+def container_of(path: Path) -> str:
+    """As its header will say."""
+    if format_of(path) == "Nifti":
+        with path.open("rb") as file:
+            return ".nii.gz" if file.read(2) == b"\x1f\x8b" else ".nii"
+    return ".zarr" if is_zarr(path) else ""
+
+
+def _stored_path(path: Path, overrides: Overrides) -> Stored:
+    if container := container_of(path):
+        from hmfseg.io.images.nifti import open_nifti
+        from hmfseg.io.images.ome_zarr import open_zarr
+
+        return open_zarr(path) if container == ".zarr" else open_nifti(path, overrides.fourth_axis)
+    if not (overrides.combine and is_folder(path)):
+        return _stored_file(path)
+    if overrides.combine == "bands":
+        return _stored_bands(path, overrides)
+    from hmfseg.io.images.slices import check_one_series, stacked
+
+    slices = open_slices(path, NO_OVERRIDES)
+    names = [stem_of(Path(one.name)) for one in slices]
+    check_one_series(path, names)
+    return stacked(path, slices, names)
+
+
 def is_tiff(path: Path) -> bool:
     """Whether its header will say so. A file that cannot be read fails when it is opened."""
-    return format_of(path) in ("Tiff", "Vrt") or path.is_dir()
+    return format_of(path) in ("Tiff", "Vrt", "Nifti") or path.is_dir()
 
 
 def _stored_bands(folder: Path, overrides: Overrides) -> Stored:

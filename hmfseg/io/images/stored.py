@@ -93,6 +93,7 @@ class Stored:
     black: int | None = None  # the number that shows as black, if 0 shows as white
     cmyk: bool = False
     lossy: bool = False
+    rounding: float = 0.0  # how far storing may have moved a whole number
     holds_codes: bool = False  # a mask made from shapes, whose negative numbers are kinds of gap
     note: str | None = None  # JSON, in a map that we wrote
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each

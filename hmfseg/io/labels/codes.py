@@ -104,6 +104,9 @@ def _codes(mask: Stored, numbers: Array, has_alpha: bool) -> Indices:
     gaps = np.zeros(len(numbers), np.int64)
     opacity, numbers = (numbers[:, -1], numbers[:, :-1]) if has_alpha else (1, numbers)
     numbers = numbers.astype(np.float64)
+    if mask.rounding:
+        is_whole = np.isclose(numbers, np.rint(numbers), rtol=0, atol=mask.rounding)
+        numbers = np.where(is_whole, np.rint(numbers), numbers)
     gaps[(numbers < 0).any(axis=1)] = NEGATIVE
     gaps[np.isnan(numbers).any(axis=1)] = NAN
     if mask.nodata is not None:

@@ -10,13 +10,14 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.survey import SMALL, mask_windows
+from hmfseg.io.labels.voxels import on_voxels
 from hmfseg.windows import Window
 
 
 def fit_mask(image: Stored, mask: Stored) -> Stored:
     """The mask, checked to have the image's size."""
     mask = _bands_as_planes(image, _merged_over_channels(image, mask))
-    mask = _over_data_bar(image, aligned(image, mask))
+    mask = _over_data_bar(image, aligned(image, on_voxels(image, mask)))
     check_same_size(image, mask)
     return mask
 

@@ -85,8 +85,10 @@ def with_noted_size(stored: Stored) -> Stored:
         noted = json.loads(stored.note or "{}").get("pixel_size")
         if not noted or noted["on"] != stored.header.pixels_key:
             return stored
+        if noted["size"] is None:
+            return replace(stored, header=stored.header.calibrated(None))
         across, down, unit = noted["size"]
-        size = PixelSize(float(across), float(down), str(unit))
+        size = PixelSize(float(across), float(down), str(unit), float(noted.get("step", 0)) or None)
     return replace(stored, header=replace(stored.header, pixel_size=size, size_varies=False))
 
 

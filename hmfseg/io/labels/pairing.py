@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, PathLike, find_images, is_foreign
+from hmfseg.io.bands import as_volumes
+from hmfseg.io.folders import Found, PathLike, find_images, is_folder, is_foreign
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.legends import Note, read_note
+from hmfseg.io.zarr_folders import files_of, label_images
 
 _TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", " - Labels", "_labelIds")
 PAINTED_SUFFIX = "_painted"  # of the painter's file, beside one from another program
@@ -41,16 +43,40 @@ def without_foreign(files: list[Found]) -> list[Found]:
     return [found for found in files if not is_foreign(found.path)] or files
 
 
-def find_masks(paths: PathLike | Sequence[PathLike]) -> list[Found]:
+def _own_labels(found: Found) -> Found:
+    """An OME-Zarr image that is given as a mask stands for the labels inside it."""
+    inside = label_images(found.path) if found.path.is_dir() else []
+    if len(inside) > 1:
+        raise InputError(f"{found.path}: holds several label images; name one, as {inside[0]}")
+    return Found(inside[0], found.relative) if inside else found
+
+
+def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None) -> list[Found]:
     """Masks or label maps, without the other maps that `segment` writes beside its labels."""
     if is_file(paths):
-        return find_files(paths)
-    return [mask for mask in without_foreign(find_files(paths)) if not _is_extra_map(mask)]
+        return list(map(_own_labels, find_files(paths)))
+    if combine == "planes":
+        places = map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)
+        return [
+            mask
+            for place in places
+            for mask in (
+                as_volumes(place, find_masks(place)) if is_folder(place) else find_masks(place)
+            )
+        ]
+    masks = without_foreign(find_files(paths))
+    return [_own_labels(mask) for mask in masks if not _is_extra_map(mask)]
+
+
+def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[Found]) -> bool:
+    """Whether one was given itself, as a file or as a folder of slices."""
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return is_file(paths) or [mask.path for mask in masks] == [Path(given[0])]
 
 
 def find_maps(place: Path) -> list[Found]:
     """Like `find_masks`, but files of other formats stay, so that each fails by name."""
-    maps = [found for found in find_images(place) if not _is_extra_map(found)]
+    maps = [_own_labels(found) for found in find_images(place) if not _is_extra_map(found)]
     if not maps:
         raise InputError(f"{place}: holds no label maps")
     return maps
@@ -71,6 +97,8 @@ def note_of(path: Path) -> Note | None:
 
 
 def file_digest(path: Path) -> str:
+    if path.is_dir():
+        return hashlib.sha256("".join(map(file_digest, files_of(path))).encode()).hexdigest()
     with reading(str(path)), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -122,7 +150,7 @@ def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairi
         fits = next((by_place[place] for place in places if place in by_place), [])
         fits = without_foreign(fits) if len(fits) > 1 else fits
         if len(fits) > 1:  # names that differ only in case are still two names
-            exact = [image for image in fits if mask.path.stem.startswith(image.path.stem)]
+            exact = [image for image in fits if mask.stem.startswith(image.stem)]
             fits = exact or fits
         if len(fits) == 1:
             masks_of[fits[0]].append(mask)
@@ -183,5 +211,5 @@ def pair(
 
 def is_file(paths: PathLike | Sequence[PathLike]) -> bool:
     if isinstance(paths, str | os.PathLike):
-        return not Path(paths).is_dir()
+        return not is_folder(Path(paths))
     return len(paths) == 1 and is_file(paths[0])

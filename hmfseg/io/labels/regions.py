@@ -7,11 +7,11 @@ import numpy as np
 
 from hmfseg.arrays import Bools
 from hmfseg.io.folders import SHAPE_ENDINGS
-from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.codes import read_runs
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import read_note
+from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented
 from hmfseg.io.labels.shapes.regions import region_mask
 from hmfseg.windows import Window
@@ -26,14 +26,14 @@ class Region:
         if path.suffix.lower() in SHAPE_ENDINGS:
             self._mask = region_mask(image, path)
             return
-        mask = open_stored(path)
+        mask = open_mask(path, image)
         note = read_note(mask)
         self._outside = {mask.nodata, note.unlabelled if note else None}
         self._outside |= {0} if note else _unmarked(mask)
         bands_are_planes = mask.header.is_tiff and mask.bands == image.header.planes > 1
         (mask,) = oriented([image], [mask])
         if mask.header.planes == 1 < image.header.planes and not bands_are_planes:
-            flat = replace(image.header, stack_axes="", stack_shape=())
+            flat = replace(image.header, stack_axes="", stack_shape=(), layout=None)
             image = replace(image, header=flat, channel_axis=None)
         self._mask = fit_mask(image, mask)
 

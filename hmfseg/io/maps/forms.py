@@ -44,11 +44,17 @@ class MapForm:
 
     @property
     def is_tiff(self) -> bool:
-        return self.header.is_tiff or self.dtype.itemsize > 2
+        return not self.header.container and (self.header.is_tiff or self.dtype.itemsize > 2)
 
     @property
     def suffix(self) -> str:
-        return ".tif" if self.is_tiff else ".png"
+        return self.header.container or (".tif" if self.is_tiff else ".png")
+
+    @property
+    def is_turned_back(self) -> bool:
+        """Whether it is the map of a turned NIfTI, in a format that has no affine."""
+        layout = self.header.layout
+        return layout is not None and layout.is_turned and not self.suffix.startswith(".nii")
 
     @property
     def is_rgb(self) -> bool:
@@ -89,6 +95,8 @@ class MapForm:
     ) -> MapPiece:
         """Prepare `values`, which cover `core`. Where not `valid` they are nodata, clear or 0."""
         values = np.atleast_3d(values)
+        if self.header.container or self.is_turned_back:  # an overlay has no alpha here
+            return MapPiece(plane, core, pixels=self._stored(values, valid)[..., : self.bands])
         if not self.is_tiff:
             return MapPiece(plane, core, pixels=self._stored(values, valid))
         (rows, columns), width = core.shape, self.segment_width(core)
@@ -127,6 +135,15 @@ def with_alpha(rgb: Array, opaque: Array | bool) -> Array:
     return np.dstack([rgb, np.broadcast_to(opaque, rgb.shape[:2]) * np.uint8(255)])
 
 
+def with_suffix(header: Header, suffix: str) -> Header:
+    """`in_format` for any of the formats. A layout stays where it still says something."""
+    container, layout = "" if suffix in (".png", ".tif") else suffix, header.layout
+    is_own = layout and layout.kind == {".zarr": "zarr", "": ""}.get(container, "nifti")
+    kept = layout if layout and (is_own or layout.is_turned) else None
+    header = replace(header, container=container, layout=kept)
+    return in_format(replace(header, grid=None) if container else header, suffix != ".png")
+
+
 def in_format(header: Header, is_tiff: bool) -> Header:
     """The header for maps in this format, with the pixel size in the format's own terms."""
     if is_tiff == header.is_tiff:
@@ -142,7 +159,7 @@ def label_form(classes: Classes, header: Header) -> MapForm:
     colours = dict(zip(classes.values, classes.colours, strict=True))
     spare = [colour for colour in _NO_CLASS_COLOURS if colour not in classes.colours]
     colours[classes.unlabelled] = spare[0] if spare else (1, 2, 3)
-    note = {
+    note: dict[str, Any] = {
         "map": "labels",
         "classes": list(zip(classes.values, classes.names, classes.colours, strict=True)),
         "unlabelled": classes.unlabelled,
@@ -152,10 +169,15 @@ def label_form(classes: Classes, header: Header) -> MapForm:
     if (
         (size := header.pixel_size)
         and not header.size_varies
-        and (header.grid or not header.is_tiff)
+        and (header.grid or header.container or not header.is_tiff)
     ):
         # A PNG's resolution cannot hold every size, and a grid would overrule --pixel-size.
         note["pixel_size"] = {"size": [size.across, size.down, size.unit], "on": header.pixels_key}
+        note["pixel_size"] |= {"step": header.plane_step} if header.plane_step else {}
+    elif not size and (header.grid or header.container):  # or --pixel-size none
+        note["pixel_size"] = {"size": None, "on": header.pixels_key}
+    if header.slice_names:
+        note["slices"] = header.slice_names
     dtype = np.min_scalar_type(max(colours))
     shown = colours if dtype.itemsize <= 2 else {}
     return MapForm(header, dtype, note, colours=shown, nodata=classes.unlabelled)

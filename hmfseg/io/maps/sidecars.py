@@ -14,7 +14,10 @@ def aux_xml(path: Path) -> Path:
 
 
 def remove_sidecars(path: Path, by_stem: bool) -> None:
-    places = [(str(path), _AFTER_NAME), (str(path.with_suffix("")), _AFTER_STEM[path.suffix])]
+    places = [
+        (str(path), _AFTER_NAME),
+        (str(path.with_suffix("")), _AFTER_STEM.get(path.suffix, "")),
+    ]
     for start, endings in places[: 1 + by_stem]:
         for ending in f"{endings} {endings.upper()}".split():
             if os.path.isfile(start + ending):  # noqa: PTH113  # False for a name that is too long

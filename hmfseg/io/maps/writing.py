@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from hmfseg.extras import require
 from hmfseg.io.atomic import replacing, writing
 from hmfseg.io.images.stored import NOTE
 from hmfseg.io.maps.forms import MapForm, MapPiece, with_alpha
@@ -33,7 +34,21 @@ def open_map(path: Path, form: MapForm) -> Iterator[Callable[[MapPiece], None]]:
     """
     with replacing(path) as temporary, ExitStack() as ending:
         writer: Any
-        if form.is_tiff:
+        if form.is_turned_back:
+            from hmfseg.io.maps.reordering import TurningBack
+
+            writer = TurningBack(form, temporary.parent)
+        elif form.suffix == ".zarr":
+            require("formats", "OME-Zarr", "zarr")
+            from hmfseg.io.maps.ome_zarr import ZarrWriter
+
+            writer = ZarrWriter(form, temporary)
+        elif form.header.container:
+            require("formats", "NIfTI", "nibabel")
+            from hmfseg.io.maps.nifti import NiftiWriter
+
+            writer = NiftiWriter(form, temporary.parent)
+        elif form.is_tiff:
             from hmfseg.io.maps.tiff import TiffWriter
 
             spool = ending.enter_context(tempfile.TemporaryFile(dir=temporary.parent))
@@ -51,7 +66,12 @@ def open_map(path: Path, form: MapForm) -> Iterator[Callable[[MapPiece], None]]:
         yield add
         if missing:
             raise ValueError(f"the pieces of {path} do not add up to its image")
-        writer.save(temporary)
+        if form.is_turned_back:
+            with open_map(temporary, writer.stored_form) as add_stored:
+                for piece in writer.pieces():
+                    add_stored(piece)
+        else:
+            writer.save(temporary)
         if form.header.grid:
             from hmfseg.io.maps.georeferencing import georeference
 

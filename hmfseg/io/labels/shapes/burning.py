@@ -114,6 +114,8 @@ def burnt(
 ) -> Stored:
     """A mask of codes, with `rest` outside all shapes; but a plane with none stays unlabelled."""
     header = image.header
+    if header.layout and header.layout.is_turned:
+        raise InputError(f"{name}: shapes cannot be placed on {image.name}; save them as a mask")
     marks = [mark for layer in layers for mark in layer.marks]
     boxes = np.concatenate([layer.boxes for layer in layers])
     planes = np.array([_plane(mark, image, name) for mark in marks], int)

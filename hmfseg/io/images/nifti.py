@@ -1,0 +1,191 @@
+"""NIfTI-1 and NIfTI-2, turned so that the order of a file's axes makes no difference."""
+
+import gzip
+import io
+import itertools
+import json
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hmfseg import limits
+from hmfseg.arrays import Array, Floats
+from hmfseg.errors import InputError
+from hmfseg.extras import require
+from hmfseg.io.images.blocks import BlockReader, stack_header
+from hmfseg.io.images.header import Layout
+from hmfseg.io.images.stored import NOTE, Cache, Stored, check_limit, truncated
+from hmfseg.io.spool import Box, corner_of, shape_of, slab_shape, slabs
+from hmfseg.units import PixelSize
+from hmfseg.windows import Window
+
+COMMENT = 6  # the code of the extension that holds a map's note
+UNITS = {1: "m", 2: "mm", 3: "um"}
+_TIME_UNITS, _TIME_SERIES = (8, 16, 24), 2001
+# Slices this much thicker than their pixels are the planes. A lower ratio would turn some scans of
+# a study with nearly cubic voxels one way, and some another.
+_THICK = 1.95
+_MOST_MODALITIES = 8
+_MOST_HEADER_BYTES = 2**26
+_DEFLATE_RATIO = 1032  # the most that gzip can shrink anything
+_FLOAT_NOISE = 1e-3  # registration tools leave a mask's 1 as 0.99999
+
+
+def header_class(block: bytes) -> Any:
+    import nibabel
+
+    is_second = 540 in (int.from_bytes(block[:4], order) for order in ("little", "big"))
+    return nibabel.Nifti2Header if is_second else nibabel.Nifti1Header
+
+
+def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
+    """`fourth_axis` is "time", "channels", or None to go by the header."""
+    name = str(path)
+    require("formats", f"{name}: NIfTI", "nibabel")
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    stated, note = _read_header(path, is_packed)
+    shape = (*map(int, stated.get_data_shape()), 1, 1, 1, 1, 1)
+    dtype, offset = stated.get_data_dtype(), int(stated["vox_offset"])
+    colours = len(dtype.names or ())
+    if math.prod(shape[5:]) > 1 or (colours and shape[4] > 1) or min(shape) < 1:
+        raise InputError(f"{name}: has the shape {shape[:-5]}, not space, time and channels")
+    room = path.stat().st_size * (_DEFLATE_RATIO if is_packed else 1)
+    if offset + math.prod(shape) * dtype.itemsize > room:
+        raise truncated(name, "it is too short for its voxels")
+
+    layout, size = _layout(stated, shape[:3])
+    sizes = dict(zip(layout.axes, shape[2::-1], strict=True))
+    if colours:
+        sizes, dtype = {"T": shape[3], **sizes, "C": colours}, np.dtype(np.uint8)
+    elif shape[4] > 1 or (fourth_axis or _fourth_axis(stated, shape[3], note)) == "time":
+        sizes = {"C": shape[4], "T": shape[3], **sizes}
+    else:
+        sizes = {"C": shape[3], **sizes}
+    header = stack_header(sizes, layout=layout, container=".nii.gz" if is_packed else ".nii")
+    check_limit(name, header.planes * sizes["C"], limits.MAX_PAGES, "planes and channels")
+
+    reader = _reader(path, is_packed, offset, sizes, dtype, layout.flipped)
+    slope, intercept = stated.get_slope_inter()
+    is_scaled = slope is not None and (slope, intercept or 0) != (1, 0) and not colours
+
+    def scaled(plane: int, window: Window, cache: Cache) -> Array:
+        return (reader(plane, window, cache) * np.float64(slope) + (intercept or 0)).astype("f4")
+
+    step = abs(slope) if is_scaled and dtype.kind != "f" and abs(slope) < 0.25 else 0
+    return Stored(
+        name,
+        header.calibrated(size),
+        sizes["C"],
+        np.dtype(np.float32) if is_scaled and dtype.kind != "c" else reader.dtype,
+        scaled if is_scaled else reader,
+        windowed=True,
+        orientation=1,
+        alpha="yes" if colours == 4 else "no",
+        rounding=step / 2 + _FLOAT_NOISE,
+        note=note,
+    )
+
+
+def _opened(path: Path, is_packed: bool) -> Any:
+    return gzip.open(path) if is_packed else path.open("rb")
+
+
+def _read_header(path: Path, is_packed: bool) -> tuple[Any, str | None]:
+    with _opened(path, is_packed) as file:
+        block = file.read(4)
+        kind = header_class(block)
+        block += file.read(kind.sizeof_hdr - 4)
+        stated = kind(block, check=False)
+        if stated["magic"] != kind.single_magic:
+            raise truncated(str(path), "its header is not that of a NIfTI file with voxels")
+        quiet = logging.Logger("nifti", logging.CRITICAL)  # nibabel prints what it mends
+        stated.check_fix(quiet)
+        stated["vox_offset"] = max(int(stated["vox_offset"]), kind.single_vox_offset)
+        block += file.read(min(int(stated["vox_offset"]), _MOST_HEADER_BYTES) - len(block))
+    if f'{{"{NOTE}":'.encode() in block:
+        for extension in kind.from_fileobj(io.BytesIO(block), check=False).extensions:
+            with suppress(ValueError, KeyError, TypeError):  # another program's
+                if extension.get_code() == COMMENT:
+                    return stated, json.dumps(json.loads(extension.get_content())[NOTE])
+    return stated, None
+
+
+def _fourth_axis(stated: Any, length: int, note: str | None) -> str:
+    """Many programs write a step of one second whatever the axis means."""
+    if note:
+        return "channels" if json.loads(note)["map"] == "probabilities" else "time"
+    has_step = int(stated["xyzt_units"]) & 56 in _TIME_UNITS and stated["pixdim"][4] not in (0, 1)
+    is_time = has_step or stated["intent_code"] == _TIME_SERIES or length > _MOST_MODALITIES
+    return "time" if is_time else "channels"
+
+
+def _stated_affine(stated: Any) -> Floats | None:
+    """The sform, or else the qform, if it places the voxels."""
+    for code, read in (("sform_code", stated.get_sform), ("qform_code", stated.get_qform)):
+        with suppress(ValueError):  # a quaternion that is no rotation
+            affine = read() if stated[code] else np.zeros((4, 4))
+            if np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3:
+                return np.asarray(affine, float)
+    return None
+
+
+def _layout(stated: Any, shape: tuple[int, ...]) -> tuple[Layout, PixelSize | None]:
+    """Columns run to the right, rows to the front and planes upwards, but for thick slices."""
+    affine = _stated_affine(stated)
+    if affine is None:
+        sides, directions = np.abs(np.array(stated["pixdim"][1:4], float)), np.eye(3)
+    else:
+        sides = np.linalg.norm(affine[:3, :3], axis=0)
+        directions = affine[:3, :3] / sides
+    nearest = max(
+        itertools.permutations(range(3)), key=lambda way: np.abs(directions[range(3), way]).sum()
+    )
+    backwards = [index for world, index in enumerate(nearest) if directions[world, index] < 0]
+    order = list(nearest[::-1])  # the file's axis for planes, rows and columns
+    flat = [index for index in order if shape[index] == 1]
+    thick = [index for index in order if (sides[index] >= _THICK * sides).sum() == 2]
+    place = order.index([*flat, *thick, order[0]][0])
+    order[0], order[place] = order[place], order[0]
+
+    code = int(stated["xyzt_units"]) & 7
+    # To the precision of float32, so that 0.8 here is the 0.8 of any other format.
+    step, down, across = (float(f"{sides[index]:.6g}") for index in order)
+    is_stated = all(0 < side < math.inf for side in (down, across))
+    is_stated &= code in UNITS or (step, down, across) != (1, 1, 1)
+    has_step = 0 < step < math.inf and not flat
+    size = PixelSize(across, down, UNITS.get(code, "mm"), step if has_step else None)
+    axes = "".join("ZYX"[order.index(index)] for index in (2, 1, 0))
+    flipped = "".join("ZYX"[order.index(index)] for index in backwards)
+    layout = Layout("nifti", axes, flipped, None, stated.binaryblock)
+    if affine is not None:
+        in_file = layout.to_file([shape[index] for index in order])[[2, 1, 0, 3]]
+        in_world = np.diag([*[{1: 1e3, 3: 1e-3}.get(code, 1)] * 3, 1]) @ affine @ in_file
+        layout = Layout("nifti", axes, flipped, in_world, stated.binaryblock)
+    return layout, size if is_stated else None
+
+
+def _reader(
+    path: Path, is_packed: bool, offset: int, sizes: dict[str, int], dtype: np.dtype, flipped: str
+) -> BlockReader:
+    shape = tuple(sizes.values())
+
+    def load(wanted: list[Box]) -> Iterator[tuple[Box, Array]]:
+        with _opened(path, is_packed) as file:
+            # gzip can only be read from its start, so all of it is unpacked at once.
+            for box in slabs(shape, dtype.itemsize) if is_packed else wanted:
+                first = int(np.ravel_multi_index(corner_of(box), shape))
+                file.seek(offset + first * dtype.itemsize)
+                length = math.prod(shape_of(box)) * dtype.itemsize
+                if len(data := file.read(length)) < length:
+                    raise EOFError("some of its voxels are missing")
+                yield box, np.frombuffer(data, dtype).reshape(shape_of(box))
+            file.read(1)  # at its end, gzip compares the checksum
+
+    block, native = slab_shape(shape, dtype.itemsize), dtype.newbyteorder("=")
+    return BlockReader(str(path), sizes, block, native, load, flipped, at_once=is_packed)

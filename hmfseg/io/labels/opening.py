@@ -1,0 +1,56 @@
+"""Opening a mask or a label map, which may be a folder of slices for only some planes."""
+
+import json
+import re
+from pathlib import Path
+
+from hmfseg.errors import InputError
+from hmfseg.io.folders import is_folder, stem_of
+from hmfseg.io.images.opening import open_slices, open_stored
+from hmfseg.io.images.slices import stacked
+from hmfseg.io.images.stored import Stored, reading
+from hmfseg.io.labels.pairing import MASK_SUFFIXES
+from hmfseg.units import Overrides
+
+AS_LABELS = Overrides(fourth_axis="time")  # labels have no channels
+
+
+def open_mask(path: Path, image: Stored) -> Stored:
+    """`image` may be a label map. The mask has yet to be fitted to it."""
+    if not is_folder(path):
+        return open_stored(path, overrides=AS_LABELS)
+    with reading(str(path)):
+        slices = open_slices(path, AS_LABELS)
+    names = image.header.slice_names or json.loads(image.note or "{}").get("slices", ())
+    stems = [stem_of(Path(one.name)) for one in slices]
+    planes: list[Stored | None] = [None] * image.header.planes
+    for one, plane in zip(slices, _planes(path, stems, list(names), image), strict=True):
+        if other := planes[plane]:
+            raise InputError(f"{other.name} and {one.name} are masks of the same slice")
+        planes[plane] = one
+    return stacked(path, planes, names)
+
+
+def _planes(folder: Path, stems: list[str], names: list[str], image: Stored) -> list[int]:
+    """By name; else in order, if every plane has a mask; else by the last number in the name."""
+    endings = ["", *map(str.casefold, MASK_SUFFIXES)]
+    by_name = {name.casefold() + end: at for end in endings for at, name in enumerate(names)}
+    if all(stem.casefold() in by_name for stem in stems):
+        return [by_name[stem.casefold()] for stem in stems]
+    if len(stems) == image.header.planes:
+        return list(range(len(stems)))
+    if not names:
+        raise InputError(
+            f"{folder}: has {len(stems)} slices, but {image.name} has {image.header.planes} planes "
+            "with no names to pair them by; give a mask for each plane"
+        )
+    by_number = {_number(name): plane for plane, name in enumerate(names)}
+    for stem in stems:
+        is_numbered = len(by_number) == len(names) and _number(stem) in by_number.keys() - {None}
+        if not (is_numbered or stem.casefold() in by_name):
+            raise InputError(f"{folder}: {stem} has the name or number of no slice of {image.name}")
+    return [by_name.get(stem.casefold(), by_number.get(_number(stem), 0)) for stem in stems]
+
+
+def _number(stem: str) -> int | None:
+    return next(map(int, reversed(re.findall(r"\d+", stem))), None)

@@ -1,0 +1,90 @@
+"""A NIfTI map, with the affine, the units and the order of axes of its image."""
+
+import gzip
+import json
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from hmfseg.io.images.blocks import sizes_of
+from hmfseg.io.images.header import Header
+from hmfseg.io.images.nifti import COMMENT, UNITS, header_class
+from hmfseg.io.images.stored import NOTE
+from hmfseg.io.maps.forms import MapForm
+from hmfseg.io.maps.reordering import Reordering
+from hmfseg.units import METRES
+
+# All that places a volume. Descriptions and extensions may name a patient, and are not passed on.
+_GEOMETRY = (
+    "pixdim xyzt_units toffset dim_info qform_code quatern_b quatern_c quatern_d qoffset_x "
+    "qoffset_y qoffset_z sform_code srow_x srow_y srow_z"
+)
+_LONGEST_FIRST_VERSION = 2**15 - 1
+_RGB = np.dtype([(colour, "u1") for colour in "RGB"])
+
+
+class NiftiWriter(Reordering):
+    def __init__(self, form: MapForm, folder: Path) -> None:
+        layout = form.header.layout
+        space = layout.axes if layout else "ZYX"
+        super().__init__(form, f"T{space}C" if form.is_rgb else f"CT{space}", folder)
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as plain:
+            is_packed = self.form.suffix == ".nii.gz"
+            # With no name or time in it, the same map is the same file.
+            with gzip.GzipFile("", "wb", 1, plain, mtime=0) if is_packed else plain as file:
+                stated = self._header()
+                stated.write_to(file)
+                file.write(bytes(int(stated["vox_offset"]) - file.tell()))
+                for slab in self.spool.in_order(self.shape):
+                    file.write(slab.data.cast("B"))
+
+    def _header(self) -> Any:
+        form, layout = self.form, self.form.header.layout
+        sizes = sizes_of(form.header, 1 if form.is_rgb else form.bands)
+        shape = [sizes[axis] for axis in (layout.axes if layout else "ZYX")[::-1]]
+        if sizes["T"] > 1:
+            shape.append(sizes["T"])
+        if sizes["C"] > 1:
+            shape.append(sizes["C"])
+        if layout:
+            source = header_class(layout.record)(layout.record, check=False)
+            if source["dim"][0] == 2 and len(shape) == 3:
+                shape.pop()
+        else:
+            is_long = max(shape) > _LONGEST_FIRST_VERSION
+            source = _placed(
+                (nibabel.Nifti2Header if is_long else nibabel.Nifti1Header)(), form.header
+            )
+        stated = type(source)()
+        stated.set_data_shape(shape)
+        stated.set_data_dtype(_RGB if form.is_rgb else form.dtype)
+        for key in _GEOMETRY.split():
+            stated[key] = source[key]
+        if sizes["T"] == 1:
+            stated["xyzt_units"] &= 7
+            stated["pixdim"][4:] = 1
+        stated.set_slope_inter(1, 0)
+        if form.note["map"] == "labels":
+            stated.set_intent("label")
+        note = json.dumps({NOTE: form.note}).encode()
+        stated.extensions.append(nibabel.nifti1.Nifti1Extension(COMMENT, note))
+        return stated
+
+
+def _placed(stated: Any, header: Header) -> Any:
+    """For an image that has no affine."""
+    size, sides = header.pixel_size, [1.0, 1.0, 1.0]
+    if size and size.unit in METRES:
+        unit = (
+            size.unit if size.unit in UNITS.values() else "um" if METRES[size.unit] < 1e-6 else "mm"
+        )
+        own = size.across, size.down, header.plane_step or size.across
+        sides = [side * (METRES[size.unit] / METRES[unit]) for side in own]
+        stated["xyzt_units"] = next(code for code, name in UNITS.items() if name == unit)
+    stated.set_qform(np.diag([*sides, 1]), "aligned")
+    stated.set_sform(np.diag([*sides, 1]), "aligned")
+    return stated

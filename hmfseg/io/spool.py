@@ -1,0 +1,106 @@
+"""Blocks of an array that is too large for memory, kept in a temporary file."""
+
+import itertools
+import math
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hmfseg.arrays import Array
+
+Corner = tuple[int, ...]
+Box = tuple[slice, ...]
+
+BLOCK_BYTES = 2**24  # larger blocks take more memory, and smaller ones more reads for each plane
+_IN_MEMORY_BYTES = 2**21
+
+
+class Spool:
+    """Parts of a block are cheap to read if they are cut along its first axes.
+
+    The file is not mapped, since every page that was touched would count as the process's memory.
+    """
+
+    def __init__(self, dtype: np.dtype, folder: Path | None = None) -> None:
+        self.dtype, self.bytes = dtype, 0
+        self.blocks: dict[Corner, tuple[int, tuple[int, ...]]] = {}  # offset and shape
+        place = str(folder) if folder else None
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=place)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, self._file.close)
+
+    def add(self, corner: Corner, block: Array) -> None:
+        with self._lock:
+            self._file.seek(self.bytes)
+            for box in slabs(block.shape, self.dtype.itemsize):
+                self._file.write(np.ascontiguousarray(block[box], self.dtype).data.cast("B"))
+            self.blocks[corner] = self.bytes, block.shape
+            self.bytes += block.size * self.dtype.itemsize
+
+    def read(self, box: Box, corners: Iterable[Corner]) -> Array:
+        """The numbers in `box`, which the blocks at `corners` must cover."""
+        numbers = np.empty(shape_of(box), self.dtype)
+        for corner in corners:
+            offset, shape = self.blocks[corner]
+            steps = [math.prod(shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(box))]
+            place, span = [], self.dtype.itemsize
+            for wanted, start, size, step in zip(box, corner, shape, steps, strict=True):
+                low, high = max(wanted.start, start), min(wanted.stop, start + size)
+                place.append(slice(low - wanted.start, high - wanted.start))
+                offset += (low - start) * step
+                span += (high - low - 1) * step
+            with self._lock:
+                self._file.seek(offset)
+                data = self._file.read(span)
+            part = numbers[tuple(place)]
+            part[...] = np.ndarray(part.shape, self.dtype, data, strides=steps)
+        return numbers
+
+    def in_order(self, shape: Sequence[int], whole_axes: int = 0) -> Iterator[Array]:
+        """The whole array, as its `slabs`, which do not cut the last `whole_axes`."""
+        cut = len(shape) - whole_axes
+        block = (*slab_shape(shape, self.dtype.itemsize)[:cut], *shape[cut:])
+        corners = list(self.blocks)
+        starts = np.array(corners)
+        ends = starts + [size for _, size in self.blocks.values()]
+        for box in boxes(shape, block):
+            meets = (starts < [part.stop for part in box]) & (ends > corner_of(box))
+            yield self.read(box, (corners[index] for index in np.flatnonzero(meets.all(axis=1))))
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def corner_of(box: Box) -> Corner:
+    return tuple(part.start for part in box)
+
+
+def boxes(shape: Sequence[int], block: Sequence[int], within: Box | None = None) -> Iterator[Box]:
+    """The blocks of a regular grid that meet `within`, or all, with the last axis fastest."""
+    within = within or tuple(slice(0, size) for size in shape)
+    cuts = (
+        [
+            slice(at, min(at + side, size))
+            for at in range(part.start // side * side, part.stop, side)
+        ]
+        for size, side, part in zip(shape, block, within, strict=True)
+    )
+    return itertools.product(*cuts)
+
+
+def slab_shape(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Of the largest block that is all in one piece in an array of this shape."""
+    return tuple(
+        min(max(BLOCK_BYTES // (itemsize * math.prod(shape[axis + 1 :])), 1), size)
+        for axis, size in enumerate(shape)
+    )
+
+
+def slabs(shape: Sequence[int], itemsize: int) -> Iterator[Box]:
+    """Blocks that follow one another in an array of this shape."""
+    return boxes(shape, slab_shape(shape, itemsize))

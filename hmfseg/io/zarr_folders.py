@@ -1,0 +1,67 @@
+"""Telling the folders that are OME-Zarr images from folders of images, without the zarr library."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_DEEPEST = 3  # a plate holds rows, which hold wells, which hold images
+
+
+def _json(path: Path) -> dict[str, Any]:
+    """Empty if it is missing or damaged, which the reader will report."""
+    with suppress(OSError, ValueError, RecursionError):
+        if path.is_file() and isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
+    return {}
+
+
+def attributes(group: Path) -> dict[str, Any]:
+    """Version 0.5 keeps OME's under a key of their own; here they are beside the others."""
+    own = _json(group / "zarr.json").get("attributes") or _json(group / ".zattrs")
+    own = own if isinstance(own, dict) else {}
+    return own | own["ome"] if isinstance(own.get("ome"), dict) else own
+
+
+def image_group(path: Path) -> Path | None:
+    """The group with the pixels, if `path` is one image. bioformats2raw puts it one level down."""
+    stated = attributes(path)
+    if "multiscales" in stated:
+        return path
+    is_wrapped = "bioformats2raw.layout" in stated and not (path / "1").exists()
+    return path / "0" if is_wrapped and "multiscales" in attributes(path / "0") else None
+
+
+def _is_array(path: Path) -> bool:
+    return bool(_json(path / ".zarray")) or _json(path / "zarr.json").get("node_type") == "array"
+
+
+def _holds_images(folder: Path, depth: int = _DEEPEST) -> bool:
+    if not depth or _is_array(folder) or not os.access(folder, os.R_OK | os.X_OK):
+        return False
+    inside = (path for path in folder.iterdir() if path.is_dir())
+    return any(image_group(path) or _holds_images(path, depth - 1) for path in inside)
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether a folder stands for one image, sound or not. A plate is a folder of images."""
+    if not path.is_dir():
+        return False
+    if image_group(path) or _is_array(path):
+        return True
+    return path.name.lower().endswith(".zarr") and not _holds_images(path)
+
+
+def label_images(path: Path) -> list[Path]:
+    """Those that an image keeps inside itself."""
+    folder = (image_group(path) or path) / "labels"
+    return sorted(filter(image_group, folder.iterdir())) if folder.is_dir() else []
+
+
+def files_of(path: Path, labels: bool = True) -> Iterator[Path]:
+    """Hidden ones too, in a fixed order."""
+    for folder, inside, names in os.walk(path):
+        inside[:] = sorted(name for name in inside if labels or name != "labels")
+        yield from (Path(folder, name) for name in sorted(names))
