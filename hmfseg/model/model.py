@@ -209,6 +209,7 @@ class Model:
                 "images_without_mask": record.images_without_mask,
                 "held_out": held_out,
                 "weak_classes": weak,
+                **({"classes_on_nodata": list(record.on_nodata)} if record.on_nodata else {}),
             },
         }
 

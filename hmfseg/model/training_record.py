@@ -34,6 +34,7 @@ class TrainingRecord:
     images_without_mask: int
     held_out: HeldOut | None
     notes: dict[str, Any]  # words and numbers from 0, which `info` lists with the settings
+    on_nodata: tuple[str, ...] = ()  # the classes whose labels all lie where images have no data
 
     @classmethod
     def read(cls, record: Record, classes: int) -> "TrainingRecord":
@@ -46,9 +47,11 @@ class TrainingRecord:
             HeldOut.read(record.part("held_out"), classes) if record.has("held_out") else None
         )
         version, seed = record.text("hmfseg_version"), record.integer("seed", 0, _MOST)
-        return cls(version, seed, next(counts), next(counts), held_out, notes.values)
+        on_nodata = record.each("on_nodata", Record.text) if record.has("on_nodata") else ()
+        return cls(version, seed, next(counts), next(counts), held_out, notes.values, on_nodata)
 
     def record(self) -> dict[str, Any]:
         names = "hmfseg_version", "seed", "images", "images_without_mask", "notes"
         held_out = self.held_out and self.held_out.record()
-        return {name: getattr(self, name) for name in names} | {"held_out": held_out}
+        on_nodata = {"on_nodata": list(self.on_nodata)} if self.on_nodata else {}
+        return {name: getattr(self, name) for name in names} | {"held_out": held_out} | on_nodata

@@ -89,11 +89,18 @@ def _classes(model: Mapping[str, Any]) -> str:
 
 
 def _advice(training: Mapping[str, Any]) -> str:
-    weak = training["weak_classes"]
+    on_nodata = training.get("classes_on_nodata", ())
+    weak = [name for name in training["weak_classes"] if name not in on_nodata]
     untested = [name for name in weak if training["held_out"]["iou"][name] is None]
     groups = {
         "Learned poorly": [name for name in weak if name not in untested],
         "Too few labels to test": untested,
     }
     lines = [f"{title}: {printable(', '.join(names))}" for title, names in groups.items() if names]
-    return "\n".join([*lines, "Label more of these classes, in more places."]) if lines else ""
+    lines += ["Label more of these classes, in more places."] if lines else []
+    if on_nodata:
+        lines.append(
+            f"Labelled only where the images have no data: {printable(', '.join(on_nodata))}"
+        )
+        lines.append("If a value was wrongly taken for nodata, pass --nodata none.")
+    return "\n".join(lines)

@@ -114,9 +114,18 @@ def train(
     if not settings.is_gaussian:
         scorer = companion
     counts = len(training_set.examples), len(training_set.images_without_mask)
-    record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes)
+    on_nodata = _on_nodata(patches, classes) if training_set.classes else ()
+    record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes, on_nodata)
     value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
     return Model(classes, value_range, segmenter, scorer, record, training_set.kind, familiarity)
+
+
+def _on_nodata(patches: list[Patch], classes: Classes) -> tuple[str, ...]:
+    """The classes of the masks that have no label where the images have data."""
+    if all(patch.pixels.valid is None for patch in patches):
+        return ()
+    shown = class_counts(patches, len(classes)).any(axis=0)
+    return tuple(classes.names[index] for index in np.flatnonzero(~shown))
 
 
 def _check_two_classes(patches: list[Patch], classes: Classes) -> None:

@@ -105,3 +105,14 @@ def test_measure_keeps_a_pixel_size_of_none(labels):
     run("measure", "out", "-o", "sizes")
     run("measure", "out", "-o", "pixels", "--pixel-size", "none")
     assert Path("sizes/objects.csv").read_text() == Path("pixels/objects.csv").read_text()
+
+
+def test_a_class_on_nodata_is_reported_by_its_cause():
+    image, mask = VOLUME[0].astype(np.float32), TRUTH[0].copy()
+    image[24:], mask[26:] = np.nan, 2
+    tifffile.imwrite("a.tif", image)
+    tifffile.imwrite("a_mask.tif", mask)
+    run(
+        "train", "a.tif", "a_mask.tif", "-o", "m.hmf", "--unlabelled", "none", *QUICK, "--states", 3
+    )
+    assert run_json("info", "m.hmf")["training"]["classes_on_nodata"] == ["class 2"]
