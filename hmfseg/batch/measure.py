@@ -18,6 +18,7 @@ from hmfseg.batch.outputs import check_output, plan_targets
 from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
 from hmfseg.io.atomic import locked, replacing, writing
+from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import Found, is_foreign
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache
@@ -72,6 +73,8 @@ class MeasureJob:
             raise OutputError(f"{output}: is not a folder")
         self.maps = find_maps(labels)
         folders = [found.path.parent for found in self.maps]
+        if settings.combine:
+            self.maps = as_scenes(labels, self.maps, settings.combine)
         self.legend = find_legend(
             settings.legend, [labels, *folders] if labels.is_dir() else folders
         )

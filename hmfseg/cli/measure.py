@@ -18,6 +18,11 @@ from hmfseg.cli import console, options
     type=click.Choice(settings.VECTORS),
     help="Also write each map's objects as polygons, for a GIS or for QuPath.",
 )
+@click.option(
+    "--combine",
+    type=click.Choice(["planes"]),
+    help="Read the maps of each folder as the planes of one volume, in the order of their names.",
+)
 @options.pixel_size
 @options.unlabelled
 @options.legend

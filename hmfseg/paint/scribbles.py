@@ -22,6 +22,7 @@ from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import LEGEND_NAMES, Legend, find_legend, read_legend
+from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented
 from hmfseg.io.labels.pairing import (
     PAINTED_SUFFIX,
@@ -67,7 +68,7 @@ class Scribbles:
     def __init__(self, images: Path, folder: Path, settings: TrainSettings) -> None:
         self.source, self.folder, self.settings = images, folder, settings
         home = folder.resolve()
-        found = find_scenes([images]) if settings.combine else find_files(images)
+        found = find_scenes([images], settings.combine) if settings.combine else find_files(images)
         self._is_one = [each.path for each in found] == [images]
         self.images = [each for each in found if not _folder_of(each).is_relative_to(home)]
         if not self.images:
@@ -91,7 +92,7 @@ class Scribbles:
     def read(self) -> Painting:
         """What the folder holds. `write` then saves whatever came from other programs."""
         has_pictures = any(map(is_image, walk(self.folder)))
-        masks = find_masks(self.folder) if has_pictures else []
+        masks = find_masks(self.folder, self.settings.combine) if has_pictures else []
         notes = {mask: note for mask in masks if (note := note_of(mask.path)) and note.is_strokes}
         painting = self._saved
         for image, mask in self._paired(list(notes)):
@@ -143,7 +144,7 @@ class Scribbles:
     def _with_file(self, painting: Painting, image: int, path: Path) -> Painting:
         try:
             stored = self.stored(image)
-            (mask,) = oriented([stored], [open_stored(path)])
+            (mask,) = oriented([stored], [open_mask(path, stored)])
             return _with_mask(painting, image, fit_mask(stored, mask), self._legend)
         except HmfsegError as error:
             self.refusals[image] = str(error)

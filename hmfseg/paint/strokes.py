@@ -10,7 +10,7 @@ import numpy as np
 
 from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.header import Header
-from hmfseg.io.maps.forms import MapForm, MapPiece, in_format
+from hmfseg.io.maps.forms import MapForm, MapPiece, in_format, with_suffix
 from hmfseg.io.maps.writing import open_map
 from hmfseg.paint.brushes import Brushes
 from hmfseg.windows import TILE_STEP, Window
@@ -93,6 +93,8 @@ class Strokes:
 
 def stroke_form(image: Header, brushes: Brushes, continues: str | None) -> MapForm:
     """Plain values. Names and colours are in the legend alone, so that none can be out of date."""
+    if image.container == ".zarr":  # a folder cannot be replaced in one step, and is slow to write
+        image = with_suffix(image, ".tif")
     if Window.whole(image.shape).area > _QUICK_PIXELS:
         image = replace(in_format(replace(image, grid=None), True), tiled=True)
     note = {"map": "labels", "classes": [], "by_colour": False, "ignored": []}

@@ -1,10 +1,11 @@
 import json
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 
-from tests.cli.scenes import run, run_json, save
+from tests.cli.scenes import run, run_json, save, scene
 from tests.cli.test_measure import rows, squares
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -63,6 +64,26 @@ def test_time_points_stay_separate(axes, planes):
     run("measure", "a.tif", "-o", "out")
     found = rows("objects", pixels="120")
     assert [(row["frame"], row["plane"]) for row in found] == list(zip("12", planes, strict=True))
+
+
+def test_a_nifti_and_a_folder_of_slices_give_the_same_solids():
+    nibabel.Nifti1Image(boxes().T, np.diag([-0.5, 0.5, 2, 1])).to_filename("a.nii.gz")
+    for number, plane in enumerate(boxes()):
+        save(f"slices/z{5 * number}.png", plane)
+    run("measure", "a.nii.gz", "-o", "out", "--vectors", "geojson")
+    given = "--combine", "planes", "--pixel-size", "0.5,0.5,2mm", "--vectors", "geojson"
+    run("measure", "slices", "-o", "other", *given)
+    for folder, name in ("out", "a"), ("other", "slices"):
+        found = [(row["volume"], row["volume_unit"]) for row in rows("objects", folder, value="1")]
+        assert found == [("16", "mm3"), ("60", "mm3"), ("0.5", "mm3")]
+        assert Path(folder, f"{name}.geojson").exists()
+
+
+def test_the_step_that_segment_was_given_reaches_measure(model_file):
+    save("a.tif", np.stack([scene(0)[0]] * 5))
+    run("segment", model_file, "a.tif", "-o", "maps", "--pixel-size", "1,1,2um")
+    run("measure", "maps", "-o", "out")
+    assert sum(float(row["volume"]) for row in rows("objects")) == 2 * 5 * 64 * 96
 
 
 def test_by_plane_gives_the_sections():

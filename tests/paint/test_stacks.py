@@ -3,12 +3,17 @@
 import shlex
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
+import zarr
 
 import hmfseg
+from hmfseg.io.training_set import read_training_set
 from hmfseg.paint.stack import whereabouts
-from tests.cli.scenes import read, run
+from hmfseg.settings import TrainSettings
+from hmfseg.windows import Window
+from tests.cli.scenes import read, run, save
 from tests.paint.drawing import open_session
 from tests.volumes.balls import balls, save_stack
 
@@ -50,6 +55,44 @@ def test_strokes_on_two_planes_give_the_volume_model_of_train():
     assert np.mean(read("model-labels/v.tif") == shown) > 0.99
     with open_session() as session:
         assert (session.plane, session.painting.on(0).planes) == (3, {3, 9})
+
+
+def save_nifti():
+    turned = nibabel.Nifti1Image(IMAGE.T, np.diag([1, 1, 1.5, 1]))
+    turned.as_reoriented(np.array([[2, -1], [0, 1], [1, -1]])).to_filename("images/v.nii.gz")
+
+
+def save_zarr():
+    axes = [{"name": axis, "type": "space", "unit": "micrometer"} for axis in "xzy"]
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1.5, 1]}]}
+    stated = {"multiscales": [{"version": "0.4", "axes": axes, "datasets": [level]}]}
+    group = zarr.create_group("images/v.zarr", zarr_format=2, attributes=stated)
+    group.create_array("0", data=IMAGE.transpose(2, 0, 1).copy())
+
+
+def save_slices():
+    for number, plane in enumerate(IMAGE):
+        save(f"images/v/z{number}.png", plane)
+
+
+@pytest.mark.parametrize(
+    ("write", "name", "combine"),
+    [(save_nifti, "v.nii.gz", None), (save_zarr, "v.tif", None), (save_slices, "v.tif", "planes")],
+)
+def test_strokes_on_other_volume_files_resume_and_train(write, name, combine):
+    Path("images").mkdir()
+    write()
+    with open_session(combine=combine) as session:
+        stroke_plane(session, 3)
+        assert np.mean(labels(session, 4) == MASK[4] + 1) > 0.85
+    assert {path.name for path in Path("strokes").iterdir()} == {"classes.csv", name}
+    with open_session(combine=combine) as again:
+        assert (again.plane, again.messages()) == (3, [])
+        assert np.array_equal(again.strokes()[::5], MASK[3, ::5] + 1)
+    found = read_training_set("images", "strokes", TrainSettings(combine=combine))
+    indices = found.examples[3].labels().read(Window.whole(MASK.shape[1:]))
+    assert np.array_equal(indices[::5], MASK[3, ::5])
+    assert found.kind.depth
 
 
 def test_quick_labels_follow_volumes_on_unrelated_scales():

@@ -140,6 +140,8 @@ class Header:
     def calibrated(self, size: PixelSize | None) -> "Header":
         """With another pixel size, in words that the maps will pass on to other programs."""
         header = replace(self, pixel_size=size, size_varies=False, resolution=None)
+        if size and size.step and self.stack_axes in _UNNAMED_AXES:
+            header = replace(header, stack_axes="Z")  # or its maps could not hold the step
         if self.grid:
             return header
         kept = {
