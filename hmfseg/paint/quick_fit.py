@@ -115,4 +115,6 @@ def _brief(plan: NetworkPlan, effort: float) -> NetworkPlan:
     """With one network of the committee: the most doubtful, which helps to suggest places."""
     recipe = max(plan.recipes, key=lambda each: each.doubt)
     recipe = recipe.shortened(effort * _SAMPLES / recipe.course.samples)
+    # Muon would take too few steps, and widening would lose the favour shown to new strokes.
+    recipe = replace(recipe, course=replace(recipe.course, muon=False), widened=False)
     return replace(plan, recipes=(recipe,), pixel_samples=_PIXEL_SAMPLES, care=_CARE)

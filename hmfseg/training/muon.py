@@ -1,6 +1,6 @@
 """Muon (Jordan and others, 2024): a step of equal length along each direction of the momentum.
 
-From many masks it reaches Adam's accuracy with half the samples. From few labels it does worse.
+From many masks it reaches Adam's accuracy with half the samples. From few regions it does worse.
 """
 
 import numpy as np

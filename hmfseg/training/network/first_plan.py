@@ -18,6 +18,7 @@ from hmfseg.training.patches import Patch, labels_of
 
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
 MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
+_WARY = 0.5  # and from so few regions, single pixels mislead where the field would not
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
 _VIEW, _VIEW_COST = 256**2, 3000  # pixels of a usual view; and as many as take the time to draw one
 
@@ -27,7 +28,7 @@ def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
     make = _for_masks if _shows_borders(views.patches) else _for_strokes
     plan = make(views, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
-        plan = replace(plan, jitter=MILD_JITTER)
+        plan = replace(plan, jitter=MILD_JITTER, pixel_trust=_WARY)
     if views.patches[0].reach:
         plan = _for_small_planes(plan, views)
     files = len({patch.file for patch in views.patches})
@@ -47,17 +48,25 @@ def _for_small_planes(plan: NetworkPlan, views: Views) -> NetworkPlan:
 
 
 def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
-    """Three networks that go wrong in different ways: one stays upright, and two see less."""
+    """Three networks that go wrong in different ways: one stays upright, and two see less.
+
+    The last learns from the bare strokes, in case the widened ones have leaked.
+    """
     amount = max(min(views.area / 800_000, 6), views.counts.sum() / 100_000)
     effort = float(np.clip(amount**0.5, 0.5, 8))
     # Past a point, more networks steady the result and longer training does not.
     committees = 1 if effort < 1.5 else 2
-    course = Course(int(300_000 * effort / committees), rate=0.004, decay=1.0)
+    reach = _reach(views, block)
+    course = Course(int(300_000 * effort / committees), 0.004, 1.0, muon=reach >= 64)
     style = Style(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
-    first = Recipe(style, course, (64, 32), 40 * course.samples, _reach(views, block), noise=0.3)
+    first = Recipe(style, course, (64, 32), 40 * course.samples, reach, noise=0.3, widened=True)
     turned = style if upright else replace(style, turned=1, tilted=0.8)
     second = replace(first, style=replace(turned, pasted=0.5), doubt=0.25)
-    recipes = first, *(replace(second, reach=min(first.reach, size)) for size in (64, 16))
+    recipes = (
+        first,
+        replace(second, reach=min(reach, 64)),
+        replace(second, reach=min(reach, 16), widened=False),
+    )
     return NetworkPlan(
         False, committees * recipes, int(200_000 * effort), block, tilt=0.6, sharpness=0.35
     )

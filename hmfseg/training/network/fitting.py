@@ -29,6 +29,7 @@ from hmfseg.training.network.transitions import (
     variety,
 )
 from hmfseg.training.network.views import View, Views
+from hmfseg.training.network.widening import widened
 
 # Pixels that teach the transitions; and the shares, which vary more from place to place.
 SURVEYED, _SURVEYED_FOR_SHARES = 1_000_000, 6_000_000
@@ -74,9 +75,12 @@ def fit(
     def report(member: int, done: float) -> None:
         job.progress(job.title, round(100 * (member + done)), 100 * count)
 
+    wide = widened(views) if any(recipe.widened for recipe in plan.recipes) else views
     members = tuple(
-        fit_blocks(views, plan, recipe, job.part(n), earlier[n], partial(report, n))
-        for n, recipe in enumerate(plan.recipes)
+        fit_blocks(
+            wide if each.widened else views, plan, each, job.part(n), earlier[n], partial(report, n)
+        )
+        for n, each in enumerate(plan.recipes)
     )
     report(count, 0)
 

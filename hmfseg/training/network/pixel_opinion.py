@@ -60,14 +60,18 @@ def fit_beside_blocks(
     weight = float(np.clip(_EQUAL_ERROR / max(fine_error, 1e-3), least, most))
     # Where fine filters do as well as all, coarse ones would only move the borders.
     enough = error(None) + _AS_GOOD
-    width = next((each for each in widths if error(each) <= enough), len(roles))
+    # It sees no further than the blocks' networks, which see as far as the labels can teach.
+    scales = plan.recipes[0].reach.bit_length() - 3
+    allowed = [*widths, len(roles)][: scales + 1]
+    width = next((each for each in allowed if error(each) <= enough), allowed[-1])
     variants.factors[:, width:] = variants.terms[:, width:] = 0
     learner.train(pool, variants, course, random)
 
     bias = plan.tilt * (weight - least) * np.log(shares)
     network = learner.result(width).scaled(weight, bias + weight * without_prior(drawn))
     first = np.pad(network.weights[0], [(0, views.classes), (0, 0)])
-    return PixelExpert(Perceptron((first, *network.weights[1:]), network.biases)), weight
+    network = Perceptron((first, *network.weights[1:]), network.biases)
+    return PixelExpert(network.scaled(plan.pixel_trust)), weight
 
 
 def _samples(

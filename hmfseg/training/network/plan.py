@@ -21,6 +21,7 @@ class Recipe:
     reach: int = 128  # pixels in a block of the coarsest level that it reads
     noise: float = 0.0  # added to its inputs, in their spreads
     doubt: float = 0.0  # unlabelled blocks for each labelled one; they teach it to have no opinion
+    widened: bool = False  # whether it learns from widened strokes
 
     def shortened(self, share: float) -> "Recipe":
         course = replace(self.course, samples=int(share * self.course.samples))
@@ -36,6 +37,7 @@ class NetworkPlan:
     reviewed_views: int = 0  # of masks, from which the review learns; 0 for none
     tilt: float = 0.6  # the power on the classes' shares; under 1 favours the rare ones
     jitter: float = 1.0  # how far exposure varies
+    pixel_trust: float = 1.0  # after strokes, a factor on the pixel expert's opinion
     temper: float = 0.5  # see `BorderPrior` for these three
     sharpness: float = 1.0
     trees: int | None = None

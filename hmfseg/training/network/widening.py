@@ -1,0 +1,80 @@
+"""Strokes, widened over the pixels beside them that look the same.
+
+That shows a network more of an open region than a line does, and where the region ends.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.jit import inline, kernel
+from hmfseg.training.network.views import GAP, Views
+from hmfseg.training.patches import labels_of
+
+STEPS = 28  # from a stroke; more find more of a region, and leak more often into the next
+ALIKE = 0.3  # the most by which a pixel's colours differ from its stroke's, in spreads
+_OPEN = 0.55  # of the steps, that a class gets on average. One that is hemmed in would leak.
+
+
+def widened(views: Views) -> Views:
+    """Only the strokes of classes that have room around them."""
+    flooded, counts = [], np.zeros((2, UNLABELLED + 1))
+    for patch in views.patches:
+        labels, valid = labels_of(patch).copy(), patch.pixels.valid
+        if valid is not None:
+            labels[~valid] = GAP
+        flood(views.colours.planes(patch.pixels).values[:3], labels, counts)
+        flooded.append(labels)
+    is_open = counts[1] > _OPEN * STEPS * counts[0]
+    if not is_open.any():
+        return views
+    patches = [
+        replace(patch, labels=np.where(is_open[labels], labels, labels_of(patch)))
+        for patch, labels in zip(views.patches, flooded, strict=True)
+    ]
+    return Views(patches, views.classes, views.colours)
+
+
+def flood(planes: Floats, labels: Indices, counts: Floats) -> None:
+    """Spread the labels in place, breadth first.
+
+    It adds to each class's `counts` the length of its outline, and then the pixels that it gained.
+    """
+    labelled = np.flatnonzero(labels < GAP)
+    queue = np.empty((labels.size, 2), np.intp)  # a pixel, and the stroke's pixel that it is from
+    queue[: len(labelled)] = labelled[:, None]
+    _flood(planes, labels, queue, len(labelled), counts)
+
+
+@inline
+def _around(plane: Floats, pixel: int, labels: Indices) -> float:
+    """The mean of 3 x 3 pixels, with the edge repeated."""
+    (rows, columns), value = labels.shape, 0.0
+    for r in range(pixel // columns - 1, pixel // columns + 2):
+        for c in range(pixel % columns - 1, pixel % columns + 2):
+            value += plane[min(max(r, 0), rows - 1), min(max(c, 0), columns - 1)]
+    return value / 9
+
+
+@kernel
+def _flood(planes: Floats, labels: Indices, queue: Indices, end: int, counts: Floats) -> None:
+    (rows, columns), start = labels.shape, 0
+    for step in range(STEPS):
+        front, start = range(start, end), end
+        for n in front:
+            row, column, source = queue[n, 0] // columns, queue[n, 0] % columns, queue[n, 1]
+            label = labels[row, column]
+            for down, across in (-1, 0), (1, 0), (0, -1), (0, 1):
+                r, c = row + down, column + across
+                if not (0 <= r < rows and 0 <= c < columns) or labels[r, c] != UNLABELLED:
+                    continue
+                counts[0, label] += step == 0
+                pixel, apart = r * columns + c, 0.0
+                for p in range(len(planes)):
+                    own = _around(planes[p], pixel, labels)
+                    apart += abs(own - _around(planes[p], source, labels))
+                if apart <= ALIKE * len(planes):
+                    labels[r, c], queue[end, 0], queue[end, 1] = label, pixel, source
+                    counts[1, label] += 1
+                    end += 1
