@@ -66,6 +66,7 @@ class _Program(click.Group):
         """Run as a process of its own, which is free to change what is global."""
         # Work is shared out by --jobs. BLAS would start a spinning thread for each core on import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.pop("NUMBA_DISABLE_JIT", None)  # vector instructions have no form in Python
         # Unwind, so that temporary files are removed.
         signal.signal(signal.SIGTERM, lambda number, _: _fail("terminated", 128 + number))
         # Importing numba makes some 100,000 lasting objects, which are not worth searching.

@@ -6,6 +6,7 @@ numba's own cache watches only the kernel's file, and trusts whatever it reads.
 import hashlib
 import os
 import re
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -17,6 +18,7 @@ from typing import Any
 _CHECKSUM_BYTES = 32
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"\nfrom (hmfseg\S+) import")
+_SHAPES_CODE = re.compile("NUMBA_(?!CACHE_DIR|NUM_THREADS|THREADING_LAYER|DISABLE_JIT)")
 
 announcements: list[Callable[[], None]] = []  # each is called once, before the next compilation
 
@@ -43,35 +45,59 @@ def _tools_digest() -> bytes:
 class CodeFiles:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.stem = f"{function.__module__}.{function.__name__}"
-        self.home = Path(function.__code__.co_filename).parent
+        self.beside = Path(function.__code__.co_filename).with_name("__pycache__")
         self.sources = _tools_digest() + _source_digest(function.__module__)
 
     def name(self, *conditions: Any) -> str:
         """For code that holds under these conditions, such as its types and its processor."""
-        options = {item for item in os.environ.items() if item[0].startswith("NUMBA_")}
-        options = {item for item in options if item[0] != "NUMBA_CACHE_DIR"}
-        key = hashlib.sha256(repr((conditions, sys.version, sorted(options))).encode())
+        options = sorted(item for item in os.environ.items() if _SHAPES_CODE.match(item[0]))
+        key = hashlib.sha256(repr((conditions, sys.version, options)).encode())
         return f"{self.stem}-{key.hexdigest()[:16]}"
 
     def _folders(self) -> Iterator[Path]:
-        """Outside the package, each install has its own, so that two do not take turns."""
-        install = f"hmfseg-{hashlib.sha256(os.fsencode(_PACKAGE)).hexdigest()[:16]}"
-        if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-            yield Path(chosen, install)
-            return
-        yield self.home / "__pycache__"
-        with suppress(RuntimeError):  # there is no home
-            user = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-            yield Path(user or Path.home() / ".cache", "numba", install)
+        """Outside the package, each install has its own, so that two do not take turns.
 
-    def _checksum(self, code: bytes) -> bytes:
-        return hashlib.sha256(self.sources + code).digest()
+        Where another user has taken that one, as under /tmp, this user has a second.
+        """
+        if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+            parent = Path(chosen)
+        else:
+            yield self.beside
+            user = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+            try:
+                parent = Path(user or Path.home() / ".cache", "numba")
+            except RuntimeError:  # there is no home
+                return
+        install = f"hmfseg-{hashlib.sha256(os.fsencode(_PACKAGE)).hexdigest()[:16]}"
+        yield parent / install
+        if os.name == "posix":
+            yield parent / f"{install}-{os.geteuid()}"
+
+    def _trusts(self, folder: Path, *statuses: os.stat_result) -> bool:
+        """Cached code is run, so only those who could change the program anyway may write it.
+
+        Python runs what it finds beside the package too. On Windows, modes say nothing of others.
+        """
+        if folder == self.beside or os.name != "posix":
+            return True
+        owners = 0, os.geteuid(), Path(__file__).stat().st_uid
+        return all(
+            each.st_uid in owners and not each.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            for each in (folder.lstat(), *statuses)
+        )
+
+    def _checksum(self, name: str, code: bytes) -> bytes:
+        return hashlib.sha256(self.sources + name.encode() + code).digest()
 
     def read(self, name: str) -> bytes | None:
         for folder in self._folders():
             with suppress(OSError):
-                saved = (folder / f"{name}.nbc").read_bytes()
-                if saved[:_CHECKSUM_BYTES] == self._checksum(code := saved[_CHECKSUM_BYTES:]):
+                if not self._trusts(folder):
+                    continue
+                with (folder / f"{name}.nbc").open("rb") as file:
+                    is_trusted = self._trusts(folder, os.fstat(file.fileno()))
+                    checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+                if is_trusted and checksum == self._checksum(name, code):
                     return code
         return None
 
@@ -79,9 +105,12 @@ class CodeFiles:
         """A full disk, or a read-only install with no home, only means compiling again."""
         for folder in self._folders():
             with suppress(OSError), ExitStack() as ending:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft = folder / f"{name}.{os.getpid()}"
+                folder.mkdir(0o777 if folder == self.beside else 0o755, parents=True, exist_ok=True)
+                if not self._trusts(folder):
+                    continue
+                draft = folder / f"{name}.{os.urandom(8).hex()}"
                 ending.callback(draft.unlink, missing_ok=True)
-                draft.write_bytes(self._checksum(code) + code)
+                draft.touch(0o644, exist_ok=False)
+                draft.write_bytes(self._checksum(name, code) + code)
                 draft.replace(folder / f"{name}.nbc")
                 return

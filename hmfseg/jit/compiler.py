@@ -14,6 +14,7 @@ from numba.core.registry import cpu_target
 from numba.core.types import unliteral
 from numba.extending import typeof_impl
 
+from hmfseg.errors import UsageError
 from hmfseg.jit.cache import CodeFiles, announcements
 from hmfseg.jit.deferred import Deferred
 
@@ -31,6 +32,8 @@ def _type_of_deferred(value: Deferred, _: Any) -> Any:
 
 def dispatcher(function: Callable[..., Any], **hints: bool) -> Any:
     """`hints` only save time, so a numba that does not know one can do without it."""
+    if _core.config.DISABLE_JIT:
+        raise UsageError("hmfseg's kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
     known = dir(getattr(getattr(_core, "cpu", None), "CPUTargetOptions", None))
     hints = {name: on for name, on in {"no_cfunc_wrapper": True, **hints}.items() if name in known}
     made = _njit(nogil=True, fastmath=_FASTMATH, error_model="numpy", **hints)(function)

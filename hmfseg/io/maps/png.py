@@ -1,4 +1,4 @@
-"""Writing a PNG three times as fast as Pillow, whose compressor and filters cannot be chosen."""
+"""Writing a PNG twice as fast as Pillow. imagecodecs is as fast, but has no palette or text."""
 
 import struct
 import zlib
