@@ -133,6 +133,12 @@ class PottsEnsemble(Ensemble):
                 yield Member(field, seen, nodes if axes else slice(None))
 
 
+def compile_for(states: int) -> None:
+    """Have the global rule ready, which is compiled apart for each small number of states."""
+    change = np.ones((2, 2, 2), np.float32)
+    PottsEnsemble(states, change, change).posterior(np.zeros((4, states), np.float32))
+
+
 @lru_cache(maxsize=1)  # the images of a folder often have one size
 def _slots(seed: int, top: int, left: int, rows: int, columns: int) -> Indices:
     return (edge_draws(seed, 0, top, left, rows, columns) * _SLOTS).astype(np.uint16)

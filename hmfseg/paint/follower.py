@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hmfseg.errors import HmfsegError
+from hmfseg.field.potts import compile_for
 from hmfseg.model.model import Model
 from hmfseg.paint.quick_fit import QuickFit
 from hmfseg.paint.scribbles import Painting, Scribbles
@@ -68,6 +69,9 @@ class Follower:
             self._painting = painting
             self._changed.notify_all()
         self.submit("fit", lambda: self._refit(painting, latest))
+        if (used := len(painting.used())) < len(painting.brushes):
+            # While the user draws the first stroke of one more class, and not after it.
+            self.submit("compile", lambda: compile_for(max(used + 1, 2)), slow=True)
 
     def look(self, view: tuple[Canvas, Window] | None) -> None:
         self._view = view

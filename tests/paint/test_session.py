@@ -12,6 +12,7 @@ import tifffile
 from rasterio.transform import from_origin
 
 import hmfseg
+from hmfseg.field import lanes
 from hmfseg.io.training_set import read_training_set
 from hmfseg.paint import quick_fit, viewing
 from hmfseg.paint.session import Session
@@ -21,6 +22,21 @@ from tests.cli.scenes import COLOURS, error_of, read, run, save
 from tests.paint.drawing import draw, open_session, share, stripes, stroke, write_stripes
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+def test_the_first_stroke_of_a_new_class_waits_for_no_kernel(monkeypatch):
+    write_stripes("a.png")
+    with open_session() as session:
+        draw(session, 1)
+        draw(session, 2)
+        session.wait()
+        monkeypatch.setattr(lanes._sweep, "entries", {})
+        session.add_class()
+        session.wait()
+        ready = set(lanes._sweep.entries)
+        draw(session, 3)
+        assert share(session, 3, 3) > 0.9
+        assert set(lanes._sweep.entries) == ready
 
 
 def test_labels_follow_strokes_erasing_and_undo():
