@@ -14,7 +14,7 @@ from hmfseg.threads import thread_pool, usable_cores
 
 # Results are taken in order, so the tasks behind a slow one have to keep the other threads busy.
 _TASKS_A_THREAD = 3
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +43,7 @@ def reuse_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        mallopt(_M_TOP_PAD, 64 * 2**20)  # keeps a thread's further heaps, which a brick fills
 
 
 @contextmanager

@@ -4,6 +4,8 @@ Rows are the outer loop, since a brick has few planes. Within a row, a few plane
 visited along diagonals.
 """
 
+import threading
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +31,8 @@ from hmfseg.simd import (
 _STRIP = 8  # rows
 _ABREAST = 4  # planes
 _UNROLLED = 8  # each number of states up to this is compiled apart
+
+_thread = threading.local()
 
 
 class Grid(NamedTuple):
@@ -65,7 +69,7 @@ def add_posteriors(
     states, planes, rows, columns = likelihood.shape
     kept = _STRIP + -(-rows // _STRIP)
     room = _Room(
-        aligned((kept, planes + 1, columns + 1 | 1, states + 2, LANES), np.float32),
+        _reused((kept, planes + 1, columns + 1 | 1, states + 2, LANES)),
         aligned((1 + planes, columns, states, LANES), np.float32),
         aligned((states, LANES), np.float32),
         (0,) * states if states <= _UNROLLED else (),
@@ -75,6 +79,15 @@ def add_posteriors(
     origin = sum((likelihood.shape[axis] - 1) * strides[axis] for axis in axes)
     deep, down, across = (-step if axis in axes else step for axis, step in strides.items())
     _sweep(grid, (draws, weights), (origin, deep, down, across), likelihood, room, sums)
+
+
+def _reused(shape: tuple[int, ...]) -> Floats:
+    """The thread's last array again, since the system is slow to hand out so many fresh pages."""
+    size = prod(shape)
+    if len(getattr(_thread, "room", ())) < size:
+        _thread.room = None  # frees the smaller one first
+        _thread.room = aligned((size,), np.float32)
+    return _thread.room[:size].reshape(shape)
 
 
 @inline
