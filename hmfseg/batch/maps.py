@@ -59,6 +59,8 @@ class MapMaker:
     def forms(self, header: Header) -> dict[str, forms.MapForm]:
         model = self.saved.model
         header = forms.with_suffix(header, f".{self.format}") if self.format else header
+        if model.sees_volumes:
+            header = header.as_volumes()  # so that `measure` joins the planes too
         by_kind = {LABELS: forms.label_form(model.classes, header)}
         if self.settings.probabilities:
             by_kind["probabilities"] = forms.probability_form(model.classes, header)

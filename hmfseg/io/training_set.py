@@ -1,6 +1,5 @@
 """Images and masks, as paths or arrays, checked and made ready for training."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,12 +11,11 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED
 from hmfseg.classes import Classes
-from hmfseg.errors import InputError, UsageError
+from hmfseg.errors import InputError
 from hmfseg.io.bands import band_files, band_of, find_scenes
 from hmfseg.io.common_kind import TRAINING_SET, common_kind
 from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.io.folders import Found, is_folder
-from hmfseg.io.images.arrays import stored_volume
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.planes import Plane
@@ -41,7 +39,8 @@ from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.io.labels.unpainted import set_unpainted_aside
-from hmfseg.io.volume_kind import apparent_step, with_intensity, with_volumes
+from hmfseg.io.training_lists import as_list, as_lists, is_path
+from hmfseg.io.volume_kind import with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import NO_OVERRIDES, Overrides
@@ -62,14 +61,14 @@ def read_training_set(
     Files are paired by name, and arrays by position. `masks` may be None.
     """
     if masks is None:
-        stored = _open_each(_as_list(images), "image", settings.overrides)
+        stored = _open_each(as_list(images), "image", settings.overrides)
         kind, channels = _kind(stored, settings)
         kind = with_volumes(kind, stored, lambda kind: make_examples(stored, kind, channels))
         return TrainingSet(make_examples(stored, kind, channels), channels, None, kind=kind)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
-    images, masks = _as_lists(images, masks, settings.overrides)
-    files = _find(images, settings.combine) if all(map(_is_path, [*images, *masks])) else []
+    images, masks = as_lists(images, masks, settings.overrides)
+    files = _find(images, settings.combine) if all(map(is_path, [*images, *masks])) else []
     shapes = find_shapes(list(map(Path, masks)), files) if files else []
     if shapes:
         stored, stored_masks, without_mask, legend = _drawn(images, masks, files, shapes, settings)
@@ -135,56 +134,6 @@ def _has_black_class(
     return bool((inside[: len(pixels)] > _MOSTLY * np.array(pixels)).any())
 
 
-def _is_path(item: Any) -> bool:
-    return isinstance(item, str | os.PathLike)
-
-
-def _as_list(items: Any) -> list[Any]:
-    if _is_path(items) or hasattr(items, "__array_interface__") or hasattr(items, "ndim"):
-        listed = list(items) if getattr(items, "ndim", 0) == 4 else [items]
-    else:
-        try:
-            listed = list(items)
-        except TypeError as error:
-            raise UsageError(f"expected paths or arrays, not {type(items).__name__}") from error
-    if not listed:
-        raise InputError("the list of images or masks is empty")
-    return listed
-
-
-def _as_lists(images: Any, masks: Any, overrides: Overrides) -> tuple[list[Any], list[Any]]:
-    """A 3-D array of masks is a stack, unless it is the colour mask of a single image.
-
-    A stack of arrays is a volume if it is given a step, or if each plane resembles the next.
-    """
-    listed = _as_list(images)
-    if getattr(masks, "ndim", 0) != 3:
-        own = _as_list(masks)
-        if len(own) != len(listed) or not all(map(_is_stack, listed, own)):
-            return listed, own
-        return _volumes(listed, "image", overrides), _volumes(own, "mask")
-    if _is_stack(images, masks):
-        (volume,) = _volumes([images], "image", overrides)
-        if volume.header.plane_step or (len(images) > 1 and apparent_step(volume)):
-            return [volume], _volumes([masks], "mask")
-        return list(images), list(masks)
-    if len(listed) > 1 or getattr(images, "ndim", 0) == 4:
-        return listed, list(masks)
-    return listed, [masks]
-
-
-def _is_stack(image: Any, mask: Any) -> bool:
-    shape: tuple[int, ...] = getattr(mask, "shape", ())
-    return len(shape) == 3 and shape[2] > 4 and getattr(image, "shape", ())[:3] == shape
-
-
-def _volumes(arrays: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
-    return [
-        stored_volume(array, f"{noun} {number}" if len(arrays) > 1 else f"the {noun}", overrides)
-        for number, array in enumerate(arrays, 1)
-    ]
-
-
 def _find(paths: list[Any], combine: str | None) -> list[Found]:
     return find_scenes(paths, combine) if combine else find_files(paths)
 
@@ -235,7 +184,7 @@ def _painted(
 ) -> _Pairs:
     """`files` is empty if there are arrays, which are paired by position."""
     settings.masks.check_pictures()
-    folders = [Path(mask) for mask in masks if _is_path(mask) and Path(mask).is_dir()]
+    folders = [Path(mask) for mask in masks if is_path(mask) and Path(mask).is_dir()]
     without_mask: tuple[str, ...] = ()
     if files:
         found = find_masks(masks, settings.combine)
@@ -262,7 +211,7 @@ def _painted(
             f"images and masks differ in number: {len(stored)} and {len(stored_masks)}"
         )
     stored_masks = list(map(fit_mask, stored, oriented(stored, stored_masks)))
-    folders += [Path(mask).parent for mask in masks if _is_path(mask)]
+    folders += [Path(mask).parent for mask in masks if is_path(mask)]
     return stored, stored_masks, without_mask, find_legend(settings.legend, folders)
 
 
@@ -282,7 +231,7 @@ def _open_pair(image: Found, mask: Found, overrides: Overrides) -> tuple[Stored,
 def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
     stored = []
     for number, item in enumerate(items, 1):
-        if _is_path(item):
+        if is_path(item):
             files = _find([item], overrides.combine)
             stored += [open_stored(found.path, overrides=overrides) for found in files]
         elif isinstance(item, Stored):

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from hmfseg.arrays import UNLABELLED, Array, Bools, Floats, Indices
+from hmfseg.arrays import Bools
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.images.channels import with_channels
@@ -26,6 +24,7 @@ from hmfseg.model.familiarity import Familiarity, doubt
 from hmfseg.model.inputs import open_input
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
+from hmfseg.model.segmentation import Segmentation
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
@@ -35,36 +34,13 @@ from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
 from hmfseg.stages import PixelLabels
 from hmfseg.threads import ordered_map, usable_cores
-from hmfseg.windows import Shape, Tile
+from hmfseg.windows import Shape, Tile, Window
 
 _WEAK_IOU = 0.2
-_ARRAYS = "indices", "confidence", "probabilities", "states", "unfamiliar"  # of a `Segmentation`
 _SETTINGS_ORDER = (
     "emission preset structure transitions training block levels pyramid_levels states mixtures "
     "em_steps position turns exposure_jitter"
 )
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Segmentation:
-    """What a model says about each pixel. Where the image has no data, numbers are NaN.
-
-    For a stack, its axes come before the rows.
-    """
-
-    classes: Classes
-    indices: Indices  # (rows, columns) uint8: the position in `classes`, or 255 with no data
-    confidence: Floats  # (rows, columns) float32: the probability of the class chosen
-    probabilities: Floats | None  # (rows, columns, classes) float32; None under Viterbi
-    states: Indices | None  # (rows, columns): the hidden state, if asked for
-    unfamiliar: Bools | None = (
-        None  # (rows, columns): unlike anything in training; None in format 1
-    )
-
-    @property
-    def labels(self) -> Indices:
-        """(rows, columns), in the values of the training masks."""
-        return self.classes.to_values(self.indices)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -124,33 +100,29 @@ class Model:
         """None if it was trained on single planes."""
         return self.kind.depth if self.kind else None
 
+    @property
+    def sees_volumes(self) -> bool:
+        """A Gaussian model does not, even if it was trained on them."""
+        return isinstance(self.segmenter.prior, VolumePrior)
+
     def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Segmentation:
         """Label an array or a file. The options are those of `SegmentSettings`."""
         options.setdefault("probabilities", options.get("rule") != "viterbi")
         settings = SegmentSettings(**options)
         self.check(settings)
         with self._open(image, settings) as file:
-            header, rasters = file.header, list(map(self.accept, file.planes))
-            tiles = self.tiles(file.stored, settings.tile)
-            bricks = list(product(self.slabs(header), tiles))
+            rasters, tiles = (
+                list(map(self.accept, file.planes)),
+                self.tiles(file.stored, settings.tile),
+            )
 
-            def label(brick: tuple[range, Tile]) -> list[Segmentation]:
-                return list(self.segment_brick([rasters[n] for n in brick[0]], brick[1], settings))
+            def label(brick: tuple[range, Tile]) -> list[tuple[int, Window, Segmentation]]:
+                planes, tile = brick
+                parts = self.segment_brick([rasters[n] for n in planes], tile, settings)
+                return [(n, tile.core, part) for n, part in zip(planes, parts, strict=True)]
 
-            whole: dict[str, Array] = {}
-            results = ordered_map(label, bricks, _threads(jobs))
-            for (planes, tile), parts in zip(bricks, results, strict=True):
-                for (plane, part), name in product(zip(planes, parts, strict=True), _ARRAYS):
-                    if (piece := getattr(part, name)) is not None:
-                        if name not in whole:
-                            shape = header.planes, *header.shape, *piece.shape[2:]
-                            whole[name] = np.empty(shape, piece.dtype)
-                        whole[name][plane][tile.core.slices] = piece
-        stacked = {
-            k: each.reshape(header.stack_shape + each.shape[1:]) for k, each in whole.items()
-        }
-        arrays: list[Any] = [stacked.get(name) for name in _ARRAYS]
-        return Segmentation(self.classes, *arrays)
+            bricks = ordered_map(label, product(self.slabs(file.header), tiles), _threads(jobs))
+            return Segmentation.joined(self.classes, file.header, chain.from_iterable(bricks))
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """log P(image | model), in nats. The options are those of `ScoreSettings`."""
@@ -193,7 +165,7 @@ class Model:
             "channels": self.channels,
             "channel_names": kind["channel_names"] or None,
             "pixel_size": kind["pixel_size"],
-            "volumes": kind["depth"] if isinstance(self.segmenter.prior, VolumePrior) else None,
+            "volumes": kind["depth"] if self.sees_volumes else None,
             "classes": [
                 {"value": value, "name": name, "colour": list(colour)}
                 for value, name, colour in zip(
@@ -229,7 +201,7 @@ class Model:
 
     def accept(self, plane: Plane) -> Raster:
         """`conformed`, or an InputError that says why the plane cannot be used."""
-        if self.kind and isinstance(self.segmenter.prior, VolumePrior):
+        if self.kind and self.sees_volumes:
             accepted: Raster = self.kind.in_volume(plane, self.channels)
         else:
             accepted = self.conformed(plane)
@@ -273,12 +245,14 @@ class Model:
             results = label_brick(self.segmenter, slab, places, tile, settings)
             for raster, place, (found, states) in zip(rasters, places, results, strict=True):
                 unfamiliar = self._doubt(found, raster, slab.alone(place), tile)
-                yield self._with_gaps(found, states, unfamiliar, slab.alone(place), tile)
+                yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(
+                    slab.alone(place), tile
+                )
         else:
             pixels = first.read(tile.padded)
             found, states = self.segmenter.segment(pixels, tile, settings)
             unfamiliar = self._doubt(found, first, pixels, tile)
-            yield self._with_gaps(found, states, unfamiliar, pixels, tile)
+            yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 
     def _at_own_size(
         self, rasters: Sequence[Raster], tile: ScaledTile, settings: SegmentSettings
@@ -298,24 +272,9 @@ class Model:
             found = tile.labels(labels, settings.probabilities)
             states = None if inner.states is None else tile.nearest(inner.states)
             unfamiliar = None if inner.unfamiliar is None else tile.nearest(inner.unfamiliar)
-            yield self._with_gaps(found, states, unfamiliar, raster.read(tile.padded), tile)
-
-    def _with_gaps(
-        self,
-        found: PixelLabels,
-        states: Indices | None,
-        unfamiliar: Bools | None,
-        pixels: Pixels,
-        tile: Tile,
-    ) -> Segmentation:
-        if pixels.valid is not None:
-            missing = ~pixels.valid[tile.core.within(tile.padded).slices]
-            found.indices[missing], found.confidence[missing] = UNLABELLED, np.nan
-            if found.probabilities is not None:
-                found.probabilities[missing] = np.nan
-            if unfamiliar is not None:
-                unfamiliar[missing] = False
-        return Segmentation(self.classes, *found, states, unfamiliar)
+            yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(
+                raster.read(tile.padded), tile
+            )
 
     def _doubt(
         self, found: PixelLabels, raster: Raster, pixels: Pixels, tile: Tile

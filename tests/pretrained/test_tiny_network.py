@@ -23,6 +23,7 @@ from tests.cli.scenes import (
     write_training_set,
 )
 from tests.paint.drawing import draw, open_session, share, write_stripes
+from tests.volumes.balls import balls
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -39,6 +40,12 @@ def write_network(folder, seed=0, family="dinov2"):
     )
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return Path(folder)
+
+
+def test_a_volume_gives_the_network_its_own_plane(network):
+    (image, mask), (other, truth) = balls(0, (8, 48, 48)), balls(1, (8, 48, 48))
+    hmfseg.train(image, mask, features=network, pixel_size="1,1,1um").save("model.hmf")
+    assert np.mean(hmfseg.load("model.hmf").segment(other).labels == truth) > 0.8
 
 
 def strokes_of(mask):

@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import hmfseg
 from hmfseg.errors import InputError
+from hmfseg.io.images.opening import open_stored
 from tests.cli.scenes import contents, read, run, run_json, save, summary
 from tests.volumes.balls import balls, save_set, save_stack
 
@@ -98,8 +99,24 @@ def test_a_cluster_gives_the_same_files_as_threads(saved):
     assert contents("here") == contents("there")
 
 
-def test_other_spacings_and_none(model):
+def test_a_nifti_gives_the_same_labels_in_any_order_of_axes(saved, model):
+    nibabel = pytest.importorskip("nibabel")
+    turned = nibabel.Nifti1Image(IMAGE.T, np.eye(4)).as_reoriented([[2, -1], [0, 1], [1, -1]])
+    found = []
+    for name, scan in ("a", nibabel.Nifti1Image(IMAGE.T, np.eye(4))), ("b", turned):
+        scan.to_filename(f"{name}.nii.gz")
+        run("segment", saved, f"{name}.nii.gz", "--pixel-size", "none", "-o", "out")
+        found.append(nibabel.as_closest_canonical(nibabel.load(f"out/{name}.nii.gz")).get_fdata().T)
+    assert_array_equal(*found)
+    assert np.mean(found[0] == TRUTH) > 0.88
+
+
+def test_other_spacings_and_none(saved, model):
     save("plain.tif", IMAGE)
+    run("segment", saved, "plain.tif", "--probabilities", "-o", "out")
+    assert open_stored("out/plain.tif").header.volumes() == [range(36)]
+    save("truth/plain.tif", TRUTH)
+    assert run_json("evaluate", "out", "truth")["accuracy"] > 0.88
     assert_array_equal(model.segment("plain.tif").labels, model.segment(IMAGE).labels)
     assert accuracy(model, save_stack("coarse.tif", IMAGE[::3], step=3), TRUTH[::3]) > 0.85
     fine = [each.repeat(2, 1).repeat(2, 2) for each in (IMAGE, TRUTH)]

@@ -91,6 +91,12 @@ class Header:
             return len(self.stack_axes) - 1
         return None
 
+    def as_volumes(self) -> "Header":
+        """With the axis that is assumed to be Z named so."""
+        if "Z" in self.stack_axes or self.depth_axis(assumed=True) is None:
+            return self
+        return replace(self, stack_axes=self.stack_axes[:-1] + "Z")
+
     def volume_of(self, plane: int, assumed: bool = False) -> range:
         """The planes of the same time point and position, in Z order. Without Z, it alone."""
         axis = self.depth_axis(assumed)
