@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.features.layers import Layers, project_layers
+from hmfseg.features.layers import LayeredProjection, project_layers
 from hmfseg.features.projection import Projection, project_rows
 from hmfseg.jit import inline, lean_helper, lean_kernel
 from hmfseg.simd import LANES, evens, load, load_some, log, odds, root, splat, store, store_some
@@ -42,7 +42,7 @@ def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
 
 
 @lean_kernel
-def describe_layers(source: Layers, band: Floats, job: LevelJob) -> None:
+def describe_layers(source: LayeredProjection, band: Floats, job: LevelJob) -> None:
     """As `describe_pixels`."""
     for r in range(job.features.shape[1]):
         project_layers(source, BLOCK * r, band)

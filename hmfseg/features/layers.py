@@ -16,7 +16,7 @@ def is_layered(pixels: Pixels) -> bool:
     return values.shape[2] > 1 and values.strides[1] == values.itemsize < values.strides[2]
 
 
-class Layers(NamedTuple):
+class LayeredProjection(NamedTuple):
     """planes = matrix @ (pixel * gain - centre), with the difference held within `reach`."""
 
     values: Array  # (channels, rows, columns) of uint8, uint16 or float32
@@ -28,7 +28,9 @@ class Layers(NamedTuple):
     bands: Floats  # room for a row of each channel
 
     @classmethod
-    def of(cls, pixels: Pixels, centre: Floats, reach: Floats, matrix: Floats) -> "Layers":
+    def of(
+        cls, pixels: Pixels, centre: Floats, reach: Floats, matrix: Floats
+    ) -> "LayeredProjection":
         dtype = pixels.values.dtype
         readable = dtype if dtype.name in ("uint8", "uint16") else np.dtype(np.float32)
         values = np.require(pixels.values.transpose(2, 0, 1), readable, ["C", "W"])
@@ -47,12 +49,12 @@ class Layers(NamedTuple):
 
 
 @lean_kernel
-def _project(source: Layers, out: Floats) -> None:
+def _project(source: LayeredProjection, out: Floats) -> None:
     project_layers(source, 0, out)
 
 
 @lean_helper
-def project_layers(source: Layers, top: int, out: Floats) -> None:
+def project_layers(source: LayeredProjection, top: int, out: Floats) -> None:
     """Fill (planes, rows, padded columns) from row `top` on. The edge repeats."""
     values, gain, centre, reach, weights, channels, bands = source
     (count, height, stride), (layers, rows, columns) = out.shape, values.shape

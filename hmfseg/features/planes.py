@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
-from hmfseg.features.layers import Layers, is_layered
+from hmfseg.features.layers import LayeredProjection, is_layered
 from hmfseg.features.projection import Projection, UnmadePlanes, empty_planes
 from hmfseg.pixels import Pixels, Planes
 from hmfseg.records import Record
@@ -85,9 +85,9 @@ class ColourSpace:
     def _reach(self) -> Floats:
         return _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
 
-    def _projection(self, pixels: Pixels) -> Projection | Layers:
+    def _projection(self, pixels: Pixels) -> Projection | LayeredProjection:
         if is_layered(pixels):
-            return Layers.of(pixels, self.centre, self._reach, self.matrix)
+            return LayeredProjection.of(pixels, self.centre, self._reach, self.matrix)
         values: Array = pixels.values
         if values.dtype != np.uint8:
             values = pixels.unit_values()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Array, Floats
-from hmfseg.features.layers import Layers
+from hmfseg.features.layers import LayeredProjection
 from hmfseg.jit import lean_helper, lean_kernel
 from hmfseg.pixels import Planes
 from hmfseg.simd import LANES, aligned, item, load, load_triples, splat, splat_at, store
@@ -36,9 +36,9 @@ class Projection(NamedTuple):
 class UnmadePlanes(Planes):
     """Planes take four bytes a value, and most of the time that they cost goes on memory."""
 
-    projection: Projection | Layers
+    projection: Projection | LayeredProjection
 
-    def __init__(self, projection: Projection | Layers) -> None:
+    def __init__(self, projection: Projection | LayeredProjection) -> None:
         object.__setattr__(self, "shape", projection.shape)
         object.__setattr__(self, "projection", projection)
 

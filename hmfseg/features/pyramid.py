@@ -23,7 +23,7 @@ from hmfseg.features.describing import (
     describe_planes,
     halve,
 )
-from hmfseg.features.layers import Layers
+from hmfseg.features.layers import LayeredProjection
 from hmfseg.features.projection import UnmadePlanes, empty_planes
 from hmfseg.pixels import Planes
 from hmfseg.simd import aligned, padded
@@ -106,7 +106,7 @@ def pyramid(
         )
         if isinstance(planes, UnmadePlanes):
             band = empty_planes(count, (BLOCK, planes.shape[1])).values
-            if isinstance(planes.projection, Layers):
+            if isinstance(planes.projection, LayeredProjection):
                 describe_layers(planes.projection, band, job)
             else:
                 describe_pixels(planes.projection, band, job)

@@ -35,7 +35,7 @@ _UNROLLED = 8  # each number of states up to this is compiled apart
 _thread = threading.local()
 
 
-class Grid(NamedTuple):
+class VolumeLattice(NamedTuple):
     """The root, at the first corner, is in any state with equal chance.
 
     A node's draw, times the sum of its edges' `lean`, falls among the edge to the plane before,
@@ -47,7 +47,7 @@ class Grid(NamedTuple):
     change: Array  # (3, planes, rows, columns)
 
 
-class _Room(NamedTuple):
+class _VolumeRoom(NamedTuple):
     # For each node: p(its subtree | state) up to a factor; 1 / their sum, negative if its parent is
     # in the plane before; and its chance of change, negative if its parent is on the left. Those
     # two are 0 past the edge of the grid.
@@ -58,7 +58,7 @@ class _Room(NamedTuple):
 
 
 def add_posteriors(
-    grid: Grid,
+    grid: VolumeLattice,
     draws: Floats,
     weights: Floats,
     axes: tuple[int, ...],
@@ -68,7 +68,7 @@ def add_posteriors(
     """As `lanes.add_posteriors`, with (states, planes, rows, columns) arrays."""
     states, planes, rows, columns = likelihood.shape
     kept = _STRIP + -(-rows // _STRIP)
-    room = _Room(
+    room = _VolumeRoom(
         _reused((kept, planes + 1, columns + 1 | 1, states + 2, LANES)),
         aligned((1 + planes, columns, states, LANES), np.float32),
         aligned((states, LANES), np.float32),
@@ -91,7 +91,7 @@ def _reused(shape: tuple[int, ...]) -> Floats:
 
 
 @inline
-def _row_start(room: _Room, row: int, rows: int) -> int:
+def _row_start(room: _VolumeRoom, row: int, rows: int) -> int:
     """Where a row's beliefs are kept. The first place is for the row past the last."""
     place = row & _STRIP - 1
     place = 0 if row == rows else place if place else _STRIP + row // _STRIP
@@ -107,7 +107,7 @@ def _message(claim: Any, change: Any, scale: Any, states: Any) -> Any:
 
 
 @inline
-def _edge(grid: Grid, draws: Floats, p: int, r: int, c: int, scale: Any) -> Any:
+def _edge(grid: VolumeLattice, draws: Floats, p: int, r: int, c: int, scale: Any) -> Any:
     """A node's scale and chance of change, with the signs that say where its parent lies."""
     (_, rows, columns), nodes, zero = grid.slots.shape, grid.slots.size, splat(0)
     node = (p * rows + r) * columns + c
@@ -123,11 +123,11 @@ def _edge(grid: Grid, draws: Floats, p: int, r: int, c: int, scale: Any) -> Any:
 
 @lean_kernel
 def _sweep(
-    grid: Grid,
+    grid: VolumeLattice,
     trees: tuple[Floats, Floats],
     steps: tuple[int, int, int, int],
     likelihood: Floats,
-    room: _Room,
+    room: _VolumeRoom,
     sums: tuple[Floats, Floats],
 ) -> None:
     """`steps` give a node's offset in `likelihood`: that of the root, then along each axis."""
@@ -208,7 +208,7 @@ def _sweep(
 
 
 @inline
-def _count(room: _Room, at: int, spread: Any, weight: Any, edges: Floats, node: int) -> None:
+def _count(room: _VolumeRoom, at: int, spread: Any, weight: Any, edges: Floats, node: int) -> None:
     """Add how often each edge of a node is used, and how often its ends then differ."""
     beliefs, size, nodes, zero = room.beliefs, room.ratio.size, edges.size // 6, splat(0)
     crosses, falls, differ = load(beliefs, at + size), load(beliefs, at + size + LANES), zero

@@ -8,7 +8,8 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.relative import CELL, RelativeFeatures
-from hmfseg.field.potts import GROUP, PottsEnsemble
+from hmfseg.field.potts import PottsEnsemble
+from hmfseg.field.potts_trees import GROUP
 from hmfseg.field.softmax import tempered
 from hmfseg.limits import MAX_TREES
 from hmfseg.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, SUREST, edge_weights

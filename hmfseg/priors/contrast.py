@@ -7,7 +7,8 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.emissions.perceptron import softmax
-from hmfseg.field.potts import GROUP, PottsEnsemble
+from hmfseg.field.potts import PottsEnsemble
+from hmfseg.field.potts_trees import GROUP
 from hmfseg.limits import MAX_TREES
 from hmfseg.records import LARGE, Record
 from hmfseg.settings import SegmentSettings

@@ -13,9 +13,7 @@ from hmfseg.records import Record
 from hmfseg.refiners.bilinear import interpolate
 from hmfseg.refiners.deciding import decide
 from hmfseg.settings import SegmentSettings
-from hmfseg.simd import (
-    LANES,
-)
+from hmfseg.simd import LANES
 from hmfseg.stages import Emission, Evidence, Features, PixelLabels, Refiner
 from hmfseg.windows import Window
 

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 from hmfseg.errors import ProbabilityError, ShapeError
 from hmfseg.field.ensemble import Ensemble
-from hmfseg.field.potts import SMALLEST, PottsEnsemble
+from hmfseg.field.potts import PottsEnsemble
+from hmfseg.field.potts_trees import SMALLEST
 from hmfseg.field.structures import edge_draws
 from tests.field import oracles
 from tests.field.cases import field_of
