@@ -81,7 +81,7 @@ class MeasureJob:
         self.vector_names: dict[Found, str] = {}
         if settings.vectors:
             readable = [found for found in self.maps if not is_foreign(found.path)]
-            targets = plan_targets(readable, lambda is_tiff: {"": f".{settings.vectors}"}, {})
+            targets = plan_targets(readable, lambda header: {"": f".{settings.vectors}"}, {})
             self.vector_names = {target.image: target.names[0] for target in targets}
         inputs = [Path(settings.legend)] if settings.legend else []
         for name in (*TABLES, *self.vector_names.values()):

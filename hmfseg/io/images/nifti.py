@@ -19,7 +19,7 @@ from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.images.blocks import BlockReader, stack_header
 from hmfseg.io.images.header import Layout
-from hmfseg.io.images.stored import NOTE, Cache, Stored, check_limit, truncated
+from hmfseg.io.images.stored import DEFLATE_RATIO, NOTE, Cache, Stored, check_limit, truncated
 from hmfseg.io.spool import Box, corner_of, shape_of, slab_shape, slabs
 from hmfseg.units import PixelSize
 from hmfseg.windows import Window
@@ -32,7 +32,6 @@ _TIME_UNITS, _TIME_SERIES = (8, 16, 24), 2001
 _THICK = 1.95
 _MOST_MODALITIES = 8
 _MOST_HEADER_BYTES = 2**26
-_DEFLATE_RATIO = 1032  # the most that gzip can shrink anything
 _FLOAT_NOISE = 1e-3  # registration tools leave a mask's 1 as 0.99999
 
 
@@ -55,7 +54,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
     colours = len(dtype.names or ())
     if math.prod(shape[5:]) > 1 or (colours and shape[4] > 1) or min(shape) < 1:
         raise InputError(f"{name}: has the shape {shape[:-5]}, not space, time and channels")
-    room = path.stat().st_size * (_DEFLATE_RATIO if is_packed else 1)
+    room = path.stat().st_size * (DEFLATE_RATIO if is_packed else 1)
     if offset + math.prod(shape) * dtype.itemsize > room:
         raise truncated(name, "it is too short for its voxels")
 

@@ -12,7 +12,9 @@ from hmfseg.arrays import Array
 from hmfseg.errors import InputError
 from hmfseg.io.images.header import INCH, Header, size_from_dpi
 from hmfseg.io.images.stored import (
+    DEFLATE_RATIO,
     NOTE,
+    ORIENTATION_TAG,
     Cache,
     Stored,
     check_decodable,
@@ -23,9 +25,7 @@ from hmfseg.windows import Window
 
 _DECODERS = {"Png": "png_decode", "Jpeg": "jpeg8_decode", "Jpeg2K": "jpeg2k_decode"}
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
-_ORIENTATION = 274
 _PIXELS_COPIED = 2**22
-_DEFLATE_RATIO = 1032  # the most that it can shrink anything
 
 
 def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
@@ -103,7 +103,7 @@ def _is_photograph(path: Path, decoded_bytes: int) -> bool:
 
 def _orientation(picture: Any) -> int:
     try:  # The base method reads the headers already parsed; PNG's own would decode the pixels.
-        return Image.Image.getexif(picture).get(_ORIENTATION, 0)
+        return Image.Image.getexif(picture).get(ORIENTATION_TAG, 0)
     except (SyntaxError, ValueError, struct.error):  # viewers, too, pass over damaged EXIF
         return 0
 
@@ -125,7 +125,7 @@ def _deep_bands(plugin: str, head: bytes, picture: Any) -> int:
 def _check_plausible(path: Path, plugin: str, head: bytes, pixels: int, bands: int) -> None:
     """Decoders pad a stream that ends early, so a few bytes could pass for a huge blank image."""
     if plugin == "Png":
-        fewest_bits = pixels * bands * head[24] / _DEFLATE_RATIO
+        fewest_bits = pixels * bands * head[24] / DEFLATE_RATIO
     else:
         fewest_bits = pixels / {"Jpeg": 128, "Gif": 1024, "Bmp": 32, "Ppm": 1}.get(plugin, np.inf)
     if 8 * path.stat().st_size < fewest_bits:

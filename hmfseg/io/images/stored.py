@@ -19,6 +19,8 @@ from hmfseg.windows import Window
 Key = TypeVar("Key", bound=Hashable)
 
 NOTE = "hmfseg"  # the name under which a map that we wrote describes itself
+DEFLATE_RATIO = 1032  # the most that deflate, and so PNG or gzip, can shrink anything
+ORIENTATION_TAG = 274  # in EXIF and TIFF
 # EXIF and TIFF orientations that, after any transposition, are upside down or mirrored.
 _FLIP_ROWS, _FLIP_COLUMNS = (3, 4, 7, 8), (2, 3, 6, 7)
 

@@ -18,6 +18,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import (
     NOTE,
+    ORIENTATION_TAG,
     Decode,
     Stored,
     check_decodable,
@@ -30,7 +31,6 @@ from hmfseg.io.images.tiff_header import GEO_TAGS, described
 from hmfseg.io.images.tiff_windows import Pages
 
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
-_ORIENTATION = 274
 _CHANNEL_AXES = "CSE"  # channel, sample, wavelength
 _UNREAD_COLOURS = (PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 _MOST_UNMARKED_BANDS = 32
@@ -50,7 +50,7 @@ def open_tiff(path: Path) -> tuple[Stored, bool]:
         page = parts[0].keyframe
         if page.photometric in _UNREAD_COLOURS and page.compression not in (*JPEG, 33003, 33005):
             raise InputError(f"{name}: {page.photometric.name} colour is not read; save it as RGB")
-        orientation = int(page.tags.valueof(_ORIENTATION, 0))
+        orientation = int(page.tags.valueof(ORIENTATION_TAG, 0))
         sideways = is_transposed(orientation)
 
         stack = [i for i, axis in enumerate(axes) if axis not in "YX" + _CHANNEL_AXES]
