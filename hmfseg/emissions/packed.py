@@ -22,9 +22,7 @@ class PackedLayers(NamedTuple):
     weights: Array  # int16 or float32, flat, as `apply_layer` takes them
     biases: Floats
     steps: Floats  # (layers,): what a weight of 1 stands for
-    table: (
-        Indices  # (layers, 4): the inputs, the padded outputs, and where weights and biases start
-    )
+    table: Indices  # (layers, 4): inputs, padded outputs, and where weights and biases start
     height: int
 
     @classmethod

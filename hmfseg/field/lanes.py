@@ -48,9 +48,7 @@ class _Job(NamedTuple):
     grid: Lattice
     draws: Floats
     weights: Floats
-    steps: tuple[
-        int, int, int
-    ]  # to a node's offset in the next two: the root's, a row's, a column's
+    steps: tuple[int, int, int]  # in the next two: the root's offset, a row's and a column's
     likelihood: Floats
     out: Floats
     edges: Floats

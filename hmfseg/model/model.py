@@ -20,6 +20,7 @@ from hmfseg.io.images.stored import Stored
 from hmfseg.io.images.volume import Depth, Slab, VolumePlane
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
 from hmfseg.model.bricks import brick_side, cut_slabs, label_brick
+from hmfseg.model.description import describe_classes, describe_training, in_shown_order
 from hmfseg.model.familiarity import Familiarity, doubt
 from hmfseg.model.inputs import open_input
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
@@ -35,12 +36,6 @@ from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, check
 from hmfseg.stages import PixelLabels
 from hmfseg.threads import ordered_map, usable_cores
 from hmfseg.windows import Shape, Tile, Window
-
-_WEAK_IOU = 0.2
-_SETTINGS_ORDER = (
-    "emission preset structure transitions training block levels pyramid_levels states mixtures "
-    "em_steps position turns exposure_jitter"
-)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -154,11 +149,6 @@ class Model:
         kind = (self.kind or ImageKind()).record()
         if self.depth:
             settings["intensity"] = "relative" if kind["relative"] else "absolute"
-        held_out, weak = None, []
-        if record.held_out:
-            iou = dict(zip(classes.names, record.held_out.iou, strict=True))
-            held_out = record.held_out.record() | {"iou": iou}
-            weak = [name for name, value in iou.items() if value is None or value < _WEAK_IOU]
         return {
             "format_version": self.format_version,
             "hmfseg_version": record.hmfseg_version,
@@ -166,23 +156,9 @@ class Model:
             "channel_names": kind["channel_names"] or None,
             "pixel_size": kind["pixel_size"],
             "volumes": kind["depth"] if self.sees_volumes else None,
-            "classes": [
-                {"value": value, "name": name, "colour": list(colour)}
-                for value, name, colour in zip(
-                    classes.values, classes.names, classes.colours, strict=True
-                )
-            ],
-            "unlabelled": classes.unlabelled,
-            "mask_reading": [row.record() for row in classes.reading],
-            "settings": {key: settings[key] for key in _SETTINGS_ORDER.split() if key in settings}
-            | settings,
-            "training": {
-                "images": record.images,
-                "images_without_mask": record.images_without_mask,
-                "held_out": held_out,
-                "weak_classes": weak,
-                **({"classes_on_nodata": list(record.on_nodata)} if record.on_nodata else {}),
-            },
+            **describe_classes(classes),
+            "settings": in_shown_order(settings),
+            "training": describe_training(record, classes),
         }
 
     def check(self, settings: SegmentSettings) -> None:
@@ -194,7 +170,7 @@ class Model:
         """The plane, at its own size, with the channels and units of training."""
         if self.kind:
             return self.kind.conformed(plane, self.channels)
-        # Its training images were read with their display settings.
+        # The training images of format 1 were read with their display settings.
         has_marks = plane.stored.palette is not None and not plane.stored.has_display_table
         shown = Plane(plane.stored, plane.index, plane.cache, as_shown=True)
         return with_channels(plane if has_marks and self.channels == 1 else shown, self.channels)

@@ -27,9 +27,7 @@ class Segmentation:
     confidence: Floats  # (rows, columns) float32: the probability of the class chosen
     probabilities: Floats | None  # (rows, columns, classes) float32; None under Viterbi
     states: Indices | None  # (rows, columns): the hidden state, if asked for
-    unfamiliar: Bools | None = (
-        None  # (rows, columns): unlike anything in training; None in format 1
-    )
+    unfamiliar: Bools | None = None  # (rows, columns): unlike all of training; None in format 1
 
     @property
     def labels(self) -> Indices:

@@ -1,0 +1,42 @@
+"""The parts of `Model.describe`, as JSON values."""
+
+from typing import Any
+
+from hmfseg.classes import Classes
+from hmfseg.model.training_record import TrainingRecord
+
+_WEAK_IOU = 0.2  # under it, the user is asked for more labels of a class
+_SETTINGS_ORDER = (
+    "emission preset structure transitions training block levels pyramid_levels states mixtures "
+    "em_steps position turns exposure_jitter"
+)
+
+
+def in_shown_order(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in _SETTINGS_ORDER.split() if key in settings} | settings
+
+
+def describe_classes(classes: Classes) -> dict[str, Any]:
+    rows = zip(classes.values, classes.names, classes.colours, strict=True)
+    return {
+        "classes": [
+            {"value": value, "name": name, "colour": list(colour)} for value, name, colour in rows
+        ],
+        "unlabelled": classes.unlabelled,
+        "mask_reading": [row.record() for row in classes.reading],
+    }
+
+
+def describe_training(record: TrainingRecord, classes: Classes) -> dict[str, Any]:
+    held_out, weak = None, []
+    if record.held_out:
+        iou = dict(zip(classes.names, record.held_out.iou, strict=True))
+        held_out = record.held_out.record() | {"iou": iou}
+        weak = [name for name, value in iou.items() if value is None or value < _WEAK_IOU]
+    return {
+        "images": record.images,
+        "images_without_mask": record.images_without_mask,
+        "held_out": held_out,
+        "weak_classes": weak,
+        **({"classes_on_nodata": list(record.on_nodata)} if record.on_nodata else {}),
+    }
