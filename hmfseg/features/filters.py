@@ -37,9 +37,7 @@ class Filters(NamedTuple):
     """What the filters are made from. Rows are as wide as those of the planes."""
 
     planes: Floats
-    blurred: (
-        Floats  # (brightness at each scale and then the colours, kept rows, columns with edges)
-    )
+    blurred: Floats  # (brightness at each scale and then the colours, kept rows, padded columns)
     around: Floats  # (3, rows of cells, columns): the mean, the log spread, and 1 / spread
     cells: Floats  # (layers, rows of blocks, columns): interpolated along with the filters
     block: int
