@@ -6,6 +6,7 @@ MAX_PAGES = 1_000_000  # planes times channels of one TIFF
 MAX_PIXELS = 10**11  # one plane of a TIFF, which is read by windows
 MAX_DECODED_PIXELS = 500_000_000  # one plane that has to be decoded whole
 MAX_DECODED_BYTES = 4 * 2**30
+MAX_CHUNK_BYTES = 160 * 2**20  # of a Zarr; admits the default of Dask, and takes 3 times that
 MAX_ENLARGING = 8  # along each side, to bring an image to a model's scale
 MAX_SHRINKING = 64
 MAX_JSON_BYTES = 2**30  # a file of shapes, which is parsed whole

@@ -82,7 +82,7 @@ def draft_alone(maker: MapMaker, orders: Sequence[Order]) -> list[Draft | None]:
 
 def _alone(maker: MapMaker, order: Order) -> Draft | None:
     path, region = order.target.image.path, order.target.region
-    overrides, regions = maker.settings.overrides, {path: region} if region else {}
+    overrides, regions = maker.overrides, {path: region} if region else {}
     try:
         for image, tiles in run_images(maker, [path], ON_DEMAND, no_progress, overrides, regions):
             header = image.open().header

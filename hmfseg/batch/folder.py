@@ -13,8 +13,9 @@ from typing import Any
 from hmfseg.batch.journal import Journal, JournalEntry, digest
 from hmfseg.batch.outputs import Target, refuse_inputs
 from hmfseg.errors import OutputError
-from hmfseg.io.atomic import locked, replacing, writing
+from hmfseg.io.atomic import locked, refuse_foreign_folder, replacing, writing
 from hmfseg.io.maps.sidecars import aux_xml, remove_sidecars
+from hmfseg.io.zarr_folders import is_zarr
 
 SUMMARY = "summary.csv"
 
@@ -42,6 +43,7 @@ class OutputFolder:
         existing = [self.path / name for name in self._at_start]
         inputs = [*others, *(target.image.path for target in targets)]
         refuse_inputs([*existing, self.path / SUMMARY], inputs)
+        self._refuse_zarrs(existing, inputs)
         if self.overwrite:
             return
         if existing and not self.resume:
@@ -58,6 +60,17 @@ class OutputFolder:
                     f"{self.path / SUMMARY}: is from another model or other options; "
                     "choose another folder, or add --overwrite"
                 )
+
+    def _refuse_zarrs(self, existing: Iterable[Path], inputs: Iterable[Path]) -> None:
+        place = self.path.resolve()
+        for path in filter(is_zarr, inputs):
+            if place.is_relative_to(path.resolve()):
+                raise OutputError(
+                    f"{path}: is an input, which is never written to; choose an -o outside it"
+                )
+        for path in existing:
+            if path.suffix == ".zarr":
+                refuse_foreign_folder(path)
 
     def finished_report(self, target: Target, source: str) -> dict[str, Any] | None:
         """The report of an image that --resume may skip. OutputError if it may not redo it."""

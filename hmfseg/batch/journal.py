@@ -37,16 +37,13 @@ def stamp(path: Path, region: Path | None = None) -> str:
         return f"{hashlib.sha256(os.fsencode(stamp(region))).hexdigest()[:16]}:{stamp(path)}"
     if not os.access(path, os.F_OK):
         return "missing"
-    if (
-        path.is_dir()
-    ):  # of chunks, bands or slices; its own times change with whatever else is put in it
-        own = (
-            files_of(path, labels=False)
-            if is_zarr(path)
-            else {*band_files(path), *slice_files(path)}
-        )
-        bands = os.fsencode("".join(map(stamp, sorted(own))))
-        return f"0 0 {hashlib.sha256(bands).hexdigest()[:16]} {path.resolve()}"
+    if path.is_dir():  # its own times change with whatever else is put in it
+        if is_zarr(path):
+            stamps = map(_chunk_stamp, files_of(path, labels=False))
+        else:
+            stamps = map(stamp, sorted({*band_files(path), *slice_files(path)}))
+        listed = os.fsencode("".join(stamps))
+        return f"0 0 {hashlib.sha256(listed).hexdigest()[:16]} {path.resolve()}"
     status, others = path.stat(), sidecars(path)
     if path.suffix.lower() == ".shp":
         others += filter(Path.exists, [path.with_suffix(".prj")])
@@ -55,6 +52,14 @@ def stamp(path: Path, region: Path | None = None) -> str:
             others = companions(path)
     changed = status.st_ctime_ns + sum(other.stat().st_ctime_ns for other in others)
     return f"{status.st_size} {status.st_mtime_ns} {changed} {path.resolve()}"
+
+
+def _chunk_stamp(file: Path) -> str:
+    """A Zarr may have a million files, and none has sidecars to look for."""
+    with suppress(OSError):
+        status = file.stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
+    return "missing"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from hmfseg.io.maps import forms
 from hmfseg.limits import MAX_DECODED_PIXELS
 from hmfseg.model.model import Segmentation
 from hmfseg.settings import SegmentSettings
+from hmfseg.units import Overrides
 from hmfseg.windows import Tile, Window
 
 LABELS = ""  # the other maps are known by their subfolders
@@ -48,6 +49,10 @@ class MapMaker:
     @property
     def has_confidence(self) -> bool:
         return self.settings.rule != "viterbi"
+
+    @property
+    def overrides(self) -> Overrides:
+        return self.settings.overrides.for_channels(self.saved.model.channels)
 
     def recipe(self) -> str:
         """Stands for all that a label map depends on, besides its image and its region."""

@@ -1,7 +1,7 @@
 """Small pictures of the worst label maps, beside their image and their truth."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +73,8 @@ def _maps(evaluation: Evaluation, file: ScoredFile) -> tuple[Array, Array, Array
 
 
 def _picture(path: Path, file: ScoredFile, overrides: Overrides) -> Array:
-    with open_image(path, overrides=overrides) as image:
+    fourth_axis = "time" if "T" in file.labels.header.stack_axes else "channels"
+    with open_image(path, overrides=replace(overrides, fourth_axis=fourth_axis)) as image:
         check_same_size(image.stored, file.labels)
         plane = image.planes[file.worst_plane]
 

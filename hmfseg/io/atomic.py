@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hmfseg.errors import OutputError
-from hmfseg.io.zarr_folders import is_zarr
+from hmfseg.io.zarr_folders import holds_only_a_map
 
 _THREAD_LOCK = threading.Lock()
 
@@ -20,6 +20,15 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise OutputError(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+def refuse_foreign_folder(path: Path) -> None:
+    """To replace a folder is to delete all that is in it, which no option allows for another's."""
+    if path.is_dir() and not holds_only_a_map(path):
+        raise OutputError(
+            f"{path}: is a folder with files that hmfseg did not write, which is never replaced; "
+            "move it away"
+        )
 
 
 @contextmanager
@@ -35,8 +44,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             target.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
             if temporary.is_dir() and os.path.lexists(target):  # no rename replaces a Zarr
-                if target.is_dir() and not is_zarr(target):
-                    raise OutputError(f"{target}: is a folder of other things; move it away")
+                refuse_foreign_folder(target)
                 target.rename(temporary.with_suffix(".old"))
             temporary.replace(target)
     finally:

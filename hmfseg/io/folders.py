@@ -83,7 +83,11 @@ def is_foreign(path: Path) -> bool:
 
 
 def unreadable(path: Path) -> InputError:
-    return InputError(f"{path}: is not an image that hmfseg reads; use PNG, JPEG or TIFF")
+    if path.name.lower().endswith((".nii", ".nii.gz")):
+        return InputError(f"{path}: is truncated or damaged (it has no NIfTI header)")
+    return InputError(
+        f"{path}: is not an image that hmfseg reads; use PNG, JPEG or TIFF, NIfTI or OME-Zarr"
+    )
 
 
 def is_image(path: Path) -> bool:

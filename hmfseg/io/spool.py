@@ -6,7 +6,9 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -31,13 +33,14 @@ class Spool:
         place = str(folder) if folder else None
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=place)  # noqa: SIM115
         self._lock = threading.Lock()
-        self.close = weakref.finalize(self, self._file.close)
+        self.close = weakref.finalize(self, _discard, self._file)
 
     def add(self, corner: Corner, block: Array) -> None:
         with self._lock:
             self._file.seek(self.bytes)
             for box in slabs(block.shape, self.dtype.itemsize):
                 self._file.write(np.ascontiguousarray(block[box], self.dtype).data.cast("B"))
+            self._file.flush()  # so that a full disk shows here, and not in a later read
             self.blocks[corner] = self.bytes, block.shape
             self.bytes += block.size * self.dtype.itemsize
 
@@ -70,6 +73,11 @@ class Spool:
         for box in boxes(shape, block):
             meets = (starts < [part.stop for part in box]) & (ends > corner_of(box))
             yield self.read(box, (corners[index] for index in np.flatnonzero(meets.all(axis=1))))
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing tries again to write what a full disk refused
+        file.close()
 
 
 def shape_of(box: Box) -> tuple[int, ...]:

@@ -2,12 +2,18 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 _DEEPEST = 3  # a plate holds rows, which hold wells, which hold images
+# The files of a Zarr map: chunks, metadata, and what file browsers leave in any folder.
+_MAP_FILE = re.compile(
+    r"(\d+/)?(zarr\.json|\.zattrs|\.zarray|\.zgroup)|\d+(/c)?(/\d+)+"
+    r"|(.*/)?(\.DS_Store|\._.*|Thumbs\.db)"
+)
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -38,6 +44,10 @@ def _is_array(path: Path) -> bool:
     return bool(_json(path / ".zarray")) or _json(path / "zarr.json").get("node_type") == "array"
 
 
+def _lists_labels(path: Path) -> bool:
+    return path.name == "labels" and image_group(path.absolute().parent) is not None
+
+
 def _holds_images(folder: Path, depth: int = _DEEPEST) -> bool:
     if not depth or _is_array(folder) or not os.access(folder, os.R_OK | os.X_OK):
         return False
@@ -49,15 +59,23 @@ def is_zarr(path: Path) -> bool:
     """Whether a folder stands for one image, sound or not. A plate is a folder of images."""
     if not path.is_dir():
         return False
-    if image_group(path) or _is_array(path):
+    if image_group(path) or _is_array(path) or _lists_labels(path):
         return True
     return path.name.lower().endswith(".zarr") and not _holds_images(path)
 
 
 def label_images(path: Path) -> list[Path]:
     """Those that an image keeps inside itself."""
-    folder = (image_group(path) or path) / "labels"
+    folder = path if _lists_labels(path) else (image_group(path) or path) / "labels"
     return sorted(filter(image_group, folder.iterdir())) if folder.is_dir() else []
+
+
+def holds_only_a_map(folder: Path) -> bool:
+    """Whether all that is in it, if anything, is of a Zarr that hmfseg wrote."""
+    if "hmfseg" not in attributes(folder):
+        return os.access(folder, os.R_OK) and not any(folder.iterdir())
+    names = (file.relative_to(folder).as_posix() for file in files_of(folder))
+    return all(map(_MAP_FILE.fullmatch, names))
 
 
 def files_of(path: Path, labels: bool = True) -> Iterator[Path]:

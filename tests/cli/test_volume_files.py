@@ -9,20 +9,14 @@ import tifffile
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Cache
+from hmfseg.windows import Window
 from tests.cli.scenes import run, run_json, save
+from tests.cli.volume_files import QUICK, TRUTH, TURNS, VOLUME, nifti, save_zarr
 from tests.io.scenes import save_geo
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-TRUTH = np.zeros((6, 32, 40), np.uint8)
-TRUTH[:, 4:18, 6:22] = 1
-VOLUME = (np.random.default_rng(0).normal(80, 25, TRUTH.shape) + 60 * TRUTH).clip(0, 255)
-VOLUME = VOLUME.astype(np.uint8)
-TURNS = [[0, 1], [1, 1], [2, 1]], [[2, -1], [0, 1], [1, -1]]
-QUICK = "--emission", "gaussian", "--states", 2, "--block", 4, "--jobs", 1
-
-
-def nifti(volume, turn=TURNS[0]):
-    return nibabel.Nifti1Image(volume.T, np.diag([0.5, 0.5, 0.8, 1])).as_reoriented(np.array(turn))
 
 
 @pytest.fixture
@@ -55,15 +49,7 @@ def test_nifti_in_any_orientation(labels, turn):
 @pytest.mark.parametrize(("version", "axes"), [(2, "zyx"), (3, "xzy")])
 def test_zarr_with_axes_in_any_order(labels, version, axes):
     order = ["zyx".index(axis) for axis in axes]
-    scale = {"type": "scale", "scale": [[0.8, 0.5, 0.5][index] for index in order]}
-    multiscale = {
-        "axes": [{"name": axis, "type": "space", "unit": "millimeter"} for axis in axes],
-        "datasets": [{"path": "0", "coordinateTransformations": [scale]}],
-    }
-    stated = {"multiscales": [multiscale]}
-    stated = {"ome": stated} if version == 3 else stated
-    group = zarr.create_group("v.zarr", zarr_format=version, attributes=stated)
-    group.create_array("0", data=VOLUME.transpose(order), chunks=(4, 4, 16))
+    save_zarr("v.zarr", VOLUME.transpose(order), axes, version, chunks=(4, 4, 16))
     for option in ("--probabilities", "--overwrite", "--resume"):
         run("segment", "m.hmf", "v.zarr", "-o", "out", option)
     assert_array_equal(zarr.open_group("out/v.zarr")["0"][:], labels.transpose(order))
@@ -116,3 +102,33 @@ def test_a_class_on_nodata_is_reported_by_its_cause():
         "train", "a.tif", "a_mask.tif", "-o", "m.hmf", "--unlabelled", "none", *QUICK, "--states", 3
     )
     assert run_json("info", "m.hmf")["training"]["classes_on_nodata"] == ["class 2"]
+
+
+def test_nifti_2_with_a_slope_and_a_cropped_mask(labels):
+    image = nifti(VOLUME.astype(np.int16) * 2 - 100, TURNS[1], kind=nibabel.Nifti2Image)
+    image.header.set_slope_inter(0.5, 50)
+    image.to_filename("w.nii")
+    assert_array_equal(
+        open_stored("w.nii").read(3, Window(0, 0, 32, 40), Cache())[..., 0], VOLUME[3]
+    )
+    nifti(TRUTH).slicer[3:30, 2:20, 1:5].to_filename("part.nii")
+    run("segment", "m.hmf", "v.nii.gz", "-o", "out")
+    accuracy = run_json("evaluate", "out/v.nii.gz", "part.nii")["accuracy"]
+    assert accuracy == pytest.approx((labels == TRUTH)[1:5, 2:20, 3:30].mean())
+
+
+def test_a_plate_with_its_labels_inside(labels):
+    for well in ("A/1/0", "B/2/0"):
+        save_zarr(f"plate.zarr/{well}", VOLUME)
+        save_zarr(f"plate.zarr/{well}/labels/cells", TRUTH)
+    run("segment", "m.hmf", "plate.zarr", "-o", "out")
+    for pair in ("out", "plate.zarr"), ("out/B/2/0.zarr", "plate.zarr/B/2/0/labels"):
+        assert run_json("evaluate", *pair)["accuracy"] == pytest.approx((labels == TRUTH).mean())
+
+
+def test_time_points_stay_time_points_among_many_small_files(labels, monkeypatch):
+    monkeypatch.setattr("hmfseg.batch.segment._FILES_A_PROCESS", 1)
+    nifti(np.stack([VOLUME] * 3)).to_filename("w.nii")
+    run("segment", "m.hmf", "w.nii", "-o", "out", "--jobs", 1)
+    assert_array_equal(nibabel.load("out/w.nii").get_fdata().T, [labels] * 3)
+    run("evaluate", "out/w.nii", "out/w.nii", "--html", "report.html", "--images", "w.nii")

@@ -118,6 +118,7 @@ class BlockReader:
             spool = Spool(self.dtype)
         for box, block in self.load([b for at, b in needed.items() if at not in spool.blocks]):
             self._add(spool, box, block)
+            del block  # before the next is decoded
         unpacked.spool = spool  # only now, since a checksum may condemn the blocks before it
         return spool
 

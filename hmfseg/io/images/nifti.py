@@ -100,6 +100,8 @@ def _read_header(path: Path, is_packed: bool) -> tuple[Any, str | None]:
         block = file.read(4)
         kind = header_class(block)
         block += file.read(kind.sizeof_hdr - 4)
+        if len(block) < kind.sizeof_hdr:
+            raise truncated(str(path), "it is too short for a NIfTI header")
         stated = kind(block, check=False)
         if stated["magic"] != kind.single_magic:
             raise truncated(str(path), "its header is not that of a NIfTI file with voxels")
@@ -184,7 +186,8 @@ def _reader(
                 if len(data := file.read(length)) < length:
                     raise EOFError("some of its voxels are missing")
                 yield box, np.frombuffer(data, dtype).reshape(shape_of(box))
-            file.read(1)  # at its end, gzip compares the checksum
+            if is_packed:  # only at its end does gzip compare the checksum
+                file.seek(0, io.SEEK_END)
 
     block, native = slab_shape(shape, dtype.itemsize), dtype.newbyteorder("=")
     return BlockReader(str(path), sizes, block, native, load, flipped, at_once=is_packed)

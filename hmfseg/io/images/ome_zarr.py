@@ -51,12 +51,14 @@ def open_zarr(path: Path) -> Stored:
     layout = Layout("zarr", "".join(axes), "", _affine(described), record)
     header = stack_header(sizes, layout=layout, container=".zarr")
     bands, dtype = sizes.get("C", 1), np.dtype(array.dtype).newbyteorder("=")
-    names = [str(one.get("label") or "") for one in stated.get("omero", {}).get("channels", ())]
+    channels = (stated.get("omero") or {}).get("channels") or ()
+    names = [str(one.get("label") or "") for one in channels]
     if len(names) == bands > 1:
         header = replace(header, channel_names=stated_names(names))
     check_limit(name, header.planes * bands, limits.MAX_PAGES, "planes and channels")
     chunk_bytes = math.prod(array.chunks) * dtype.itemsize
-    check_limit(name, chunk_bytes, limits.MAX_DECODED_BYTES, "bytes in a chunk")
+    advice = "; save it in smaller chunks, such as 64 x 256 x 256"
+    check_limit(name, chunk_bytes, limits.MAX_CHUNK_BYTES, "bytes in a chunk", advice)
 
     def load(wanted: list[Box]) -> Iterator[tuple[Box, Array]]:
         return ((box, array[box]) for box in wanted)

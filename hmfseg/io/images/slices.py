@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +31,24 @@ def check_one_series(folder: Path, stems: Sequence[str]) -> None:
             "of one volume in a folder"
         )
     fields = list(zip(*(map(int, re.findall(r"\d+", stem)) for stem in stems), strict=False))
-    if fields and max(len(set(field)) for field in fields) < len(stems):
+    counters = [sorted(field) for field in fields if len(set(field)) == len(stems)]
+    if fields and not counters:
         raise InputError(
             f"{folder}: no one number counts its slices, {stems[0]} to {stems[-1]}; give each "
             "volume, time point or channel a folder of its own"
         )
+    gaps = list(map(_first_gap, counters))
+    if gaps and all(gaps) and (gap := gaps[-1]):
+        raise InputError(
+            f"{folder}: has no slice between numbers {gap[0]} and {gap[1]}; add what is missing, "
+            "or number the slices evenly"
+        )
+
+
+def _first_gap(numbers: Sequence[int]) -> tuple[int, int] | None:
+    """Slices may be numbered in steps, or by their rounded depths."""
+    step = min((high - low for low, high in pairwise(numbers)), default=1)
+    return next(((low, high) for low, high in pairwise(numbers) if high - low >= 2 * step), None)
 
 
 def stacked(folder: Path, slices: Sequence[Stored | None], names: Sequence[str]) -> Stored:
