@@ -17,7 +17,7 @@ from benchmarks.process import PROGRAM, Cost, measure
 from hmfseg.reports.text import table
 from sample_images import make_volumes
 
-SIDE = 1024
+SIDE, TIMED_PLANES = 1024, 48
 
 
 def write_stack(path: Path, planes: int, side: int = SIDE) -> Path:
@@ -55,13 +55,16 @@ def main(planes: int, repeats: int) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder, rows = Path(temporary), []
         make_volumes.make(folder / "cells")
-        tiny, timed = write_stack(folder / "tiny.tif", 4, 64), write_stack(folder / "timed.tif", 96)
+        tiny, timed = (
+            write_stack(folder / "tiny.tif", 4, 64),
+            write_stack(folder / "timed.tif", TIMED_PLANES),
+        )
         large = write_stack(folder / "large.tif", planes)
         for labels in "scribbles", "masks":
             models = [train(folder, labels, axes) for axes in ("TYX", "ZYX")]
             runs = [(model, stack) for model in models for stack in (tiny, timed)]
             seconds = np.min([[segment(*run).cpu for run in runs] for _ in range(repeats + 1)], 0)
-            pixel, voxel = 1e9 * (seconds[1::2] - seconds[::2]) / (96 * SIDE**2)
+            pixel, voxel = 1e9 * (seconds[1::2] - seconds[::2]) / (TIMED_PLANES * SIDE**2)
             peak = segment(models[1], large, jobs=2).peak_bytes / 1e6
             rows.append(
                 [labels, f"{pixel:.1f}", f"{voxel:.1f}", f"{voxel / pixel:.2f}", f"{peak:.0f}"]

@@ -99,7 +99,8 @@ def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJo
     refined = _scores(replace(trial, expert=expert), seen)
     if files >= JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
         return Choice(replace(plan, pixel_samples=0), trial, scores)
-    if testing.patches[0].reach and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
+    unseen = {patch.file for patch in testing.patches} - {patch.file for patch in training.patches}
+    if testing.patches[0].reach and unseen and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
         return Choice(_cautious(plan), trial, refined)
     return Choice(plan, trial, refined)
 
