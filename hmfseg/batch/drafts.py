@@ -82,9 +82,9 @@ def draft_alone(maker: MapMaker, orders: Sequence[Order]) -> list[Draft | None]:
 
 def _alone(maker: MapMaker, order: Order) -> Draft | None:
     path, region = order.target.image.path, order.target.region
-    overrides, regions = maker.overrides, {path: region} if region else {}
+    regions = {path: region} if region else {}
     try:
-        for image, tiles in run_images(maker, [path], ON_DEMAND, no_progress, overrides, regions):
+        for image, tiles in run_images(maker, [path], ON_DEMAND, no_progress, regions):
             header = image.open().header
             if header.planes * Window.whole(header.shape).area > _MOST_PIXELS:
                 break

@@ -14,7 +14,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Stored
 from hmfseg.threads import Progress
-from hmfseg.units import NO_OVERRIDES, Overrides
+from hmfseg.units import Overrides
 from hmfseg.windows import Window
 
 _PROGRESS_STEPS = 1000  # for each image
@@ -25,6 +25,10 @@ class Work(Protocol):
 
     @property
     def title(self) -> str: ...
+
+    @property
+    def overrides(self) -> Overrides:
+        """How its images are opened."""
 
     def parts(self, image: Stored) -> Sequence[Any]:
         """Cut the work on a plane into parts that can run in any order."""
@@ -68,7 +72,6 @@ def run_images(
     paths: Sequence[Path],
     workers: Workers,
     progress: Progress,
-    overrides: Overrides = NO_OVERRIDES,
     regions: Mapping[Path, Path] = {},
 ) -> Iterator[tuple[Source, Iterator[Any]]]:
     """Yield each image in order, with the results of its parts in order.
@@ -79,7 +82,7 @@ def run_images(
         task
         for number, path in enumerate(paths)
         for task in _tasks(
-            work, Source(path, overrides, regions.get(path)), number, workers.share_memory
+            work, Source(path, work.overrides, regions.get(path)), number, workers.share_memory
         )
     )
 

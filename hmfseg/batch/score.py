@@ -42,11 +42,9 @@ class FileScorer:
         # An average over a few trees lies far below the truth, so it cannot stand beside a mesh.
         if len({scorer.estimator(settings) for scorer in scorers}) > 1:
             settings = replace(settings, estimator="bethe")
-        self.models, self.settings, self.estimator = (
-            models,
-            settings,
-            scorers[0].estimator(settings),
-        )
+        self.models, self.settings = models, settings
+        self.estimator = scorers[0].estimator(settings)
+        self.overrides = settings.overrides.for_channels(models[0].model.channels)
         self.structures_differ = len({scorer.prior.geometry for scorer in scorers}) > 1
 
     def parts(self, image: Stored) -> list[Tile]:
@@ -86,8 +84,7 @@ def score_files(
         on_failure(failure.error)
     outcomes: list[Scored | Failure] = [*bad_paths]
     paths = [image.path for image in found]
-    overrides = scorer.settings.overrides.for_channels(scorer.models[0].model.channels)
-    for source, tiles in run_images(scorer, paths, workers, progress, overrides):
+    for source, tiles in run_images(scorer, paths, workers, progress):
         try:
             by_model = zip(*tiles, strict=True)
             outcomes.append(Scored(source.path, [float(sum(scores)) for scores in by_model]))

@@ -132,8 +132,7 @@ class SegmentJob:
             targets = [order.target for order in remaining]
             paths = [target.image.path for target in targets]
             regions = {each.image.path: each.region for each in targets if each.region}
-            overrides = self.maker.overrides
-            images = run_images(self.maker, paths, workers, progress, overrides, regions)
+            images = run_images(self.maker, paths, workers, progress, regions)
             for order, (image, tiles) in zip(remaining, images, strict=True):
                 try:
                     yield order, draft_maps(self.maker, order, image, tiles)

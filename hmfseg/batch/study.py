@@ -33,10 +33,15 @@ class Comparer:
     model: Model
     trees: int
     seed: int
+    stated: Overrides = NO_OVERRIDES  # by the user
     title: str = "Comparing estimators"
 
     def __post_init__(self) -> None:
         study.check_model(self.model.scorer)
+
+    @property
+    def overrides(self) -> Overrides:
+        return self.stated.for_channels(self.model.channels)
 
     def parts(self, image: Stored) -> list[Tile]:
         return self.model.scorer.score_tiles(self.model.working_shape(image))
@@ -64,12 +69,10 @@ def compare_files(
     workers: Workers,
     progress: Progress,
     on_failure: Callable[[str], None],
-    overrides: Overrides = NO_OVERRIDES,
 ) -> Findings:
     """A file that cannot be used is passed to `on_failure`, and left out."""
-    overrides = overrides.for_channels(comparer.model.channels)
     trials, done, failures = [], [], []
-    for source, results in run_images(comparer, paths, workers, progress, overrides):
+    for source, results in run_images(comparer, paths, workers, progress):
         try:
             trial = reduce(add, results)
             if not len(trial.strips):
@@ -83,7 +86,7 @@ def compare_files(
     if not trials:
         raise InputError("there is no image to compare estimators on")
     model = comparer.model
-    with open_image(done[0], overrides=overrides) as image:
+    with open_image(done[0], overrides=comparer.overrides) as image:
         raster = comparer.accept(image.planes[0])
         tile = comparer.parts(image.stored)[0]
         pixels = raster.read(tile.core)

@@ -48,7 +48,7 @@ def compare_estimators(
     from hmfseg.model.study import REFERENCE_TREES
     from hmfseg.reports import study, text
 
-    comparer = Comparer(load(model_path), trees or REFERENCE_TREES, seed)
+    comparer = Comparer(load(model_path), trees or REFERENCE_TREES, seed, overrides)
     found, missing = find_inputs(images, combine)
     paths = [image.path for image in found]
     for name in study.FILES:
@@ -59,7 +59,7 @@ def compare_estimators(
         return 1
 
     with console.progress_bars() as progress, start_workers(jobs) as workers:
-        findings = compare_files(comparer, paths, workers, progress, console.error, overrides)
+        findings = compare_files(comparer, paths, workers, progress, console.error)
     findings.failures.extend(missing)
     summary = study.summarise(findings)
     study.write_study(output, findings, summary)

@@ -12,6 +12,7 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.workers import start_workers
 from hmfseg.errors import InputError
 from hmfseg.threads import no_progress
+from hmfseg.units import NO_OVERRIDES
 from hmfseg.windows import Window
 from tests.cli.scenes import write_images
 
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 class Counting:
     """Work whose result is the number of its part."""
 
-    title = "Counting"
+    title, overrides = "Counting", NO_OVERRIDES
 
     def __init__(self, count, action=lambda raster, part: None):
         self.count, self.action, self.started = count, action, []
