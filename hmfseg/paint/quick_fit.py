@@ -116,5 +116,5 @@ def _brief(plan: NetworkPlan, effort: float) -> NetworkPlan:
     recipe = max(plan.recipes, key=lambda each: each.doubt)
     recipe = recipe.shortened(effort * _SAMPLES / recipe.course.samples)
     # Muon would take too few steps, and widening would lose the favour shown to new strokes.
-    recipe = replace(recipe, course=replace(recipe.course, muon=False), widened=False)
+    recipe = replace(recipe, course=replace(recipe.course, muon=False), widening=None)
     return replace(plan, recipes=(recipe,), pixel_samples=_PIXEL_SAMPLES, care=_CARE)

@@ -34,7 +34,7 @@ def test_open_regions_are_widened_up_to_their_borders_and_gaps_and_thin_lines_ar
     strokes[60:100, 55], strokes[40:80, 105], strokes[40:80, 141] = 0, 1, 2
     pixels, tile = whole(image)
     views = Views([Patch(pixels, strokes, tile, 0)], 3, ColourSpace.fit(pixels.sample(5000)))
-    labels = widened(views).patches[0].labels
+    labels = widened(views, [0.55])[0.55].patches[0].labels
     assert np.all(labels[60:80, 30:79] == 0)
     assert np.all(labels[60:80, 81:130] == 1)
     assert np.all((labels == truth) | (labels == 255))

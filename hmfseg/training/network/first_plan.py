@@ -19,6 +19,7 @@ from hmfseg.training.patches import Patch, labels_of
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
 MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
 _WARY = 0.5  # and from so few regions, single pixels mislead where the field would not
+_ROOM = 0.27, 0.55  # a bold network widens most classes, and a careful one only the open ones
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
 _VIEW, _VIEW_COST = 256**2, 3000  # pixels of a usual view; and as many as take the time to draw one
 
@@ -59,13 +60,15 @@ def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
     reach = _reach(views, block)
     course = Course(int(300_000 * effort / committees), 0.004, 1.0, muon=reach >= 64)
     style = Style(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
-    first = Recipe(style, course, (64, 32), 40 * course.samples, reach, noise=0.3, widened=True)
+    first = Recipe(
+        style, course, (64, 32), 40 * course.samples, reach, noise=0.3, widening=_ROOM[0]
+    )
     turned = style if upright else replace(style, turned=1, tilted=0.8)
     second = replace(first, style=replace(turned, pasted=0.5), doubt=0.25)
     recipes = (
         first,
-        replace(second, reach=min(reach, 64)),
-        replace(second, reach=min(reach, 16), widened=False),
+        replace(second, reach=min(reach, 64), widening=_ROOM[1]),
+        replace(second, reach=min(reach, 16), widening=None),
     )
     return NetworkPlan(
         False, committees * recipes, int(200_000 * effort), block, tilt=0.6, sharpness=0.35

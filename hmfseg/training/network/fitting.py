@@ -75,12 +75,10 @@ def fit(
     def report(member: int, done: float) -> None:
         job.progress(job.title, round(100 * (member + done)), 100 * count)
 
-    wide = widened(views) if any(recipe.widened for recipe in plan.recipes) else views
+    wide = widened(views, [recipe.widening for recipe in plan.recipes])
     members = tuple(
-        fit_blocks(
-            wide if each.widened else views, plan, each, job.part(n), earlier[n], partial(report, n)
-        )
-        for n, each in enumerate(plan.recipes)
+        fit_blocks(wide[recipe.widening], plan, recipe, job.part(n), earlier[n], partial(report, n))
+        for n, recipe in enumerate(plan.recipes)
     )
     report(count, 0)
 

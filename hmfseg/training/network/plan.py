@@ -21,7 +21,7 @@ class Recipe:
     reach: int = 128  # pixels in a block of the coarsest level that it reads
     noise: float = 0.0  # added to its inputs, in their spreads
     doubt: float = 0.0  # unlabelled blocks for each labelled one; they teach it to have no opinion
-    widened: bool = False  # whether it learns from widened strokes
+    widening: float | None = None  # the room that a class needs, to have its strokes widened
 
     def shortened(self, share: float) -> "Recipe":
         course = replace(self.course, samples=int(share * self.course.samples))

@@ -3,6 +3,7 @@
 That shows a network more of an open region than a line does, and where the region ends.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +15,17 @@ from hmfseg.training.patches import labels_of
 
 STEPS = 28  # from a stroke; more find more of a region, and leak more often into the next
 ALIKE = 0.3  # the most by which a pixel's colours differ from its stroke's, in spreads
-_OPEN = 0.55  # of the steps, that a class gets on average. One that is hemmed in would leak.
 
 
-def widened(views: Views) -> Views:
-    """Only the strokes of classes that have room around them."""
+def widened(views: Views, needs: Collection[float | None]) -> dict[float | None, Views]:
+    """For each need, views in which the classes with more room than that are widened.
+
+    A class's room is the share of the steps that its strokes get, on average. One that is hemmed
+    in leaks into its neighbours. With no need, the strokes stay as they are.
+    """
+    found = dict.fromkeys(needs, views)
+    if found.keys() == {None}:
+        return found
     flooded, counts = [], np.zeros((2, UNLABELLED + 1))
     for patch in views.patches:
         labels, valid = labels_of(patch).copy(), patch.pixels.valid
@@ -26,14 +33,14 @@ def widened(views: Views) -> Views:
             labels[~valid] = GAP
         flood(views.colours.planes(patch.pixels).values[:3], labels, counts)
         flooded.append(labels)
-    is_open = counts[1] > _OPEN * STEPS * counts[0]
-    if not is_open.any():
-        return views
-    patches = [
-        replace(patch, labels=np.where(is_open[labels], labels, labels_of(patch)))
-        for patch, labels in zip(views.patches, flooded, strict=True)
-    ]
-    return Views(patches, views.classes, views.colours)
+    for need in found:
+        if need is not None and (is_open := counts[1] > need * STEPS * counts[0]).any():
+            patches = [
+                replace(patch, labels=np.where(is_open[labels], labels, labels_of(patch)))
+                for patch, labels in zip(views.patches, flooded, strict=True)
+            ]
+            found[need] = Views(patches, views.classes, views.colours)
+    return found
 
 
 def flood(planes: Floats, labels: Indices, counts: Floats) -> None:
