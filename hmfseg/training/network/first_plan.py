@@ -29,11 +29,23 @@ def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
     make = _for_masks if _shows_borders(views.patches) else _for_strokes
     plan = make(views, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
-        plan = replace(plan, jitter=MILD_JITTER, pixel_trust=_WARY)
+        plan = _for_few_regions(plan)
     if views.patches[0].reach:
         plan = _for_small_planes(plan, views)
     files = len({patch.file for patch in views.patches})
     return replace(plan, framing=framing if files >= _FRAMED_FILES else None)
+
+
+def _for_few_regions(plan: NetworkPlan) -> NetworkPlan:
+    """Luck counts for much, so strokes get more networks, which small views pay for."""
+    plan = replace(plan, jitter=MILD_JITTER, pixel_trust=_WARY)
+    if plan.dense:
+        return plan
+    recipes = tuple(
+        replace(each, style=replace(each.style, side=128), pixels=each.pixels // 2, widening=None)
+        for each in plan.recipes[:3]
+    )
+    return replace(plan, recipes=2 * recipes)
 
 
 def _for_small_planes(plan: NetworkPlan, views: Views) -> NetworkPlan:
