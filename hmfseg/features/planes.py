@@ -1,6 +1,7 @@
 """Turning an image's channels into a few planes of unit spread, the same way for every image."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.features.layers import LayeredProjection, is_layered
 from hmfseg.features.projection import Projection, UnmadePlanes, empty_planes
-from hmfseg.pixels import Pixels, Planes
+from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.records import Record
 from hmfseg.simd import LANES, aligned
 
@@ -18,6 +19,7 @@ _WEAKEST_PLANE = 0.02  # of the first plane's spread: a duplicated band must not
 _FAR = 1e4  # spreads from the mean; beyond it, cubes would overflow float32
 _FARTHEST_BLACK = 1e18  # spreads; beyond it, squares would overflow float32
 _FILL_LEVELS = 7
+_BOUND = 6  # training ranges from the mean; less tames hot pixels more, but clips a brighter image
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +32,7 @@ class ColourSpace:
     centre: Floats  # (channels,)
     matrix: Floats  # (planes, channels)
     differences: int = 0  # the last planes, which no change of level moves; only training asks
+    bound: Floats | None = None  # (channels,): values further than this from the centre are clipped
 
     @classmethod
     def read(cls, record: Record) -> "ColourSpace":
@@ -37,10 +40,12 @@ class ColourSpace:
         matrix = record.array("matrix", np.float32, (None, len(centre)), -np.inf, np.inf)
         black = np.abs(matrix).astype(np.float64) @ np.abs(centre)
         record.require(len(matrix) <= _MOST_STORED and black.max() < _FARTHEST_BLACK, "matrix")
-        return cls(centre, matrix)
+        if not record.has("bound"):
+            return cls(centre, matrix)
+        return cls(centre, matrix, 0, record.array("bound", np.float32, (len(centre),), 0, np.inf))
 
     def record(self) -> dict[str, Any]:
-        return {"centre": self.centre, "matrix": self.matrix}
+        return {"centre": self.centre, "matrix": self.matrix, "bound": self.bound}
 
     @classmethod
     def fit(cls, sample: Floats) -> "ColourSpace":
@@ -64,6 +69,21 @@ class ColourSpace:
         scale = np.maximum(scale, _WEAKEST_PLANE * scale.max() or 1.0)
         return cls(centre.astype("f"), (axes / spread / scale[:, None]).astype("f"))
 
+    def bounded(self, seen: Sequence[Pixels], span: float) -> "ColourSpace":
+        """So that one hot pixel cannot set the contrast of all its surroundings.
+
+        No pixel that was `seen` is clipped. `span` is the range of nearly all, in unit values.
+        """
+        bound = np.full(len(self.centre), _BOUND * 255 * span or np.inf)
+        for pixels in seen:
+            values, scale = pixels.values, 255 / full_scale(pixels.values.dtype)
+            if values.dtype == np.uint8:  # which is never clipped, so nor are its equals
+                bound = np.maximum(bound, 255)
+            elif (own := values if pixels.valid is None else values[pixels.valid]).size:
+                ends = np.array([own.min(), own.max()], float)[:, None] * scale
+                bound = np.maximum(bound, np.abs(ends - self.centre).max(axis=0))
+        return replace(self, bound=np.minimum(bound, self._reach).astype(np.float32))
+
     @property
     def black(self) -> Floats:
         """Where a pixel with no light falls in each plane."""
@@ -83,7 +103,8 @@ class ColourSpace:
 
     @property
     def _reach(self) -> Floats:
-        return _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
+        safe = _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
+        return safe if self.bound is None else np.minimum(safe, self.bound)
 
     def _projection(self, pixels: Pixels) -> Projection | LayeredProjection:
         if is_layered(pixels):

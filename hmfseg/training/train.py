@@ -12,6 +12,7 @@ from hmfseg.errors import InputError
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pretrained.stage import Tokeniser
 from hmfseg.features.pretrained.weights import Weights
+from hmfseg.features.pyramid_features import PyramidFeatures
 from hmfseg.io.training_set import read_training_set
 from hmfseg.metrics import Scores
 from hmfseg.model.model import Model
@@ -117,6 +118,10 @@ def train(
     on_nodata = _on_nodata(patches, classes) if training_set.classes else ()
     record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes, on_nodata)
     value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
+    if isinstance(features := segmenter.features, PyramidFeatures):
+        span = float(np.max(value_range.high - value_range.low))
+        colours = features.colours.bounded([patch.pixels for patch in whole], span)
+        segmenter = replace(segmenter, features=replace(features, colours=colours))
     return Model(classes, value_range, segmenter, scorer, record, training_set.kind, familiarity)
 
 

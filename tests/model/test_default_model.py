@@ -57,6 +57,15 @@ def test_another_exposure_does_not_wreck_the_result(model, gain):
     )
 
 
+def test_a_hot_pixel_changes_few_labels(model, tmp_path):
+    model.save(tmp_path / "model.hmf")
+    model, image = hmfseg.load(tmp_path / "model.hmf"), scene(9)[0] / np.float32(255)
+    before = model.segment(image).labels
+    for value in 50, 1e30, -1e30:
+        image[60, 70] = value
+        assert np.mean(model.segment(image).labels != before) < 0.01
+
+
 def test_neither_threads_nor_the_numbering_of_classes_change_the_model(model, training):
     table = np.zeros(256, np.uint8)
     table[[3, 7, 200]] = 2, 0, 1
