@@ -16,6 +16,7 @@ _COLUMNS = (
     "image plane value class pixels area_fraction area area_unit mean_confidence "
     "unfamiliar_fraction"
 )
+_MOST_NAMED = 5  # unfamiliar images; a whole folder of them would bury the errors
 
 
 class Summary:
@@ -50,12 +51,19 @@ class Summary:
 
 
 def unfamiliar_warnings(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    for one in outcomes:
-        if isinstance(one, Done) and one.unfamiliar:
-            yield (
-                f"Warning: {one.path}: {one.unfamiliar_share:.0%} of it is unfamiliar, unlike "
-                "anything in training; check its labels, or train on images like it"
-            )
+    """Name the most unfamiliar images, and count the rest."""
+    found = [one for one in outcomes if isinstance(one, Done) and one.unfamiliar]
+    found.sort(key=lambda one: -one.unfamiliar_share)
+    for one in found[:_MOST_NAMED]:
+        yield (
+            f"Warning: {one.path}: {one.unfamiliar_share:.0%} of it is unfamiliar, unlike "
+            "anything in training; check its labels, or train on images like it"
+        )
+    if rest := found[_MOST_NAMED:]:
+        yield (
+            f"Warning: the same goes for {counted(len(rest), 'more image')}; "
+            f"see unfamiliar_fraction in {SUMMARY}"
+        )
 
 
 def segment_report(

@@ -155,6 +155,22 @@ def test_the_command_names_the_image_and_does_again_on_resuming(model):
     assert Path("out/odd.png").exists()
 
 
+@pytest.mark.parametrize("count", [5, 8])
+def test_past_five_the_most_unfamiliar_are_named_and_the_rest_counted(model, count):
+    model.save("model.hmf")
+    for number in range(count):
+        image = noise()
+        if number < count - 5:
+            image[:64] = ground(9)[0][:64]
+        save(f"in/{number}.png", image)
+    arguments = "segment", "model.hmf", "in", "-o", "out", "--resume"
+    lines = messages(run(*arguments).stderr)
+    for number, line in zip(range(count - 5, count), lines[:5], strict=True):
+        assert f"{number}.png: 100% of it is unfamiliar" in line
+    assert ["3 more images" in line for line in lines[5:]] == [True] * (count > 5)
+    assert all(image["unfamiliar"] for image in run_json(*arguments)["images"])
+
+
 def test_what_lies_outside_the_region_is_not_counted(model):
     model.save("model.hmf")
     image, region = ground(9)[0], np.zeros((192, 192), np.uint8)
