@@ -20,6 +20,7 @@ from hmfseg.paint.suggesting import Place
 from hmfseg.paint.viewing import overview
 
 _SETTLED_MS = 150  # after panning stops, before what has come into view is loaded
+_LIFTED_MS = 50  # between looks at whether the brush is still down
 _MOST_MESSAGES = 4
 
 
@@ -43,7 +44,7 @@ class Dock(widgets.QWidget):
         self._build()
 
         self.changed.connect(self.refresh, Qt.ConnectionType.QueuedConnection)
-        self.suggested.connect(self._go_to)
+        self.suggested.connect(lambda place: self._after_stroke(lambda: self._go_to(place)))
         self.surveyed.connect(self._show_overview)
         session.on_change = self.changed.emit
         for event in viewer.scene.camera.events.center, viewer.scene.camera.events.zoom:
@@ -169,7 +170,15 @@ class Dock(widgets.QWidget):
         self.command.setText(f"{saved}\n{session.segment_command()}" if session.saved else "")
 
     def _step(self, by: int) -> None:
-        self.session.open(self.session.image + by)
+        self._after_stroke(lambda: self.session.open(self.session.image + by))
+
+    def _after_stroke(self, leave: Callable[[], None]) -> None:
+        """Wait for the brush to lift, or half its stroke would be lost and the rest misplaced."""
+        if widgets.QApplication.mouseButtons() & Qt.MouseButton.LeftButton:
+            QTimer.singleShot(_LIFTED_MS, self._forward(lambda: self._after_stroke(leave)))
+        else:
+            self.layers.send_strokes()
+            leave()
 
     def _go(self, plane: int) -> None:
         self.layers.send_strokes()  # of a brush that is still down
@@ -193,6 +202,7 @@ class Dock(widgets.QWidget):
 
     def _look(self) -> None:
         if self.session.canvas:
+            self.layers.send_strokes()  # zooming may move the canvas from under the brush
             self.session.look(self.layers.visible())
 
     def _on_removed(self, event: Any) -> None:

@@ -15,7 +15,9 @@ from qtpy.QtWidgets import QApplication
 from scipy.ndimage import distance_transform_edt
 
 import hmfseg
+from hmfseg.paint.suggesting import Place
 from hmfseg.paint.window import open_window
+from hmfseg.windows import Window
 from tests.cli.scenes import PROGRAM, messages, read, save, start
 from tests.paint.drawing import open_session, stripes, write_stripes
 from tests.volumes.balls import balls, save_stack
@@ -151,6 +153,25 @@ def test_a_whole_sitting(hand_on):
     assert np.array_equal(
         hmfseg.load("model.hmf").segment("images/a.png").labels, layers.labels.data
     )
+
+
+@pytest.mark.parametrize("leave", ["Page_Down", "a suggestion"])
+def test_a_stroke_stays_on_its_image_if_that_is_left_with_the_brush_down(hand_on, leave):
+    write_stripes("a.png", "b.png")
+    hand = hand_on()
+    hand.hover((10, 16))
+    hand.do("mousedown", 1)
+    hand.hover((30, 16))
+    if leave == "Page_Down":
+        hand.key(leave)
+    else:
+        hand.dock.suggested.emit(Place(1, 0, Window(20, 60, 40, 80)))
+    hand.hover((54, 16))
+    hand.do("mouseup", 1, seconds=0.5)
+    until(lambda: hand.session.image == 1, seconds=10)
+    assert (read("strokes/a.png")[12:52, 16] == 1).all()
+    assert not hand.dock.layers.strokes.data.any()
+    assert not Path("strokes/b.png").exists()
 
 
 @pytest.mark.parametrize("channels", [2, 9])
