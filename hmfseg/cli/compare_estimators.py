@@ -34,7 +34,7 @@ def compare_estimators(
     scores.csv and summary.json.
 
     \b
-    Example:
+    Examples:
       hmfseg train images masks --preset paper -o paper.hmf
       hmfseg compare-estimators paper.hmf test/images -o study
     """

@@ -45,7 +45,7 @@ jobs = click.option(
     "--jobs",
     metavar="N",
     type=click.IntRange(1, 1024),
-    help="Threads. Default: the usable cores.",
+    help="Cores to use. Default: all that are usable.",
 )
 scheduler = click.option(
     "--scheduler",

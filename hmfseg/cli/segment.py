@@ -66,8 +66,9 @@ def segment(
 ) -> int:
     """Label images, and tabulate the area of each class.
 
-    IMAGES are files or folders. Each image gives DIR/<stem>.png, or .tif for a TIFF, in the values
-    of the training masks. Subfolders are mirrored. DIR/summary.csv has the areas.
+    IMAGES are files or folders. Each image gives DIR/<stem>.png, in the values of the training
+    masks; a TIFF, NIfTI or OME-Zarr keeps its format. Subfolders are mirrored. DIR/summary.csv has
+    the areas.
 
     \b
     Examples:
