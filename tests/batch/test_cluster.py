@@ -25,6 +25,7 @@ from tests.cli.scenes import (
     start,
     write_images,
 )
+from tests.cli.volume_files import TURNS, nifti
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -64,6 +65,7 @@ def write_every_kind():
     stack = np.stack([scene(seed)[0] for seed in range(3)])
     save("in/d.tif", stack, imagej=True, metadata={"axes": "ZYXS"})
     save("in/grey.png", scene(0)[0][..., 0])
+    nifti(stack.transpose(3, 0, 1, 2), TURNS[1]).to_filename("in/e.nii.gz")
     Path("in/not.png").write_text("not a picture")
 
 
@@ -72,7 +74,7 @@ def test_a_cluster_gives_the_same_files_and_errors_as_threads(model_file, on_clu
     arguments = "segment", model_file, "in", *OPTIONS, "-o"
     here = run_json(*arguments, "here", exit_code=1)
     there = run_json(*arguments, "there", *on_cluster, exit_code=1)
-    assert len(here["images"]) == 4
+    assert len(here["images"]) == 5
     assert there["failed"] == here["failed"]
     assert contents("there") == contents("here")
 

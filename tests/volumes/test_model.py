@@ -1,13 +1,16 @@
 from dataclasses import replace
 
+import nibabel
 import numpy as np
 import pytest
+import zarr
 from numpy.testing import assert_array_equal
 
 import hmfseg
 from hmfseg.errors import InputError
 from hmfseg.io.images.opening import open_stored
 from tests.cli.scenes import contents, read, run, run_json, save, summary
+from tests.cli.volume_files import nifti, save_zarr
 from tests.volumes.balls import balls, save_set, save_stack
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -150,3 +153,23 @@ def test_a_model_of_single_planes_labels_a_stack_plane_by_plane(model_file):
     assert_array_equal(read("out/v.tif"), [flat.segment(plane).labels for plane in image])
     with pytest.raises(InputError, match="is a stack"):
         flat.segment("v.tif")
+
+
+@pytest.mark.parametrize("step", [0.5, 1.5])
+def test_the_format_and_its_order_of_axes_do_not_change_the_labels(saved, step):
+    image, turn = IMAGE[:20, :28, :36], [[2, -1], [0, 1], [1, -1]]
+    save_stack("in/a.tif", image, step * 1e3, pixel=500)
+    nifti(image, turn, step).to_filename("in/b.nii.gz")
+    save_zarr("in/c.zarr", image.transpose(2, 0, 1), "xzy", 3, step, chunks=(7, 9, 20))
+    for plane, pixels in enumerate(image):
+        save(f"in/d/{plane}.png", pixels)
+    kind = replace((model := hmfseg.load(saved)).kind, pixel_size=None)
+    replace(model, kind=kind).save("any-scale.hmf")
+    run("segment", "any-scale.hmf", "in/a.tif", "in/b.nii.gz", "in/c.zarr", "-o", "out")
+    size = "--pixel-size", f"0.5,0.5,{step}mm"
+    run("segment", "any-scale.hmf", "in/d", "-o", "slices", "--combine", "planes", *size)
+    labels = read("out/a.tif")
+    assert len(np.unique(labels)) == 2
+    assert_array_equal(nibabel.load("out/b.nii.gz").dataobj, nifti(labels, turn).dataobj)
+    assert_array_equal(zarr.open_array("out/c.zarr/0")[:], labels.transpose(2, 0, 1))
+    assert_array_equal(read("slices/d.tif"), labels)
