@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache
+from hmfseg.io.training_set import read_training_set
+from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 from tests.cli.scenes import run, run_json, save
 from tests.cli.volume_files import QUICK, TRUTH, TURNS, VOLUME, nifti, save_zarr
@@ -132,3 +134,22 @@ def test_time_points_stay_time_points_among_many_small_files(labels, monkeypatch
     run("segment", "m.hmf", "w.nii", "-o", "out", "--jobs", 1)
     assert_array_equal(nibabel.load("out/w.nii").get_fdata().T, [labels] * 3)
     run("evaluate", "out/w.nii", "out/w.nii", "--html", "report.html", "--images", "w.nii")
+
+
+@pytest.mark.parametrize("slices", [np.s_[:, [7, 12]], np.s_[:, :, [9, 15]]])
+def test_a_scan_painted_in_a_few_upright_slices(labels, slices):
+    sparse = np.zeros_like(TRUTH)
+    sparse[slices] = TRUTH[slices]
+    nifti(sparse, TURNS[1]).to_filename("sparse.nii")
+    run("segment", "m.hmf", "v.nii.gz", "-o", "out")
+    scores = run_json("evaluate", "out/v.nii.gz", "sparse.nii")
+    assert scores["pixels"] == TRUTH[slices].size
+    assert scores["accuracy"] == pytest.approx((labels == TRUTH)[slices].mean())
+
+
+def test_scales_with_no_unit_give_the_step():
+    for name, array in ("v.zarr", VOLUME), ("v_mask.zarr", TRUTH):
+        save_zarr(name, array, step=2, unit=None)
+    assert read_training_set(
+        "v.zarr", "v_mask.zarr", TrainSettings()
+    ).kind.depth.step == pytest.approx(4)

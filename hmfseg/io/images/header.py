@@ -68,6 +68,7 @@ class Header:
     grid: Grid | None = None
     pixel_size: PixelSize | None = None
     size_varies: bool = False  # the projection distorts, and `pixel_size` is only a typical one
+    bare_step: float | None = None  # between planes, in pixels, where a file's scale has no unit
     channel_names: tuple[str, ...] = ()  # empty, or one a band
     # Empty, or one a band: a stored number stands for number * scale + offset.
     scales: tuple[float, ...] = ()
@@ -145,7 +146,7 @@ class Header:
 
     def calibrated(self, size: PixelSize | None) -> "Header":
         """With another pixel size, in words that the maps will pass on to other programs."""
-        header = replace(self, pixel_size=size, size_varies=False, resolution=None)
+        header = replace(self, pixel_size=size, size_varies=False, resolution=None, bare_step=None)
         if size and size.step and self.stack_axes in _UNNAMED_AXES:
             header = replace(header, stack_axes="Z")  # or its maps could not hold the step
         if self.grid:

@@ -65,7 +65,7 @@ def open_zarr(path: Path) -> Stored:
 
     return Stored(
         name,
-        header.calibrated(_pixel_size(described)),
+        replace(header.calibrated(_pixel_size(described)), bare_step=_bare_step(described)),
         bands,
         dtype,
         BlockReader(name, sizes, _block(sizes, array.chunks, dtype.itemsize), dtype, load),
@@ -143,6 +143,15 @@ def _pixel_size(described: dict[str, Any]) -> PixelSize | None:
         for letter, unit in zip("XYZ", units, strict=True)
     )
     return PixelSize(across or 1, down or 1, plain_unit(described["X"]["axis"]["unit"]), step)
+
+
+def _bare_step(described: dict[str, Any]) -> float | None:
+    """Scales with no unit still give a voxel's shape, unless they are the default of 1."""
+    axes = [described[letter] for letter in "ZYX" if letter in described]
+    scales = [abs(own["scale"]) for own in axes if own["scale"] and not own["axis"].get("unit")]
+    if len(scales) < 3 or set(scales) == {1}:
+        return None
+    return min(max(scales[0] / math.sqrt(scales[1]) / math.sqrt(scales[2]), 1e-9), 1e9)
 
 
 def _affine(described: dict[str, Any]) -> Floats | None:

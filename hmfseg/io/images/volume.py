@@ -42,7 +42,7 @@ class Depth:
 def step_in_pixels(header: Header, working: Shape) -> float | None:
     """The stated step between planes, in the pixels of the image at the size `working`."""
     if not (header.plane_step and header.pixel_area):
-        return None
+        return header.bare_step
     zoom = Window.whole(working).area / Window.whole(header.shape).area
     return min(max(header.plane_step * (zoom / header.pixel_area) ** 0.5, 1e-9), 1e9)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg import limits
-from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.arrays import UNLABELLED, Bools, Indices
 from hmfseg.classes import Classes, Colour, MaskValue, distinct_colours
 from hmfseg.errors import InputError, UsageError
 from hmfseg.io.images.stored import Cache, Stored
@@ -48,11 +48,12 @@ class MaskReading:
     shown: tuple[Colour | None, ...]  # how each class looks in the files
     named: tuple[bool, ...]  # whether a legend names it
     by_colour: bool
-    unpainted: dict[Stored, frozenset[int]]  # for each file: planes with no labels
+    surveys: dict[Stored, Survey]  # which say what is unpainted
 
     def raster(self, mask: Stored, plane: int, cache: Cache | None = None) -> "MaskPlane":
-        index_of = {} if plane in self.unpainted[mask] else self.indices[mask]
-        return MaskPlane(mask, plane, index_of, cache or Cache())
+        found = self.surveys[mask]
+        index_of = {} if plane in found.unpainted else self.indices[mask]
+        return MaskPlane(mask, plane, index_of, cache or Cache(), found.unpainted_lines)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,11 +64,15 @@ class MaskPlane:
     plane: int
     index_of: dict[int, int]
     cache: Cache
+    unpainted: Bools | None
 
     def read(self, window: Window) -> Indices:
         runs = read_runs(self.mask, self.plane, window, self.cache)
         indices = [self.index_of.get(code, UNLABELLED) for code in runs.codes]
-        return runs.paint(np.array(indices, np.uint8))
+        labels = runs.paint(np.array(indices, np.uint8))
+        if self.unpainted is not None:
+            labels[self.unpainted[window.slices]] = UNLABELLED
+        return labels
 
 
 def parse_unlabelled(option: int | str | None) -> frozenset[int] | None:
@@ -235,8 +240,8 @@ def _reading(
         indices[mask] = own if keys.by_palette and mask.palette is not None else index_of | own
     shown = tuple(keys.shown.get(key) for key in class_keys)
     named = tuple(key in entries for key in class_keys)
-    unpainted = {found.mask: found.unpainted for found in keys.surveys}
-    return MaskReading(classes, indices, shown, named, keys.by_colour, unpainted)
+    surveys = {found.mask: found for found in keys.surveys}
+    return MaskReading(classes, indices, shown, named, keys.by_colour, surveys)
 
 
 def _values(class_keys: list[int], entries: dict[int, Meaning], by_colour: bool) -> dict[int, int]:

@@ -28,6 +28,9 @@ class Survey:
     zeros: list[int] = field(default_factory=list)  # pixels of code 0, in each plane
     painted: list[int] = field(default_factory=list)  # those of other numbers or colours
     unpainted: frozenset[int] = frozenset()  # planes to leave out
+    # Of a NIfTI: (2, rows) and (2, columns), with `zeros` and `painted` through all the planes.
+    lines: tuple[Indices, ...] = ()
+    unpainted_lines: Bools | None = None  # (rows, columns): places to leave out of every plane
 
 
 def mask_windows(mask: Stored) -> list[Window]:
@@ -43,6 +46,8 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
     if note and note.kind not in ("labels", "states"):
         raise InputError(f"{mask.name}: is a map of {note.kind}, not of labels")
     found, cache = Survey(mask), Cache()
+    if mask.header.layout and mask.header.layout.kind == "nifti":
+        found.lines = tuple(np.zeros((2, side), np.int64) for side in mask.header.shape)
     for plane in range(mask.header.planes):
         found.zeros.append(0)
         found.painted.append(0)
@@ -55,6 +60,10 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
                 found.counts[code] += count
                 found.zeros[plane] += count * (code == 0)
                 found.painted[plane] += count * (code > 0)
+            if found.lines:
+                both = np.array([runs.paint(codes == 0), runs.paint(codes > 0)])
+                for lines, part, along in zip(found.lines, window.slices, (2, 1), strict=True):
+                    lines[:, part] += np.count_nonzero(both, axis=along)
             if sum(code >= 0 for code in found.counts) > limits.MAX_CLASSES + 1:
                 raise too_many(mask.name)
     return found
