@@ -27,6 +27,7 @@ class MapPiece:
     core: Window
     pixels: Array | None = None  # for a PNG
     # For a TIFF, by page, then row, then column: compressed blocks, each with its shape.
+    # For the other formats one such block, since the pieces of several bricks wait in memory.
     segments: Sequence[tuple[bytes, tuple[int, ...]]] = ()
 
 
@@ -96,7 +97,8 @@ class MapForm:
         """Prepare `values`, which cover `core`. Where not `valid` they are nodata, clear or 0."""
         values = np.atleast_3d(values)
         if self.header.container or self.is_turned_back:  # an overlay has no alpha here
-            return MapPiece(plane, core, pixels=self._stored(values, valid)[..., : self.bands])
+            block = self._stored(values, valid)[..., : self.bands]
+            return MapPiece(plane, core, segments=[(compressed(block), block.shape)])
         if not self.is_tiff:
             return MapPiece(plane, core, pixels=self._stored(values, valid))
         (rows, columns), width = core.shape, self.segment_width(core)
@@ -111,6 +113,15 @@ class MapForm:
                         block = np.pad(block, [*lacking, (0, 0)])
                     segments.append((compressed(block), block.shape))
         return MapPiece(plane, core, segments=segments)
+
+    def decode(self, piece: MapPiece) -> Array:
+        """The (rows, columns, bands) of a piece that is one block."""
+        from imagecodecs import deflate_decode
+
+        ((data, shape),) = piece.segments
+        block = np.empty(shape, self.dtype)
+        deflate_decode(data, out=block.data.cast("B"))
+        return block
 
     def _stored(self, values: Array, valid: Array | None) -> Array:
         if values.dtype.kind == "f":

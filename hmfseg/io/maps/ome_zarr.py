@@ -61,13 +61,12 @@ class ZarrWriter:
 
     def add(self, piece: MapPiece) -> None:
         """Coarser levels take every so many pixels, since a mean of classes is another class."""
-        assert piece.pixels is not None
-        core = piece.core
+        core, block = piece.core, self.form.decode(piece)
         for level, array in enumerate(self.levels):
             step = 2**level
             ends = core.top, core.left, core.bottom, core.right
             box = box_of(piece.plane, Window(*(-(-end // step) for end in ends)), self.sizes, "")
-            pixels = piece.pixels[-core.top % step :: step, -core.left % step :: step]
+            pixels = block[-core.top % step :: step, -core.left % step :: step]
             if pixels.size:
                 array[tuple(box[axis] for axis in self.axes)] = in_order(pixels, "YXC", self.axes)
 

@@ -21,10 +21,9 @@ class Reordering:
         self.shape = [self.sizes[axis] for axis in axes]
 
     def add(self, piece: MapPiece) -> None:
-        assert piece.pixels is not None
         flipped = self.form.header.layout.flipped if self.form.header.layout else ""
         box = box_of(piece.plane, piece.core, self.sizes, flipped)
-        block = in_order(mirrored(piece.pixels, flipped), "YXC", self.axes)
+        block = in_order(mirrored(self.form.decode(piece), flipped), "YXC", self.axes)
         self.spool.add(tuple(box[axis].start for axis in self.axes), block)
 
 
