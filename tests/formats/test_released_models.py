@@ -1,4 +1,7 @@
-"""Models as each format version saved them, with their labels. Never edit those files."""
+"""Models as each format version saved them, with their labels. Never edit those files.
+
+`python -m tests.formats.make` writes those of a new version.
+"""
 
 import json
 from pathlib import Path
@@ -8,6 +11,8 @@ import pytest
 from PIL import Image
 
 import hmfseg
+from hmfseg.model.tags import STAGES
+from tests.pretrained.stand_in import use_mean_colours
 
 MODELS = sorted(Path(__file__).parent.glob("version*/*.hmf"))
 each_model = pytest.mark.parametrize("path", MODELS, ids=lambda p: f"{p.parent.name}-{p.stem}")
@@ -19,11 +24,14 @@ def expected_of(path):
 
 
 def agreement(found, path):
-    return np.mean(found.labels == Image.open(path))
+    return np.mean(
+        np.ravel(found.labels) == np.ravel(Image.open(path))
+    )  # planes lie one under another
 
 
 @each_model
-def test_a_released_model_opens_whole_and_gives_its_labels(path):
+def test_a_released_model_opens_whole_and_gives_its_labels(path, monkeypatch):
+    use_mean_colours(monkeypatch)
     model, (expected, image) = hmfseg.load(path), expected_of(path)
     for key in ("format_version", "channels", "classes", "unlabelled", "mask_reading", "training"):
         assert model.describe()[key] == expected[key]
@@ -36,3 +44,8 @@ def test_a_released_model_opens_whole_and_gives_its_labels(path):
         assert found.confidence.mean() == pytest.approx(expected["mean_confidence"], abs=1e-3)
     for name, options in expected.get("options", {}).items():
         assert agreement(model.segment(image, **options), path.with_suffix(f".{name}.png")) > 0.999
+
+
+def test_every_kind_of_stage_is_in_some_released_model():
+    found = {type(stage) for path in MODELS for stage in hmfseg.load(path).segmenter.stages}
+    assert found == {kind for kinds in STAGES.values() for kind in kinds}

@@ -16,7 +16,6 @@ from hmfseg.errors import ModelFileError
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pretrained import stage
 from hmfseg.features.pretrained.tokens import OVERLAP, SIDE, TokenCache, blended, token_windows
-from hmfseg.features.pretrained.weights import Weights
 from hmfseg.pixels import Pixels
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Style, Views
@@ -27,23 +26,9 @@ from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_pr
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import error_of, run, run_json, scene, write_images
 from tests.model.test_archive import array_bytes, rewritten
+from tests.pretrained.stand_in import WEIGHTS, use_mean_colours
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-WEIGHTS = Weights("some/network", "a" * 40, "b" * 64)
-
-
-def mean_colours(picture, cell):
-    """In place of a network. Like one, it lets a whole window affect each token."""
-    _, rows, columns = picture.shape
-    own = picture.reshape(3, rows // cell, cell, columns // cell, cell).mean(axis=(2, 4))
-    return (own - 0.5 * own.mean(axis=(1, 2), keepdims=True)).transpose(1, 2, 0).astype("f2")
-
-
-def use_mean_colours(patch):
-    light = {"mean": np.full(3, 0.5, "f"), "spread": np.full(3, 0.25, "f")}
-    backbone = SimpleNamespace(tokens=mean_colours, width=3, **light)
-    patch.setattr(stage, "load_backbone", lambda weights: backbone)
-    patch.setattr(Weights, "fetch", lambda name: WEIGHTS)
 
 
 @pytest.fixture(scope="module")
