@@ -5,9 +5,10 @@ import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.cli.scenes import run, run_json
+from tests.cli.scenes import read, run, run_json
 
 ROOT = Path(__file__).parent.parent
 
@@ -45,7 +46,10 @@ def test_the_cells_are_learned_from_three_planes(in_clone):
     runpy.run_path("sample_images/make_volumes.py")["make"](Path("out/cells"))
     evaluate = next(words for words in run_page("docs/volumes.md") if words[0] == "evaluate")
     assert run_json(*evaluate)["mean_iou"] > 0.7
-    exec("".join(blocks("docs/volumes.md", "python")), {})
+    exec("".join(blocks("docs/volumes.md", "python")), names := {})
+    # Taken for volumes of equal planes, single ones lose most nuclei and get 0.89.
+    alone = np.array([names["model"].segment(plane).labels for plane in names["volume"]])
+    assert np.mean(alone == read("out/cells/test/masks/cells-2.tif")) > 0.95
 
 
 def run_page(page):

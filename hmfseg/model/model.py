@@ -50,6 +50,7 @@ class Model:
     kind: ImageKind | None = None  # files of format 1 do not describe their training images
     familiarity: Familiarity | None = None
     format_version: int = FORMAT_VERSION  # of the file that it came from
+    flat: Segmenter | None = None  # of a model of volumes, for planes that have no neighbours
 
     @classmethod
     def read(cls, record: Record, version: int) -> "Model":
@@ -67,7 +68,14 @@ class Model:
         familiarity = None
         if record.has("familiarity"):
             familiarity = Familiarity.read(record.part("familiarity"), channels, scorer)
-        return cls(classes, value_range, segmenter, scorer, training, kind, familiarity, version)
+        flat = Segmenter.read(record.part("flat")) if record.has("flat") else None
+        if flat:
+            fits = (flat.features.channels, flat.emission.classes) == (channels, len(classes))
+            fits = fits and isinstance(segmenter.prior, VolumePrior) and flat.prior.tag == "borders"
+            record.require(fits, "flat", "does not fit the segmenter")
+        return cls(
+            classes, value_range, segmenter, scorer, training, kind, familiarity, version, flat
+        )
 
     def record(self) -> dict[str, Any]:
         return {
@@ -77,6 +85,7 @@ class Model:
                 "kind": self.kind and self.kind.record(),
             },
             "segmenter": self.segmenter.record(),
+            "flat": self.flat and self.flat.record(),
             "scorer": None if self.scorer is self.segmenter else self.scorer.record(),
             "familiarity": self.familiarity and self.familiarity.record(self.scorer),
             "training": self.training.record(),
@@ -177,12 +186,18 @@ class Model:
 
     def accept(self, plane: Plane) -> Raster:
         """`conformed`, or an InputError that says why the plane cannot be used."""
-        if self.kind and self.sees_volumes:
+        if self.kind and isinstance(self._segmenter_for(plane.stored).prior, VolumePrior):
             accepted: Raster = self.kind.in_volume(plane, self.channels)
         else:
             accepted = self.conformed(plane)
         self.value_range.check(accepted, map(self.conformed, some_planes(plane)))
         return accepted
+
+    def _segmenter_for(self, image: Stored) -> Segmenter:
+        """Networks that learned from differences along Z are lost where there are none."""
+        if self.flat and len(image.header.volume_of(0, assumed=True)) == 1:
+            return self.flat
+        return self.segmenter
 
     def working_shape(self, image: Stored) -> Shape:
         """The size of an image at the scale of training."""
@@ -193,11 +208,12 @@ class Model:
     def tiles(self, image: Stored, size: int | None = None) -> list[Tile]:
         """The units of work for one plane, whose cores cover it at its own size."""
         shape, working = image.header.shape, self.working_shape(image)
-        if self.kind and isinstance(prior := self.segmenter.prior, VolumePrior) and not size:
-            size = brick_side(self.segmenter, prior, self.kind, self.channels)
+        segmenter = self._segmenter_for(image)
+        if self.kind and isinstance(prior := segmenter.prior, VolumePrior) and not size:
+            size = brick_side(segmenter, prior, self.kind, self.channels)
         if working == shape:
-            return self.segmenter.tiles(shape, size)
-        return scaled_tiles(self.segmenter, shape, working, size)
+            return segmenter.tiles(shape, size)
+        return scaled_tiles(segmenter, shape, working, size)
 
     def slabs(self, header: Header) -> list[range]:
         """The planes of a stack that are labelled together."""
@@ -226,7 +242,7 @@ class Model:
                 )
         else:
             pixels = first.read(tile.padded)
-            found, states = self.segmenter.segment(pixels, tile, settings)
+            found, states = (self.flat or self.segmenter).segment(pixels, tile, settings)
             unfamiliar = self._doubt(found, first, pixels, tile)
             yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 

@@ -85,6 +85,7 @@ def train(
                 {file: name for (file, _), name in reversed(names.items())},
             )
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
+    flat = None
     held_out, sizes = None, (training_set.channels, len(classes), masks is not None)
     with one_blas_thread():
         if settings.is_gaussian:
@@ -108,6 +109,10 @@ def train(
                 segmenter = fit(plan, views, job, start).segmenter(ranks)
             if depth:
                 segmenter = with_volume_field(segmenter, training_set, whole, plan.dense, job)
+            if depth and depth.neighbours:  # for images that have none
+                alone = Views(patches, len(classes), colours)
+                fitted = fit(plan, alone, replace(job, title="Fitting single planes"))
+                flat = fitted.segmenter(ranks)
             held_out = _held_out(scores, ranks) if scores else None
             notes = plan.notes()
         companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
@@ -118,11 +123,19 @@ def train(
     on_nodata = _on_nodata(patches, classes) if training_set.classes else ()
     record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes, on_nodata)
     value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
-    if isinstance(features := segmenter.features, PyramidFeatures):
-        span = float(np.max(value_range.high - value_range.low))
-        colours = features.colours.bounded([patch.pixels for patch in whole], span)
-        segmenter = replace(segmenter, features=replace(features, colours=colours))
-    return Model(classes, value_range, segmenter, scorer, record, training_set.kind, familiarity)
+    segmenter = _bounded(segmenter, whole, value_range)
+    flat = flat and _bounded(flat, patches, value_range)
+    kind = training_set.kind
+    return Model(classes, value_range, segmenter, scorer, record, kind, familiarity, flat=flat)
+
+
+def _bounded(segmenter: Segmenter, patches: list[Patch], value_range: ValueRange) -> Segmenter:
+    """Which clips values far beyond those of the patches."""
+    if not isinstance(features := segmenter.features, PyramidFeatures):
+        return segmenter
+    span = float(np.max(value_range.high - value_range.low))
+    colours = features.colours.bounded([patch.pixels for patch in patches], span)
+    return replace(segmenter, features=replace(features, colours=colours))
 
 
 def _on_nodata(patches: list[Patch], classes: Classes) -> tuple[str, ...]:

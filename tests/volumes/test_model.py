@@ -47,6 +47,15 @@ def test_a_volume_is_labelled_better_than_its_planes_alone(model):
     assert 1 - accuracy(model) < 0.85 * (1 - alone) < 0.15
 
 
+def test_a_time_series_is_labelled_as_single_images_are(saved, model):
+    save("series.tif", IMAGE[:3], imagej=True, metadata={"axes": "TYX"})
+    run("segment", saved, "series.tif", "-o", "out")
+    assert_array_equal(read("out/series.tif")[1], model.segment(IMAGE[1]).labels)
+    assert (
+        model.segment(IMAGE[1]).labels != replace(model, flat=None).segment(IMAGE[1]).labels
+    ).any()
+
+
 def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
     image, mask = balls(0, (24, 64, 64))
     strokes = np.full_like(mask, 255)
