@@ -82,9 +82,12 @@ def iou_after_rounds(root: Path, seed: int, suggested: bool, jobs: int) -> float
                 painter.paint(session.suggest().result() if suggested else painter.random_place())
             model = hmfseg.load(session.save().result())
     counts = sum(
-        confusion(truth, model.segment(plane, jobs=jobs, probabilities=False).labels - 1, 255)
+        confusion(
+            read_truth(path).squeeze(),
+            model.segment(path, jobs=jobs, probabilities=False).labels - 1,
+            255,
+        )
         for path, _ in find_images(root / "test/images")
-        for plane, truth in zip(planes_of(path), read_truth(path), strict=True)
     )
     return 100 * Scores.of(counts).mean_iou
 
