@@ -30,7 +30,7 @@ from hmfseg.training.network.views import Views
 _BALANCE = 0.4  # rare classes are sampled more often, though not as often as the common ones
 _PIXELS_A_SAMPLE = 160  # nearer samples would be much alike
 _VIEW_COST = 20_000  # drawing a view takes as long as this many more pixels
-_POOL_VALUES = 80_000_000  # a network learns the few views of a smaller pool by heart
+_POOL_VALUES = 64_000_000  # a network learns the few views of a smaller pool by heart
 _SHUFFLED = 64  # columns of the pool at a time
 _UNPLACED = 0.25  # of the samples have no position, so that the network can do without it
 _STEPS = 8  # between additions to the pool

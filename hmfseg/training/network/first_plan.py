@@ -88,15 +88,15 @@ def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
 
 
 def _for_masks(views: Views, block: int, upright: bool) -> NetworkPlan:
-    effort = float(np.clip((views.area / 512**2) ** 0.75, 0.3, 12))
+    effort = float(np.clip((views.area / 512**2) ** 0.75, 0.3, 18))
     samples = int(1_400_000 * min(effort, effort**0.7))
     # Few labels, or few steps for the decay to act in, call for more of it.
     few_labels = np.clip((1e6 / views.counts.sum()) ** 0.2, 1, 2)
-    decay = 0.5 * (4e6 / max(samples, 1e6)) ** 0.5 * few_labels
+    decay = 0.5 * (4e6 / np.clip(samples, 1e6, 4e6)) ** 0.5 * few_labels
     is_large = effort > 2
     course = Course(samples, 0.003, float(decay), batch=512 if is_large else 256, muon=is_large)
     # Some views stay as they are, since light and shadow often have a direction.
-    style = Style(384, mirrored=0.9 if upright else 0.6, turned=0 if upright else 1, alone=0.03)
+    style = Style(384, mirrored=1 if upright else 0.6, turned=0 if upright else 1, alone=0.03)
     recipe = Recipe(style, course, (96, 48, 32), int(75e6 * effort), _reach(views, block))
     pixel_samples = int(400_000 * np.clip(effort, 1, 6))
     reviewed = int(60 + 40 * effort)
