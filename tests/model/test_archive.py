@@ -12,6 +12,7 @@ import pytest
 import hmfseg
 from hmfseg.errors import ModelFileError, OutputError
 from hmfseg.model.archive import FORMAT_VERSION
+from tests.pretrained.stand_in import use_mean_colours
 
 
 def rewritten(source, path, change):
@@ -141,7 +142,8 @@ def test_any_array_of_the_wrong_values_type_or_shape_is_damage(name, tmp_path):
 
 
 @each_model
-def test_an_old_model_saved_again_is_the_same_model(path, tmp_path):
+def test_an_old_model_saved_again_is_the_same_model(path, tmp_path, monkeypatch):
+    use_mean_colours(monkeypatch)
     (old := hmfseg.load(path)).save(tmp_path / "new.hmf")
     new = hmfseg.load(tmp_path / "new.hmf")
     assert new.describe() == old.describe() | {"format_version": FORMAT_VERSION}
@@ -149,4 +151,5 @@ def test_an_old_model_saved_again_is_the_same_model(path, tmp_path):
     assert np.array_equal(new.segment(image).probabilities, old.segment(image).probabilities)
     assert new.score(image) == old.score(image)
     # A Gaussian model is its own scorer, and is stored once.
-    assert sum(name.endswith("owners.npy") for name in members_of(tmp_path / "new.hmf")) == 1
+    names = [name for name in members_of(tmp_path / "new.hmf") if "familiarity" not in name]
+    assert sum(name.endswith("owners.npy") for name in names) == 1
