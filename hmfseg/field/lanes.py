@@ -6,6 +6,7 @@ before the sweep down needs them. Within a patch, nodes are visited along diagon
 the one before, so the processor overlaps them.
 """
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class _Job(NamedTuple):
     grid: Lattice
     draws: Floats
     weights: Floats
-    steps: tuple[int, int, int]  # in the next two: the root's offset, a row's and a column's
+    steps: tuple[int, ...]  # in the next two: the root's offset, a row's and a column's
     likelihood: Floats
     out: Floats
     edges: Floats
@@ -62,7 +63,7 @@ class _Room(NamedTuple):
     first_columns: Floats  # (patches across + 1, rows, ...)
     posterior: Floats  # (columns + rows of a patch, states, lanes): of the last node in each
     ratio: Floats  # (states, lanes)
-    unrolled: tuple[int, ...]  # as long as there are states, or empty: a length is part of a type
+    unrolled: tuple[int, ...]  # see the function
 
 
 def add_posteriors(
@@ -86,12 +87,23 @@ def add_posteriors(
         aligned((-(-columns // _COLUMNS) + 1, rows, *node), np.float32),
         aligned((columns + _ROWS, states, LANES), np.float32),
         aligned((states, LANES), np.float32),
-        (0,) * states if states <= _UNROLLED else (),
+        unrolled(states),
     )
     room.first_rows[-1] = room.first_columns[-1] = room.posterior[:] = 0
-    down, across = (-columns if -2 in axes else columns), (-1 if -1 in axes else 1)
-    origin = (rows - 1) * max(-down, 0) + (columns - 1) * max(-across, 0)
-    _sweep(_Job(grid, draws, weights, (origin, down, across), likelihood, *sums), room)
+    steps = flipped_steps((rows, columns), axes)
+    _sweep(_Job(grid, draws, weights, steps, likelihood, *sums), room)
+
+
+def unrolled(states: int) -> tuple[int, ...]:
+    """As long as there are states, or empty. A length is part of a type, and so of a kernel."""
+    return (0,) * states if states <= _UNROLLED else ()
+
+
+def flipped_steps(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    """In a packed array seen flipped along `axes`: the first node's offset, then each step."""
+    strides = {axis: prod(shape[axis:][1:]) for axis in range(-len(shape), 0)}
+    origin = sum((shape[axis] - 1) * strides[axis] for axis in axes)
+    return origin, *(-step if axis in axes else step for axis, step in strides.items())
 
 
 @lean_kernel

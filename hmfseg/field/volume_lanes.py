@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Array, Floats, Indices
+from hmfseg.field.lanes import flipped_steps, unrolled
 from hmfseg.jit import inline, lean_kernel
 from hmfseg.simd import (
     LANES,
@@ -30,7 +31,6 @@ from hmfseg.simd import (
 
 _STRIP = 8  # rows
 _ABREAST = 4  # planes
-_UNROLLED = 8  # each number of states up to this is compiled apart
 
 _thread = threading.local()
 
@@ -54,7 +54,7 @@ class _VolumeRoom(NamedTuple):
     beliefs: Floats  # (kept rows, planes + 1, columns + 1, states + 2, lanes)
     posterior: Floats  # (1 + planes, columns, states, lanes): of the last row visited
     ratio: Floats  # (states, lanes)
-    unrolled: tuple[int, ...]  # as long as there are states, or empty: a length is part of a type
+    unrolled: tuple[int, ...]  # see the function
 
 
 def add_posteriors(
@@ -72,13 +72,11 @@ def add_posteriors(
         _reused((kept, planes + 1, columns + 1 | 1, states + 2, LANES)),
         aligned((1 + planes, columns, states, LANES), np.float32),
         aligned((states, LANES), np.float32),
-        (0,) * states if states <= _UNROLLED else (),
+        unrolled(states),
     )
     room.beliefs[:, :, columns] = room.beliefs[:, planes] = room.beliefs[0] = room.posterior[:] = 0
-    strides = {-3: rows * columns, -2: columns, -1: 1}
-    origin = sum((likelihood.shape[axis] - 1) * strides[axis] for axis in axes)
-    deep, down, across = (-step if axis in axes else step for axis, step in strides.items())
-    _sweep(grid, (draws, weights), (origin, deep, down, across), likelihood, room, sums)
+    steps = flipped_steps((planes, rows, columns), axes)
+    _sweep(grid, (draws, weights), steps, likelihood, room, sums)
 
 
 def _reused(shape: tuple[int, ...]) -> Floats:
@@ -125,7 +123,7 @@ def _edge(grid: VolumeLattice, draws: Floats, p: int, r: int, c: int, scale: Any
 def _sweep(
     grid: VolumeLattice,
     trees: tuple[Floats, Floats],
-    steps: tuple[int, int, int, int],
+    steps: tuple[int, ...],
     likelihood: Floats,
     room: _VolumeRoom,
     sums: tuple[Floats, Floats],
