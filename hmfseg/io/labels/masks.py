@@ -101,7 +101,7 @@ def read_masks(
     legend: Legend | None,
     precedent: Precedent = NO_PRECEDENT,
 ) -> MaskReading:
-    """--unlabelled comes first, then the legend, then the rules of docs/inputs.md."""
+    """--unlabelled comes first, then the legend, then the rules of docs/masks.md."""
     keys = MaskKeys(surveys)
     entries = keys.look_up(legend) if legend else {}
     if legend and not entries and any(key > 0 and key not in _WHITES for key in keys.counts):
