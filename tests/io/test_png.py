@@ -1,4 +1,7 @@
-"""The quick reader of PNG photographs, against libpng's writer."""
+"""PNG files of every depth and colour type, put together here byte by byte."""
+
+import struct
+import zlib
 
 import imagecodecs
 import numpy as np
@@ -6,36 +9,57 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image
-from hmfseg.io.images.png import decode_png
+from hmfseg.io.images.opening import open_image, open_stored
+from hmfseg.io.images.stored import Cache
 from hmfseg.windows import Window
 
-
-def noise(shape, dtype="u1"):
-    """Few levels make ties in Paeth's rule, and the extremes make sums wrap."""
-    levels = [0, 1, 2, 3, np.iinfo(dtype).max - 1, np.iinfo(dtype).max]
-    return np.random.default_rng(0).choice(levels, shape).astype(dtype)
-
-
-@pytest.mark.parametrize("method", ["NONE", "SUB", "UP", "AVG", "PAETH", "ALL"])
-@pytest.mark.parametrize("dtype", ["u1", "u2"])
-def test_every_filter_in_every_layout(method, dtype):
-    for shape in (1, 1, 1), (20, 33, 1), (9, 7, 2), (20, 33, 3), (5, 1, 4):
-        pixels = noise(shape, dtype)
-        data = imagecodecs.png_encode(pixels, filter=imagecodecs.PNG.FILTER[method])
-        assert_array_equal(decode_png(data), pixels, strict=True)
+GREY, RGB, INDEXED, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+LAYOUTS = [(GREY, bits, 1) for bits in (1, 2, 4, 8, 16)]
+LAYOUTS += [(INDEXED, bits, 1) for bits in (1, 2, 4, 8)]
+LAYOUTS += [(k, bits, n) for k, n in ((RGB, 3), (GREY_ALPHA, 2), (RGBA, 4)) for bits in (8, 16)]
+WHOLE = Window(0, 0, 12, 11)
 
 
-def test_a_damaged_photograph_is_refused_by_name(tmp_path):
-    pixels, path = noise((300, 300, 1)), tmp_path / "a.png"
-    whole = imagecodecs.png_encode(pixels, level=0)
+def samples(bits, bands):
+    return np.random.default_rng(0).integers(0, 2**bits, (12, 11, bands)).astype(">u2")
 
-    def read(data):
-        path.write_bytes(data)
-        return open_image(path).planes[0].read(Window(0, 0, 300, 300)).values
 
-    assert_array_equal(read(whole), pixels)
-    for damaged in whole[:50_000], whole[:500] + b"\x07" + whole[501:]:
-        assert decode_png(damaged) is None
+def save(path, values, kind, bits, rows=None, key=None):
+    digits = np.unpackbits(values[..., None].view("u1"), axis=3)[..., -bits:]
+    lines = np.pad(np.packbits(digits.reshape(len(values), -1), axis=1), ((0, 0), (1, 0)))
+    chunks = [(b"IHDR", struct.pack(">2I5B", 11, 12, bits, kind, 0, 0, 0))]
+    chunks += [(b"PLTE", bytes(3 * 2**bits))] * (kind == INDEXED)  # every index is black
+    chunks += [] if key is None else [(b"tRNS", key.tobytes())]
+    chunks += [(b"IDAT", zlib.compress(lines[:rows].tobytes())), (b"IEND", b"")]
+    parts = [
+        struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        for name, body in chunks
+    ]
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
+    return path
+
+
+@pytest.mark.parametrize(("kind", "bits", "bands"), LAYOUTS)
+def test_numbers_are_read_and_missing_rows_refused(tmp_path, kind, bits, bands):
+    values = samples(bits, bands)
+    gain = {2: 85, 4: 17}.get(bits, 1) if kind == GREY else 1
+    stored = open_stored(save(tmp_path / "a.png", values, kind, bits))
+    assert_array_equal(stored.read(0, WHOLE, Cache()), values * gain)
+    with pytest.raises(InputError, match=r"b\.png: is truncated"):
+        open_stored(save(tmp_path / "b.png", values, kind, bits, rows=11)).read(0, WHOLE, Cache())
+
+
+@pytest.mark.parametrize(("kind", "bits", "bands"), [x for x in LAYOUTS if x[0] in (GREY, RGB)])
+def test_the_transparent_colour_is_a_gap_at_every_depth(tmp_path, kind, bits, bands):
+    values = samples(bits, bands)
+    key = values[values.all(axis=2)][0]
+    image = open_image(save(tmp_path / "a.png", values, kind, bits, key=key))
+    assert_array_equal(image.planes[0].read(WHOLE).valid, (values != key).any(axis=2))
+
+
+def test_a_cut_or_altered_file_is_refused_by_name(tmp_path):
+    whole = imagecodecs.png_encode(samples(8, 3).astype("u1"), level=0)
+    for damaged in whole[:300], whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]:
+        (tmp_path / "a.png").write_bytes(damaged)
         with pytest.raises(InputError, match=r"a\.png"):
-            read(damaged)
+            open_image(tmp_path / "a.png").planes[0].read(WHOLE)

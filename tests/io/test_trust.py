@@ -67,7 +67,7 @@ def test_black_ends_are_legal(tmp_path, options, seed):
 def test_a_png_that_fails_its_checksum_is_refused(tmp_path):
     data = bytearray(save(tmp_path / "x.png", RGB).read_bytes())
     data[data.rindex(b"IEND") - 6] ^= 1
-    with pytest.raises(InputError, match="checksum"):
+    with pytest.raises(InputError, match="CRC"):
         read(save(tmp_path / "x.png", bytes(data)))
 
 

@@ -1,5 +1,8 @@
 """PNG, JPEG and the other formats that are decoded whole."""
 
+import io
+import logging
+import shutil
 import struct
 from importlib import import_module
 from pathlib import Path
@@ -18,14 +21,20 @@ from hmfseg.io.images.stored import (
     Cache,
     Stored,
     check_decodable,
+    check_limit,
     is_transposed,
     truncated,
 )
 from hmfseg.windows import Window
 
-_DECODERS = {"Png": "png_decode", "Jpeg": "jpeg8_decode", "Jpeg2K": "jpeg2k_decode"}
+_DECODERS = {"Jpeg": "jpeg8_decode", "Jpeg2K": "jpeg2k_decode"}
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _PIXELS_COPIED = 2**22
+_PNG_INDEXED = 3  # the colour type of a PNG with a palette
+_PNG_LONGEST_SIDE = 10**6  # libpng's limit
+
+# libpng warns of every interlaced file. Real faults are raised.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
@@ -48,18 +57,15 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
             raise InputError(f"{name}: 16-bit colour PPM is not read; save it as PNG or TIFF")
         palette = _palette(picture) if mode == "P" else None
         orientation = _orientation(picture)
+        if plugin == "Png":
+            check_limit(name, max(rows, columns), _PNG_LONGEST_SIDE, "pixels on one side")
+            pixels_start = picture.tile[0].offset
 
     def decode_whole() -> Array:
-        data = path.read_bytes() if deep or plugin == "Jpeg" else b""
         if plugin == "Png":
-            if _is_photograph(path, rows * columns * bands * dtype.itemsize):
-                from hmfseg.io.images.png import decode_png
-
-                if (found := decode_png(data or path.read_bytes())) is not None:
-                    return found
-            with opener(path) as picture:
-                picture.verify()  # decoding passes over the checksums of the pixels
-        elif plugin == "Jpeg" and data[-1] == 0 and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN):
+            return _decode_png(path, head, pixels_start).astype(dtype, copy=False)
+        data = path.read_bytes() if deep or plugin == "Jpeg" else b""
+        if plugin == "Jpeg" and data[-1] == 0 and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN):
             raise truncated(name, "it ends in zero bytes, as after a broken copy")
         # For JPEG imagecodecs is twice as fast, but would not notice that the end is missing.
         if deep or (data.endswith(_JPEG_END) and bands < 4):
@@ -79,7 +85,6 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         return cache.whole(decode_whole)[window.slices]
 
-    key = info.get("transparency") if mode in ("L", "RGB", "I;16") else None
     return Stored(
         name,
         _header((rows, columns), info.get("dpi"), is_transposed(orientation)),
@@ -89,16 +94,47 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
         orientation=orientation,
         palette=palette,
         alpha="yes" if mode in ("LA", "RGBA") else "no",
-        transparent=None if key is None else tuple(np.atleast_1d(key).tolist()),
+        transparent=_transparent_colour(info.get("transparency"), mode, plugin, head),
         cmyk=mode == "CMYK",
         lossy=plugin == "Jpeg" or (plugin == "WebP" and _is_lossy_webp(path)),
         note=info.get(NOTE),
     )
 
 
-def _is_photograph(path: Path, decoded_bytes: int) -> bool:
-    """Masks shrink far more, and are quick for Pillow. Huge files would be held three times."""
-    return 2**16 <= decoded_bytes <= min(4 * path.stat().st_size, 2**26)
+def _decode_png(path: Path, head: bytes, pixels_start: int) -> Array:
+    """Decode a PNG with libpng, which refuses missing rows where Pillow leaves them black.
+
+    libpng would apply a palette or a transparent colour. It gets neither, and so gives the numbers.
+    """
+    from imagecodecs import png_decode
+    from PIL.PngImagePlugin import putchunk
+
+    bits, is_indexed = head[24], head[25] == _PNG_INDEXED
+    bare = io.BytesIO()
+    bare.write(head[:8])
+    putchunk(bare, b"IHDR", head[16:25], b"\0" if is_indexed else head[25:26], head[26:29])
+    with path.open("rb") as file:
+        file.seek(pixels_start - 8)  # a chunk starts with its length and name
+        shutil.copyfileobj(file, bare)
+    numbers = np.atleast_3d(png_decode(bare.getvalue()))
+    if is_indexed and bits < 8:
+        numbers //= _grey_step(bits)
+    return numbers
+
+
+def _grey_step(bits: int) -> int:
+    """Return the factor by which grey of fewer than 8 bits is stretched to 255."""
+    return max(255 // ((1 << bits) - 1), 1)
+
+
+def _transparent_colour(key: Any, mode: str, plugin: str, head: bytes) -> tuple[int, ...] | None:
+    """Return the one transparent colour of an image with no palette, as it is decoded."""
+    if key is None or mode not in ("1", "L", "RGB", "I;16"):
+        return None
+    if mode == "1":
+        return (int(key > 0),)
+    step = _grey_step(head[24]) if plugin == "Png" else 1
+    return tuple(step * value for value in np.atleast_1d(key).tolist())
 
 
 def _orientation(picture: Any) -> int:
