@@ -237,6 +237,7 @@ class ScoreSettings(ImageSettings):
 
 @dataclass(frozen=True, slots=True)
 class MeasureSettings(ImageSettings):
+    objects: bool = False  # the numbers in the maps are objects, however few
     split: bool = False
     min_size: int = 1  # pixels
     by_plane: bool = False

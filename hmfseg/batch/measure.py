@@ -111,7 +111,8 @@ class MeasureJob:
             return results
 
         def open_map(found: Found) -> LabelMap:
-            return open_label_map(found.path, self.settings.overrides, bool(self.legend))
+            one = open_label_map(found.path, self.settings.overrides, bool(self.legend))
+            return as_instances(one.survey.mask) if self.settings.objects and not one.ids else one
 
         maps = each("Reading", open_map, self.maps)
         if not maps:

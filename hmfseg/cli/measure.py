@@ -10,6 +10,7 @@ from hmfseg.cli import console, options
 @click.command()
 @click.argument("labels", type=options.PATH)
 @options.output_folder
+@click.option("--objects", is_flag=True, help="Each number in a map is one object, however few.")
 @click.option("--split", is_flag=True, help="Part touching objects at their necks.")
 @click.option("--min-size", metavar="PIXELS", type=int, help="Drop objects of fewer pixels.")
 @click.option("--by-plane", is_flag=True, help="Measure a Z stack's planes apart, not as a volume.")

@@ -209,3 +209,9 @@ def test_instance_ids_are_objects_even_where_they_touch(side):
     assert [row["class"] for row in rows("fractions")] == ["background", "object"]
     save("photo.tif", np.random.default_rng(0).integers(0, 60_000, (30, 30), np.uint16))
     assert "too many" in error_of("measure", "photo.tif", "-o", "photo")
+
+
+def test_objects_says_that_a_few_numbers_are_instance_ids():
+    save("a.png", np.pad(np.array([[3, 7, 8]], np.uint8).repeat(4, 0).repeat(5, 1), 2))
+    run("measure", "a.png", "-o", "out", "--objects")
+    assert [row["pixels"] for row in rows("objects", **{"class": "object"})] == ["20"] * 3
