@@ -13,8 +13,8 @@ from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented_like
 from hmfseg.io.labels.pairing import find_masks, is_file, is_one_mask, pair
-from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
+from hmfseg.io.labels.sources import find_shapes
 from hmfseg.settings import MaskSettings
 
 

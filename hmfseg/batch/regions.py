@@ -7,8 +7,8 @@ from hmfseg.errors import InputError
 from hmfseg.io.folders import Found, is_folder
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
-from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.regions import region_files
+from hmfseg.io.labels.sources import find_shapes
 from hmfseg.units import Overrides
 
 

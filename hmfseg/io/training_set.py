@@ -35,8 +35,8 @@ from hmfseg.io.labels.pairing import (
     pair,
     without_foreign,
 )
-from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
+from hmfseg.io.labels.sources import find_shapes
 from hmfseg.io.labels.survey import Survey, mask_windows, survey
 from hmfseg.io.labels.unpainted import set_unpainted_aside
 from hmfseg.io.training_lists import as_list, as_lists, is_path

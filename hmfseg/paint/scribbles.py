@@ -32,8 +32,8 @@ from hmfseg.io.labels.pairing import (
     note_of,
     pair,
 )
-from hmfseg.io.labels.shapes.files import find_shapes
 from hmfseg.io.labels.shapes.masks import draw_masks
+from hmfseg.io.labels.sources import find_shapes
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.strokes import Strokes, stroke_form, write_strokes
