@@ -103,7 +103,7 @@ class MaskSettings:
 
     def check_pictures(self) -> None:
         """Refuse the options that are for shapes."""
-        _refuse(self.class_field or self.rest, "--class-field and --rest are for shapes as MASKS")
+        _refuse(bool(self.class_field), "--class-field is for shapes as MASKS")
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,11 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED
 from hmfseg.batch.evaluate import Evaluation
+from hmfseg.batch.overlaps import SharedGround
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache
+from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.legends import with_noted_size
-from hmfseg.io.labels.survey import mask_windows
 from hmfseg.measuring.adjusted import Adjusted, adjust
 
 
@@ -29,10 +30,12 @@ def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
     unit = units.pop() if len(units) == 1 else None
     mapped = np.zeros(len(counts) + 1)
     for file, header in zip(evaluation.files, headers, strict=True):
-        cache = Cache()
+        cache, neighbours = Cache(), evaluation.neighbours.get(file.labels, [])
+        shared = SharedGround(file.labels, neighbours, evaluation.found)
         for plane in range(header.planes):
             for window in mask_windows(file.labels):
                 indices = evaluation.found.raster(file.labels, plane, cache).read(window)
+                indices[shared.counted_elsewhere(plane, window, indices != UNLABELLED)] = UNLABELLED
                 pixels = np.bincount(indices.ravel(), minlength=UNLABELLED + 1).astype(float)
                 areas = class_areas(header, window, indices, pixels) if unit else pixels
                 np.add.at(mapped, evaluation.columns, areas)

@@ -1,7 +1,7 @@
 """Comparing label maps with masks, file by file and window by window."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,23 +10,24 @@ import numpy as np
 from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.batch import matching
+from hmfseg.batch.overlaps import Neighbour, SharedGround, find_neighbours
 from hmfseg.batch.references import find_references
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
 from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.io.labels.codes import colour_code
+from hmfseg.io.labels.codes import UNPAINTED, colour_code, mask_windows
 from hmfseg.io.labels.legends import Note, read_note
 from hmfseg.io.labels.masks import (
     NO_PRECEDENT,
+    UNSETTLED,
     MaskReading,
     Precedent,
     listed_codes,
     parse_unlabelled,
     read_masks,
 )
-from hmfseg.io.labels.survey import Survey, mask_windows, survey
-from hmfseg.io.labels.unpainted import set_unpainted_aside
+from hmfseg.io.labels.survey import Survey, survey, survey_labels
 from hmfseg.metrics import Scores
 from hmfseg.settings import MaskSettings
 from hmfseg.threads import Progress, no_progress, ordered_map
@@ -67,6 +68,8 @@ class Evaluation:
     found: MaskReading
     columns: Indices  # for each class index of `found`, or UNLABELLED: its column in `confusion`
     at_points: bool  # whether the truth is a sample of points
+    neighbours: dict[Stored, list[Neighbour]]  # of the label maps that share ground
+    pixels_shared: int  # that were left out of the totals, because a neighbour counts them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -74,6 +77,17 @@ class _Pair:
     found: Found
     labels: Survey
     mask: Survey
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Counts:
+    """The pixels of one file, with an entry for each combination that occurs."""
+
+    plane: Indices
+    true: Indices  # a class index of the masks, or UNSETTLED
+    label: Indices  # a class index of the label maps, or UNLABELLED
+    pixels: Indices
+    own_pixels: Indices  # less those that a neighbouring map counts
 
 
 def evaluate(
@@ -91,8 +105,6 @@ def evaluate(
     unlabelled = parse_unlabelled(settings.unlabelled)
     references = find_references(labels, masks, settings, match, combine)
     listed = listed_codes(references.legend)
-    if references.are_shapes:  # they leave no doubt about what is a class
-        unlabelled = unlabelled or frozenset()
     failures: list[tuple[Path, str]] = []
 
     def fail(path: Path, message: str) -> None:
@@ -117,9 +129,7 @@ def evaluate(
 
     def look(file: Found) -> _Pair:
         label_map, mask = references.open(file)
-        held = survey(label_map, painted=False)
-        if note := read_note(label_map):  # a class that the model found nowhere is still a class
-            held.counts.update({entry.value or 0: 0 for entry in note.entries})
+        held = survey_labels(label_map, listed)
         return _Pair(file, held, survey(mask, listed, painted=not references.are_shapes))
 
     for problem in references.problems:
@@ -129,25 +139,27 @@ def evaluate(
     if not pairs:
         raise InputError(f"no label map in {labels} could be compared with a mask in {masks}")
 
-    # Sparse planes are no claim that the others are empty; the report lists what was left out.
-    if not references.are_shapes and (unlabelled is None or (unlabelled and 0 not in unlabelled)):
-        set_unpainted_aside([both.mask for both in pairs if both.mask.mask.nodata != 0])
     notes = list(dict.fromkeys(filter(None, (read_note(both.labels.mask) for both in pairs))))
     precedent = NO_PRECEDENT if match else _precedent(notes, [both.labels for both in pairs])
-    truth = read_masks([both.mask for both in pairs], unlabelled, references.legend, precedent)
+    surveys = [both.mask for both in pairs]
+    truth = read_masks(surveys, unlabelled, references.legend, precedent, settings.rest, True)
     if not len(truth.classes):
         raise InputError(f"{masks}: every pixel is unlabelled, so there is nothing to score")
     # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
     dense = Precedent(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
-    found = read_masks([both.labels for both in pairs], None, None, dense)
+    found = read_masks([both.labels for both in pairs], None, None, dense, listed=listed)
+    neighbours = find_neighbours([(both.labels.mask, both.mask.mask) for both in pairs])
 
-    def count(both: _Pair) -> Indices:
-        return _count(both.labels.mask, both.mask.mask, found, truth)
+    def count(both: _Pair) -> _Counts:
+        labels = both.labels.mask
+        shared = SharedGround(labels, neighbours[labels], found) if labels in neighbours else None
+        return _count(labels, both.mask.mask, found, truth, shared)
 
-    counted = list(each("comparing", count, pairs, [both.found.path for both in pairs]))
+    marked = list(each("comparing", count, pairs, [both.found.path for both in pairs]))
+    counted = [(both, _as_background(counts, both.mask.mask, truth)) for both, counts in marked]
     overlap = np.zeros((len(truth.classes), UNLABELLED + 1), np.int64)
-    for _, (_, true, label, pixels) in counted:
-        np.add.at(overlap, (true, label), pixels)
+    for _, counts in counted:
+        np.add.at(overlap, (counts.true, counts.label), counts.own_pixels)
     if not overlap.any():
         raise InputError(f"{masks}: no labelled pixel could be compared")
     if match:
@@ -156,7 +168,10 @@ def evaluate(
         same = matching.by_meaning(found, truth, found.by_colour or any(n.by_colour for n in notes))
         has_zero = unlabelled is None and any(0 in both.mask.counts for both in pairs)
         matching.refuse_off_by_one(found, truth, same, overlap, has_zero)
+        matching.refuse_few_instances(found, truth, same)
     classes, columns = _classes(found, truth, same, match)
+    for both, counts in marked:
+        _refuse_unsettled(both, counts, truth, columns)
     true, label = np.nonzero(overlap)
     confusion = _confusion(true, label, overlap[true, label], columns, len(classes))
     return Evaluation(
@@ -171,6 +186,8 @@ def evaluate(
         found,
         columns,
         references.are_points,
+        neighbours,
+        sum(int((counts.pixels - counts.own_pixels).sum()) for _, counts in counted),
     )
 
 
@@ -187,19 +204,60 @@ def _precedent(notes: list[Note], labels: list[Survey]) -> Precedent:
     return Precedent(frozenset(classes), frozenset(ignored - classes))
 
 
-def _count(labels: Stored, mask: Stored, found: MaskReading, truth: MaskReading) -> Indices:
-    """Four rows: plane, true class, class found, and how many pixels have the three."""
+def _count(
+    labels: Stored,
+    mask: Stored,
+    found: MaskReading,
+    truth: MaskReading,
+    shared: SharedGround | None,
+) -> _Counts:
     label_cache, mask_cache = Cache(), Cache()
     rows = []
     for plane in range(mask.header.planes):
-        counts = np.zeros(256**2, np.int64)
+        counts, elsewhere = np.zeros((2, 256**2), np.int64)
         for window in mask_windows(mask):
-            both = truth.raster(mask, plane, mask_cache).read(window).astype(np.uint16) << 8
-            both |= found.raster(labels, plane, label_cache).read(window)
+            true = truth.raster(mask, plane, mask_cache, mark_unsettled=True).read(window)
+            label = found.raster(labels, plane, label_cache).read(window)
+            both = true.astype(np.uint16) << 8 | label
             counts += np.bincount(both.ravel(), minlength=len(counts))
+            if shared and (true != UNLABELLED).any():
+                theirs = shared.counted_elsewhere(plane, window, label != UNLABELLED, truth)
+                elsewhere += np.bincount(both[theirs], minlength=len(counts))
         cells = np.flatnonzero(counts[: UNLABELLED << 8])
-        rows.append([np.full(len(cells), plane), cells >> 8, cells & 255, counts[cells]])
-    return np.concatenate(rows, axis=1)
+        own = counts[cells] - elsewhere[cells]
+        rows.append([np.full(len(cells), plane), cells >> 8, cells & 255, counts[cells], own])
+    return _Counts(*np.concatenate(rows, axis=1))
+
+
+def _as_background(counts: _Counts, mask: Stored, truth: MaskReading) -> _Counts:
+    if mask not in truth.unsettled:
+        return counts
+    background = truth.indices[mask][min(truth.unsettled[mask])]
+    return replace(counts, true=np.where(counts.true == UNSETTLED, background, counts.true))
+
+
+def _refuse_unsettled(both: _Pair, counts: _Counts, truth: MaskReading, columns: Indices) -> None:
+    """Stop if the map has objects where the mask may be either empty or unpainted."""
+    mask = both.mask.mask
+    is_wrong = _as_background(counts, mask, truth).true != columns[counts.label]
+    planes = counts.plane[is_wrong & (counts.true == UNSETTLED)].tolist()
+    if blank := sorted(truth.surveys[mask].unpainted.intersection(planes)):
+        where = f"plane {blank[0] + 1}" + (" and others" if len(blank) > 1 else "")
+    elif planes and truth.unsettled[mask] == {UNPAINTED}:
+        where = "some slices"
+    elif planes:
+        raise InputError(
+            f"{mask.name}: covers only a part of {both.labels.mask.name}, which has labels outside "
+            "it; pass --rest background if the mask was cropped to its objects, or --rest "
+            "unlabelled if the rest was not looked at"
+        )
+    else:
+        return
+    raise InputError(
+        f"{mask.name}: is blank in {where}, where {both.labels.mask.name} is not; pass "
+        "--unlabelled none if blank planes are truly empty, or --unlabelled planes if nobody "
+        "painted them"
+    )
 
 
 def _classes(
@@ -249,8 +307,8 @@ def _confusion(
     return confusion
 
 
-def _scored(both: _Pair, counts: Indices, columns: Indices, classes: int) -> ScoredFile:
-    plane, true, label, pixels = counts
+def _scored(both: _Pair, counts: _Counts, columns: Indices, classes: int) -> ScoredFile:
+    plane, true, label, pixels = counts.plane, counts.true, counts.label, counts.pixels
     files = (both.found, both.labels.mask, both.mask.mask)
     if not len(pixels):
         return ScoredFile(*files, 0, np.nan, np.nan, 0)

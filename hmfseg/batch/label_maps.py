@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hmfseg.errors import InputError, LimitError
+from hmfseg.arrays import Array
+from hmfseg.errors import InputError
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
 from hmfseg.io.labels.legends import Legend, read_note, with_noted_size
-from hmfseg.io.labels.masks import MaskReading, Precedent, read_masks
-from hmfseg.io.labels.survey import FEWEST_INSTANCES, Survey, survey
-from hmfseg.measuring.instances import INSTANCE_LEGEND, as_binary, holds_instances
+from hmfseg.io.labels.masks import MaskReading, Precedent, listed_codes, read_masks
+from hmfseg.io.labels.survey import Survey, instance_masks, survey, survey_labels
+from hmfseg.measuring.sweep import ReadKeys
 from hmfseg.units import Overrides
+from hmfseg.windows import Window
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -21,26 +24,49 @@ class LabelMap:
     ids: Stored | None = None  # the file itself, if it has a number for each object
 
 
-def open_label_map(path: Path, overrides: Overrides, has_legend: bool) -> LabelMap:
-    stored = open_stored(path, overrides=replace(overrides, fourth_axis="time"))
+def open_label_map(
+    source: Path | Array,
+    overrides: Overrides,
+    legend: Legend | None,
+    objects: bool = False,
+    name: str = "the label map",
+) -> LabelMap:
+    """Open and survey a map. With `objects`, its numbers are objects however few they are."""
+    stored = open_stored(source, name, replace(overrides, fourth_axis="time"))
     stored = stored if overrides.pixel_size else with_noted_size(stored)
-    try:
-        held = survey(stored, painted=False)
-    except LimitError:
-        if not holds_instances(stored):
-            raise
-        return as_instances(stored)
-    if len(held.counts) > FEWEST_INSTANCES and not has_legend and holds_instances(stored):
-        return as_instances(stored)
-    if note := read_note(stored):  # a class that the model found nowhere is still a class
-        held.counts.update({entry.value or 0: 0 for entry in note.entries})
-    return LabelMap(held)
+    held = None if objects else survey_labels(stored, listed_codes(legend))
+    return as_instances(stored) if held is None or held.has_instances else LabelMap(held)
 
 
 def as_instances(stored: Stored) -> LabelMap:
     held = survey(as_binary(stored), painted=False)
     held.counts.update({0: 0, 1: 0})
     return LabelMap(held, stored)
+
+
+def with_all_instances(maps: Sequence[LabelMap], legend: Legend | None) -> list[LabelMap]:
+    """Read every map from another program as objects if any is: few objects look like classes."""
+    if not any(one.ids for one in maps):
+        if doubtful := instance_masks([one.survey for one in maps], listed_codes(legend)):
+            raise InputError(
+                f"{doubtful[0].name} and the other maps: each number is one piece, as with "
+                "instance ids; pass --objects if they are, or name the classes in a --legend"
+            )
+        return list(maps)
+    return [
+        as_instances(one.survey.mask) if may_hold_instances(one.survey.mask) else one
+        for one in maps
+    ]
+
+
+def with_ids(read: ReadKeys, stored: Stored, plane: int, cache: Cache) -> ReadKeys:
+    """Return keys that keep touching objects apart, from the class indices of `as_binary`."""
+
+    def keys(window: Window) -> Array:
+        indices = read(window)
+        return read_ids(stored, plane, window, cache) * (indices == 1) << 8 | indices
+
+    return keys
 
 
 def read_together(

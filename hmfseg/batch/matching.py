@@ -6,6 +6,7 @@ from hmfseg.arrays import Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
 from hmfseg.io.labels.codes import code_colour
+from hmfseg.io.labels.instances import instances_error, may_hold_instances, numbers_are_objects
 from hmfseg.io.labels.masks import MaskReading
 from hmfseg.io.labels.survey import SMALL
 
@@ -86,6 +87,16 @@ def refuse_off_by_one(
             f"number the same classes {held[0]} to {held[-1]}; pass --match to pair them by overlap"
             + ("" if held[0] in masks else ", or --unlabelled 0 if 0 is unpainted in the masks")
         )
+
+
+def refuse_few_instances(found: MaskReading, truth: MaskReading, same: dict[int, int]) -> None:
+    """Stop at a few numbered objects on one side, beside a foreground class on the other."""
+    for side, other in ((found, truth), (truth, found)):
+        is_binary = len(set(other.classes.values) - {0}) == 1
+        if is_binary and len(side.classes) - len(same) > 1 and not any(side.named[2:]):
+            masks = [one.mask for one in side.surveys.values() if max(one.counts) > 1]
+            if masks and all(may_hold_instances(m) and numbers_are_objects(m) for m in masks):
+                raise instances_error(masks[0])
 
 
 def by_overlap(counts: Indices) -> dict[int, int]:

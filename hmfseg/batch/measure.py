@@ -13,7 +13,13 @@ import numpy as np
 from hmfseg.arrays import Array
 from hmfseg.batch.folder import drafts_folder
 from hmfseg.batch.inputs import Failure
-from hmfseg.batch.label_maps import LabelMap, as_instances, open_label_map, read_together
+from hmfseg.batch.label_maps import (
+    LabelMap,
+    open_label_map,
+    read_together,
+    with_all_instances,
+    with_ids,
+)
 from hmfseg.batch.outputs import check_output, plan_targets
 from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
@@ -27,7 +33,6 @@ from hmfseg.io.labels.masks import MaskReading, parse_unlabelled
 from hmfseg.io.labels.pairing import find_maps
 from hmfseg.measuring.finding import Finder
 from hmfseg.measuring.fractions import Tally
-from hmfseg.measuring.instances import may_hold_instances, with_ids
 from hmfseg.measuring.sizes import length_unit
 from hmfseg.measuring.sweep import ReadKeys
 from hmfseg.measuring.vectors import open_vectors
@@ -111,17 +116,13 @@ class MeasureJob:
             return results
 
         def open_map(found: Found) -> LabelMap:
-            one = open_label_map(found.path, self.settings.overrides, bool(self.legend))
-            return as_instances(one.survey.mask) if self.settings.objects and not one.ids else one
+            settings = self.settings
+            return open_label_map(found.path, settings.overrides, self.legend, settings.objects)
 
         maps = each("Reading", open_map, self.maps)
         if not maps:
             return [], failures
-        if any(one.ids for one in maps.values()):  # a map of few objects looks like one of classes
-            others = [
-                f for f, one in maps.items() if not one.ids and may_hold_instances(one.survey.mask)
-            ]
-            maps |= {found: as_instances(maps[found].survey.mask) for found in others}
+        maps = dict(zip(maps, with_all_instances(list(maps.values()), self.legend), strict=True))
         readings = read_together(list(maps.values()), self.unlabelled, self.legend)
         with drafts_folder(self.output) as drafts, writing(self.output):
             stems = {found: drafts / str(number) for number, found in enumerate(maps)}

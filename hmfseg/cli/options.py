@@ -69,9 +69,9 @@ nodata = click.option(
 )
 unlabelled = click.option(
     "--unlabelled",
-    metavar="VALUE|none",
+    metavar="VALUE|planes|none",
     callback=_value_or_word,
-    help="The mask value, or #rrggbb colour, that marks pixels with no class.",
+    help="What marks pixels with no class: a mask value, a #rrggbb colour, or blank planes.",
 )
 legend = click.option(
     "--legend",
@@ -90,7 +90,8 @@ class_field = click.option(
 rest = click.option(
     "--rest",
     type=click.Choice(settings.RESTS),
-    help="What lies outside all shapes. Default: background for LabelMe and COCO, else unlabelled.",
+    help="What lies outside all shapes, or outside a cropped mask. "
+    "Default: background for LabelMe and COCO, else unlabelled.",
 )
 features = click.option(
     "--features",

@@ -1,5 +1,6 @@
 """Images and masks, as paths or arrays, checked and made ready for training."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
 from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
@@ -37,8 +39,8 @@ from hmfseg.io.labels.pairing import (
 )
 from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.sources import find_shapes
-from hmfseg.io.labels.survey import Survey, mask_windows, survey
-from hmfseg.io.labels.unpainted import set_unpainted_aside
+from hmfseg.io.labels.survey import Survey, survey
+from hmfseg.io.labels_on_gaps import may_have_gaps, without_labels_on_gaps
 from hmfseg.io.training_lists import as_list, as_lists, is_path
 from hmfseg.io.volume_kind import with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
@@ -72,18 +74,16 @@ def read_training_set(
     shapes = find_shapes(list(map(Path, masks)), files) if files else []
     if shapes:
         stored, stored_masks, without_mask, legend = _drawn(images, masks, files, shapes, settings)
-        unlabelled = unlabelled or frozenset()  # shapes leave no doubt about what is a class
     else:
         stored, stored_masks, without_mask, legend = _painted(images, masks, files, settings)
 
     surveys = []
     scan = partial(survey, listed=listed_codes(legend), painted=not shapes)
-    for found in ordered_map(scan, stored_masks, settings.jobs or usable_cores()):
+    jobs = settings.jobs or usable_cores()
+    for found in ordered_map(scan, stored_masks, jobs):
         surveys.append(found)
         progress("reading masks", len(surveys), len(stored_masks))
-    if not shapes and (unlabelled is None or (unlabelled and 0 not in unlabelled)):
-        set_unpainted_aside([found for found in surveys if found.mask.nodata != 0])
-    reading = read_masks(surveys, unlabelled, legend)
+    reading = read_masks(surveys, unlabelled, legend, rest=settings.rest)
     _check_enough(reading.classes, stored_masks)
     kind, channels = _kind(stored, settings)
     if _has_black_class(stored, surveys, reading):
@@ -94,7 +94,12 @@ def read_training_set(
     kind = with_volumes(kind, stored, examples)
     if kind.depth and not kind.relative and without_mask:
         kind = _with_unmasked(kind, stored, without_mask, channels, settings.overrides)
-    return TrainingSet(examples(kind), channels, reading.classes, without_mask, kind)
+    every = examples(kind)
+    owners = [image for image in stored for _ in range(image.header.planes)]
+    gappy = [one for one, image in zip(every, owners, strict=True) if may_have_gaps(image)]
+    pixels = sum(math.prod(one.shape) for one in every)
+    classes = without_labels_on_gaps(reading.classes, gappy, pixels, jobs)
+    return TrainingSet(every, channels, classes, without_mask, kind)
 
 
 def _with_unmasked(
@@ -247,13 +252,13 @@ def _check_enough(classes: Classes, masks: Sequence[Stored]) -> None:
         return
     kinds = [f"{row.value}{'' if row.is_class else ' (unlabelled)'}" for row in classes.reading]
     others = " and the other masks" if len(masks) > 1 else ""
-    is_drawn = len(classes) == 1 and masks[0].holds_codes
+    is_drawn = len(classes) == 1 and (masks[0].holds_codes or masks[0].is_partial)
     has_nodata = len(classes) == 1 and any(row.value == "nodata" for row in classes.reading)
     raise InputError(
         f"{masks[0].name}{others}: too few classes; training needs two, but found only "
         + ", ".join(kinds)
         + ("; pass --unlabelled none if nodata is the background" if has_nodata else "")
-        + ("; pass --rest background if all outside the shapes is a class" if is_drawn else "")
+        + ("; pass --rest background if all that is not covered is a class" if is_drawn else "")
     )
 
 

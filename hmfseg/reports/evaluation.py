@@ -103,6 +103,9 @@ def remarks(evaluation: Evaluation) -> list[str]:
     if unlabelled and not evaluation.at_points:
         listed = ", ".join(f"{row.value} ({percent(row.share)})" for row in unlabelled)
         said.append(f"Unlabelled in the masks, and not scored: {listed}.")
+    if evaluation.pixels_shared:
+        shared = counted(evaluation.pixels_shared, "point" if evaluation.at_points else "pixel")
+        said.append(f"Where maps overlap, only the first with a class counts: {shared} left out.")
     if evaluation.matched:
         said.append("Classes were paired one to one, by their overlap in all images together.")
     if evaluation.without_mask:

@@ -83,7 +83,7 @@ def test_evaluate_leaves_out_unpainted_planes(labels):
     sparse = TRUTH * (np.arange(6) == 2)[:, None, None].astype(np.uint8)
     tifffile.imwrite("sparse.tif", sparse)
     both = "evaluate", "tif/v.tif", "sparse.tif"
-    assert run_json(*both)["pixels"] == TRUTH[0].size
+    assert run_json(*both, "--unlabelled", "planes")["pixels"] == TRUTH[0].size
     assert run_json(*both, "--unlabelled", "none")["pixels"] == TRUTH.size
 
 
@@ -115,7 +115,7 @@ def test_nifti_2_with_a_slope_and_a_cropped_mask(labels):
     )
     nifti(TRUTH).slicer[3:30, 2:20, 1:5].to_filename("part.nii")
     run("segment", "m.hmf", "v.nii.gz", "-o", "out")
-    accuracy = run_json("evaluate", "out/v.nii.gz", "part.nii")["accuracy"]
+    accuracy = run_json("evaluate", "out/v.nii.gz", "part.nii", "--rest", "unlabelled")["accuracy"]
     assert accuracy == pytest.approx((labels == TRUTH)[1:5, 2:20, 3:30].mean())
 
 
@@ -142,7 +142,7 @@ def test_a_scan_painted_in_a_few_upright_slices(labels, slices):
     sparse[slices] = TRUTH[slices]
     nifti(sparse, TURNS[1]).to_filename("sparse.nii")
     run("segment", "m.hmf", "v.nii.gz", "-o", "out")
-    scores = run_json("evaluate", "out/v.nii.gz", "sparse.nii")
+    scores = run_json("evaluate", "out/v.nii.gz", "sparse.nii", "--unlabelled", "planes")
     assert scores["pixels"] == TRUTH[slices].size
     assert scores["accuracy"] == pytest.approx((labels == TRUTH)[slices].mean())
 

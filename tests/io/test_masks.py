@@ -148,17 +148,18 @@ def test_a_channel_for_each_class_is_refused(count):
 
 def test_instance_ids_are_refused(tmp_path):
     ids = np.kron(np.arange(1, 49).reshape(6, 8), np.pad(np.ones((4, 4)), 2)).astype(np.uint16)
-    with pytest.raises(InputError, match=r"instance ids.* 48 objects"):
+    with pytest.raises(InputError, match=r"instance ids.* --legend"):
         read_mask_files(tmp_path, [ids])
 
 
 def test_classes_up_to_the_limit():
     def blocks(count):
-        return np.kron(np.minimum(np.arange(256), count - 1).reshape(16, 16), np.ones((4, 4), int))
+        grid = np.minimum(np.arange(256), count - 1).reshape(16, 16)
+        return np.tile(np.kron(grid, np.ones((4, 4), int)), (1, 2))
 
-    assert len(training_set(np.zeros((64, 64)), blocks(254)).classes) == 254
+    assert len(training_set(np.zeros((64, 128)), blocks(254)).classes) == 254
     with pytest.raises(InputError, match="limit is 254"):
-        training_set(np.zeros((64, 64)), blocks(255))
+        training_set(np.zeros((64, 128)), blocks(255))
 
 
 def test_broad_strokes_that_never_touch_are_ambiguous_but_dense_masks_are_not(tmp_path):

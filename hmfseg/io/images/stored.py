@@ -97,6 +97,8 @@ class Stored:
     lossy: bool = False
     rounding: float = 0.0  # how far storing may have moved a whole number
     holds_codes: bool = False  # a mask made from shapes, whose negative numbers are kinds of gap
+    background: int | None = 0  # the code that fills a mask's empty planes, if it has one
+    is_partial: bool = False  # a mask that its coordinates place on only a part of the image
     note: str | None = None  # JSON, in a map that we wrote
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     # What has been measured of whole volumes, so that each plane need not measure it again.

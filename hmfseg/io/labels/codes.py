@@ -12,12 +12,14 @@ from hmfseg.arrays import Array, Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.windows import Shape, Window
+from hmfseg.windows import Shape, Window, cut_tiles
 
 COLOUR = 1 << 32  # plus 0xRRGGBB
+ON_GAPS = -10  # a label where the image has no data
 BOXED, IGNORED, UNPAINTED, UNCOVERED, NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-9, 0)
 _WORDS = ("planes of all 0", "not covered", "NaN", "negative", "nodata", "transparent", "blended")
-GAPS = dict(enumerate(("bare boxes", "ignored", *_WORDS), start=BOXED))
+GAPS = dict(enumerate(("on gaps", "bare boxes", "ignored", *_WORDS), start=ON_GAPS))
+_WINDOW = 2048
 
 
 def colour_code(colour: Colour | Array) -> int:
@@ -66,6 +68,11 @@ class Runs:
     def paint(self, table: Array) -> Array:
         """(rows, columns): for each pixel, the entry of `table` for its code."""
         return np.repeat(table[self.which], self.lengths).reshape(self.shape)
+
+
+def mask_windows(mask: Stored) -> list[Window]:
+    """Return the windows in which a plane is read, in row order."""
+    return [tile.core for tile in cut_tiles(mask.header.shape, _WINDOW)]
 
 
 def read_runs(mask: Stored, plane: int, window: Window, cache: Cache) -> Runs:

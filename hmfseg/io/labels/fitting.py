@@ -9,7 +9,8 @@ from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.alignment import aligned
-from hmfseg.io.labels.survey import SMALL, mask_windows
+from hmfseg.io.labels.codes import mask_windows
+from hmfseg.io.labels.survey import SMALL
 from hmfseg.io.labels.voxels import on_voxels
 from hmfseg.windows import Window
 
@@ -17,7 +18,10 @@ from hmfseg.windows import Window
 def fit_mask(image: Stored, mask: Stored) -> Stored:
     """The mask, checked to have the image's size."""
     mask = _bands_as_planes(image, _merged_over_channels(image, mask))
-    mask = _over_data_bar(image, aligned(image, on_voxels(image, mask)))
+    placed = aligned(image, on_voxels(image, mask))
+    if placed.footprint and not mask.footprint:
+        placed = replace(placed, is_partial=True)
+    mask = _over_data_bar(image, placed)
     check_same_size(image, mask)
     return mask
 
@@ -111,7 +115,9 @@ def _over_data_bar(image: Stored, mask: Stored) -> Stored:
         return np.broadcast_to(is_above, window.shape)
 
     header = replace(mask.header, shape=(rows, columns))
-    return replace(mask, header=header, decode=decode, footprint=footprint, orientation=1)
+    return replace(
+        mask, header=header, decode=decode, footprint=footprint, orientation=1, is_partial=False
+    )
 
 
 def check_same_size(image: Stored, mask: Stored) -> None:

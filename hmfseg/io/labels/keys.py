@@ -26,6 +26,7 @@ class MaskKeys:
 
     def __init__(self, surveys: Sequence[Survey]) -> None:
         self.surveys = surveys
+        self._pixels = {found.mask: found.counts for found in surveys}
         has_colours = any(code >= COLOUR for found in surveys for code in found.counts)
         self.by_palette = has_colours or _palettes_disagree(surveys)
         self.of_code: dict[Stored, dict[int, int]] = {}
@@ -81,6 +82,20 @@ class MaskKeys:
             return by_colour
         ways = (by_colour, by_value) if self.shown else (by_value, by_colour)
         return max(ways, key=lambda way: len(set(way.values())))
+
+    def background(self, mask: Stored) -> int | None:
+        """Return the key of a mask's background, whether or not any pixel has it."""
+        code = mask.background
+        return None if code is None else self.of_code[mask].get(code, code)
+
+    def read_as_background(self, mask: Stored, code: int) -> None:
+        """Count the pixels of a mask that have this code as its background."""
+        if (background := self.background(mask)) is not None:
+            self.of_code[mask][code] = background
+            self.counts[background] += self._pixels[mask][code]
+            self.counts[code] -= self._pixels[mask][code]
+            if not self.counts[code]:
+                del self.counts[code]
 
     def set_nodata_aside(self, keep_all: bool, keep: Collection[int]) -> None:
         for mask, of_code in self.of_code.items():

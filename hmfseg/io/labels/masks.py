@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,13 +20,16 @@ from hmfseg.io.labels.codes import (
     parse_code,
     read_runs,
 )
+from hmfseg.io.labels.instances import instances_error
 from hmfseg.io.labels.keys import MaskKeys
 from hmfseg.io.labels.legends import Legend, Meaning
-from hmfseg.io.labels.survey import SMALL, Survey, too_many
+from hmfseg.io.labels.survey import SMALL, Survey, instance_masks, too_many
+from hmfseg.io.labels.unpainted import with_unpainted
 from hmfseg.windows import Window
 
 _WHITES = (255, 65535)
 _BEYOND = {UNCOVERED, UNPAINTED}  # unlabelled, but no sign of how the painter marks such pixels
+UNSETTLED = UNLABELLED - 1  # no class has this index
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +52,18 @@ class MaskReading:
     named: tuple[bool, ...]  # whether a legend names it
     by_colour: bool
     surveys: dict[Stored, Survey]  # which say what is unpainted
+    # For each file: those of `UNPAINTED` and `UNCOVERED` that are only presumed to be background.
+    unsettled: dict[Stored, set[int]] = field(default_factory=dict)
 
-    def raster(self, mask: Stored, plane: int, cache: Cache | None = None) -> "MaskPlane":
-        found = self.surveys[mask]
-        index_of = {} if plane in found.unpainted else self.indices[mask]
+    def raster(
+        self, mask: Stored, plane: int, cache: Cache | None = None, mark_unsettled: bool = False
+    ) -> "MaskPlane":
+        """Return a plane's class indices, with `UNSETTLED` for presumed background if asked."""
+        found, index_of = self.surveys[mask], self.indices[mask]
+        if mark_unsettled:
+            index_of = index_of | dict.fromkeys(self.unsettled.get(mask, ()), UNSETTLED)
+        if plane in found.unpainted:
+            index_of = index_of | {mask.background or 0: index_of[UNPAINTED]}
         return MaskPlane(mask, plane, index_of, cache or Cache(), found.unpainted_lines)
 
 
@@ -64,14 +75,14 @@ class MaskPlane:
     plane: int
     index_of: dict[int, int]
     cache: Cache
-    unpainted: Bools | None
+    unpainted: Bools | None = None
 
     def read(self, window: Window) -> Indices:
         runs = read_runs(self.mask, self.plane, window, self.cache)
         indices = [self.index_of.get(code, UNLABELLED) for code in runs.codes]
         labels = runs.paint(np.array(indices, np.uint8))
         if self.unpainted is not None:
-            labels[self.unpainted[window.slices]] = UNLABELLED
+            labels[self.unpainted[window.slices]] = self.index_of.get(UNPAINTED, UNLABELLED)
         return labels
 
 
@@ -81,10 +92,12 @@ def parse_unlabelled(option: int | str | None) -> frozenset[int] | None:
         return None
     if str(option).lower() == "none":
         return frozenset()
+    if str(option).lower() == "planes":
+        return frozenset([UNPAINTED])
     code = parse_code(",".join(map(str, option)) if isinstance(option, tuple) else str(option))
     if code is None:
         raise UsageError(
-            f"--unlabelled takes a mask value, a #rrggbb colour or none, not {option!r}"
+            f"--unlabelled takes a mask value, a #rrggbb colour, planes or none, not {option!r}"
         )
     return frozenset([code])
 
@@ -100,8 +113,26 @@ def read_masks(
     unlabelled: frozenset[int] | None,
     legend: Legend | None,
     precedent: Precedent = NO_PRECEDENT,
+    rest: str | None = None,
+    for_scoring: bool = False,
+    listed: Collection[int] = (),
 ) -> MaskReading:
-    """--unlabelled comes first, then the legend, then the rules of docs/masks.md."""
+    """Decide which values of a set of masks are classes. Every command asks here.
+
+    --unlabelled comes first, then the legend, then the rules of docs/masks.md. Blank planes, and
+    what lies outside a cropped mask, may be unpainted or background. They are left out, which
+    teaches nothing wrong. But that would flatter a score, so `for_scoring` presumes that they are
+    background, and lists them as `unsettled` until an option settles it.
+    Codes `listed` elsewhere as classes are not taken for instance numbers.
+    """
+    _refuse_instances(surveys, {*listed, *listed_codes(legend)}, unlabelled)
+    all_blank = unlabelled == {UNPAINTED}
+    if all_blank or unlabelled is None or (unlabelled and 0 not in unlabelled and not for_scoring):
+        surveys = surveys if precedent.is_dense else with_unpainted(surveys, all_blank)
+    if all(found.mask.holds_codes for found in surveys):  # shapes say what is a class
+        unlabelled = unlabelled or frozenset()
+    elif all_blank:
+        unlabelled = None
     keys = MaskKeys(surveys)
     entries = keys.look_up(legend) if legend else {}
     if legend and not entries and any(key > 0 and key not in _WHITES for key in keys.counts):
@@ -119,12 +150,29 @@ def read_masks(
     if unlabelled is None:
         ignored |= precedent.ignored - entries.keys()
         settled = {*entries, *precedent.classes}
-        listed = listed_codes(legend) | precedent.classes
-        ignored |= _void(keys, settled | ignored, listed)
+        ignored |= _void(keys, settled | ignored, listed_codes(legend) | precedent.classes)
         if not ignored & keys.counts.keys() - _BEYOND and not precedent.is_dense:
             _refuse_scribbles(keys, settled)
     else:
         ignored |= unlabelled
+
+    unsettled = {}
+    for one in surveys:
+        if (background := keys.background(one.mask)) is None or background in ignored:
+            continue
+        is_class = background in keys.counts
+        presumed = set()
+        if for_scoring and is_class and one.counts[UNPAINTED] and not all_blank:
+            presumed.add(UNPAINTED)
+        if one.mask.is_partial and one.counts[UNCOVERED] and rest == "background":
+            keys.read_as_background(one.mask, UNCOVERED)
+        elif for_scoring and not rest and _may_be_cropped(one):
+            presumed |= {UNCOVERED} if is_class or background in precedent.classes else set()
+        for code in presumed:
+            keys.read_as_background(one.mask, code)
+            unsettled[one.mask] = presumed
+    if legend:  # the background may be new
+        entries = keys.look_up(legend) | entries
 
     class_keys = sorted(keys.counts.keys() - ignored)
     is_layer = TRANSPARENT in precedent.ignored or len(precedent.classes) > 2
@@ -135,7 +183,25 @@ def read_masks(
         raise too_many(f"{surveys[0].mask.name}, with the other masks")
     if legend and not keys.by_colour:
         _refuse_legend_from_zero(legend, class_keys, entries)
-    return _reading(keys, class_keys, entries, legend)
+    return replace(_reading(keys, class_keys, entries, legend), unsettled=unsettled)
+
+
+def _refuse_instances(
+    surveys: Sequence[Survey], listed: Collection[int], unlabelled: frozenset[int] | None
+) -> None:
+    if unlabelled and 0 in unlabelled:  # strokes are one piece each, too
+        surveys = [found for found in surveys if found.has_instances]
+    if masks := instance_masks(surveys, listed):
+        raise instances_error(masks[0])
+
+
+def _may_be_cropped(found: Survey) -> bool:
+    """Tell whether a mask on a part of its image has objects, and not classes side by side."""
+    if not (found.mask.is_partial and found.counts[UNCOVERED]):
+        return False
+    counts = Counter({code: count for code, count in found.counts.items() if code >= 0})
+    is_binary = len(counts.keys() - {0}) < 2
+    return found.mask.header.planes > 1 or is_binary or counts.most_common(1)[0][0] == 0
 
 
 def _void(keys: MaskKeys, settled: set[int], listed: Collection[int]) -> set[int]:

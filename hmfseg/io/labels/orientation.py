@@ -14,9 +14,8 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Cache, Stored, is_transposed
-from hmfseg.io.labels.codes import read_runs
+from hmfseg.io.labels.codes import mask_windows, read_runs
 from hmfseg.io.labels.legends import read_note
-from hmfseg.io.labels.survey import mask_windows
 from hmfseg.windows import Window
 
 Sample = tuple[Floats, Indices]  # (pixels, features), and the code of each in the mask

@@ -1,7 +1,7 @@
 """What one mask file holds, found window by window."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,13 +10,26 @@ from hmfseg import limits
 from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.errors import InputError, LimitError
 from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.io.labels.codes import BLENDED, COLOUR, UNCOVERED, Runs, code_colour, read_runs
+from hmfseg.io.labels.codes import (
+    BLENDED,
+    COLOUR,
+    UNCOVERED,
+    Runs,
+    code_colour,
+    mask_windows,
+    read_runs,
+)
+from hmfseg.io.labels.instances import (
+    FEWEST_INSTANCES,
+    is_named_as_instances,
+    may_hold_instances,
+    numbers_are_objects,
+)
 from hmfseg.io.labels.legends import read_note
-from hmfseg.windows import Window, cut_tiles
+from hmfseg.windows import Window
 
 SMALL = 32  # numbers below this look black, so they are indices and not shades
-_WINDOW = 2048
-FEWEST_INSTANCES = 20
+_FEWEST_COUNTS = 4  # different numbers of objects; classes, too, may be missing from some masks
 
 
 @dataclass(slots=True, eq=False)
@@ -25,48 +38,88 @@ class Survey:
     counts: Counter[int] = field(default_factory=Counter)  # pixels, by code
     borders: int = 0  # pairs of neighbours that differ
     inner_borders: int = 0  # those that do not involve the commonest code
-    zeros: list[int] = field(default_factory=list)  # pixels of code 0, in each plane
+    has_instances: bool = False  # a number for each object; the other fields are then incomplete
+    blank: list[int] = field(default_factory=list)  # pixels of the background, in each plane
     painted: list[int] = field(default_factory=list)  # those of other numbers or colours
     unpainted: frozenset[int] = frozenset()  # planes to leave out
-    # Of a NIfTI: (2, rows) and (2, columns), with `zeros` and `painted` through all the planes.
+    # Of a NIfTI: (2, rows) and (2, columns), with `blank` and `painted` through all the planes.
     lines: tuple[Indices, ...] = ()
     unpainted_lines: Bools | None = None  # (rows, columns): places to leave out of every plane
-
-
-def mask_windows(mask: Stored) -> list[Window]:
-    return [tile.core for tile in cut_tiles(mask.header.shape, _WINDOW)]
 
 
 def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> Survey:
     """Count the codes. A `painted` mask is also checked for blended edges, and for being no mask.
 
-    Codes `listed` in a legend are beyond suspicion.
+    Codes `listed` in a legend are neither blends nor instance numbers.
     """
     note = read_note(mask)
     if note and note.kind not in ("labels", "states"):
         raise InputError(f"{mask.name}: is a map of {note.kind}, not of labels")
-    found, cache = Survey(mask), Cache()
+    found, cache, unlisted = Survey(mask), Cache(), set[int]()
     if mask.header.layout and mask.header.layout.kind == "nifti":
         found.lines = tuple(np.zeros((2, side), np.int64) for side in mask.header.shape)
+    is_open = may_hold_instances(mask)
+    if is_open and is_named_as_instances(mask) and not listed:
+        return Survey(mask, has_instances=True)
     for plane in range(mask.header.planes):
-        found.zeros.append(0)
+        found.blank.append(0)
         found.painted.append(0)
         for window in mask_windows(mask):
             runs = read_runs(mask, plane, window, cache)
+            if is_open:
+                unlisted.update(code for code in runs.codes if code > 0 and code not in listed)
+                is_open = len(unlisted) < FEWEST_INSTANCES
+                if not is_open and numbers_are_objects(mask, listed):
+                    return Survey(mask, has_instances=True)
             codes = np.array(runs.codes)
             if painted and not note and len(codes) > 1:
                 codes[_inspect(found, runs, listed)] = BLENDED
-            for code, count in zip(codes.tolist(), runs.counts().tolist(), strict=True):
-                found.counts[code] += count
-                found.zeros[plane] += count * (code == 0)
-                found.painted[plane] += count * (code > 0)
-            if found.lines:
-                both = np.array([runs.paint(codes == 0), runs.paint(codes > 0)])
-                for lines, part, along in zip(found.lines, window.slices, (2, 1), strict=True):
-                    lines[:, part] += np.count_nonzero(both, axis=along)
+            _count(found, runs, codes, window)
             if sum(code >= 0 for code in found.counts) > limits.MAX_CLASSES + 1:
                 raise too_many(mask.name)
     return found
+
+
+def survey_labels(labels: Stored, listed: Collection[int] = ()) -> Survey:
+    """Survey a label map. A class that its model found nowhere is still one of its classes."""
+    found = survey(labels, listed, painted=False)
+    if note := read_note(labels):
+        found.counts.update({entry.value or 0: 0 for entry in note.entries})
+    return found
+
+
+def _count(found: Survey, runs: Runs, codes: Indices, window: Window) -> None:
+    """Add a window of the last plane. `codes` are those of `runs`, with the blends marked."""
+    pixels = runs.counts()
+    for code, count in zip(codes.tolist(), pixels.tolist(), strict=True):
+        found.counts[code] += count
+    is_blank = (codes == found.mask.background) & (found.mask.background != found.mask.nodata)
+    is_painted = (codes >= 0) & (codes != found.mask.background)
+    found.blank[-1] += int(pixels[is_blank].sum())
+    found.painted[-1] += int(pixels[is_painted].sum())
+    if found.lines:
+        both = np.array([runs.paint(is_blank), runs.paint(is_painted)])
+        for lines, part, along in zip(found.lines, window.slices, (2, 1), strict=True):
+            lines[:, part] += np.count_nonzero(both, axis=along)
+
+
+def instance_masks(surveys: Sequence[Survey], listed: Collection[int] = ()) -> list[Stored]:
+    """Return the masks which show that the set numbers objects, and not classes.
+
+    Few objects look like classes, unless each mask counts from 1 to a number of its own.
+    """
+    if many := [found.mask for found in surveys if found.has_instances]:
+        return many
+    numbers = [{code for code in found.counts if code > 0} for found in surveys]
+    if (
+        listed
+        or len({len(own) for own in numbers if own}) < _FEWEST_COUNTS
+        or any(max(own, default=0) != len(own) for own in numbers)
+    ):
+        return []
+    masks = [found.mask for found, own in zip(surveys, numbers, strict=True) if own]
+    are_objects = all(may_hold_instances(mask) and numbers_are_objects(mask) for mask in masks)
+    return masks if are_objects else []
 
 
 def too_many(name: str) -> LimitError:
@@ -92,11 +145,6 @@ def _inspect(found: Survey, runs: Runs, listed: Collection[int]) -> Bools:
     suspects = (codes >= 0) & ~np.isin(codes, list(listed))
     if suspects.sum() > SMALL and borders > which.size:
         raise too_many(mask.name)
-    if suspects.sum() >= FEWEST_INSTANCES and _are_instances(codes, counts, which):
-        raise InputError(
-            f"{mask.name}: looks like instance ids, with a number for each of {len(codes) - 1} "
-            "objects; give all objects of a class one value, or name the classes in a --legend"
-        )
     may_be_shades = mask.palette is not None or codes[-1] >= 128
     if len(codes) < 3 or not may_be_shades:
         return np.zeros(len(codes), bool)
@@ -108,17 +156,6 @@ def _inspect(found: Survey, runs: Runs, listed: Collection[int]) -> Bools:
     if counts[blends].sum() > which.size / 2:
         raise too_many(mask.name)
     return blends
-
-
-def _are_instances(codes: Indices, counts: Indices, which: Indices) -> bool:
-    """Whether nearly every number is one blob on a background of 0."""
-    if codes[0] != 0 or codes[-1] >= COLOUR or counts[0] < 5 * np.median(counts):
-        return False
-    if codes[-1] > 1.25 * len(codes):  # instance ids run 1, 2, 3, with few gaps
-        return False
-    from skimage.measure import label
-
-    return bool(label(which).max() < 1.1 * len(codes))
 
 
 def _blends(

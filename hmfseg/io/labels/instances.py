@@ -1,0 +1,96 @@
+"""Instance masks, which have a number for each object, as Cellpose and StarDist write them."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import PurePath
+
+import numpy as np
+
+from hmfseg.arrays import Array, Indices
+from hmfseg.errors import InputError
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import COLOUR, NODATA, TRANSPARENT, Runs, mask_windows, read_runs
+from hmfseg.io.labels.legends import Legend, Meaning
+from hmfseg.windows import Window
+
+INSTANCE_LEGEND = Legend("instance ids", (Meaning(0, "background"), Meaning(1, "object")))
+FEWEST_INSTANCES = 20  # fewer numbers in one mask are commonly classes
+_CONNECTED = 0.8  # of an object's pixels lie in one piece; the rest may be stray pixels
+_MOST = 2 / 3  # of the objects are connected; others may be cut in two by a neighbour
+_FEWEST_PIXELS = 4  # of an object; in a 16-bit photograph, too, many numbers occur once
+
+
+def may_hold_instances(mask: Stored) -> bool:
+    """Tell whether the file leaves it open. Our own maps, and shapes, state their classes."""
+    return mask.note is None and not mask.lossy and not mask.holds_codes
+
+
+def is_named_as_instances(mask: Stored) -> bool:
+    """Tell whether the file has the name that Cellpose gives to its objects."""
+    return "_cp_masks." in PurePath(mask.name).name
+
+
+def instances_error(mask: Stored) -> InputError:
+    return InputError(
+        f"{mask.name}: looks like instance ids, with a number for each object; give all objects "
+        "of a class one value, or, if the numbers are classes, name them in a --legend"
+    )
+
+
+def numbers_are_objects(mask: Stored, listed: Collection[int] = ()) -> bool:
+    """Tell whether most numbers, other than 0 and those `listed`, are one connected piece each.
+
+    Reading stops once `FEWEST_INSTANCES` numbers have been seen. Each window and plane is judged
+    on its own, so a section through an object counts as the object.
+    """
+    cache, seen, connected = Cache(), set[int](), list[bool]()
+    for plane in range(mask.header.planes):
+        for window in mask_windows(mask):
+            runs = read_runs(mask, plane, window, cache)
+            codes = np.array(runs.codes)
+            judged = (codes > 0) & ~np.isin(codes, list(listed))
+            if judged.any():
+                largest = _largest_pieces(runs)
+                needed = np.maximum(_CONNECTED * runs.counts(), _FEWEST_PIXELS)
+                connected += (largest >= needed)[judged].tolist()
+                seen.update(codes[judged].tolist())
+            if len(seen) >= FEWEST_INSTANCES:
+                return sum(connected) > _MOST * len(connected)
+    return sum(connected) > _MOST * len(connected)
+
+
+def _largest_pieces(runs: Runs) -> Indices:
+    """Return the pixels of the largest connected component of each code."""
+    from skimage.measure import label
+
+    components = label(runs.paint(np.arange(1, len(runs.codes) + 1, dtype=np.int32))).ravel()
+    of_run = components[np.cumsum(runs.lengths) - 1]
+    largest = np.zeros(len(runs.codes), np.int64)
+    np.maximum.at(largest, runs.which, np.bincount(components)[of_run])
+    return largest
+
+
+def read_ids(mask: Stored, plane: int, window: Window, cache: Cache) -> Indices:
+    """Return each pixel's object number, with 0 for the background and below 0 for gaps."""
+    runs = read_runs(mask, plane, window, cache)
+    return runs.paint(_ids(mask, runs))
+
+
+def _ids(mask: Stored, runs: Runs) -> Indices:
+    ids = np.array(runs.codes)
+    is_white = (ids == 255) & (mask.bands >= 3) & (ids[-1] >= COLOUR)  # the paper around colours
+    ids[(ids == TRANSPARENT) | is_white] = 0
+    if mask.nodata:
+        ids[ids == mask.nodata] = NODATA
+    return ids
+
+
+def as_binary(mask: Stored) -> Stored:
+    """Return a mask of two classes: 1 for any object, and 0 between them."""
+
+    def decode(plane: int, window: Window, cache: Cache) -> Array:
+        runs = read_runs(mask, plane, window, cache)
+        return runs.paint(np.minimum(_ids(mask, runs), 1).astype(np.int8))[..., None]
+
+    plain = replace(mask, bands=1, alpha="no", palette=None, nodata=None, footprint=None)
+    return replace(plain, dtype=np.dtype(np.int8), decode=decode, orientation=1, holds_codes=True)
