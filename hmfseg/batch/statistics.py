@@ -3,7 +3,7 @@
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.jit import lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.simd import LANES, load, magnitude, splat, total, where_less
 
 _RUN = 1024  # pixels; their sums in float32 lanes lose nothing that matters
@@ -17,7 +17,7 @@ def class_totals(indices: Indices, confidence: Floats, classes: int) -> Floats:
     return totals[:, :classes]
 
 
-@lean_kernel
+@kernel
 def _add(indices: Indices, confidence: Floats, classes: int, pixels: Floats, sums: Floats) -> None:
     whole, zero = len(indices) // _RUN * _RUN, splat(0)
     for start in range(0, len(indices), _RUN):

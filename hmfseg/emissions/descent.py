@@ -14,7 +14,7 @@ from hmfseg.emissions.packed import PackedLayers, finish_strip, through_strip
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.pyramid import Level
 from hmfseg.features.stretching import repeat_ends
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.simd import (
     LANES,
     aligned,
@@ -66,7 +66,7 @@ def _row_of_sums(table: Indices, level: int, row: int, units: int) -> int:
     return table[level, _START] + kept * units * table[level, _STRIDE] + LANES
 
 
-@lean_kernel
+@kernel
 def _descend(
     net: PackedLayers,
     features: tuple[Floats, ...],

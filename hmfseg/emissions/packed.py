@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Array, Floats, Indices
-from hmfseg.jit import inline, lean_helper, lean_kernel
+from hmfseg.jit import helper, inline, kernel
 from hmfseg.simd import LANES, aligned, apply_layer, load, load_some, store, store_some
 from hmfseg.simd.sizes import LARGEST_INPUT, STRIP, UNIT_STEP
 
@@ -65,7 +65,7 @@ def _in_pairs(weights: Floats) -> Indices:
     return whole.reshape(-1, 2, weights.shape[1]).transpose(0, 2, 1)
 
 
-@lean_helper
+@helper
 def through_strip(
     net: PackedLayers, layer: int, room: Floats, source: int, is_biased: bool, floor: float
 ) -> None:
@@ -87,7 +87,7 @@ def finish_strip(net: PackedLayers, first: int, room: Floats, source: int) -> in
     return source * net.height * STRIP
 
 
-@lean_kernel
+@kernel
 def _through_all(net: PackedLayers, inputs: Floats, room: Floats, out: Floats) -> None:
     samples = inputs.shape[1]
     for start in range(0, samples, STRIP):

@@ -9,7 +9,7 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.packed import PackedLayers
-from hmfseg.jit import kernel, lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.records import Record
 from hmfseg.simd import LANES, TILE_ROWS, add_to_rows, load, store
 
@@ -77,7 +77,7 @@ def softmax(logits: Floats) -> Floats:
     return logits
 
 
-@lean_kernel
+@kernel
 def add_product(out: Floats, left: Floats, right: Floats, floor: float) -> None:
     """out = max(out + left @ right, floor). At a perceptron's sizes, this is faster than BLAS."""
     for top in range(0, len(out), TILE_ROWS):
@@ -94,7 +94,7 @@ def layer_of(values: Floats, sizes: Indices, layer: int) -> Floats:
     return values[start : start + rows * columns].reshape(rows, columns)
 
 
-@lean_kernel
+@kernel
 def through_layer(inputs: Floats, layer: Floats, is_last: bool, out: Floats) -> None:
     units = out.shape[1]
     for n in range(len(out)):

@@ -7,7 +7,7 @@ import numpy as np
 from hmfseg.arrays import Floats
 from hmfseg.features.layers import LayeredProjection, project_layers
 from hmfseg.features.projection import Projection, project_rows
-from hmfseg.jit import inline, lean_helper, lean_kernel
+from hmfseg.jit import helper, inline, kernel
 from hmfseg.simd import LANES, evens, load, load_some, log, odds, root, splat, store, store_some
 from hmfseg.windows import Shape
 
@@ -27,13 +27,13 @@ class LevelJob(NamedTuple):
     halved: Floats  # the next level's planes; may be empty
 
 
-@lean_kernel
+@kernel
 def describe_planes(planes: Floats, job: LevelJob) -> None:
     for r in range(job.features.shape[1]):
         _finish_row(planes, 0, job, r)
 
 
-@lean_kernel
+@kernel
 def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
     """`band` is room for the planes of one row of blocks."""
     for r in range(job.features.shape[1]):
@@ -41,7 +41,7 @@ def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
         _finish_row(band, BLOCK * r, job, r)
 
 
-@lean_kernel
+@kernel
 def describe_layers(source: LayeredProjection, band: Floats, job: LevelJob) -> None:
     """As `describe_pixels`."""
     for r in range(job.features.shape[1]):
@@ -49,7 +49,7 @@ def describe_layers(source: LayeredProjection, band: Floats, job: LevelJob) -> N
         _finish_row(band, BLOCK * r, job, r)
 
 
-@lean_helper
+@helper
 def _finish_row(planes: Floats, top: int, job: LevelJob, r: int) -> None:
     """Do all that row `r` of blocks allows. `planes` start at row `top`."""
     rows, columns = job.features.shape[1], (job.shape[1] + BLOCK - 1) // BLOCK
@@ -61,12 +61,12 @@ def _finish_row(planes: Floats, top: int, job: LevelJob, r: int) -> None:
         _halve_rows(job.features[job.shapes :], 0, (rows, columns), job.pooled, r // 2, r // 2 + 1)
 
 
-@lean_kernel
+@kernel
 def halve(source: Floats, shape: Shape, out: Floats) -> None:
     _halve_rows(source, 0, shape, out, 0, out.shape[1])
 
 
-@lean_helper
+@helper
 def _halve_rows(source: Floats, top: int, shape: Shape, out: Floats, start: int, stop: int) -> None:
     """Average 2 x 2 squares within `shape` into some rows of `out`, and repeat the edge."""
     rows, columns = shape

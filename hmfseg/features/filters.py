@@ -11,7 +11,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.features.pyramid import Role
 from hmfseg.features.relative import CELL, surroundings
 from hmfseg.features.stretching import blend, repeat_ends, rows_around, widened
-from hmfseg.jit import inline, lean_helper, lean_kernel
+from hmfseg.jit import helper, inline, kernel
 from hmfseg.simd import LANES, aligned, gathered, load, log, root, splat, store
 from hmfseg.stages import FeatureMaps
 
@@ -75,13 +75,13 @@ class Filters(NamedTuple):
         return self.along(*np.divmod(runs, stride)).T[which * LANES + columns % LANES]
 
 
-@lean_kernel
+@kernel
 def _blur_rows(source: Filters, stop: int) -> None:
     for r in range(-_LEAD, stop):
         blur_for(source, r)
 
 
-@lean_helper
+@helper
 def blur_for(source: Filters, r: int) -> None:
     """Add a row to each layer, each far enough ahead for the next scale, and for row `r`."""
     planes, blurred, _, _, _, line, wrap = source
@@ -118,7 +118,7 @@ def blur_for(source: Filters, r: int) -> None:
         repeat_ends(blurred, to + _EDGE, columns)
 
 
-@lean_kernel
+@kernel
 def _filter_runs(source: Filters, rows: Indices, runs: Indices, out: Floats) -> None:
     for n in range(len(rows)):
         filter_run(source, rows[n], runs[n] * LANES, _ALL_LANES, out, n * LANES)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Array, Floats, Indices
-from hmfseg.jit import lean_helper, lean_kernel
+from hmfseg.jit import helper, kernel
 from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.simd import LANES, aligned, item, load, maximum, minimum, padded, splat, splat_at, store
 from hmfseg.windows import Shape
@@ -48,12 +48,12 @@ class LayeredProjection(NamedTuple):
         _project(self, planes.values)
 
 
-@lean_kernel
+@kernel
 def _project(source: LayeredProjection, out: Floats) -> None:
     project_layers(source, 0, out)
 
 
-@lean_helper
+@helper
 def project_layers(source: LayeredProjection, top: int, out: Floats) -> None:
     """Fill (planes, rows, padded columns) from row `top` on. The edge repeats."""
     values, gain, centre, reach, weights, channels, bands = source

@@ -7,7 +7,7 @@ import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats, Indices
 from hmfseg.features.moments import band_masks, block_features, cosine_basis, feature_count
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.pixels import Pixels, full_scale
 from hmfseg.simd import (
     LANES,
@@ -93,7 +93,7 @@ def _multiply(left: Floats, start: int, right: Floats, rows: int, out: Floats, t
         store(out, to + i, value)
 
 
-@lean_kernel
+@kernel
 def _describe(
     values: Array,
     white: float,

@@ -6,7 +6,7 @@ import numpy as np
 
 from hmfseg.arrays import Array, Floats
 from hmfseg.features.layers import LayeredProjection
-from hmfseg.jit import lean_helper, lean_kernel
+from hmfseg.jit import helper, kernel
 from hmfseg.pixels import Planes
 from hmfseg.simd import LANES, aligned, item, load, load_triples, splat, splat_at, store
 from hmfseg.windows import Shape
@@ -51,12 +51,12 @@ class UnmadePlanes(Planes):
         return planes.values
 
 
-@lean_kernel
+@kernel
 def _project(source: Projection, out: Floats) -> None:
     project_rows(source, 0, out)
 
 
-@lean_helper
+@helper
 def project_rows(source: Projection, top: int, out: Floats) -> None:
     """Fill (planes, rows, padded columns) from row `top` on. The edge repeats."""
     (rows, centre, matrix, bands), (count, height, stride) = source, out.shape

@@ -15,7 +15,7 @@ from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import DETAILED, Level, Role, feature_count, feature_roles, halved
 from hmfseg.features.pyramid_features import PyramidFeatures
 from hmfseg.features.stretching import blend, rows_around, widened
-from hmfseg.jit import lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
 from hmfseg.records import Record
 from hmfseg.simd import LANES, exp, load, splat, store
@@ -88,7 +88,7 @@ class RelativeFeatures(PyramidFeatures):
         return levels
 
 
-@lean_kernel
+@kernel
 def _relate(around: Floats, factor: int, variance_index: int, features: Floats) -> None:
     """Fill the last features of a level, from the means around its blocks and 1 / their spread."""
     (count, rows, columns), colours = features.shape, len(around) - 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.simd import LANES, aligned, item, load, padded, splat, splat_at, store, store_some
 from hmfseg.windows import Shape
 
@@ -38,7 +38,7 @@ def taps_of(factor: int, cells: int, first: int, places: int) -> Taps:
     return taps
 
 
-@lean_kernel
+@kernel
 def _find_taps(factor: int, cells: int, first: int, out: Taps) -> None:
     for v in range(len(out.cells)):
         start = between(first + v * LANES, factor, cells)[0]
@@ -73,7 +73,7 @@ def widened(cells: Floats, factor: int, columns: int) -> Floats:
     return out
 
 
-@lean_kernel
+@kernel
 def _widen(cells: Floats, taps: Taps, out: Floats) -> None:
     for row in range(cells.shape[0] * cells.shape[1]):
         stretch_row(cells, row * cells.shape[2], taps, out, row * out.shape[2])
@@ -101,7 +101,7 @@ def stretched(cells: Floats, factor: int, shape: Shape) -> Floats:
     return out
 
 
-@lean_kernel
+@kernel
 def _heighten(wide: Floats, factor: int, out: Floats) -> None:
     layers, rows, columns = out.shape
     for r in range(rows):

@@ -10,7 +10,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import ImpossibleEvidenceError
 from hmfseg.field.graph import Graph
 from hmfseg.field.transitions import Bank
-from hmfseg.jit import lean_kernel
+from hmfseg.jit import kernel
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -73,14 +73,14 @@ def possible(log_probability: float) -> float:
     return float(log_probability)
 
 
-@lean_kernel
+@kernel
 def _add_priors(logs: Floats, roots: Indices, which: Indices, priors: Floats) -> None:
     for node in roots:
         for state in range(priors.shape[1]):
             logs[node, state] += priors[which[node], state]
 
 
-@lean_kernel
+@kernel
 def _lower_to_peak(logs: Floats) -> float:
     removed = 0.0
     for node in range(len(logs)):

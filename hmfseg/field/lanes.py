@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.simd import (
     LANES,
     add_at,
@@ -106,7 +106,7 @@ def flipped_steps(shape: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, .
     return origin, *(-step if axis in axes else step for axis, step in strides.items())
 
 
-@lean_kernel
+@kernel
 def _sweep(job: _Job, room: _Room) -> None:
     states, rows, columns = job.likelihood.shape
     across = (columns + _COLUMNS - 1) // _COLUMNS

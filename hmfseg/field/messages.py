@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hmfseg import simd
 from hmfseg.arrays import Floats, Indices
-from hmfseg.jit import lean_helper, lean_kernel
+from hmfseg.jit import helper, kernel
 from hmfseg.simd import DEPTH, LANES, Row
 
 SCALED, LOGS, MAXIMA = range(3)
@@ -34,7 +34,7 @@ class Net(NamedTuple):
     joint: Floats  # (2, joint states of the predecessors)
 
 
-@lean_helper
+@helper
 def _plus(algebra: int, left: float, right: float) -> float:
     if algebra == SCALED:
         return left + right
@@ -42,7 +42,7 @@ def _plus(algebra: int, left: float, right: float) -> float:
     return high + log1p(exp(low - high)) if algebra == LOGS and low > high - 40 else high
 
 
-@lean_helper
+@helper
 def _times(algebra: int, out: Row, left: Row, right: Row) -> float:
     """Multiply two rows, and return the total."""
     if algebra == SCALED:
@@ -50,7 +50,7 @@ def _times(algebra: int, out: Row, left: Row, right: Row) -> float:
     return _log_total(algebra, out, simd.add(out, left, right))
 
 
-@lean_helper
+@helper
 def _log_total(algebra: int, row: Row, peak: float) -> float:
     if algebra == MAXIMA or peak == -inf:
         return peak
@@ -61,7 +61,7 @@ def _log_total(algebra: int, row: Row, peak: float) -> float:
     return peak + log(total)
 
 
-@lean_helper
+@helper
 def _normalise(algebra: int, out: Row, row: Row) -> float:
     """Copy a row so that its total is 1, and return the total that it had."""
     if algebra == SCALED:
@@ -73,7 +73,7 @@ def _normalise(algebra: int, out: Row, row: Row) -> float:
     return total
 
 
-@lean_helper
+@helper
 def _over(algebra: int, out: Row, left: Row, right: Row) -> None:
     if algebra == SCALED:
         simd.divide(out, left, right)
@@ -81,7 +81,7 @@ def _over(algebra: int, out: Row, left: Row, right: Row) -> None:
         simd.subtract(out, left, right)
 
 
-@lean_helper
+@helper
 def _through(algebra: int, out: Row, weights: Row, matrix: Row, height: int, columns: int) -> None:
     """Multiply a row by a matrix."""
     width = -(-columns // LANES) * LANES
@@ -100,13 +100,13 @@ def _through(algebra: int, out: Row, weights: Row, matrix: Row, height: int, col
             out[0][out[1], j] += log(total)
 
 
-@lean_helper
+@helper
 def _part_size(states: int) -> int:
     """The vectors in one packed square matrix."""
     return -(-states // DEPTH) * DEPTH * -(-states // LANES)
 
 
-@lean_helper
+@helper
 def _forward(net: Net, node: int, arity: int) -> None:
     """From what is heard about the predecessors, each summing to 1, fill ``said[arity]``."""
     algebra, states, said, joint = net.algebra, net.states, net.said, net.joint
@@ -134,7 +134,7 @@ def _forward(net: Net, node: int, arity: int) -> None:
                 said[arity, state] = _plus(algebra, said[arity, state], said[i, state])
 
 
-@lean_helper
+@helper
 def _backward(net: Net, node: int, arity: int) -> None:
     """After `_forward`, and given ``heard[arity]``, fill ``said[i]`` for each predecessor."""
     algebra, states, said, joint = net.algebra, net.states, net.said, net.joint
@@ -169,7 +169,7 @@ def _backward(net: Net, node: int, arity: int) -> None:
             said[i, state] = _plus(algebra, said[i, state], others)
 
 
-@lean_helper
+@helper
 def _member(net: Net, node: int, i: int) -> tuple[int, int]:
     """The i-th node of a transition, and the row of the message that it gets from it."""
     edge = net.first[node] + i
@@ -178,7 +178,7 @@ def _member(net: Net, node: int, i: int) -> tuple[int, int]:
     return node, len(net.source) + node
 
 
-@lean_helper
+@helper
 def _listen(net: Net, node: int, i: int, belief: Floats, message: Floats) -> float:
     """Fill ``heard[i]`` with a belief less this transition's share in it; return its total."""
     member, link = _member(net, node, i)
@@ -187,7 +187,7 @@ def _listen(net: Net, node: int, i: int, belief: Floats, message: Floats) -> flo
     return _normalise(net.algebra, heard, heard)
 
 
-@lean_kernel
+@kernel
 def sweep(
     net: Net, order: Indices, belief: Floats, message: Floats, clock: Indices, tolerance: float
 ) -> int:
@@ -227,7 +227,7 @@ def sweep(
     return spoken
 
 
-@lean_kernel
+@kernel
 def measure(net: Net, belief: Floats, message: Floats) -> float:
     """Return the transitions' share of the Bethe log evidence.
 
@@ -252,7 +252,7 @@ def measure(net: Net, belief: Floats, message: Floats) -> float:
     return evidence
 
 
-@lean_kernel
+@kernel
 def advance(net: Net, evidence: Floats, before: Floats, after: Floats) -> None:
     """One forward step at each node, from the beliefs `before`. In place, it is a whole sweep."""
     for node in range(len(evidence)):
@@ -266,7 +266,7 @@ def advance(net: Net, evidence: Floats, before: Floats, after: Floats) -> None:
         _normalise(net.algebra, out, out)
 
 
-@lean_kernel
+@kernel
 def look_ahead(net: Net, evidence: Floats, filtered: Floats, belief: Floats) -> None:
     """Multiply each belief by one backward step from each successor."""
     for node in range(len(evidence)):
@@ -283,7 +283,7 @@ def look_ahead(net: Net, evidence: Floats, filtered: Floats, belief: Floats) -> 
                 _normalise(net.algebra, out, out)
 
 
-@lean_kernel
+@kernel
 def backtrack(net: Net, outward: Indices, belief: Floats, message: Floats) -> float:
     """After a sweep inwards with maxima, leave one state in the beliefs of each table's nodes.
 
@@ -319,7 +319,7 @@ def backtrack(net: Net, outward: Indices, belief: Floats, message: Floats) -> fl
     return score
 
 
-@lean_kernel
+@kernel
 def draw(net: Net, priors: Floats, uniform: Floats, drawn: Indices) -> None:
     """Draw configurations in causal order. `priors` has a row for each root, in that order."""
     states, out = net.states, (net.said, 0)

@@ -4,7 +4,7 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.errors import ProbabilityError
-from hmfseg.jit import lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.simd import LANES, exp, load_some, maximum, splat, store_some, total
 
 _LOWEST = -30.0  # below the peak; it keeps every state clear of float32's slow subnormals
@@ -19,7 +19,7 @@ def tempered(logs: Floats, power: float = 1.0, least: float = 0.0) -> Floats:
     return out
 
 
-@lean_kernel
+@kernel
 def _softmax(logs: Floats, power: float, least: float, out: Floats) -> float:
     """Returns NaN if any node has no probabilities."""
     nodes, check = logs.shape[1], splat(0)

@@ -7,7 +7,7 @@ import numpy as np
 from hmfseg import simd
 from hmfseg.arrays import Floats, Indices
 from hmfseg.field.evidence import Beliefs, Problem, possible
-from hmfseg.jit import lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.simd import LANES, padded
 
 # The largest `Problem.log_swing` at which what each type drops stays below its own rounding.
@@ -63,7 +63,7 @@ def viterbi(problem: Problem) -> tuple[Indices, float]:
     return chosen, score
 
 
-@lean_kernel
+@kernel
 def _collect(
     parent: Indices,
     matrix: Indices,
@@ -88,7 +88,7 @@ def _collect(
             simd.multiply(above, above, sent)
 
 
-@lean_kernel
+@kernel
 def _distribute(
     parent: Indices,
     matrix: Indices,
@@ -114,7 +114,7 @@ def _distribute(
             totals[node] = simd.multiply(own, own, 1 / totals[node])
 
 
-@lean_kernel
+@kernel
 def _ascend(parent: Indices, matrix: Indices, values: Floats, states: int, best: Floats) -> float:
     """`_collect` with maxima of logs for sums; return the best score. The last row is spare."""
     score, sent = 0.0, (best, len(parent))
@@ -129,7 +129,7 @@ def _ascend(parent: Indices, matrix: Indices, values: Floats, states: int, best:
     return score
 
 
-@lean_kernel
+@kernel
 def _descend(
     parent: Indices, matrix: Indices, values: Floats, best: Floats, chosen: Indices
 ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hmfseg.arrays import Array, Floats, Indices
 from hmfseg.field.lanes import flipped_steps, unrolled
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.simd import (
     LANES,
     add_at,
@@ -119,7 +119,7 @@ def _edge(grid: VolumeLattice, draws: Floats, p: int, r: int, c: int, scale: Any
     return where_less(draw, first, zero - scale, scale), change
 
 
-@lean_kernel
+@kernel
 def _sweep(
     grid: VolumeLattice,
     trees: tuple[Floats, Floats],

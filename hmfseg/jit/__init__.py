@@ -1,113 +1,56 @@
-"""Marking functions as kernels, which numba compiles on first use.
-
-Importing numba takes longer than segmenting ten megapixels. So it is imported only to compile, or
-to run a kernel that allocates. A lean kernel's machine code is cached in a form that runs alone.
-"""
+"""Decorators that compile functions with numba, whose options are chosen here once."""
 
 from collections.abc import Callable
-from functools import update_wrapper
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-import numpy as np
+import numba
+from numba.core import event
+from numba.extending import register_jitable
 
-from hmfseg.jit.cache import CodeFiles, announcements
-from hmfseg.jit.deferred import Deferred
+from hmfseg.errors import UsageError
+from hmfseg.jit.adapter import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_C_ORDER, _FORTRAN_ORDER, _ALIGNED_AND_WRITEABLE = 0x1, 0x2, 0x500  # among NumPy's flags
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"nsz", "arcp", "contract", "reassoc"},  # more would make isnan and isinf false
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
-
-class _Helper(Deferred):
-    """Kernels can call it."""
-
-    def __init__(self, function: Callable[..., Any], **hints: bool) -> None:
-        self.function, self.hints = function, hints
-        update_wrapper(cast(Any, self), function)
-
-    def make(self) -> Any:
-        from hmfseg.jit.compiler import dispatcher
-
-        return dispatcher(self.function, no_cpython_wrapper=True, **self.hints)
-
-
-class _Kernel(_Helper):
-    """Python can call it too."""
-
-    def __init__(self, function: Callable[..., Any], **hints: bool) -> None:
-        super().__init__(function, **hints)
-        self.files = CodeFiles(function)
-
-    def make(self) -> Any:
-        from hmfseg.jit.compiler import cached_dispatcher
-
-        return cached_dispatcher(self.function, self.files, **self.hints)
-
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self.real(*arguments, **named)
-
-
-class _LeanKernel(_Helper):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, _nrt=False)
-        self.through_numba = _Kernel(function, _nrt=False)
-        self.entries: dict[Any, Callable[[tuple[Any, ...]], Any]] = {}
-
-    def __call__(self, *arguments: Any) -> Any:
-        kinds = _kind(arguments)
-        return (self.entries.get(kinds) or self._prepare(kinds, arguments))(arguments)
-
-    def _prepare(self, kinds: Any, arguments: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Any]:
-        from hmfseg.jit import loading
-
-        files = self.through_numba.files
-        with loading.LOCK:
-            if kinds not in self.entries:
-                name = files.name(kinds, loading.target())
-                if (code := files.read(name)) is None:
-                    from hmfseg.jit.standalone import machine_code
-
-                    files.write(name, code := machine_code(self.real, arguments, name))
-                self.entries[kinds] = (
-                    loading.load(code, name) if code else lambda values: self.through_numba(*values)
-                )
-        return self.entries[kinds]
-
-
-def _kind(value: Any) -> Any:
-    """All of an argument that its numba type depends on."""
-    if isinstance(value, np.ndarray):
-        flags = value.flags.num
-        order = flags & _C_ORDER or flags & _FORTRAN_ORDER
-        return value.dtype, value.ndim, order, flags & _ALIGNED_AND_WRITEABLE
-    if isinstance(value, tuple):
-        return type(value), *map(_kind, value)
-    return type(value)
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise UsageError("hmfseg's kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call, without the GIL, and cache the result where a folder allows it."""
-    return cast(Function, _Kernel(function))
+    """Compile a function on its first call, to run without the GIL, and cache it on disk."""
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
-def lean_kernel(function: Function) -> Function:
-    """A kernel that neither allocates nor reshapes, and so needs no numba once it is cached.
-
-    It takes arrays, numbers and tuples of them, all by position, and returns at most numbers.
-    """
-    return cast(Function, _LeanKernel(function))
-
-
-def lean_helper(function: Function, **hints: bool) -> Function:
-    """Mark a function that only lean kernels call."""
-    return cast(Function, _Helper(function, _nrt=False, **hints))
+def helper(function: Function) -> Function:
+    """Let kernels call a function, which is compiled and cached as part of each of them."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def inline(function: Function) -> Function:
-    """Mark a helper that is copied into each kernel that calls it."""
-    return cast(Function, _Helper(function, forceinline=True))
+    """Let kernels call a function, whose body is copied into each place that calls it."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def on_first_compile(callback: Callable[[], None]) -> None:
     """Call back once, when a kernel is first compiled because no cache holds it."""
-    announcements.append(callback)
+    event.register("numba:compile", _Once(callback))
+
+
+class _Once(event.Listener):
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self.pending = [callback]
+
+    def on_start(self, _: event.Event) -> None:
+        while self.pending:
+            self.pending.pop()()
+
+    def on_end(self, _: event.Event) -> None:
+        pass

@@ -20,12 +20,10 @@ _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"\nfrom (hmfseg\S+) import")
 _SHAPES_CODE = re.compile("NUMBA_(?!CACHE_DIR|NUM_THREADS|THREADING_LAYER|DISABLE_JIT)")
 
-announcements: list[Callable[[], None]] = []  # each is called once, before the next compilation
-
 
 @cache
 def _source_digest(name: str) -> bytes:
-    """Of a module's source, and that of all it imports from this package, however indirectly."""
+    """Hash a module's source with all that it imports from this package, however indirectly."""
     module = sys.modules[name]
     source = Path(module.__file__ or "").read_bytes()
     names = {each.decode() for each in _IMPORT.findall(b"\n" + source)}
@@ -37,26 +35,29 @@ def _source_digest(name: str) -> bytes:
 
 @cache
 def _tools_digest() -> bytes:
-    """Of the modules that make the code, which a run with a full cache does not import."""
+    """Hash the packages that generate the code of every kernel."""
     paths = sorted(path for tool in ("jit", "simd") for path in (_PACKAGE / tool).glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
 
 
 class CodeFiles:
+    """Reads and writes the files that hold one function's compiled code."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.stem = f"{function.__module__}.{function.__name__}"
         self.beside = Path(function.__code__.co_filename).with_name("__pycache__")
         self.sources = _tools_digest() + _source_digest(function.__module__)
 
     def name(self, *conditions: Any) -> str:
-        """For code that holds under these conditions, such as its types and its processor."""
+        """Name the file for code compiled under these conditions, such as types and processor."""
         options = sorted(item for item in os.environ.items() if _SHAPES_CODE.match(item[0]))
         key = hashlib.sha256(repr((conditions, sys.version, options)).encode())
         return f"{self.stem}-{key.hexdigest()[:16]}"
 
     def _folders(self) -> Iterator[Path]:
-        """Outside the package, each install has its own, so that two do not take turns.
+        """Yield the folders to try, in order.
 
+        Outside the package each install has its own, so that two do not overwrite each other.
         Where another user has taken that one, as under /tmp, this user has a second.
         """
         if chosen := os.environ.get("NUMBA_CACHE_DIR"):
@@ -74,7 +75,7 @@ class CodeFiles:
             yield parent / f"{install}-{os.geteuid()}"
 
     def _trusts(self, folder: Path, *statuses: os.stat_result) -> bool:
-        """Cached code is run, so only those who could change the program anyway may write it.
+        """Tell whether only those who could change the program anyway can write these files.
 
         Python runs what it finds beside the package too. On Windows, modes say nothing of others.
         """
@@ -90,6 +91,7 @@ class CodeFiles:
         return hashlib.sha256(self.sources + name.encode() + code).digest()
 
     def read(self, name: str) -> bytes | None:
+        """Return the code, or None if its file is missing, stale, damaged or open to others."""
         for folder in self._folders():
             with suppress(OSError):
                 if not self._trusts(folder):
@@ -102,7 +104,7 @@ class CodeFiles:
         return None
 
     def write(self, name: str, code: bytes) -> None:
-        """A full disk, or a read-only install with no home, only means compiling again."""
+        """Save the code in the first folder that takes it. If none does, it is compiled again."""
         for folder in self._folders():
             with suppress(OSError), ExitStack() as ending:
                 folder.mkdir(0o777 if folder == self.beside else 0o755, parents=True, exist_ok=True)

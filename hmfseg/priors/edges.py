@@ -10,7 +10,7 @@ from hmfseg.features.pyramid import DETAILED
 from hmfseg.features.relative import CELL, surroundings
 from hmfseg.features.stretching import blend, repeat_ends, rows_around, widened
 from hmfseg.field.softmax import tempered
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.simd import (
     LANES,
     aligned,
@@ -102,7 +102,7 @@ def _fill_sheet(blocks: Any, log_spread: Floats, factor: int, sheets: Floats, r:
         repeat_ends(sheets, here + layer * step, columns)
 
 
-@lean_kernel
+@kernel
 def _describe_edges(
     blocks: Any,
     log_spread: Floats,

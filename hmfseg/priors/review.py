@@ -17,7 +17,7 @@ from hmfseg.features.pyramid import halved
 from hmfseg.features.relative import CELL, mean_around
 from hmfseg.features.stretching import blend, rows_around, stretched, widened
 from hmfseg.field.softmax import tempered
-from hmfseg.jit import lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.priors.edges import FLOOR
 from hmfseg.records import Record
 from hmfseg.simd import LANES, load, load_some, log, maximum, splat, store, store_some
@@ -83,7 +83,7 @@ def _pooled(shares: Floats, block: int) -> Iterator[tuple[Floats, int]]:
         yield np.sqrt(mean_around(cells) if cell == CELL else cells), size // block
 
 
-@lean_kernel
+@kernel
 def _review(
     network: PackedLayers, pooled: Any, posterior: Floats, room: Floats, shares: Floats
 ) -> None:

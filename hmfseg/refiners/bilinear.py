@@ -6,7 +6,7 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.features.stretching import Taps, between, stretch_row, taps_of
-from hmfseg.jit import kernel, lean_kernel
+from hmfseg.jit import kernel
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.simd import (
@@ -62,7 +62,7 @@ def interpolate_at(posterior: Floats, block: int, rows: Indices, columns: Indice
     return out
 
 
-@lean_kernel
+@kernel
 def _interpolate(
     posterior: Floats, block: int, top: int, taps: Taps, lines: Floats, out: Any
 ) -> None:

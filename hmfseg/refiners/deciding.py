@@ -7,7 +7,7 @@ import numpy as np
 from hmfseg.arrays import Array, Floats, Indices
 from hmfseg.emissions.packed import PackedLayers, finish_strip
 from hmfseg.features.filters import Filters, blur_for, filter_run
-from hmfseg.jit import inline, lean_kernel
+from hmfseg.jit import inline, kernel
 from hmfseg.simd import (
     LANES,
     aligned,
@@ -54,7 +54,7 @@ def decide(
     _decide(network, filters, corner, np.float32(threshold), batch, labels)
 
 
-@lean_kernel
+@kernel
 def _decide(
     network: PackedLayers,
     filters: Filters,

@@ -28,10 +28,9 @@ def test_segment_loads_only_what_it_uses(model_file):
     write_images("a.png")
     run("segment", model_file, "a.png", "-o", "compiled")
     loaded = modules_loaded_by("segment", model_file, "a.png", "-o", "out")
-    assert "llvmlite" in loaded
+    assert "numba" in loaded
     assert not loaded & {
-        "numba",
-        "scipy",
+        "scipy.linalg",
         "skimage",
         "matplotlib",
         "rich",
