@@ -7,27 +7,57 @@ from typing import Literal
 
 from hmfseg.errors import UsageError
 
-METRES = {"pm": 1e-12, "Å": 1e-10, "nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 0.01, "m": 1.0}
-METRES |= {"km": 1000.0, "inch": 0.0254}
-_SPELLINGS = {
-    "um": r"microns?|micromet(er|re)s?|(\\u00b5|µ|μ|u)m",
-    "nm": r"nm|nanomet(er|re)s?",
-    "mm": r"mm|millimet(er|re)s?",
-    "cm": r"cm|centimet(er|re)s?",
-    "m": r"met(er|re)s?",
-    "Å": r"\\u00c5|å|a|angstroms?",
-    "inch": r"in|inch(es)?",
-}
+# Every length in OME-NGFF 0.4 and 0.5: our symbol, its name there, and its metres.
+_LENGTHS = (
+    ("ym", "yoctometer", 1e-24),
+    ("zm", "zeptometer", 1e-21),
+    ("am", "attometer", 1e-18),
+    ("fm", "femtometer", 1e-15),
+    ("pm", "picometer", 1e-12),
+    ("Å", "angstrom", 1e-10),
+    ("nm", "nanometer", 1e-9),
+    ("um", "micrometer", 1e-6),
+    ("mm", "millimeter", 1e-3),
+    ("cm", "centimeter", 0.01),
+    ("dm", "decimeter", 0.1),
+    ("m", "meter", 1.0),
+    ("hm", "hectometer", 100.0),
+    ("km", "kilometer", 1e3),
+    ("Mm", "megameter", 1e6),
+    ("Gm", "gigameter", 1e9),
+    ("Tm", "terameter", 1e12),
+    ("Pm", "petameter", 1e15),
+    ("Em", "exameter", 1e18),
+    ("Zm", "zettameter", 1e21),
+    ("Ym", "yottameter", 1e24),
+    ("inch", "inch", 0.0254),
+    ("ft", "foot", 0.3048),
+    ("yd", "yard", 0.9144),
+    ("mi", "mile", 1609.344),
+    ("pc", "parsec", 648000 / math.pi * 149_597_870_700),
+)
+METRES = {symbol: metres for symbol, _, metres in _LENGTHS}
+UNIT_NAMES = {symbol: name for symbol, name, _ in _LENGTHS}
+_SPELLINGS = {name: symbol for symbol, name in UNIT_NAMES.items()}
+_SPELLINGS |= {symbol: symbol for symbol in ("nm", "um", "mm", "cm", "km")}
+_SPELLINGS |= dict.fromkeys(("micron", "µm", "μm", r"\u00b5m"), "um")
+_SPELLINGS |= dict.fromkeys(("a", "å", r"\u00c5"), "Å")
+_SPELLINGS |= {"in": "inch", "inches": "inch", "feet": "ft"}
 
 
 def plain_unit(text: object) -> str:
-    """One spelling for each unit. A unit that is not known stays as it was written."""
+    """Return the symbol of a unit, however it is spelt. An unknown unit stays as it was written."""
     word = str(text).strip()
-    return next((unit for unit, way in _SPELLINGS.items() if re.fullmatch(way, word, re.I)), word)
+    if word in METRES:  # only case tells Mm from mm
+        return word
+    name = word.lower().replace("metre", "meter")
+    return _SPELLINGS.get(re.sub(r"(meter|micron|angstrom|yard|mile|parsec)s$", r"\1", name), word)
 
 
 @dataclass(frozen=True, slots=True)
 class PixelSize:
+    """The sides of a pixel or voxel, each measured at right angles to those before it."""
+
     across: float
     down: float
     unit: str
@@ -39,7 +69,7 @@ class PixelSize:
 
     @property
     def metres(self) -> tuple[float, float] | None:
-        """Across and down, if the unit is known."""
+        """The sides across and down in metres, or None if the unit is not known."""
         factor = METRES.get(self.unit)
         return None if factor is None else (self.across * factor, self.down * factor)
 
@@ -54,7 +84,7 @@ class Overrides:
     fourth_axis: str | None = None  # of a NIfTI: "time" or "channels"
 
     def for_channels(self, count: int) -> "Overrides":
-        """Few NIfTI headers tell modalities from time points, but a model's channels do."""
+        """Settle a NIfTI's fourth axis by a model's channels, since few headers say what it is."""
         return replace(self, fourth_axis="time" if count == 1 else "channels")
 
     @classmethod

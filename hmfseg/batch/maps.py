@@ -1,8 +1,9 @@
 """A worker's part in `segment`: from one tile to its encoded piece of each map."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -12,12 +13,14 @@ from hmfseg.arrays import UNLABELLED, Array, Bools, Floats
 from hmfseg.batch.sources import SavedModel, Source
 from hmfseg.batch.statistics import class_totals
 from hmfseg.errors import InputError
+from hmfseg.io.folders import format_of
 from hmfseg.io.images.ground import class_areas
-from hmfseg.io.images.header import Header
+from hmfseg.io.images.header import NO_SHEAR, Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Stored, check_limit
 from hmfseg.io.maps import forms
+from hmfseg.io.maps.reordering import as_stored
 from hmfseg.limits import MAX_DECODED_PIXELS
 from hmfseg.model.model import Segmentation
 from hmfseg.settings import SegmentSettings
@@ -25,6 +28,7 @@ from hmfseg.units import Overrides
 from hmfseg.windows import Tile, Window
 
 LABELS = ""  # the other maps are known by their subfolders
+_WITHOUT_AFFINE = ("png", "tif", "zarr")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,7 +59,7 @@ class MapMaker:
         return self.settings.overrides.for_channels(self.saved.model.channels)
 
     def recipe(self) -> str:
-        """Stands for all that a label map depends on, besides its image and its region."""
+        """Return a digest of all that a label map depends on, besides its image and region."""
         settings = self.settings
         options = settings.rule, settings.order, settings.trees, settings.seed, settings.tile
         text = repr((__version__, self.saved.digest, options, settings.overrides, self.format))
@@ -82,14 +86,34 @@ class MapMaker:
         return {kind: form.suffix for kind, form in self.forms(header).items()}
 
     def parts(self, image: Stored) -> list[Tile]:
-        if self.format == "png" and image.header.is_tiff:
-            if image.header.planes > 1:
+        self._check_format(image)
+        return self.saved.model.tiles(image, self.settings.tile)
+
+    def _check_format(self, image: Stored) -> None:
+        """Refuse a format that cannot hold the image's maps."""
+        header = image.header
+        if header.shear != NO_SHEAR and self.format in _WITHOUT_AFFINE:
+            raise InputError(
+                f"{image.name}: has a sheared affine, which --format {self.format} cannot hold; "
+                "use --format nii.gz"
+            )
+        if self.format == "png" and header.is_tiff:
+            if max(header.planes, as_stored(header).planes) > 1:
                 raise InputError(
                     f"{image.name}: is a stack, which a PNG cannot hold; use --format tif"
                 )
-            pixels, advice = Window.whole(image.header.shape).area, " for a PNG; use --format tif"
+            pixels, advice = Window.whole(header.shape).area, " for a PNG; use --format tif"
             check_limit(image.name, pixels, MAX_DECODED_PIXELS, "pixels", advice)
-        return self.saved.model.tiles(image, self.settings.tile)
+
+    def warnings(self, images: Iterable[Path]) -> Iterator[str]:
+        """Say what other programs will not know of the maps of these images."""
+        if self.format in _WITHOUT_AFFINE and any(format_of(one) == "Nifti" for one in images):
+            yield (
+                f"Warning: with --format {self.format}, other programs do not see a NIfTI's "
+                "orientation (its affine). A map's planes, rows and columns are the file's third, "
+                "second and first axes, the transpose of nibabel's array; use --format nii.gz to "
+                "lay it over the scan"
+            )
 
     def accept(self, plane: Plane) -> Raster:
         return self.saved.model.accept(plane)

@@ -82,7 +82,7 @@ def segment(
         raise UsageError("--rule viterbi picks one labelling and has no --confidence")
 
     from hmfseg.batch.maps import MapMaker
-    from hmfseg.batch.segment import SegmentJob
+    from hmfseg.batch.segment import Done, SegmentJob
     from hmfseg.batch.sources import SavedModel
     from hmfseg.batch.workers import start_workers
     from hmfseg.reports.segment import Summary, segment_report, unfamiliar_warnings
@@ -97,6 +97,8 @@ def segment(
         start_workers(jobs, scheduler, console.message) as workers,
     ):
         outcomes = batch.run(workers, summary.write, progress, console.error)
+    for warning in maker.warnings(one.path for one in outcomes if isinstance(one, Done)):
+        console.message(warning)
     for warning in unfamiliar_warnings(outcomes):
         console.message(warning)
     data, text = segment_report(outcomes, summary, output)

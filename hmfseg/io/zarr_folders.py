@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _MAP_FILE = re.compile(
 
 
 def _json(path: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged, which the reader will report."""
+    """Read a JSON object. It is empty if the file is missing or damaged, as the reader will say."""
     with suppress(OSError, ValueError, RecursionError):
         if path.is_file() and isinstance(content := json.loads(path.read_bytes()), dict):
             return content
@@ -25,14 +26,14 @@ def _json(path: Path) -> dict[str, Any]:
 
 
 def attributes(group: Path) -> dict[str, Any]:
-    """Version 0.5 keeps OME's under a key of their own; here they are beside the others."""
+    """Read a group's attributes, with those that version 0.5 keeps under "ome" among them."""
     own = _json(group / "zarr.json").get("attributes") or _json(group / ".zattrs")
     own = own if isinstance(own, dict) else {}
     return own | own["ome"] if isinstance(own.get("ome"), dict) else own
 
 
 def image_group(path: Path) -> Path | None:
-    """The group with the pixels, if `path` is one image. bioformats2raw puts it one level down."""
+    """Find the group with the pixels, if `path` is one image. bioformats2raw nests it."""
     stated = attributes(path)
     if "multiscales" in stated:
         return path
@@ -65,9 +66,34 @@ def is_zarr(path: Path) -> bool:
 
 
 def label_images(path: Path) -> list[Path]:
-    """Those that an image keeps inside itself."""
-    folder = path if _lists_labels(path) else (image_group(path) or path) / "labels"
-    return sorted(filter(image_group, folder.iterdir())) if folder.is_dir() else []
+    """List the label images that an image keeps inside itself, in groups of any depth."""
+    labels = path if _lists_labels(path) else (image_group(path) or path) / "labels"
+    found = []
+    for folder, names, _ in os.walk(labels):
+        inside = [Path(folder, name) for name in names]
+        found += filter(image_group, inside)
+        names[:] = [one.name for one in inside if not (image_group(one) or _is_array(one))]
+    return sorted(found)
+
+
+def is_label_image(path: Path) -> bool | None:
+    """Tell a label image from an image of intensities. None if its metadata does not say.
+
+    Only an image of intensities has a `labels` group, and what holds for one image of a plate
+    holds for all.
+    """
+    group = (image_group(path) or path).absolute()
+    if attributes(group).keys() & {"image-label", "hmfseg"}:
+        return True
+    is_in_well = "well" in attributes(group.parent)
+    if (group / "labels").is_dir() or (is_in_well and _has_labels(group.parent.parent.parent)):
+        return False
+    return None
+
+
+@lru_cache(maxsize=1)  # each of a plate's images asks
+def _has_labels(plate: Path) -> bool:
+    return any(plate.glob("*/*/*/labels"))
 
 
 def holds_only_a_map(folder: Path) -> bool:
@@ -79,7 +105,7 @@ def holds_only_a_map(folder: Path) -> bool:
 
 
 def files_of(path: Path, labels: bool = True) -> Iterator[Path]:
-    """Hidden ones too, in a fixed order."""
+    """Yield every file in a Zarr, hidden ones too, in a fixed order."""
     for folder, inside, names in os.walk(path):
         inside[:] = sorted(name for name in inside if labels or name != "labels")
         yield from (Path(folder, name) for name in sorted(names))

@@ -16,11 +16,14 @@ def nifti(volume, turn=TURNS[0], step=0.8, kind=nibabel.Nifti1Image):
     return kind(volume.T, np.diag([0.5, 0.5, step, 1])).as_reoriented(np.array(turn))
 
 
-def save_zarr(path, array, axes="zyx", version=2, step=0.8, unit="millimeter", **options):
+def save_zarr(
+    path, array, axes="zyx", version=2, step=0.8, unit="millimeter", translation=None, **options
+):
     scale = {"type": "scale", "scale": [step if axis == "z" else 0.5 for axis in axes]}
+    shift = [{"type": "translation", "translation": translation}] if translation else []
     multiscale = {
         "axes": [{"name": axis, "type": "space", "unit": unit} for axis in axes],
-        "datasets": [{"path": "0", "coordinateTransformations": [scale]}],
+        "datasets": [{"path": "0", "coordinateTransformations": [scale, *shift]}],
     }
     stated = {"multiscales": [multiscale]}
     stated = {"ome": stated} if version == 3 else stated

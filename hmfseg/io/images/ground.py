@@ -53,7 +53,7 @@ def pixel_sides(header: Header, rows: Floats, columns: Floats) -> tuple[Any, Any
     if not size:
         return 1.0, 1.0, 0.0
     if not (grid and grid.transform):
-        return size.across, size.down, 0.0
+        return size.across, size.down, size.down * header.shear[0]
     a, b, _, d, e, _ = grid.transform
     if not header.size_varies:
         return size.across, size.down, size.down * (a * b + d * e) / abs(a * e - b * d)

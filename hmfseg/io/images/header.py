@@ -12,6 +12,8 @@ from hmfseg.windows import Shape
 
 Coefficients = tuple[float, float, float, float, float, float]
 
+REVERSED = np.eye(4)[[2, 1, 0, 3]]  # between (k, j, i, 1) and (i, j, k, 1)
+NO_SHEAR = (0.0, 0.0, 0.0)
 INCH = 2  # as a TIFF's resolution unit
 # Cameras, editors and scanners write resolutions up to this, whatever the picture shows.
 _MOST_PRINT_DPI = 1201
@@ -35,8 +37,11 @@ class Layout:
     kind: Literal["nifti", "zarr"]
     axes: str  # slowest first; of a NIfTI, only those of space
     flipped: str  # those that run the other way in the file
-    affine: Floats | None  # from (plane, row, column, 1) to millimetres
-    record: bytes  # what its maps inherit, in the format's own terms
+    # From (plane, row, column, 1) to millimetres, or to the file's numbers if it has no unit.
+    # A NIfTI has its "sform" and its "qform", in that order, as far as it states them.
+    affines: dict[str, Floats]
+    millimetres: float | None  # in the file's unit of length; None if it states none
+    record: bytes = b""  # what its maps inherit, in the format's own terms
 
     @property
     def is_turned(self) -> bool:
@@ -44,7 +49,12 @@ class Layout:
         return self.kind == "nifti" and (self.axes, self.flipped) != ("ZYX", "")
 
     def to_file(self, sizes: Any) -> Floats:
-        """From (plane, row, column, 1), which have these sizes, to a NIfTI's (k, j, i, 1)."""
+        """Return the matrix from (plane, row, column, 1), of these sizes, to the file's indices.
+
+        Those are (k, j, i, 1) in a NIfTI. An OME-Zarr names its axes, so they stay as they are.
+        """
+        if not self.is_turned:
+            return np.eye(4)
         matrix = np.diag([0.0, 0, 0, 1])
         for row, axis in zip(matrix, self.axes, strict=False):
             own = "ZYX".index(axis)
@@ -69,6 +79,9 @@ class Header:
     pixel_size: PixelSize | None = None
     size_varies: bool = False  # the projection distorts, and `pixel_size` is only a typical one
     bare_step: float | None = None  # between planes, in pixels, where a file's scale has no unit
+    # Slopes of a slanted grid, as from a tilted CT gantry: across for each length down, and
+    # across and down for each length between planes.
+    shear: tuple[float, float, float] = NO_SHEAR
     channel_names: tuple[str, ...] = ()  # empty, or one a band
     # Empty, or one a band: a stored number stands for number * scale + offset.
     scales: tuple[float, ...] = ()
@@ -77,6 +90,8 @@ class Header:
     data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
     container: str = ""  # ".nii", ".nii.gz" or ".zarr", which hold all that a TIFF does
     layout: Layout | None = None
+    # Of a map in another format than its NIfTI or OME-Zarr: that file's affines, for its note.
+    source_geometry: dict[str, Any] | None = None
     slice_names: tuple[str, ...] = ()  # of the files that are its planes
 
     @property
@@ -84,8 +99,10 @@ class Header:
         return math.prod(self.stack_shape)
 
     def depth_axis(self, assumed: bool = False) -> int | None:
-        """The place of Z in `stack_axes`. The last axis, if it has no name, stands for Z where
-        a step between planes is given or a volume is `assumed`."""
+        """Return the place of Z in `stack_axes`.
+
+        A last axis with no name stands for Z if a step is given or a volume is `assumed`.
+        """
         if "Z" in self.stack_axes:
             return self.stack_axes.index("Z")
         if self.stack_axes.endswith(_UNNAMED_AXES) and (assumed or self.plane_step):
@@ -93,13 +110,13 @@ class Header:
         return None
 
     def as_volumes(self) -> "Header":
-        """With the axis that is assumed to be Z named so."""
+        """Give the name Z to the axis that is assumed to be Z."""
         if "Z" in self.stack_axes or self.depth_axis(assumed=True) is None:
             return self
         return replace(self, stack_axes=self.stack_axes[:-1] + "Z")
 
     def volume_of(self, plane: int, assumed: bool = False) -> range:
-        """The planes of the same time point and position, in Z order. Without Z, it alone."""
+        """Return the planes of the same time point and position, in Z order."""
         axis = self.depth_axis(assumed)
         if axis is None:
             return range(plane, plane + 1)
@@ -108,7 +125,7 @@ class Header:
         return range(first, first + depth * stride, stride)
 
     def volumes(self, assumed: bool = False) -> list[range]:
-        """Each plane is in exactly one."""
+        """List the planes of each volume. Without a Z axis, each plane is a volume."""
         return list(dict.fromkeys(self.volume_of(plane, assumed) for plane in range(self.planes)))
 
     @property
@@ -131,6 +148,18 @@ class Header:
         return step if 0 < step < math.inf else None
 
     @property
+    def voxel_edges(self) -> Floats:
+        """The matrix from a step in (planes, rows, columns) to lengths along perpendicular axes.
+
+        It is diagonal unless the grid is sheared. An unknown side counts as 1.
+        """
+        if (size := self.pixel_size) is None:
+            return np.eye(3)
+        slopes = np.eye(3)
+        slopes[[2, 2, 1], [1, 0, 0]] = self.shear
+        return slopes * [self.plane_step or 1, size.down, size.across]
+
+    @property
     def pixel_area(self) -> float | None:
         return None if self.pixel_size is None else self.pixel_size.across * self.pixel_size.down
 
@@ -140,13 +169,14 @@ class Header:
 
     @property
     def pixels_key(self) -> str:
-        """Changes when a program resizes or reprojects the image."""
+        """A text that changes when a program resizes or reprojects the image."""
         transform = self.grid.transform if self.grid else None
         return " ".join(f"{number + 0.0:.9g}" for number in (*self.shape, *(transform or ())))
 
     def calibrated(self, size: PixelSize | None) -> "Header":
-        """With another pixel size, in words that the maps will pass on to other programs."""
+        """Set another pixel size, in words that the maps will pass on to other programs."""
         header = replace(self, pixel_size=size, size_varies=False, resolution=None, bare_step=None)
+        header = replace(header, shear=NO_SHEAR)
         if size and size.step and self.stack_axes in _UNNAMED_AXES:
             header = replace(header, stack_axes="Z")  # or its maps could not hold the step
         if self.grid:
@@ -183,14 +213,14 @@ _OME_SIDES = ("PhysicalSizeX", "PhysicalSizeY")
 
 
 def size_from_dpi(across: float, down: float) -> PixelSize | None:
-    """None for a resolution that may be meant for screen or print."""
+    """Convert dots an inch to a pixel size, unless they may be meant for screen or print."""
     if min(across, down) <= _MOST_PRINT_DPI:
         return None
     return PixelSize(25400 / across, 25400 / down, "um")
 
 
 def stated_names(names: list[str]) -> tuple[str, ...]:
-    """Empty if the names only count the channels off, as "Band 1" and "Channel:0:1" do."""
+    """Tidy channel names, and drop those that only count, as "Band 1" and "Channel:0:1" do."""
     names = [" ".join(name.split()) for name in names]
     words = {name.rstrip("0123456789").strip(" _:-").casefold() for name in names}
     numbers = [name[len(name.rstrip("0123456789")) :] for name in names]

@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ from hmfseg.arrays import Array, Floats
 from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.images.blocks import BlockReader, stack_header
-from hmfseg.io.images.header import Layout
+from hmfseg.io.images.header import NO_SHEAR, REVERSED, Layout
 from hmfseg.io.images.stored import DEFLATE_RATIO, NOTE, Cache, Stored, check_limit, truncated
 from hmfseg.io.spool import Box, corner_of, shape_of, slab_shape, slabs
-from hmfseg.units import PixelSize
+from hmfseg.units import METRES, PixelSize
 from hmfseg.windows import Window
 
 COMMENT = 6  # the code of the extension that holds a map's note
@@ -32,6 +33,7 @@ _TIME_UNITS, _TIME_SERIES = (8, 16, 24), 2001
 _THICK = 1.95
 _MOST_MODALITIES = 8
 _MOST_HEADER_BYTES = 2**26
+_LEAST_SHEAR = 1e-3  # a smaller slope comes from rounding the directions in DICOM
 _FLOAT_NOISE = 1e-3  # registration tools leave a mask's 1 as 0.99999
 
 
@@ -43,7 +45,7 @@ def header_class(block: bytes) -> Any:
 
 
 def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
-    """`fourth_axis` is "time", "channels", or None to go by the header."""
+    """Open a NIfTI whose `fourth_axis` is "time", "channels", or None to go by the header."""
     name = str(path)
     require("formats", f"{name}: NIfTI", "nibabel")
     with path.open("rb") as file:
@@ -58,7 +60,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
     if offset + math.prod(shape) * dtype.itemsize > room:
         raise truncated(name, "it is too short for its voxels")
 
-    layout, size = _layout(stated, shape[:3])
+    layout, size, shear = _geometry(stated, shape[:3])
     sizes = dict(zip(layout.axes, shape[2::-1], strict=True))
     if colours:
         sizes, dtype = {"T": shape[3], **sizes, "C": colours}, np.dtype(np.uint8)
@@ -79,7 +81,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
     step = abs(slope) if is_scaled and dtype.kind != "f" and abs(slope) < 0.25 else 0
     return Stored(
         name,
-        header.calibrated(size),
+        replace(header.calibrated(size), shear=shear),
         sizes["C"],
         np.dtype(np.float32) if is_scaled and dtype.kind != "c" else reader.dtype,
         scaled if is_scaled else reader,
@@ -118,7 +120,7 @@ def _read_header(path: Path, is_packed: bool) -> tuple[Any, str | None]:
 
 
 def _fourth_axis(stated: Any, length: int, note: str | None) -> str:
-    """Many programs write a step of one second whatever the axis means."""
+    """Tell time from channels. Many programs write a step of a second whatever the axis means."""
     if note:
         return "channels" if json.loads(note)["map"] == "probabilities" else "time"
     has_step = int(stated["xyzt_units"]) & 56 in _TIME_UNITS and stated["pixdim"][4] not in (0, 1)
@@ -126,19 +128,26 @@ def _fourth_axis(stated: Any, length: int, note: str | None) -> str:
     return "time" if is_time else "channels"
 
 
-def _stated_affine(stated: Any) -> Floats | None:
-    """The sform, or else the qform, if it places the voxels."""
-    for code, read in (("sform_code", stated.get_sform), ("qform_code", stated.get_qform)):
+def _stated_affines(stated: Any) -> dict[str, Floats]:
+    """Return the sform and then the qform, as far as they place the voxels."""
+    affines = {}
+    for form, read in (("sform", stated.get_sform), ("qform", stated.get_qform)):
         with suppress(ValueError):  # a quaternion that is no rotation
-            affine = read() if stated[code] else np.zeros((4, 4))
+            affine = read() if stated[f"{form}_code"] else np.zeros((4, 4))
             if np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3:
-                return np.asarray(affine, float)
-    return None
+                affines[form] = np.asarray(affine, float)
+    return affines
 
 
-def _layout(stated: Any, shape: tuple[int, ...]) -> tuple[Layout, PixelSize | None]:
-    """Columns run to the right, rows to the front and planes upwards, but for thick slices."""
-    affine = _stated_affine(stated)
+def _geometry(
+    stated: Any, shape: tuple[int, ...]
+) -> tuple[Layout, PixelSize | None, tuple[float, float, float]]:
+    """Return the layout, the voxel size and the shear.
+
+    Columns run to the right, rows to the front and planes upwards, but for thick slices.
+    """
+    affines = _stated_affines(stated)
+    affine = next(iter(affines.values()), None)
     if affine is None:
         sides, directions = np.abs(np.array(stated["pixdim"][1:4], float)), np.eye(3)
     else:
@@ -154,21 +163,27 @@ def _layout(stated: Any, shape: tuple[int, ...]) -> tuple[Layout, PixelSize | No
     place = order.index([*flat, *thick, order[0]][0])
     order[0], order[place] = order[place], order[0]
 
-    code = int(stated["xyzt_units"]) & 7
-    # To the precision of float32, so that 0.8 here is the 0.8 of any other format.
-    step, down, across = (float(f"{sides[index]:.6g}") for index in order)
-    is_stated = all(0 < side < math.inf for side in (down, across))
-    is_stated &= code in UNITS or (step, down, across) != (1, 1, 1)
-    has_step = 0 < step < math.inf and not flat
-    size = PixelSize(across, down, UNITS.get(code, "mm"), step if has_step else None)
+    unit = UNITS.get(int(stated["xyzt_units"]) & 7)
+    millimetres = METRES[unit] / METRES["mm"] if unit else None
     axes = "".join("ZYX"[order.index(index)] for index in (2, 1, 0))
     flipped = "".join("ZYX"[order.index(index)] for index in backwards)
-    layout = Layout("nifti", axes, flipped, None, stated.binaryblock)
-    if affine is not None:
-        in_file = layout.to_file([shape[index] for index in order])[[2, 1, 0, 3]]
-        in_world = np.diag([*[{1: 1e3, 3: 1e-3}.get(code, 1)] * 3, 1]) @ affine @ in_file
-        layout = Layout("nifti", axes, flipped, in_world, stated.binaryblock)
-    return layout, size if is_stated else None
+    layout = Layout("nifti", axes, flipped, {}, millimetres, stated.binaryblock)
+    to_file = REVERSED @ layout.to_file([shape[index] for index in order])
+    to_millimetres = np.diag([*[millimetres or 1] * 3, 1])
+    affines = {form: to_millimetres @ own @ to_file for form, own in affines.items()}
+
+    # On a slanted grid the sides are heights, so that their products are areas and volumes.
+    edges = np.linalg.qr(directions @ to_file[:3, 2::-1], mode="r")  # a column, a row, a plane
+    edges *= np.sign(np.diag(edges))[:, None]
+    slopes = (edges / np.diag(edges))[np.triu_indices(3, 1)]
+    # To the precision of float32, so that 0.8 here is the 0.8 of any other format.
+    across, down, step = (float(f"{side:.6g}") for side in sides[order[::-1]] * np.diag(edges))
+    shear = tuple(slopes.tolist()) if np.abs(slopes).max() > _LEAST_SHEAR else NO_SHEAR
+    is_default = not unit and (step, down, across) == (1, 1, 1) and shear == NO_SHEAR
+    if is_default or not all(0 < side < math.inf for side in (down, across)):
+        return replace(layout, affines=affines), None, NO_SHEAR
+    size = PixelSize(across, down, unit or "mm", step if 0 < step < math.inf and not flat else None)
+    return replace(layout, affines=affines), size, shear
 
 
 def _reader(

@@ -48,7 +48,7 @@ def open_zarr(path: Path) -> Stored:
         for (letter, axis), step, start in zip(axes.items(), scale, shift, strict=True)
     }
     record = json.dumps({"zarr_format": array.metadata.zarr_format, "axes": described}).encode()
-    layout = Layout("zarr", "".join(axes), "", _affine(described), record)
+    layout = Layout("zarr", "".join(axes), "", *_placement(described), record)
     header = stack_header(sizes, layout=layout, container=".zarr")
     bands, dtype = sizes.get("C", 1), np.dtype(array.dtype).newbyteorder("=")
     channels = (stated.get("omero") or {}).get("channels") or ()
@@ -76,7 +76,7 @@ def open_zarr(path: Path) -> Stored:
 
 
 def _open_array(name: str, group: Path, level: str) -> Any:
-    """From a store that can only read this disk, so that no address is ever followed."""
+    """Open a level from a store that reads only this disk, so that no address is ever followed."""
     import zarr
 
     if Path(level).is_absolute() or ".." in Path(level).parts or ":" in level:
@@ -90,7 +90,7 @@ def _open_array(name: str, group: Path, level: str) -> Any:
 
 
 def _axes(name: str, multiscale: dict[str, Any], count: int) -> dict[str, dict[str, Any]]:
-    """Each axis by our letter for it, in the order of the file."""
+    """Return each axis under our letter for it, in the order of the file."""
     listed = multiscale.get("axes", "tczyx")  # before 0.4: bare names, or always these five
     axes = [{"name": axis} if isinstance(axis, str) else dict(axis) for axis in listed]
     names = [str(axis["name"]).lower() for axis in axes]
@@ -115,7 +115,7 @@ def _axes(name: str, multiscale: dict[str, Any], count: int) -> dict[str, dict[s
 
 
 def _transform(name: str, multiscale: dict[str, Any], count: int) -> tuple[Floats, Floats]:
-    """The finest level's own scale and translation, then those that all levels share."""
+    """Compose the finest level's scale and translation with those that all levels share."""
     scale, shift = np.ones(count), np.zeros(count)
     for owner in (multiscale["datasets"][0], multiscale):
         for step in owner.get("coordinateTransformations") or ():
@@ -129,7 +129,7 @@ def _transform(name: str, multiscale: dict[str, Any], count: int) -> tuple[Float
 
 
 def _metres(described: dict[str, Any], letter: str) -> float | None:
-    """The length of an axis's unit."""
+    """Return the length of an axis's unit."""
     own = described.get(letter)
     return METRES.get(plain_unit(own["axis"].get("unit"))) if own and own["scale"] else None
 
@@ -146,7 +146,7 @@ def _pixel_size(described: dict[str, Any]) -> PixelSize | None:
 
 
 def _bare_step(described: dict[str, Any]) -> float | None:
-    """Scales with no unit still give a voxel's shape, unless they are the default of 1."""
+    """Return the step in pixels from scales with no unit, unless they are the default of 1."""
     axes = [described[letter] for letter in "ZYX" if letter in described]
     scales = [abs(own["scale"]) for own in axes if own["scale"] and not own["axis"].get("unit")]
     if len(scales) < 3 or set(scales) == {1}:
@@ -154,19 +154,23 @@ def _bare_step(described: dict[str, Any]) -> float | None:
     return min(max(scales[0] / math.sqrt(scales[1]) / math.sqrt(scales[2]), 1e-9), 1e9)
 
 
-def _affine(described: dict[str, Any]) -> Floats | None:
-    affine = np.eye(4)
-    for row, letter in enumerate("ZYX"):
-        if letter in described:
-            if not (unit := _metres(described, letter)):
-                return None
-            own = described[letter]
-            affine[row, [row, 3]] = np.array([own["scale"], own["translation"]]) * unit * 1e3
-    return affine
+def _placement(described: dict[str, Any]) -> tuple[dict[str, Floats], float | None]:
+    """Return a layout's affines and unit. There are none if only some axes have a unit."""
+    space = {letter: described[letter] for letter in "ZYX" if letter in described}
+    units = {letter: _metres(described, letter) for letter in space}
+    is_flat = not all(own["scale"] for own in space.values())
+    if is_flat or (any(units.values()) and not all(units.values())):
+        return {}, None
+    affine, millimetres = np.eye(4), None
+    for letter, own in space.items():
+        row, metres = "ZYX".index(letter), units[letter]
+        millimetres = metres / METRES["mm"] if metres else None
+        affine[row, [row, 3]] = np.array([own["scale"], own["translation"]]) * (millimetres or 1)
+    return {"affine": affine}, millimetres
 
 
 def _block(sizes: dict[str, int], chunks: tuple[int, ...], itemsize: int) -> list[int]:
-    """A whole number of chunks along each axis."""
+    """Choose the block that is read at once, as a whole number of chunks along each axis."""
     block = dict(zip(sizes, chunks, strict=True))
     for axis in (axis for axis in "XYCZ" if axis in sizes):
         budget = _LEAST_BLOCK_BYTES if axis == "Z" else BLOCK_BYTES

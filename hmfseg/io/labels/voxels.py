@@ -1,119 +1,83 @@
 """Reading a mask on the voxels of its image, where either is a NIfTI or an OME-Zarr."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.blocks import BlockReader, sizes_of
+from hmfseg.io.images.geometry import grid_shape, with_noted_layout
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.voxel_transform import is_same_grid, voxel_transform
 from hmfseg.io.spool import BLOCK_BYTES, Box
+from hmfseg.io.zarr_folders import is_label_image
 from hmfseg.windows import Window
-
-_SAME_PLACE = 0.25  # voxels
-_LEAST_SHARED = 0.5  # of the smaller volume: with less, the two are not in the same coordinates
-_REVERSED = np.eye(4)[[2, 1, 0, 3]]
 
 
 def on_voxels(image: Stored, mask: Stored) -> Stored:
-    """By their affines if both have one, and else voxel by voxel as the files store them."""
-    ours, theirs = image.header, mask.header
+    """Lay a mask on its image's voxels. Its `footprint` is False where it does not reach."""
+    check_holds_labels(mask, image)
+    image, placed = with_noted_layout(image, mask), with_noted_layout(mask, image)
+    ours, theirs = image.header, placed.header
     if not (ours.layout or theirs.layout) or sizes_of(ours)["T"] != sizes_of(theirs)["T"]:
         return mask
-    by_place = _by_place(ours, theirs)
-    in_files = _to_file(ours), np.linalg.inv(_to_file(theirs))
-    ways = [in_files[1] @ in_files[0]]
-    if by_place is None:  # as ITK and Fiji give a NIfTI's array, as we do, or as nibabel does
-        ways += [np.eye(4)]
-        ways += [in_files[1] @ _REVERSED @ in_files[0]] * (_is_nifti(ours) != _is_nifti(theirs))
-    elif _is_nifti(ours):
-        ways = [by_place, *ways] if _is_placeholder(ours, theirs) else [by_place]
-    for way in ways:
-        if _is_same_grid(way, _grid(ours), _grid(theirs)):
-            return _rearranged(mask, ours, np.rint(way).astype(int))
-    if by_place is None:
+    transform = voxel_transform(image, placed)
+    if transform is None:
         return mask
-    shared = (
-        _share_inside(by_place, ours, theirs),
-        _share_inside(np.linalg.inv(by_place), theirs, ours),
-    )
-    if max(shared) < _LEAST_SHARED:
-        raise InputError(
-            f"{mask.name}: by its coordinates it lies mostly outside {image.name}; save it with "
-            "those of the image"
-        )
-    lookup = _Lookup(mask, by_place, _grid(ours)[0])
+    if is_same_grid(transform, ours, theirs):
+        return _transposed(mask, ours, np.rint(transform).astype(int))
+    lookup = _NearestVoxel(mask, transform, grid_shape(ours)[0])
     return replace(
         mask, header=_like(theirs, ours), decode=lookup.numbers, footprint=lookup.covered
     )
 
 
-def _grid(header: Header) -> Indices:
-    return np.array([sizes_of(header)[axis] for axis in "ZYX"])
+def with_slices_first(image: Stored, mask: Stored) -> Stored:
+    """Read a TIFF of nibabel's (i, j, k) array, whose slices pass for channels, as (k, j, i)."""
+    header = with_noted_layout(image, mask).header
+    layout, own = header.layout, mask.header
+    if not (layout and layout.kind == "nifti" and own.is_tiff and not own.container):
+        return mask
+    sizes = sizes_of(header)
+    depth, rows, columns = (sizes[axis] for axis in layout.axes)
+    is_last = mask.bands > 1 and mask.channel_axis is None
+    if not is_last or (own.planes, *own.shape, mask.bands) != (1, columns, rows, depth):
+        return mask
+
+    def decode(plane: int, window: Window, cache: Cache) -> Array:
+        turned = Window(window.left, window.top, window.right, window.bottom)
+        return mask.read(0, turned, cache)[..., plane : plane + 1].swapaxes(0, 1)
+
+    stack = replace(own, shape=(rows, columns), stack_axes="Z", stack_shape=(depth,))
+    return replace(mask, header=stack, bands=1, alpha="no", decode=decode, orientation=1)
 
 
-def _is_nifti(header: Header) -> bool:
-    return header.layout is not None and header.layout.kind == "nifti"
-
-
-def _to_file(header: Header) -> Floats:
-    """Only a NIfTI's axes have no names to go by."""
-    is_turned = header.layout and header.layout.is_turned
-    return header.layout.to_file(_grid(header)) if header.layout and is_turned else np.eye(4)
-
-
-def _by_place(ours: Header, theirs: Header) -> Floats | None:
-    """From the image's (plane, row, column, 1) to the mask's."""
-    first, second = ours.layout, theirs.layout
-    if not (first and second) or first.affine is None or second.affine is None:
-        return None
-    return np.linalg.solve(second.affine, first.affine) if first.kind == second.kind else None
-
-
-def _is_placeholder(*headers: Header) -> bool:
-    """Whether one was saved with no thought of its place, as scripts do with `np.eye(4)`."""
-    for header in headers:
-        assert header.layout
-        assert header.layout.affine is not None
-        affine = header.layout.affine @ np.linalg.inv(_to_file(header)) @ _REVERSED
-        sides = np.diag(affine)
-        if (sides > 0).all() and np.allclose(affine, np.diag(sides), atol=1e-9):
-            return True
-    return False
-
-
-def _is_same_grid(way: Floats, ours: Indices, theirs: Indices) -> bool:
-    whole = np.rint(way)
-    corners = np.array([(*ends, 1) for ends in itertools.product(*((0, n - 1) for n in ours))]).T
-    places = (whole @ corners)[:3]
-    return (
-        np.array_equal(whole[:3, :3] @ whole[:3, :3].T, np.eye(3))
-        and np.abs((way - whole) @ corners).max() < _SAME_PLACE
-        and np.array_equal([places.min(axis=1), places.max(axis=1)], [0 * theirs, theirs - 1])
-    )
-
-
-def _share_inside(way: Floats, ours: Header, theirs: Header) -> float:
-    spread = (np.linspace(0, count - 1, 9) for count in _grid(ours))
-    places = (np.array([(*point, 1) for point in itertools.product(*spread)]) @ way.T)[:, :3]
-    return float(((places >= -0.51) & (places <= _grid(theirs) - 0.49)).all(axis=1).mean())
+def check_holds_labels(mask: Stored, image: Stored | None = None) -> None:
+    """Refuse an OME-Zarr that is known to hold intensities, as it is if it is the image itself."""
+    if mask.header.container != ".zarr":
+        return
+    path = Path(mask.name)
+    is_the_image = image is not None and Path(image.name).resolve() == path.resolve()
+    is_labels = is_label_image(path)
+    if is_labels is False or (is_labels is None and is_the_image):
+        raise InputError(f"{path}: is an OME-Zarr image with no label image in its labels group")
 
 
 def _like(theirs: Header, ours: Header) -> Header:
-    stack = {"stack_axes": ours.stack_axes, "stack_shape": ours.stack_shape}
-    return replace(theirs, shape=ours.shape, layout=ours.layout, **stack)  # type: ignore[arg-type]
+    header = replace(theirs, stack_axes=ours.stack_axes, stack_shape=ours.stack_shape)
+    return replace(header, shape=ours.shape, layout=ours.layout)
 
 
-def _rearranged(mask: Stored, ours: Header, way: Indices) -> Stored:
-    """`way` only swaps and flips axes."""
-    if np.array_equal(way, np.eye(4)):
+def _transposed(mask: Stored, ours: Header, transform: Indices) -> Stored:
+    """Apply a transform that only swaps and flips axes."""
+    if np.array_equal(transform, np.eye(4)):
         return mask
-    axes = ["ZYX"[index] for index in np.abs(way[:3, :3]).argmax(axis=1)]
-    flipped = "".join(axis for axis, row in zip(axes, way, strict=False) if row[:3].sum() < 0)
+    axes = ["ZYX"[index] for index in np.abs(transform[:3, :3]).argmax(axis=1)]
+    flipped = "".join(axis for axis, row in zip(axes, transform, strict=False) if row[:3].sum() < 0)
     own, whole = sizes_of(mask.header, mask.bands), Window.whole(mask.header.shape)
     sizes = dict(zip(("T", *axes, "C"), own.values(), strict=True))
 
@@ -126,17 +90,18 @@ def _rearranged(mask: Stored, ours: Header, way: Indices) -> Stored:
     depth = max(BLOCK_BYTES // (whole.area * mask.bands * mask.dtype.itemsize), 1)
     block = 1, min(depth, own["Z"]), *whole.shape, mask.bands
     reader = BlockReader(mask.name, sizes, block, mask.dtype, load, flipped)
-    covered = _Lookup(mask, way.astype(float), _grid(ours)[0]).covered if mask.footprint else None
+    lookup = _NearestVoxel(mask, transform.astype(float), grid_shape(ours)[0])
+    covered = lookup.covered if mask.footprint else None
     header = _like(mask.header, ours)
     return replace(mask, header=header, decode=reader, footprint=covered, orientation=1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Lookup:
+class _NearestVoxel:
     """Each voxel of the image gets the mask's voxel under its centre."""
 
     mask: Stored
-    way: Floats
+    transform: Floats
     depth: int  # of the image
 
     def numbers(self, plane: int, window: Window, cache: Cache) -> Array:
@@ -154,14 +119,14 @@ class _Lookup:
     def _parts(
         self, plane: int, window: Window
     ) -> Iterator[tuple[int, Window, Indices, tuple[Indices, Indices]]]:
-        """For each plane of the mask that it meets: a window, our pixels, and theirs in that."""
-        (time, level), grid = divmod(plane, self.depth), _grid(self.mask.header)
+        """Yield each plane of the mask that it meets, a window, our pixels, and theirs in it."""
+        (time, level), grid = divmod(plane, self.depth), grid_shape(self.mask.header)
         rows, columns = np.ogrid[window.slices]
         # A centre on the border of two voxels falls into the first.
         places = np.array(
             [
                 np.ceil(a * level + b * rows + c * columns + (d - 0.5001))
-                for a, b, c, d in self.way[:3]
+                for a, b, c, d in self.transform[:3]
             ],
             np.int32,
         ).reshape(3, -1)

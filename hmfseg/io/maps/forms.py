@@ -1,5 +1,6 @@
 """How each kind of map is stored, and the encoding of its pieces."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.classes import Classes, Colour, distinct_colours
+from hmfseg.io.images.geometry import geometry_note
 from hmfseg.io.images.header import INCH, Header
 from hmfseg.pixels import Pixels
 from hmfseg.units import METRES
@@ -16,6 +18,7 @@ from hmfseg.windows import TILE_STEP, Window
 # Rounding probabilities to this step halves their files and the time to compress them.
 _PROBABILITY_STEPS = 2**16
 _LARGE = 1024  # a side from which a GIS is slow to show a whole map without tiles and overviews
+_NOT_IN_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _NO_CLASS_COLOURS = ((0, 0, 0), (255, 255, 255), (128, 128, 128), (255, 0, 255))
 
 
@@ -78,7 +81,7 @@ class MapForm:
 
     @property
     def class_names(self) -> dict[int, str]:
-        return {value: name for value, name, _ in self.note.get("classes", ())}
+        return {value: xml_safe(name) for value, name, _ in self.note.get("classes", ())}
 
     def palette(self) -> Array:
         """(entries, 3) uint8."""
@@ -136,6 +139,11 @@ class MapForm:
         return values.astype(self.dtype, copy=False)
 
 
+def xml_safe(text: str) -> str:
+    """Replace the characters that XML cannot hold. A map's note keeps the names as they were."""
+    return _NOT_IN_XML.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
+
+
 def compressed(block: Array) -> bytes:
     from imagecodecs import deflate_encode
 
@@ -147,16 +155,17 @@ def with_alpha(rgb: Array, opaque: Array | bool) -> Array:
 
 
 def with_suffix(header: Header, suffix: str) -> Header:
-    """`in_format` for any of the formats. A layout stays where it still says something."""
+    """Return the header for maps with this file ending, with all that places its image."""
     container, layout = "" if suffix in (".png", ".tif") else suffix, header.layout
     is_own = layout and layout.kind == {".zarr": "zarr", "": ""}.get(container, "nifti")
     kept = layout if layout and (is_own or layout.is_turned) else None
-    header = replace(header, container=container, layout=kept)
+    geometry = None if is_own else geometry_note(header)
+    header = replace(header, container=container, layout=kept, source_geometry=geometry)
     return in_format(replace(header, grid=None) if container else header, suffix != ".png")
 
 
 def in_format(header: Header, is_tiff: bool) -> Header:
-    """The header for maps in this format, with the pixel size in the format's own terms."""
+    """Return the header for TIFF or PNG maps, with the pixel size in the format's own terms."""
     if is_tiff == header.is_tiff:
         return header
     size, header = header.pixel_size, replace(header, is_tiff=is_tiff)
@@ -166,7 +175,7 @@ def in_format(header: Header, is_tiff: bool) -> Header:
 
 
 def label_form(classes: Classes, header: Header) -> MapForm:
-    """For the user's own values, as `Classes.to_values` gives them."""
+    """Describe a map of the user's own values, as `Classes.to_values` gives them."""
     colours = dict(zip(classes.values, classes.colours, strict=True))
     spare = [colour for colour in _NO_CLASS_COLOURS if colour not in classes.colours]
     colours[classes.unlabelled] = spare[0] if spare else (1, 2, 3)
@@ -180,9 +189,10 @@ def label_form(classes: Classes, header: Header) -> MapForm:
     if (
         (size := header.pixel_size)
         and not header.size_varies
-        and (header.grid or header.container or not header.is_tiff)
+        and (header.grid or header.container or not header.is_tiff or size.unit == "inch")
     ):
-        # A PNG's resolution cannot hold every size, and a grid would overrule --pixel-size.
+        # A PNG's resolution cannot hold every size, a grid would overrule --pixel-size, and
+        # inches pass for a resolution in print.
         note["pixel_size"] = {"size": [size.across, size.down, size.unit], "on": header.pixels_key}
         note["pixel_size"] |= {"step": header.plane_step} if header.plane_step else {}
     elif not size and (header.grid or header.container):  # or --pixel-size none
@@ -195,13 +205,14 @@ def label_form(classes: Classes, header: Header) -> MapForm:
 
 
 def probability_form(classes: Classes, header: Header) -> MapForm:
-    """For (rows, columns, classes) floats. Always a TIFF, with each class named."""
+    """Describe a map of (rows, columns, classes) floats with each class named. It is no PNG."""
     note, header = {"map": "probabilities"}, in_format(header, True)
-    return MapForm(header, np.dtype(np.float32), note, len(classes), classes.names, nodata=np.nan)
+    names = tuple(map(xml_safe, classes.names))
+    return MapForm(header, np.dtype(np.float32), note, len(classes), names, nodata=np.nan)
 
 
 def confidence_form(header: Header) -> MapForm:
-    """For floats from 0 to 1. A TIFF keeps them so; in a PNG they run from 0 to 255."""
+    """Describe a map of floats from 0 to 1, which run from 0 to 255 in a PNG."""
     note = {"map": "confidence"}
     if header.is_tiff:
         return MapForm(header, np.dtype(np.float32), note, nodata=np.nan)
@@ -209,12 +220,12 @@ def confidence_form(header: Header) -> MapForm:
 
 
 def overlay_form(header: Header) -> MapForm:
-    """For what `overlay` gives."""
+    """Describe a map of what `overlay` gives."""
     return MapForm(header, np.dtype(np.uint8), {"map": "overlay"}, bands=3)
 
 
 def state_form(states: int, header: Header) -> MapForm:
-    """For hidden states 0 to `states` - 1. The largest number of the type means no data."""
+    """Describe a map of hidden states from 0. The largest number of its type means no data."""
     dtype = np.min_scalar_type(states)
     colours = dict(enumerate(distinct_colours(states)))
     return MapForm(header, dtype, {"map": "states"}, colours=colours, nodata=np.iinfo(dtype).max)

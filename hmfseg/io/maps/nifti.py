@@ -76,15 +76,18 @@ class NiftiWriter(Reordering):
 
 
 def _placed(stated: Any, header: Header) -> Any:
-    """For an image that has no affine."""
-    size, sides = header.pixel_size, [1.0, 1.0, 1.0]
+    """Give an affine to the map of an image in another format. An OME-Zarr's origin is kept."""
+    size, affine = header.pixel_size, np.eye(4)
     if size and size.unit in METRES:
         unit = (
             size.unit if size.unit in UNITS.values() else "um" if METRES[size.unit] < 1e-6 else "mm"
         )
         own = size.across, size.down, header.plane_step or size.across
-        sides = [side * (METRES[size.unit] / METRES[unit]) for side in own]
+        affine[range(3), range(3)] = np.array(own) * (METRES[size.unit] / METRES[unit])
         stated["xyzt_units"] = next(code for code, name in UNITS.items() if name == unit)
-    stated.set_qform(np.diag([*sides, 1]), "aligned")
-    stated.set_sform(np.diag([*sides, 1]), "aligned")
+        if (source := header.source_geometry) and source["millimetres"]:
+            origin = np.array(source["affines"]["affine"])[:3, 3] * source["millimetres"]
+            affine[:3, 3] = origin * (METRES["mm"] / METRES[unit])
+    stated.set_qform(affine, "aligned")
+    stated.set_sform(affine, "aligned")
     return stated

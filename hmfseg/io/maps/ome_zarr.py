@@ -10,13 +10,11 @@ from hmfseg.io.images.blocks import box_of, in_order, sizes_of
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import NOTE
 from hmfseg.io.maps.forms import MapForm, MapPiece
-from hmfseg.units import METRES
+from hmfseg.units import METRES, UNIT_NAMES
 from hmfseg.windows import Window
 
 _CHUNK = 512  # larger chunks are rewritten by more tiles, and smaller ones make more files
 _LARGEST_TOP_LEVEL = 2048  # a side that viewers show at once
-_UNIT_NAMES = {"pm": "picometer", "Å": "angstrom", "nm": "nanometer", "um": "micrometer"}
-_UNIT_NAMES |= {"mm": "millimeter", "cm": "centimeter", "m": "meter", "km": "kilometer"}
 _CHANNELS = {"axis": {"name": "c", "type": "channel"}, "scale": 1.0, "translation": 0.0}
 
 
@@ -60,7 +58,7 @@ class ZarrWriter:
             )
 
     def add(self, piece: MapPiece) -> None:
-        """Coarser levels take every so many pixels, since a mean of classes is another class."""
+        """Write a piece to every level. They subsample, as a mean of classes is another class."""
         core, block = piece.core, self.form.decode(piece)
         for level, array in enumerate(self.levels):
             step = 2**level
@@ -75,7 +73,7 @@ class ZarrWriter:
 
 
 def _described(header: Header) -> dict[str, Any]:
-    """For an image in another format. More programs read 0.4 than 0.5."""
+    """Describe the axes of an image in another format, for 0.4, which more programs read."""
     size, sizes, axes = header.pixel_size, sizes_of(header), {}
     sides = {}
     if size and size.unit in METRES:
@@ -83,7 +81,7 @@ def _described(header: Header) -> dict[str, Any]:
     for letter in (letter for letter in "TZYX" if sizes[letter] > 1 or letter in "YX"):
         axis = {"name": letter.lower(), "type": "time" if letter == "T" else "space"}
         if size and sides.get(letter):
-            axis["unit"] = _UNIT_NAMES.get(size.unit, size.unit)
+            axis["unit"] = UNIT_NAMES[size.unit]
         axes[letter] = {"axis": axis, "scale": sides.get(letter) or 1.0, "translation": 0.0}
     return {"zarr_format": 2, "axes": axes}
 

@@ -28,7 +28,7 @@ class Reordering:
 
 
 def as_stored(header: Header) -> Header:
-    """For another format: a NIfTI's k, j and i as planes, rows and columns."""
+    """Return the header that has a NIfTI's k, j and i as planes, rows and columns."""
     if not (header.layout and header.layout.is_turned):
         return header
     axes, sizes, size = header.layout.axes, sizes_of(header), header.pixel_size

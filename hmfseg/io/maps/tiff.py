@@ -87,7 +87,7 @@ class TiffWriter:
         )
 
     def _segments(self, samples: int) -> Iterator[bytes]:
-        """As they came, unless they lack the alpha band or must be joined into strips."""
+        """Yield the segments in order, given an alpha band or joined into strips if need be."""
         for row in self.places.reshape(-1, *self.places.shape[-2:]):
             if len(row) > 1 and not self.form.is_tiled:
                 yield compressed(np.hstack([self._pixels(place, samples) for place in row]))
@@ -106,7 +106,7 @@ class TiffWriter:
         return values if place[2] == samples else with_alpha(values, True)
 
     def _description(self, axes: str, is_big: bool) -> dict[str, Any]:
-        """Axes and calibration, in the input's dialect where that can hold the map."""
+        """Describe the axes and calibration, in the input's dialect where that can hold the map."""
         form, header = self.form, self.form.header
         if header.grid and header.planes == 1:  # overviews would contradict any description
             return {"metadata": None}
@@ -122,6 +122,8 @@ class TiffWriter:
         fits_imagej = form.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes)
         wants_imagej = header.dialect == "imagej" or form.pages_per_plane > 1
         is_imagej = wants_imagej and fits_imagej and not (is_big or has_bands)
+        if is_imagej:
+            metadata |= {key: _imagej_value(own) for key, own in header.calibration.items()}
         return {"imagej": bool(is_imagej), "metadata": metadata}
 
     def _gdal_tags(self) -> list[tuple[int, int, int, str, bool]]:
@@ -135,7 +137,14 @@ class TiffWriter:
         return [(code, tifffile.DATATYPE.ASCII, 0, text, True) for code, text in texts.items()]
 
 
+def _imagej_value(value: Any) -> Any:
+    """Escape all but printable ASCII, as ImageJ does in its description."""
+    if not isinstance(value, str):
+        return value
+    return re.sub("[^ -~]", lambda found: f"\\u{ord(found[0]):04X}", value)
+
+
 def _escape(text: str) -> str:
-    """Twice, as GDAL does, and into ASCII."""
+    """Escape text twice, as GDAL does, and into ASCII."""
     once = html.escape(text, quote=False).encode("ascii", "xmlcharrefreplace").decode()
     return html.escape(once, quote=False)

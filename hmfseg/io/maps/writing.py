@@ -12,6 +12,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ import numpy as np
 
 from hmfseg.extras import require
 from hmfseg.io.atomic import replacing, writing
+from hmfseg.io.images.geometry import GEOMETRY
 from hmfseg.io.images.stored import NOTE
 from hmfseg.io.maps.forms import MapForm, MapPiece, with_alpha
 from hmfseg.io.maps.png import write_png
@@ -32,6 +34,8 @@ def open_map(path: Path, form: MapForm) -> Iterator[Callable[[MapPiece], None]]:
 
     A georeferenced map may come with an `aux_xml`.
     """
+    if form.header.source_geometry:
+        form = replace(form, note=form.note | {GEOMETRY: form.header.source_geometry})
     with replacing(path) as temporary, ExitStack() as ending:
         writer: Any
         if form.is_turned_back:

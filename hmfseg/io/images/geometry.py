@@ -1,0 +1,57 @@
+"""The affines of a NIfTI or an OME-Zarr, kept in the note of a map that has another format."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hmfseg.arrays import Indices
+from hmfseg.io.images.blocks import sizes_of
+from hmfseg.io.images.header import REVERSED, Header, Layout
+from hmfseg.io.images.stored import Stored, reading
+
+GEOMETRY = "geometry"  # its key in the note
+
+
+def grid_shape(header: Header) -> Indices:
+    """Return the planes, rows and columns of one volume."""
+    return np.array([sizes_of(header)[axis] for axis in "ZYX"])
+
+
+def geometry_note(header: Header) -> dict[str, Any] | None:
+    """Describe where a map lies. Each affine takes its (column, row, plane, 1), as in a NIfTI."""
+    layout, shape = header.layout, grid_shape(header)
+    if not (layout and layout.affines):
+        return None
+    to_file = layout.to_file(shape)
+    to_unit = np.diag([*[1 / (layout.millimetres or 1)] * 3, 1])
+    to_unit = to_unit @ REVERSED if layout.kind == "zarr" else to_unit  # x first
+    return {
+        "format": layout.kind,
+        "shape": (np.abs(to_file[:3, :3]) @ shape).astype(int).tolist(),
+        "millimetres": layout.millimetres,
+        "affines": {
+            form: (to_unit @ affine @ np.linalg.inv(to_file) @ REVERSED).tolist()
+            for form, affine in layout.affines.items()
+        },
+    }
+
+
+def with_noted_layout(stored: Stored, other: Stored) -> Stored:
+    """Give a map the layout of the file that it came from, unless its own format is `other`'s.
+
+    A note is ignored if a program has changed the map's shape since.
+    """
+    own, theirs = stored.header.layout, other.header.layout
+    if own and (own.is_turned or (theirs and own.kind == theirs.kind)):
+        return stored
+    with reading(stored.name):
+        noted = json.loads(stored.note or "{}").get(GEOMETRY)
+        if not noted or noted["shape"] != grid_shape(stored.header).tolist():
+            return stored
+        from_unit = np.diag([*[noted["millimetres"] or 1] * 3, 1])
+        from_unit = from_unit @ REVERSED if noted["format"] == "zarr" else from_unit
+        affines = {form: from_unit @ each @ REVERSED for form, each in noted["affines"].items()}
+        layout = Layout(noted["format"], "ZYX", "", affines, noted["millimetres"])
+    return replace(stored, header=replace(stored.header, layout=layout))
