@@ -92,13 +92,14 @@ class MapMaker:
     def _check_format(self, image: Stored) -> None:
         """Refuse a format that cannot hold the image's maps."""
         header = image.header
-        if header.shear != NO_SHEAR and self.format in _WITHOUT_AFFINE:
-            raise InputError(
-                f"{image.name}: has a sheared affine, which --format {self.format} cannot hold; "
-                "use --format nii.gz"
-            )
+        if self.format in _WITHOUT_AFFINE:
+            advice = f"which --format {self.format} cannot hold; use --format nii.gz"
+            if header.shear != NO_SHEAR:
+                raise InputError(f"{image.name}: has a sheared affine, {advice}")
+            if "Z" in as_stored(header).stack_axes and "Z" not in header.stack_axes:
+                raise InputError(f"{image.name}: is one slice along its third axis, {advice}")
         if self.format == "png" and header.is_tiff:
-            if max(header.planes, as_stored(header).planes) > 1:
+            if header.planes > 1:
                 raise InputError(
                     f"{image.name}: is a stack, which a PNG cannot hold; use --format tif"
                 )

@@ -68,7 +68,7 @@ def is_zarr(path: Path) -> bool:
 def label_images(path: Path) -> list[Path]:
     """List the label images that an image keeps inside itself, in groups of any depth."""
     labels = path if _lists_labels(path) else (image_group(path) or path) / "labels"
-    found = []
+    found: list[Path] = []
     for folder, names, _ in os.walk(labels):
         inside = [Path(folder, name) for name in names]
         found += filter(image_group, inside)

@@ -79,9 +79,9 @@ def test_a_zarrs_map_in_another_format_keeps_its_place(segment):
         assert run_json("evaluate", labels, "part.zarr", "--rest", "unlabelled")["accuracy"] == 1
 
 
-def test_a_png_cannot_hold_a_slice_that_is_stored_as_many_planes(segment):
+def test_a_slice_is_not_saved_as_a_stack_of_single_rows(segment):
     nifti(VOLUME[:1], [[1, 1], [2, 1], [0, 1]]).to_filename("v.nii")
-    assert "PNG cannot hold" in error_of(*segment, "v.nii", "-o", "out", "--format", "png")
+    assert "one slice" in error_of(*segment, "v.nii", "-o", "out", "--format", "png")
 
 
 @pytest.mark.parametrize("turn", TURNS)
