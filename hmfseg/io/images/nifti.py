@@ -178,7 +178,7 @@ def _geometry(
     slopes = (edges / np.diag(edges))[np.triu_indices(3, 1)]
     # To the precision of float32, so that 0.8 here is the 0.8 of any other format.
     across, down, step = (float(f"{side:.6g}") for side in sides[order[::-1]] * np.diag(edges))
-    shear = tuple(slopes.tolist()) if np.abs(slopes).max() > _LEAST_SHEAR else NO_SHEAR
+    shear = tuple(np.where(np.abs(slopes) > _LEAST_SHEAR, slopes, 0).tolist())
     is_default = not unit and (step, down, across) == (1, 1, 1) and shear == NO_SHEAR
     if is_default or not all(0 < side < math.inf for side in (down, across)):
         return replace(layout, affines=affines), None, NO_SHEAR
