@@ -139,7 +139,7 @@ def test_a_mask_with_no_place_must_have_the_shape_of_the_image():
 @pytest.mark.parametrize("array", [VOXELS, VOXELS[:10], VOXELS[:10, :, :3], VOXELS.T])
 def test_a_tiff_in_the_order_of_nibabel(array):
     save("image.nii", array, SCANNER)
-    tifffile.imwrite("mask.tif", array)
+    tifffile.imwrite("mask.tif", array, photometric="rgb" if array.shape[2] == 3 else None)
     assert_lands(mask="mask.tif", count=array.size)
 
 
