@@ -13,6 +13,7 @@ from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_inst
 from hmfseg.io.labels.legends import Legend, read_note, with_noted_size
 from hmfseg.io.labels.masks import MaskReading, Precedent, listed_codes, read_masks
 from hmfseg.io.labels.survey import Survey, instance_masks, survey, survey_labels
+from hmfseg.io.labels.voxels import check_holds_labels
 from hmfseg.measuring.sweep import ReadKeys
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
@@ -33,6 +34,7 @@ def open_label_map(
 ) -> LabelMap:
     """Open and survey a map. With `objects`, its numbers are objects however few they are."""
     stored = open_stored(source, name, replace(overrides, fourth_axis="time"))
+    check_holds_labels(stored)
     stored = stored if overrides.pixel_size else with_noted_size(stored)
     held = None if objects else survey_labels(stored, listed_codes(legend))
     return as_instances(stored) if held is None or held.has_instances else LabelMap(held)

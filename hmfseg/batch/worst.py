@@ -10,9 +10,11 @@ from hmfseg.arrays import UNLABELLED, Array
 from hmfseg.batch.evaluate import Evaluation, ScoredFile
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.labels.fitting import check_same_size
 from hmfseg.io.labels.pairing import pair
+from hmfseg.io.labels.voxels import on_voxels
 from hmfseg.io.maps.forms import as_rgb
 from hmfseg.pixels import Pixels
 from hmfseg.units import Overrides
@@ -74,7 +76,10 @@ def _maps(evaluation: Evaluation, file: ScoredFile) -> tuple[Array, Array, Array
 
 def _picture(path: Path, file: ScoredFile, overrides: Overrides) -> Array:
     fourth_axis = "time" if "T" in file.labels.header.stack_axes else "channels"
-    with open_image(path, overrides=replace(overrides, fourth_axis=fourth_axis)) as image:
+    stored = open_stored(path, overrides=replace(overrides, fourth_axis=fourth_axis))
+    if stored.header.layout and stored.header.layout.kind == "nifti":
+        stored = on_voxels(file.labels, stored)  # a map in another format is not turned
+    with ImageFile(stored) as image:
         check_same_size(image.stored, file.labels)
         plane = image.planes[file.worst_plane]
 

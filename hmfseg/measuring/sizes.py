@@ -95,6 +95,12 @@ def solid_sizes_of(blobs: Blobs, header: Header, planes: int) -> Array:
     moments = (blobs.scatter / blobs.pixels).T[:, [[0, 1, 2], [1, 3, 4], [2, 4, 5]]]
     sides = np.zeros_like(moments)
     sides[:, 0, 0], sides[:, 1, 1], sides[:, 2, 1], sides[:, 2, 2] = step, down, skew, across
+    if scaled.pixel_size and any(scaled.shear):
+        sides[:] = edges = scaled.voxel_edges
+        sizes["y"], sizes["x"] = edges[1:] @ (blobs.centre + 0.5)
+        for axis, slopes in ("x", scaled.shear[:2]), ("y", scaled.shear[2:]):
+            if any(slopes):  # a box of slanted voxels is not the object's
+                sizes[f"extent_{axis}"] = np.nan
     spreads = np.maximum(np.linalg.eigvalsh(sides @ moments @ sides.swapaxes(1, 2)), 0)
     spreads[spreads < 1e-14 * spreads[:, 2:]] = 0  # all that rounding leaves of a flat object
     sizes["minor_axis"], sizes["middle_axis"], sizes["major_axis"] = np.sqrt(20 * spreads).T

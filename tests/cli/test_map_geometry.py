@@ -163,3 +163,35 @@ def test_awkward_text_leaves_a_georeferenced_map_readable(ending):
     assert tuple(entry.name for entry in read_note(open_stored(path)).entries) == AWKWARD
     with rasterio.open(write("p", forms.probability_form(classes_named(AWKWARD), header))) as file:
         assert list(file.descriptions) == names
+
+
+def test_a_ball_in_a_sheared_grid_is_round():
+    affine = np.eye(4)
+    affine[1, 2] = 0.5
+    places = nibabel.affines.apply_affine(affine, np.moveaxis(np.indices((30, 40, 30)), 0, -1))
+    ball = np.linalg.norm(places - [15, 27, 15], axis=-1) < 11
+    nibabel.Nifti1Image(ball.astype(np.uint8), affine).to_filename("ball.nii")
+    run("measure", "ball.nii", "-o", "sizes")
+    with Path("sizes/objects.csv").open(encoding="utf-8-sig") as file:
+        (row,) = (row for row in csv.DictReader(file) if row["value"] == "1")
+    assert_allclose([float(row["minor_axis"]), float(row["major_axis"])], 22, rtol=0.02)
+    assert (row["extent_x"], row["extent_y"]) == ("21", "nan")
+
+
+def test_a_tiff_of_nibabels_array_with_square_slices():
+    truth = nifti(TRUTH[:, :, :32])
+    truth.to_filename("labels.nii")
+    tifffile.imwrite("mask.tif", np.asarray(truth.dataobj))
+    assert run_json("evaluate", "labels.nii", "mask.tif")["accuracy"] == 1
+
+
+def test_measure_refuses_an_image_whose_labels_are_missing():
+    save_zarr("v.zarr", TRUTH)
+    Path("v.zarr/labels").mkdir()
+    assert "no label image" in error_of("measure", "v.zarr", "-o", "sizes")
+
+
+def test_the_report_shows_a_nifti_as_its_tiff_map_lies(segment):
+    nifti(VOLUME, TURNS[1]).to_filename("v.nii")
+    run(*segment, "v.nii", "-o", "out", "--format", "tif")
+    run("evaluate", "out/v.tif", "out/v.tif", "--html", "report.html", "--images", "v.nii")

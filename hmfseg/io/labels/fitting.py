@@ -11,12 +11,13 @@ from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.survey import SMALL
-from hmfseg.io.labels.voxels import on_voxels
+from hmfseg.io.labels.voxels import on_voxels, with_slices_first
 from hmfseg.windows import Window
 
 
 def fit_mask(image: Stored, mask: Stored) -> Stored:
     """The mask, checked to have the image's size."""
+    mask = with_slices_first(image, mask)
     mask = _bands_as_planes(image, _merged_over_channels(image, mask))
     placed = aligned(image, on_voxels(image, mask))
     if placed.footprint and not mask.footprint:
