@@ -10,10 +10,11 @@ from pathlib import Path
 
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
-from hmfseg.io.folders import SHAPE_ENDINGS, Found, is_image, walk
+from hmfseg.io.folders import Found, is_image, walk
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.opening import container_of, is_tiff
 from hmfseg.io.labels.legends import LEGEND_NAMES
+from hmfseg.io.labels.shapes.files import has_shape_ending
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +78,7 @@ def check_output(path: Path, inputs: Sequence[Path], overwrite: bool, option: st
         if os.path.lexists(path):
             legend = [path] if path.name.lower() in LEGEND_NAMES else []
             inside = (file for place in inputs if place.is_dir() for file in walk(place))
-            files = (
-                file for file in inside if is_image(file) or file.suffix.lower() in SHAPE_ENDINGS
-            )
+            files = (file for file in inside if is_image(file) or has_shape_ending(file))
             refuse_inputs([path], chain(legend, inputs, files), option)
             if not overwrite:
                 raise OutputError(f"{path}: exists; add --overwrite to replace it")

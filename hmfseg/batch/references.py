@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import SHAPE_ENDINGS, Found
+from hmfseg.io.folders import Found
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.labels.fitting import fit_mask
@@ -13,6 +13,7 @@ from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented_like
 from hmfseg.io.labels.pairing import find_masks, is_file, is_one_mask, pair
+from hmfseg.io.labels.shapes.files import has_shape_ending
 from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.sources import find_shapes
 from hmfseg.settings import MaskSettings
@@ -32,7 +33,7 @@ class References:
 def find_references(
     labels: Path, masks: Path, settings: MaskSettings, match: bool, combine: str | None = None
 ) -> References:
-    if is_file(labels) and labels.suffix.lower() in SHAPE_ENDINGS:
+    if is_file(labels) and has_shape_ending(labels):
         raise InputError(f"{labels}: shapes can only be the truth, which comes second")
     maps = find_masks(labels)
     if files := find_shapes([masks], maps):

@@ -40,7 +40,6 @@ _FOREIGN_ENDINGS = (*_FOREIGN.split(), *_CAMERA_RAW)
 EXTENSIONS = (*_READABLE.split(), *_FOREIGN_ENDINGS)
 # Files that belong to an image, or are unfinished or old copies of one.
 _NO_IMAGES = (".ovr", ".msk", ".aux", ".rrd", ".bak", ".part", ".tmp", ".crdownload", "~")
-SHAPE_ENDINGS = (".gpkg", ".shp", ".geojson", ".json", ".roi", ".zip", ".ilp")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from hmfseg.arrays import Bools
-from hmfseg.io.folders import SHAPE_ENDINGS
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.labels.codes import read_runs
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import read_note
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented
+from hmfseg.io.labels.shapes.files import has_shape_ending
 from hmfseg.io.labels.shapes.regions import region_mask
 from hmfseg.windows import Window
 
@@ -23,7 +23,7 @@ class Region:
     def __init__(self, image: Stored, path: Path) -> None:
         self._cache = Cache()
         self._outside: set[float | None] = {0}
-        if path.suffix.lower() in SHAPE_ENDINGS:
+        if has_shape_ending(path):
             self._mask = region_mask(image, path)
             return
         mask = open_mask(path, image)

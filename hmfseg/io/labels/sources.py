@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import SHAPE_ENDINGS, Found, is_image, walk
+from hmfseg.io.folders import Found, is_image, walk
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.pairing import has_mask_suffix, without_foreign
-from hmfseg.io.labels.shapes.files import holds_shapes
+from hmfseg.io.labels.shapes.files import has_shape_ending, holds_shapes
 from hmfseg.io.labels.survey import survey
 
 _TRIED = 3  # pictures in a folder, to see whether they are masks
@@ -19,7 +19,7 @@ def find_shapes(places: Sequence[Path], images: Sequence[Found] = ()) -> list[Pa
     shapes = []
     for place in places:
         if not place.is_dir():
-            shapes += [place] if place.suffix.lower() in SHAPE_ENDINGS else []
+            shapes += [place] if has_shape_ending(place) else []
             continue
         with reading(str(place)):
             files = list(walk(place))

@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 from pyogrio import raw
 from rasterio.warp import transform_geom
+from roifile import ROI_TYPE, ImagejRoi, roiwrite
 
 from hmfseg.io.training_set import read_training_set
 from hmfseg.settings import TrainSettings
@@ -45,6 +46,29 @@ def feature(shape, **properties):
 def save_labelme(path, *shapes, size=(40, 60)):
     listed = [{"label": label, "shape_type": kind, "points": at} for label, kind, at in shapes]
     save_json(path, {"shapes": listed, "imageHeight": size[0], "imageWidth": size[1]})
+
+
+def coco(*annotations):
+    images = [
+        {"id": number, "file_name": f"C:\\photos\\{name}.jpg", "height": 40, "width": 60}
+        for number, name in enumerate(["a", "empty", "elsewhere"])
+    ]
+    classes = [{"id": 0, "name": "cat"}, {"id": 5, "name": "dog"}]
+    listed = [{"image_id": 0, "category_id": 0} | one for one in annotations]
+    blank("images/a.png", "images/empty.png")
+    save_json("coco.json", {"images": images, "categories": classes, "annotations": listed})
+    return "images", "coco.json"
+
+
+def rois(path, *listed):
+    boxes = [
+        {"roitype": ROI_TYPE.RECT, "left": 10 * i, "top": 0, "right": 10 * i + 5, "bottom": 4}
+        for i in range(len(listed))
+    ]
+    Path(path).unlink(missing_ok=True)
+    made = [ImagejRoi(**own | more) for own, more in zip(boxes, listed, strict=True)]
+    roiwrite(path, made, name=[f"{i}.roi" for i in range(len(made))])
+    return path
 
 
 def training_set(images, masks, **options):

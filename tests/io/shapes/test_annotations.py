@@ -1,8 +1,10 @@
 """The files of LabelMe, COCO, QuPath, ImageJ and ilastik."""
 
 import base64
+import gzip
 import io
 import json
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -10,16 +12,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageDraw
-from roifile import ROI_TYPE, ImagejRoi, roiwrite
+from roifile import ROI_TYPE
 from shapely import box
 
 from hmfseg.errors import InputError, UsageError
 from tests.cli.scenes import save
 from tests.io.shapes.drawings import (
     blank,
+    coco,
     counts,
     feature,
     names,
+    rois,
     save_json,
     save_labelme,
     training_set,
@@ -53,7 +57,7 @@ def test_labelme_shapes_are_drawn_as_labelme_draws_them():
     draw.polygon(outline, 1, 1)
     draw.rectangle([17, 10, 20.5, 15.5], 0, 0)
     draw.ellipse([45 - radius, 10 - radius, 45 + radius, 10 + radius], 2, 2)
-    draw.line([(5, 33), (30, 30), (38, 37)], 3, 10)
+    draw.line([(5, 33), (30, 30), (38, 37)], 3, 10, joint="curve")
     draw.ellipse([47.6, 25.2, 57.6, 35.2], 4, 4)
     draw.polygon([(0, 0), (6, 0), (0, 6)], 5, 5)
     draw.point([(38 + i, 20 + i) for i in range(4)], 6)
@@ -80,20 +84,8 @@ def test_masks_beside_their_shapes_are_still_the_masks():
     save_labelme("masks/a.json", SQUARE)
     save("masks/a.png", np.tri(40, 60, dtype=np.uint8))
     assert training_set("images", "masks").classes.names == ("class 0", "class 1")
-    with pytest.raises(UsageError, match="are for shapes"):
-        names("images", "masks", rest="background")
-
-
-def coco(*annotations):
-    images = [
-        {"id": number, "file_name": f"C:\\photos\\{name}.jpg", "height": 40, "width": 60}
-        for number, name in enumerate(["a", "empty", "elsewhere"])
-    ]
-    classes = [{"id": 0, "name": "cat"}, {"id": 5, "name": "dog"}]
-    listed = [{"image_id": 0, "category_id": 0} | one for one in annotations]
-    blank("images/a.png", "images/empty.png")
-    save_json("coco.json", {"images": images, "categories": classes, "annotations": listed})
-    return "images", "coco.json"
+    with pytest.raises(UsageError, match="is for shapes"):
+        names("images", "masks", class_field="label")
 
 
 @pytest.mark.parametrize("runs", [[810, 20, 20, 20, 20, 5, 1505], "Zi0d0d000A]^1"])
@@ -134,17 +126,6 @@ def test_qupath_names_colours_and_nesting():
     assert training_set("images", "shapes").classes.colours == ((150, 200, 150), (200, 0, 0))
 
 
-def rois(path, *listed):
-    boxes = [
-        {"roitype": ROI_TYPE.RECT, "left": 10 * i, "top": 0, "right": 10 * i + 5, "bottom": 4}
-        for i in range(len(listed))
-    ]
-    Path(path).unlink(missing_ok=True)
-    made = [ImagejRoi(**own | more) for own, more in zip(boxes, listed, strict=True)]
-    roiwrite(path, made, name=[f"{i}.roi" for i in range(len(made))])
-    return path
-
-
 @pytest.mark.parametrize(
     ("titles", "groups", "expected"),
     [
@@ -166,7 +147,7 @@ def test_rois_take_their_classes_from_names_or_groups(titles, groups, expected):
 def test_composite_and_oval_rois_on_their_planes():
     save("a.tif", np.ones((3, 2, 40, 60), np.uint8), imagej=True, metadata={"axes": "ZCYX"})
     path = [0, 0, 0, 1, 20, 0, 1, 20, 20, 1, 0, 20, 4, 0, 5, 5, 1, 5, 10, 1, 10, 10, 1, 10, 5, 4]
-    ring = {"shape_roi_size": len(path), "multi_coordinates": np.float32(path), "position": 2}
+    ring = {"shape_roi_size": len(path), "multi_coordinates": np.float32(path), "position": 1}
     oval = {
         "roitype": ROI_TYPE.OVAL,
         "left": 7,
@@ -213,3 +194,40 @@ def test_shapes_on_a_turned_photograph_follow_their_program():
     save_labelme("a.json", SQUARE)
     assert names("a.jpg", "a.json")[0][9, 9] == "cat"
     assert names("a.jpg", rois("a.zip", {"name": "a"}, {"name": "b"}))[0][4, 56] == "a"
+
+
+@pytest.mark.parametrize("empty", [[[]], [[3, 4]], None, {"size": [40, 60], "counts": []}])
+def test_an_empty_outline_is_a_bare_box_under_every_shape(empty):
+    bare = {"segmentation": empty, "bbox": [0, 0, 5, 20]}
+    files = coco({"segmentation": [[0, 0, 30, 0, 30, 15, 0, 15]]}, bare)
+    assert counts(names(*files)[0]) == {"": 25, "cat": 450, "background": 1925}
+
+
+@pytest.mark.parametrize("name", ["a.geojson.gz", "a.zip"])
+def test_qupaths_compressed_exports(name):
+    blank("images/a.png", "images/b.png")
+    shapes = [feature(box(0, 0, 9, i), classification={"name": f"c{i}"}) for i in (1, 3)]
+    data = json.dumps(shapes).encode()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(name, "w") as archive:
+            archive.writestr("a.geojson", data)
+    else:
+        Path(name).write_bytes(gzip.compress(data))
+    for masks in (name, "."):
+        assert [counts(one) for one in names("images", masks)] == [{"": 2373, "c1": 9, "c3": 18}]
+
+
+def test_ilastik_133_saved_strokes_in_an_order_of_its_own():
+    blank("a.png")
+    strokes = np.tri(40, 60, dtype=np.uint8) + 1
+    with h5py.File("a.ilp", "w") as project:
+        project["ilastikVersion"] = b"1.3.3"
+        project["workflowName"] = b"Object Classification (from pixel classification)"
+        image = project.create_group("Input Data/infos/lane0000/Raw Data")
+        image["filePath"] = b"a.png"
+        image["axistags"] = json.dumps({"axes": [{"key": axis} for axis in "yxc"]})
+        project["PixelClassification/LabelNames"] = [b"wall ", b"core"]
+        block = "PixelClassification/LabelSets/labels000/b"
+        project[block] = strokes.T[None, :, :, None, None]
+        project[block].attrs["blockSlice"] = "[0:1,0:60,0:40,0:1,0:1]"
+    assert_array_equal(names("a.png", "a.ilp")[0], np.array(["", "wall", "core"])[strokes])

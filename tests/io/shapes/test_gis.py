@@ -37,7 +37,7 @@ def _scene(in_tmp_path):
 
 @pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", "EPSG:3857"])
 @pytest.mark.parametrize("name", ["x.gpkg", "x.shp", "x.geojson"])
-def test_polygons_are_burnt_as_gdal_burns_them(name, crs):
+def test_polygons_land_on_their_pixels_from_any_coordinate_system(name, crs):
     save_layer(name, [RING, ISLANDS], crs, id=[1, 2], cover=["forêt", "water"])
     expected = np.array(["", "forêt", "water"])[rasterize([(RING, 1), (ISLANDS, 2)], (40, 60))]
     assert_array_equal(names("images", name), [expected])
@@ -69,7 +69,7 @@ def test_lines_and_points_are_strokes_and_rest_is_a_choice():
 
 def test_the_class_is_the_only_attribute_that_can_be_one():
     shapes = [box(10 * i, 0, 10 * i + 5, 5) for i in range(4)]
-    others = {"id": [1, 2, 3, 4], "note": list("wxyz"), "size": [0.5, 0.5, 1, 2], "by": ["me"] * 4}
+    others = {"id": [1, 2, 3, 4], "size": [0.5, 0.5, 1, 2], "by": ["me"] * 4}
     save_layer("one.gpkg", shapes, use=["a", "a", "b", None], **others)
     assert counts(names("images", "one.gpkg")[0]) == {"": 2325, "a": 50, "b": 25}
     save_layer("two.gpkg", shapes, use=list("aabb"), year=[2020, 2021] * 2, **others)
@@ -133,3 +133,12 @@ def test_names_take_the_codes_that_go_with_them():
     save_layer("x.gpkg", shapes, name=["oak", "ash", "oak"], code=[11, 42, 11], id=[1, 2, 3])
     classes = training_set("images", "x.gpkg", class_field="name").classes
     assert (classes.values, classes.names) == ((11, 42), ("oak", "ash"))
+
+
+@pytest.mark.parametrize("name", ["!new/x.gpkg", "a!b/x;1.shp", "why?/x.gpkg"])
+def test_a_path_is_no_url(name):
+    save_layer(f"plain/x{Path(name).suffix}", TWO, cover=["a", "b"])
+    Path(name).parent.mkdir()
+    for part in Path("plain").iterdir():
+        part.rename(Path(name).with_suffix(part.suffix))
+    assert counts(names("images", name)[0])["b"] == 200

@@ -10,39 +10,51 @@ from hmfseg.arrays import Bools
 from hmfseg.errors import InputError
 from hmfseg.io.labels.codes import BOXED
 from hmfseg.io.labels.legends import Meaning
-from hmfseg.io.labels.shapes.marks import COCO, Drawing, Mark, box_of, points_of
+from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Program, as_points, box_of
 from hmfseg.windows import Shape, Window
 
+COCO = Program("COCO", is_upright=True, has_background=True)
 _BOX = Meaning(BOXED, "")
 
 
-def read_coco(path: Path, content: dict[str, Any]) -> list[Drawing]:
-    annotations = content["annotations"]
-    if any("segments_info" in one for one in annotations):
+def is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and bool(content.keys() & {"images", "annotations"})
+
+
+def read_coco(path: Path, content: dict[str, Any]) -> list[Layer]:
+    """Return a layer for each image that the file lists."""
+    records = content["annotations"]
+    if any("segments_info" in one for one in records):
         raise InputError(
             f"{path}: is panoptic COCO, whose shapes are in PNG files; export instances"
         )
-    if annotations and not any(one.get("segmentation") for one in annotations):
+    if records and not any(map(_outline, records)):
         raise InputError(
             f"{path}: holds only bounding boxes, which are no masks; export it with segmentation"
         )
     classes = {one["id"]: _meaning(one) for one in content.get("categories", ())}
-    marks: dict[Any, list[Mark]] = {image["id"]: [] for image in content["images"]}
+    annotations: dict[Any, list[Annotation]] = {image["id"]: [] for image in content["images"]}
     shapes = {
         image["id"]: (int(image["height"]), int(image["width"]))
         for image in content["images"]
         if image.get("height") and image.get("width")
     }
     # A box has something in it, so it is no background; and any true shape covers it.
-    for one in sorted(annotations, key=lambda one: bool(one.get("segmentation"))):
-        for key, listed in (("image_id", marks), ("category_id", classes)):
+    for one in sorted(records, key=lambda one: bool(_outline(one))):
+        for key, listed in (("image_id", annotations), ("category_id", classes)):
             if one[key] not in listed:
                 raise InputError(f"{path}: an annotation has the unlisted {key} {one[key]!r}")
-        marks[one["image_id"]] += _marks(
+        annotations[one["image_id"]] += _annotations(
             one, classes[one["category_id"]], shapes.get(one["image_id"])
         )
     return [
-        Drawing(path, COCO, marks[one["id"]], (str(one["file_name"]),), shape=shapes.get(one["id"]))
+        Layer(
+            path,
+            COCO,
+            annotations[one["id"]],
+            (str(one["file_name"]),),
+            shape=shapes.get(one["id"]),
+        )
         for one in content["images"]
     ]
 
@@ -53,21 +65,34 @@ def _meaning(category: dict[str, Any]) -> Meaning:
     return Meaning(number if is_value else None, str(category.get("name") or ""))
 
 
-def _marks(annotation: dict[str, Any], meaning: Meaning, shape: Shape | None) -> Iterator[Mark]:
-    outline = annotation.get("segmentation")
+def _outline(record: dict[str, Any]) -> Any:
+    """Return a record's run lengths, or those of its polygons that have three corners or more."""
+    outline = record.get("segmentation") or []
+    if isinstance(outline, dict):
+        return outline if outline["counts"] else []
+    rings = outline if outline and isinstance(outline[0], list) else [outline]
+    return [ring for ring in rings if np.size(ring) >= 6]
+
+
+def _annotations(
+    record: dict[str, Any], meaning: Meaning, shape: Shape | None
+) -> Iterator[Annotation]:
+    outline = _outline(record)
     if isinstance(outline, dict):
         yield from _run_lengths(outline, meaning, shape)
     elif outline:
-        for ring in filter(None, outline if isinstance(outline[0], list) else [outline]):
-            yield Mark("area", [points_of(np.reshape(ring, (-1, 2)))], meaning)
-    elif annotation.get("bbox"):
-        left, top, width, height = annotation["bbox"]
+        for ring in outline:
+            yield Annotation("polygon", [as_points(np.reshape(ring, (-1, 2)))], meaning)
+    elif record.get("bbox"):
+        left, top, width, height = record["bbox"]
         corners = np.multiply([(0, 0), (1, 0), (1, 1), (0, 1)], (width, height))
-        yield Mark("area", [points_of(np.add(corners, (left, top)))], _BOX)
+        yield Annotation("polygon", [as_points(np.add(corners, (left, top)))], _BOX)
 
 
-def _run_lengths(outline: dict[str, Any], meaning: Meaning, shape: Shape | None) -> Iterator[Mark]:
-    """Runs go down the columns, outside and inside by turns."""
+def _run_lengths(
+    outline: dict[str, Any], meaning: Meaning, shape: Shape | None
+) -> Iterator[Annotation]:
+    """Decode run lengths, which go down the columns, outside and inside by turns."""
     counts, (rows, columns) = outline["counts"], outline["size"]
     lengths = np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64)
     if (
@@ -85,12 +110,13 @@ def _run_lengths(outline: dict[str, Any], meaning: Meaning, shape: Shape | None)
 
     if lengths[1::2].any():
         left, right = ends[0] // rows, (ends[1::2][-1] - 1) // rows + 1
-        yield Mark("picture", box_of(Window(0, left, rows, right)), meaning, picture=inside)
+        yield Annotation("bitmap", box_of(Window(0, left, rows, right)), meaning, bitmap=inside)
 
 
 def _unpacked(text: str) -> list[int]:
-    """A letter holds five bits, lowest first, and a sixth that says whether more follow.
+    """Decode compressed run lengths.
 
+    A letter holds five bits, lowest first, and a sixth that says whether more follow.
     From the fourth on, a number is the signed difference from the last but one.
     """
     lengths: list[int] = []

@@ -1,74 +1,147 @@
-"""Recognising the files that hold shapes, and reading each with its own reader."""
+"""The table of the formats that hold shapes. A new format is one module, and one row here."""
 
+import gzip
 import json
 import re
 import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from hmfseg import limits
 from hmfseg.errors import InputError
-from hmfseg.io.folders import SHAPE_ENDINGS
 from hmfseg.io.images.stored import check_limit, reading
 from hmfseg.io.labels.shapes import coco, geojson, gis, ilastik, imagej, labelme
-from hmfseg.io.labels.shapes.marks import Drawing
+from hmfseg.io.labels.shapes.annotations import Layer
 
-_JSON_SIGNS = (
-    rb'"(shapes|annotations|categories|licenses|Feature|FeatureCollection)"|"images"\s*:\s*\['
+_JSON_HEAD = 2**20  # bytes in which to look for the keys of a format
+
+
+class _File:
+    """A file that may hold shapes. Its content is parsed when a format first asks for it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.is_zip = path.suffix.lower() == ".zip"
+
+    def members(self, endings: tuple[str, ...]) -> list[str]:
+        """List the files with these endings, if it is a zip archive."""
+        if not self.is_zip:
+            return []
+        with zipfile.ZipFile(self.path) as archive:
+            names = archive.namelist()
+        return [name for name in names if name.lower().endswith(endings) and "__MACOSX" not in name]
+
+    @cached_property
+    def json(self) -> Any:
+        """The parsed content, which may be compressed as QuPath compresses it."""
+        if not self.is_zip:
+            check_limit(str(self.path), self.path.stat().st_size, limits.MAX_JSON_BYTES, "bytes")
+            is_gzip = self.path.suffix.lower() == ".gz"
+            with gzip.open(self.path) if is_gzip else self.path.open("rb") as file:
+                return self._parse(file)
+        member, *others = self.members((".geojson",))
+        if others:
+            raise InputError(f"{self.path}: holds several GeoJSON files; unpack it")
+        with zipfile.ZipFile(self.path) as archive, archive.open(member) as file:
+            return self._parse(file)
+
+    def _parse(self, file: IO[bytes] | gzip.GzipFile) -> Any:
+        data = bytearray()
+        while piece := file.read(2**24):
+            data += piece
+            check_limit(str(self.path), len(data), limits.MAX_JSON_BYTES, "bytes or more")
+        return json.loads(data)
+
+
+@dataclass(frozen=True, slots=True)
+class _Format:
+    name: str
+    endings: tuple[str, ...]
+    read: Callable[[_File], list[Layer]]
+    zipped: tuple[str, ...] = ()  # endings of the files in a zip archive that it reads
+    # Formats that share the ending .json need these two.
+    signs: bytes = b""  # a pattern that its first bytes hold, by which it is found in a folder
+    accepts: Callable[[Any], bool] | None = None  # whether parsed JSON is in this format
+
+
+_FORMATS = (
+    _Format(
+        "ImageJ ROIs",
+        (".roi",),
+        lambda file: imagej.read_rois(file.path, file.members((".roi",))),
+        zipped=(".roi",),
+    ),
+    _Format("a GeoPackage", (".gpkg",), lambda file: gis.read_gis(file.path)),
+    _Format(
+        "a Shapefile",
+        (".shp",),
+        lambda file: gis.read_gis(file.path, file.members((".shp",))),
+        zipped=(".shp",),
+    ),
+    _Format(
+        "GeoJSON",
+        (".geojson", ".geojson.gz", ".json"),
+        lambda file: geojson.read_geojson(file.path, file.json),
+        zipped=(".geojson",),
+        signs=rb'"Feature(Collection)?"',
+        accepts=geojson.is_geojson,
+    ),
+    _Format(
+        "LabelMe",
+        (".json",),
+        lambda file: labelme.read_labelme(file.path, file.json),
+        signs=rb'"shapes"',
+        accepts=labelme.is_labelme,
+    ),
+    _Format(
+        "COCO",
+        (".json",),
+        lambda file: coco.read_coco(file.path, file.json),
+        signs=rb'"(annotations|categories|licenses)"|"images"\s*:\s*\[',
+        accepts=coco.is_coco,
+    ),
+    _Format("an ilastik project", (".ilp",), lambda file: ilastik.read_ilastik(file.path)),
 )
 
 
+def has_shape_ending(path: Path) -> bool:
+    """Whether a file's name is that of a file of shapes."""
+    return path.suffix.lower() == ".zip" or bool(_by_ending(path))
+
+
 def holds_shapes(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    if suffix == ".json":
+    """Whether a file that was found in a folder holds shapes, judged without reading it all."""
+    if path.suffix.lower() == ".json":
         with path.open("rb") as file:
-            return bool(re.search(_JSON_SIGNS, file.read(2**20)))
-    if suffix == ".zip":
-        return zipfile.is_zipfile(path) and bool(_members(path, ".roi") or _members(path, ".shp"))
-    return suffix in SHAPE_ENDINGS
+            head = file.read(_JSON_HEAD)
+        return any(re.search(one.signs, head) for one in _by_ending(path))
+    if path.suffix.lower() == ".zip":
+        return zipfile.is_zipfile(path) and any(_File(path).members(f.zipped) for f in _FORMATS)
+    return has_shape_ending(path)
 
 
-def _members(path: Path, suffix: str) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
-        names = archive.namelist()
-    return [name for name in names if name.lower().endswith(suffix) and "__MACOSX" not in name]
-
-
-def read_shapes(path: Path) -> list[Drawing]:
-    suffix = path.suffix.lower()
+def read_shapes(path: Path) -> list[Layer]:
+    """Read every layer of a file, with the reader of its format."""
+    file = _File(path)
     with reading(str(path)):
         if not path.stat().st_size:
             raise InputError(f"{path}: is empty")
+        formats = _by_ending(path) or [one for one in _FORMATS if file.members(one.zipped)]
         try:
-            if suffix in (".gpkg", ".shp"):
-                return gis.read_gis(path)
-            if suffix == ".ilp":
-                return ilastik.read_ilastik(path)
-            if suffix == ".roi":
-                return imagej.read_rois(path)
-            if suffix == ".zip":
-                return _read_zip(path)
-            check_limit(str(path), path.stat().st_size, limits.MAX_JSON_BYTES, "bytes")
-            return _read_json(path, json.loads(path.read_bytes()))
+            for one in formats:
+                if one.accepts is None or one.accepts(file.json):
+                    return one.read(file)
         except KeyError as error:
             raise ValueError(f"it lacks {error}") from error
+    if not formats:
+        names = " nor ".join(one.name for one in _FORMATS if one.zipped)
+        raise InputError(f"{path}: holds neither {names}; unpack it")
+    names = " nor ".join(one.name for one in formats)
+    raise InputError(f"{path}: is {'neither' if len(formats) > 1 else 'not'} {names}")
 
 
-def _read_zip(path: Path) -> list[Drawing]:
-    if members := _members(path, ".roi"):
-        return imagej.read_rois(path, members)
-    if members := _members(path, ".shp"):
-        return gis.read_zipped_shapefiles(path, members)
-    raise InputError(f"{path}: holds neither ImageJ ROIs nor a Shapefile; unpack it")
-
-
-def _read_json(path: Path, content: Any) -> list[Drawing]:
-    first = content[0] if isinstance(content, list) and content else content
-    keys = first.keys() if isinstance(first, dict) else set()
-    if content == [] or keys & {"features", "geometry", "coordinates", "geometries"}:
-        return geojson.read_geojson(path, content)
-    if first is content and "shapes" in keys:
-        return labelme.read_labelme(path, content)
-    if first is content and keys & {"images", "annotations"}:
-        return coco.read_coco(path, content)
-    raise InputError(f"{path}: is neither GeoJSON, LabelMe nor COCO")
+def _by_ending(path: Path) -> list[_Format]:
+    return [one for one in _FORMATS if path.name.lower().endswith(one.endings)]

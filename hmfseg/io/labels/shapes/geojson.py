@@ -1,55 +1,82 @@
 """GeoJSON: from a GIS in map coordinates, or from QuPath in pixels."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from hmfseg.errors import InputError
 from hmfseg.io.labels.legends import Meaning
-from hmfseg.io.labels.shapes.marks import GIS, QUPATH, Drawing, Mark, points_of
+from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position, Program, as_points
+from hmfseg.io.labels.shapes.attributes import cell_meaning, classify_by_attribute, read_column
+from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name
+from hmfseg.settings import MaskSettings
 
 _NO_CLASS_IN_QUPATH = "Region*"  # it only outlines where to work
 
 
-def marks_of(geometry: Mapping[str, Any] | None, **more: Any) -> Iterator[Mark]:
+def _classify_qupath(
+    annotations: Sequence[Annotation], settings: MaskSettings, path: Path
+) -> list[Meaning | None]:
+    """Use the classifications, or the shapes' names if none is classified."""
+    field = settings.class_field
+    if field and field.casefold() != "classification":
+        return read_column([one.attributes for one in annotations], field, path)
+    if any(one.meaning for one in annotations):
+        return [one.meaning for one in annotations]
+    return [cell_meaning(one.attributes.get("name")) or OBJECT for one in annotations]
+
+
+GIS = Program("GIS", classify_by_attribute, uses_maps=True, has_several_files=True)
+QUPATH = Program("QuPath", _classify_qupath)
+
+
+def is_geojson(content: Any) -> bool:
+    """Whether it is a GeoJSON object, or a list of them as QuPath may write."""
+    first = content[0] if isinstance(content, list) and content else content
+    keys = first.keys() if isinstance(first, dict) else set()
+    return content == [] or bool(keys & {"features", "geometry", "coordinates", "geometries"})
+
+
+def from_geometry(geometry: Mapping[str, Any] | None, **more: Any) -> Iterator[Annotation]:
+    """Yield an annotation for each part of a GeoJSON geometry."""
     if not geometry:
         return
     kind, coordinates = geometry["type"], geometry.get("coordinates")
     if kind == "GeometryCollection":
         for part in geometry["geometries"]:
-            yield from marks_of(part, **more)
+            yield from from_geometry(part, **more)
         return
     for part in (coordinates if kind.startswith("Multi") else [coordinates]) or ():
         if not part:
             continue
         if kind.endswith("Polygon"):
-            yield Mark("area", [points_of(ring) for ring in part], **more)
+            yield Annotation("polygon", [as_points(ring) for ring in part], **more)
         elif kind.endswith("LineString"):
-            yield Mark("line", [points_of(part)], **more)
+            yield Annotation("line", [as_points(part)], **more)
         elif kind.endswith("Point"):
-            yield Mark("points", [points_of(part)], **more)
+            yield Annotation("points", [as_points(part)], **more)
         else:
             raise ValueError(f"{kind!r} is no kind of geometry")
 
 
-def read_geojson(path: Path, content: Any) -> list[Drawing]:
+def read_geojson(path: Path, content: Any) -> list[Layer]:
     features = content if isinstance(content, list) else content.get("features", [content])
     features = [one if "geometry" in one else {"geometry": one} for one in features]
     properties = [one.get("properties") or {} for one in features]
     if any(map(_is_from_qupath, properties)):
-        return [Drawing(path, QUPATH, _qupath_marks(features, properties))]
-    marks = [
-        mark
+        return [Layer(path, QUPATH, _qupath_annotations(features, properties))]
+    annotations = [
+        annotation
         for one, own in zip(features, properties, strict=True)
-        for mark in marks_of(one["geometry"], attributes=own)
+        for annotation in from_geometry(one["geometry"], attributes=own)
     ]
     crs = _crs(path, content.get("crs")) if isinstance(content, dict) else None
-    return [Drawing(path, GIS, marks, crs=crs, may_be_degrees=crs is None)]
+    return [Layer(path, GIS, annotations, crs=crs, may_be_degrees=crs is None)]
 
 
 def _crs(path: Path, stated: Any) -> str | None:
-    """Only a code is passed on, since GDAL would fetch an address."""
+    """Return the coordinate system as a bare code, since GDAL would fetch an address."""
     if not stated:
         return None
     name = str(stated["properties"].get("name") or f"EPSG:{stated['properties'].get('code')}")
@@ -66,24 +93,28 @@ def _is_from_qupath(properties: Mapping[str, Any]) -> bool:
     return is_classified or kind in ("annotation", "detection", "cell", "tile")
 
 
-def _qupath_marks(features: list[Any], properties: list[Any]) -> list[Mark]:
-    """The order of the file means nothing, so a shape covers the larger ones around it."""
-    marks: list[Mark] = []
+def _qupath_annotations(features: list[Any], properties: list[Any]) -> list[Annotation]:
+    """Return the annotations from largest to smallest, since the file's order means nothing."""
+    annotations: list[Annotation] = []
     for feature, own in zip(features, properties, strict=True):
         plane = (feature["geometry"] or {}).get("plane", {})
         meaning = _qupath_class(own.get("classification"))
-        marks += marks_of(
+        annotations += from_geometry(
             feature["geometry"],
             meaning=meaning,
             attributes={**own, "classification": meaning and meaning.name},
-            plane=(int(plane.get("z", 0)), int(plane.get("t", 0))),
+            position=Position(int(plane.get("z", 0)), int(plane.get("t", 0))),
         )
 
-    def area(mark: Mark) -> float:
-        across, down = (mark.paths[0] - mark.paths[0][0]).T
-        return abs(across[:-1] @ down[1:] - across[1:] @ down[:-1]) if mark.form == "area" else 0
+    def area(annotation: Annotation) -> float:
+        across, down = (annotation.paths[0] - annotation.paths[0][0]).T
+        return (
+            abs(across[:-1] @ down[1:] - across[1:] @ down[:-1])
+            if annotation.geometry == "polygon"
+            else 0
+        )
 
-    return sorted(marks, key=area, reverse=True)
+    return sorted(annotations, key=area, reverse=True)
 
 
 def _qupath_class(stated: Any) -> Meaning | None:
@@ -91,6 +122,7 @@ def _qupath_class(stated: Any) -> Meaning | None:
         return None
     stated = stated if isinstance(stated, dict) else {"name": stated}
     name, colour = str(stated.get("name") or ": ".join(stated["names"])), stated.get("color")
+    name = clean_name(name)
     if isinstance(packed := stated.get("colorRGB", colour), int):
         colour = [packed >> shift for shift in (16, 8, 0)]
     if colour:

@@ -12,10 +12,20 @@ from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.images.stored import check_decodable
 from hmfseg.io.labels.legends import Meaning
-from hmfseg.io.labels.shapes.marks import ILASTIK, Drawing, Mark, picture_mark
+from hmfseg.io.labels.shapes.annotations import (
+    Annotation,
+    Layer,
+    Position,
+    Program,
+    bitmap_annotation,
+)
+
+ILASTIK = Program("ilastik", is_ordered=True)
+_OBJECT_WORKFLOW = "Object Classification (from pixel classification)"
 
 
-def read_ilastik(path: Path) -> list[Drawing]:
+def read_ilastik(path: Path) -> list[Layer]:
+    """Return a layer for each input image that has strokes."""
     require("formats", f"{path}: reading it", "h5py")
     import h5py
 
@@ -30,13 +40,25 @@ def read_ilastik(path: Path) -> list[Drawing]:
             value: Meaning(value, name, colours[value - 1] if value <= len(colours) else None)  # type: ignore[arg-type]
             for value, name in enumerate(names, 1)
         }
+        lanes, axes = project["Input Data/infos"], _fixed_axes(project)
         return [
-            _lane(
-                path, project[f"Input Data/infos/lane{int(name[6:]):04}/Raw Data"], blocks, meanings
-            )
+            _lane(path, lanes[f"lane{int(name[6:]):04}/Raw Data"], blocks, meanings, axes)
             for name, blocks in applet["LabelSets"].items()
             if len(blocks)
         ]
+
+
+def _fixed_axes(project: Any) -> str | None:
+    """Return the axes of the strokes, if they are not those of their image.
+
+    One workflow of two releases saved them so (see ilastik's pixelClassificationSerializer.py).
+    """
+    version, workflow = (
+        _text(project[key][()]) if key in project else ""
+        for key in ("ilastikVersion", "workflowName")
+    )
+    is_affected = re.fullmatch(r"1\.3\.3(\.?post[01])?", version) and workflow == _OBJECT_WORKFLOW
+    return "txyzc" if is_affected else None
 
 
 def _text(stored: Any) -> str:
@@ -47,18 +69,28 @@ def _axes(tags: Any) -> str:
     return "".join(axis["key"] for axis in json.loads(_text(tags))["axes"])
 
 
-def _lane(path: Path, image: Any, blocks: Any, meanings: dict[int, Meaning]) -> Drawing:
+def _lane(
+    path: Path, image: Any, blocks: Any, meanings: dict[int, Meaning], stroke_axes: str | None
+) -> Layer:
     axes, shape, planes = _axes(image["axistags"][()]), None, None
     if "shape" in image:
         size = dict(zip(axes, map(int, image["shape"][()]), strict=True))
         shape, planes = (size["y"], size["x"]), size.get("z", 1) * size.get("t", 1)
     file = re.sub(r"(\.(h5|hdf5|npz|n5|zarr))[/\\].*", r"\1", _text(image["filePath"][()]))
     names = (file, *([_text(image["nickname"][()])] if "nickname" in image else []))
-    marks = [mark for block in blocks.values() for mark in _strokes(path, block, axes, meanings)]
-    return Drawing(path, ILASTIK, marks, names, shape=shape, planes=planes)
+    axes = stroke_axes or axes
+    annotations = [
+        annotation
+        for block in blocks.values()
+        for annotation in _strokes(path, block, axes, meanings)
+    ]
+    return Layer(path, ILASTIK, annotations, names, shape=shape, planes=planes)
 
 
-def _strokes(path: Path, block: Any, axes: str, meanings: dict[int, Meaning]) -> Iterator[Mark]:
+def _strokes(
+    path: Path, block: Any, axes: str, meanings: dict[int, Meaning]
+) -> Iterator[Annotation]:
+    """Yield a bitmap for each class on each plane of one block of strokes."""
     starts = [int(start) for start in re.findall(r"(\d+):", _text(block.attrs["blockSlice"]))]
     if "axistags" in block.attrs:
         axes = _axes(block.attrs["axistags"])
@@ -70,8 +102,8 @@ def _strokes(path: Path, block: Any, axes: str, meanings: dict[int, Meaning]) ->
     values = block[()].reshape(*block.shape, *[1] * len(missing))
     values = values.transpose([[*axes, *missing].index(axis) for axis in "tzyxc"])[..., 0]
     for time, depth in np.argwhere(values.any(axis=(2, 3))).tolist():
-        plane = corner.get("z", 0) + depth, corner.get("t", 0) + time
+        position = Position(corner.get("z", 0) + depth, corner.get("t", 0) + time)
         for value in filter(None, np.unique(values[time, depth]).tolist()):
             meaning = meanings.get(value, Meaning(value, ""))
             painted = values[time, depth] == value
-            yield picture_mark(painted, corner["y"], corner["x"], meaning, plane=plane)
+            yield bitmap_annotation(painted, corner["y"], corner["x"], meaning, position=position)

@@ -11,27 +11,40 @@ from PIL import Image, ImageDraw
 from hmfseg.arrays import Bools
 from hmfseg.errors import InputError
 from hmfseg.io.labels.legends import Meaning
-from hmfseg.io.labels.shapes.marks import LABELME, Drawing, Mark, picture_mark, points_of
+from hmfseg.io.labels.shapes.annotations import (
+    Annotation,
+    Layer,
+    Program,
+    as_points,
+    bitmap_annotation,
+)
 from hmfseg.windows import Window
 
+LABELME = Program("LabelMe", is_upright=True, is_ordered=True, has_background=True)
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # LabelMe's own
 
 
-def read_labelme(path: Path, content: dict[str, Any]) -> list[Drawing]:
+def is_labelme(content: Any) -> bool:
+    return isinstance(content, dict) and "shapes" in content
+
+
+def read_labelme(path: Path, content: dict[str, Any]) -> list[Layer]:
     size = content.get("imageHeight"), content.get("imageWidth")
     shape = (int(size[0] or 0), int(size[1] or 0)) if all(size) else None
-    marks = [_mark(path, one) for one in content["shapes"] if one["points"]]
-    return [Drawing(path, LABELME, marks, also_named=content.get("imagePath") or "", shape=shape)]
+    annotations = [_annotation(path, one) for one in content["shapes"] if one["points"]]
+    return [
+        Layer(path, LABELME, annotations, also_named=content.get("imagePath") or "", shape=shape)
+    ]
 
 
-def _mark(path: Path, shape: dict[str, Any]) -> Mark:
-    kind, points = shape.get("shape_type") or "polygon", points_of(shape["points"])
+def _annotation(path: Path, shape: dict[str, Any]) -> Annotation:
+    kind, points = shape.get("shape_type") or "polygon", as_points(shape["points"])
     meaning = Meaning(None, str(shape["label"]))
     if kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as picture:
             pixels = np.asarray(picture.convert("L")) > 0
         left, top = points.min(axis=0).astype(int).tolist()
-        return picture_mark(pixels, top, left, meaning)
+        return bitmap_annotation(pixels, top, left, meaning)
     if kind in ("polygon", "oriented_rectangle"):
         tool, groups = "polygon", [np.concatenate([points, points[:1]])]
     elif kind in ("line", "linestrip"):
@@ -49,12 +62,12 @@ def _mark(path: Path, shape: dict[str, Any]) -> Mark:
 
     def draw(window: Window) -> Bools:
         picture = Image.new("1", window.shape[::-1])
-        options = {"width": _LINE_WIDTH} if tool == "line" else {"outline": 1}
+        options = {"width": _LINE_WIDTH, "joint": "curve"} if tool == "line" else {"outline": 1}
         for group in groups:
             corners = (group - (window.left, window.top)).clip(-(2**15), 2**15).ravel().tolist()
             getattr(ImageDraw.Draw(picture), tool)(corners, fill=1, **options)
         return np.asarray(picture)
 
-    return Mark(
-        "picture", groups, meaning, width=_LINE_WIDTH if tool == "line" else 1, picture=draw
+    return Annotation(
+        "bitmap", groups, meaning, width=_LINE_WIDTH if tool == "line" else 1, bitmap=draw
     )

@@ -1,24 +1,32 @@
 """From files of shapes to a mask for each image that they are for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hmfseg.errors import InputError
+from hmfseg.errors import InputError, UsageError
 from hmfseg.io.folders import Found
 from hmfseg.io.images.stored import Stored
-from hmfseg.io.labels.codes import UNCOVERED
+from hmfseg.io.labels.codes import IGNORED, UNCOVERED
 from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import Legend, Meaning, find_legend, read_note
-from hmfseg.io.labels.shapes.burning import burnt
-from hmfseg.io.labels.shapes.marks import COCO, LABELME
-from hmfseg.io.labels.shapes.naming import BACKGROUND, check_shared_names, numbered, with_classes
+from hmfseg.io.labels.shapes.annotations import Annotation, Layer
+from hmfseg.io.labels.shapes.class_values import (
+    BACKGROUND,
+    check_shared_names,
+    clean_name,
+    numbered,
+)
+from hmfseg.io.labels.shapes.overlaps import Overlaps
 from hmfseg.io.labels.shapes.placement import Placement
+from hmfseg.io.labels.shapes.rasterize import rasterize
 from hmfseg.settings import MaskSettings
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DrawnMasks:
+    """The masks that files of shapes give."""
+
     pairs: dict[Found, tuple[Stored, Stored]]  # each image, opened, and its mask
     without_mask: list[Found]
     problems: list[tuple[Path, str]]
@@ -36,24 +44,34 @@ def draw_masks(
     are_labels: bool = False,
     by_name: bool = False,
 ) -> DrawnMasks:
-    """If the images `are_labels`, classes take their values from them; `by_name` insists on it."""
-    placement = Placement(images, open_image, one_image)
-    drawings = with_classes(placement.read(files), settings.class_field)
-    marks = [mark for drawing in drawings for mark in drawing.marks]
-    are_points = settings.rest != "background" and all(mark.form == "points" for mark in marks)
+    """Rasterize files of shapes into a mask for each image that they are for.
+
+    If the images `are_labels`, classes take their values from them; `by_name` insists on it.
+    """
+    placement = Placement(images, open_image, one_image, must_fit=True)
+    layers = _with_classes(placement.read(files), settings)
+    annotations = [annotation for layer in layers for annotation in layer.annotations]
+    are_points = settings.rest != "background" and all(
+        annotation.geometry == "points" for annotation in annotations
+    )
     # A map on which no point happened to fall is still part of what was sampled.
-    placement.place(drawings, one_file, keep_missed=are_labels and are_points)
-    placed = placement.layers
+    placement.place(layers, one_file, keep_missed=are_labels and are_points)
+    placed = placement.placed
     if not placed:
         raise InputError(placement.problems[0][1] if placement.problems else _empty(files))
 
     has_background = {
         image: settings.rest == "background"
-        or (settings.rest is None and all(drawing.source in (LABELME, COCO) for drawing in layers))
-        for image, layers in placed.items()
+        or (settings.rest is None and all(layer.program.has_background for layer in own))
+        for image, own in placed.items()
     }
-    used = (mark for layers in placed.values() for one in layers.values() for mark in one.marks)
-    meanings = list(dict.fromkeys(mark.meaning for mark in used if mark.meaning))
+    used = (
+        annotation
+        for own in placed.values()
+        for one in own.values()
+        for annotation in one.annotations
+    )
+    meanings = list(dict.fromkeys(annotation.meaning for annotation in used if annotation.meaning))
     if not meanings:
         raise InputError(_empty(files))
     meanings += [BACKGROUND] * any(has_background.values())
@@ -64,16 +82,16 @@ def draw_masks(
     if by_name:
         check_shared_names(meanings, known, files[0])
     classes = numbered(meanings, known, files[0])
-    codes: dict[Meaning | None, int] = {
-        meaning: own.value or 0 for meaning, own in zip(meanings, classes, strict=True)
-    }
+    class_of: dict[Meaning | None, Meaning] = dict(zip(meanings, classes, strict=True))
+    codes = {meaning: own.value or 0 for meaning, own in class_of.items()}
 
-    pairs = {}
+    pairs, overlaps = {}, Overlaps(class_of)
     for image in filter(placed.__contains__, images):
-        stored, layers = placement.opened[image], placed[image]
+        stored, name = placement.opened[image], str(next(iter(placed[image])).path)
         rest = codes[BACKGROUND] if has_background[image] else UNCOVERED
-        mask = burnt(str(next(iter(layers)).path), stored, list(layers.values()), codes, rest)
+        mask = rasterize(name, stored, overlaps.stack(placed[image], stored.header), codes, rest)
         pairs[image] = stored, fit_mask(stored, mask)
+    overlaps.check()
     entries = tuple(dict.fromkeys(one for one in classes if one.name))
     failed = {path for path, _ in placement.problems}
     return DrawnMasks(
@@ -82,6 +100,40 @@ def draw_masks(
         placement.problems,
         Legend(str(files[0]), entries) if entries else None,
         are_points,
+    )
+
+
+def _with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]:
+    """Give each annotation its class, judged over all files at once. Drop those that have none."""
+    classes: dict[Annotation, Meaning | None] = {}
+    for program in dict.fromkeys(layer.program for layer in layers if layer.annotations):
+        own = [layer for layer in layers if layer.program is program]
+        annotations = [one for layer in own for one in layer.annotations]
+        if program.classify:
+            found = program.classify(annotations, settings, own[0].path)
+        elif settings.class_field:
+            raise UsageError(
+                f"--class-field has no meaning for {program.name}, whose shapes name their class"
+            )
+        else:
+            found = [one.meaning for one in annotations]
+        classes |= zip(annotations, map(_cleaned, found), strict=True)
+    return [
+        replace(
+            layer,
+            annotations=[replace(a, meaning=classes[a]) for a in layer.annotations if classes[a]],
+        )
+        for layer in layers
+    ]
+
+
+def _cleaned(meaning: Meaning | None) -> Meaning | None:
+    """Clean a class's name. A shape with neither a name nor a value is unlabelled."""
+    if meaning is None:
+        return None
+    name = clean_name(meaning.name)
+    return (
+        Meaning(IGNORED, "") if not name and meaning.value is None else replace(meaning, name=name)
     )
 
 

@@ -10,25 +10,28 @@ from hmfseg.io.folders import Found
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.labels.codes import BOXED
 from hmfseg.io.labels.legends import Meaning
-from hmfseg.io.labels.shapes.burning import Placed, Placer, burnt
+from hmfseg.io.labels.shapes.annotations import Layer, Position
+from hmfseg.io.labels.shapes.class_values import is_background
+from hmfseg.io.labels.shapes.coordinates import Placed, Placer
 from hmfseg.io.labels.shapes.files import read_shapes
-from hmfseg.io.labels.shapes.marks import GIS, Drawing
-from hmfseg.io.labels.shapes.naming import is_background
-from hmfseg.io.labels.shapes.owners import ImageNames
+from hmfseg.io.labels.shapes.image_names import ImageNames
 from hmfseg.io.labels.shapes.placement import Placement
+from hmfseg.io.labels.shapes.rasterize import rasterize
 
 
-def _areas(path: Path) -> list[Drawing]:
-    """A point or a thin line outlines nothing. Shapes that are all on one plane serve a stack."""
-    drawings = []
-    for drawing in read_shapes(path):
-        marks = [m for m in drawing.marks if m.form in ("area", "picture") or m.width > 1]
-        if len({(mark.plane, mark.page) for mark in marks}) == 1:
-            marks = [replace(mark, plane=None, page=None) for mark in marks]
-        drawings.append(replace(drawing, marks=marks))
-    if not any(drawing.marks for drawing in drawings):
+def _areas(path: Path) -> list[Layer]:
+    """Read the shapes that have an area. If all are on one plane, they serve the whole stack."""
+    layers = []
+    for layer in read_shapes(path):
+        annotations = [
+            m for m in layer.annotations if m.geometry in ("polygon", "bitmap") or m.width > 1
+        ]
+        if len({annotation.position for annotation in annotations}) == 1:
+            annotations = [replace(annotation, position=Position()) for annotation in annotations]
+        layers.append(replace(layer, annotations=annotations))
+    if not any(layer.annotations for layer in layers):
         raise InputError(f"{path}: holds no shape with an area, as a region needs")
-    return drawings
+    return layers
 
 
 def region_files(
@@ -37,51 +40,51 @@ def region_files(
     open_image: Callable[[Found], Stored],
     alone: bool,
 ) -> tuple[dict[Found, list[Path]], list[tuple[Path, str]]]:
-    """The files for each image, and the problems. A file given `alone` serves every image."""
-    placement, drawings = Placement(images, open_image, one_image=True), []
+    """Return the files for each image, and the problems. A file `alone` serves every image."""
+    placement, layers = Placement(images, open_image, one_image=True), []
     for path in files:
         try:
-            drawings += _areas(path)
+            layers += _areas(path)
         except InputError as error:
             placement.problems.append((path, str(error)))
-    is_for_all = alone and bool(drawings) and (len(drawings) == 1 or drawings[0].source == GIS)
+    is_for_all = alone and bool(layers) and (len(layers) == 1 or layers[0].program.uses_maps)
     if is_for_all:
         for image in images:  # one image that it meets is enough
             trial = Placement([image], open_image, one_image=True)
-            trial.place(drawings, one_file=True)
-            if trial.layers:
+            trial.place(layers, one_file=True)
+            if trial.placed:
                 return {image: list(files) for image in images}, []
             placement.problems += trial.problems
     else:
-        placement.place(drawings, one_file=alone)
-    if not placement.layers:
+        placement.place(layers, one_file=alone)
+    if not placement.placed:
         raise InputError(placement.problems[0][1])
     found = {
-        image: list(dict.fromkeys(d.path for d in own)) for image, own in placement.layers.items()
+        image: list(dict.fromkeys(d.path for d in own)) for image, own in placement.placed.items()
     }
     return found, placement.problems
 
 
 @lru_cache(maxsize=2)
 def _placers(path: Path, version: tuple[int, int]) -> list[Placer]:
-    """One file may serve thousands of images."""
+    """Read a file once, since it may serve thousands of images."""
     return list(map(Placer, _areas(path)))
 
 
 def region_mask(image: Stored, path: Path) -> Stored:
-    """1 inside the region."""
+    """Return a mask that is 1 inside the region."""
     status = path.stat()
     placers = _placers(path.absolute(), (status.st_size, status.st_ctime_ns))
-    if len(placers) > 1 and placers[0].drawing.source != GIS:
+    if len(placers) > 1 and not placers[0].layer.program.uses_maps:
         names = ImageNames([Found(Path(image.name), Path(image.name))])
-        fits = [names.of(placer.drawing) for placer in placers]
+        fits = [names.of(placer.layer) for placer in placers]
         placers = [placers[max(range(len(fits)), key=lambda i: (len(fits[i][0]), fits[i][1]))]]
     grid = image.header.grid
     if placers[0].needs_map and not (grid and grid.transform):
         raise InputError(f"{image.name}: is not georeferenced, so {path} cannot be placed on it")
-    layers: list[Placed] = [placer.on(image) for placer in placers]
-    meanings = {mark.meaning for layer in layers for mark in layer.marks}
-    return burnt(str(path), image, layers, {one: int(_is_inside(one)) for one in meanings}, 0)
+    placed = Placed.joined([placer.on(image) for placer in placers])
+    codes = {one.meaning: int(_is_inside(one.meaning)) for one in placed.annotations}
+    return rasterize(str(path), image, placed, codes, 0)
 
 
 def _is_inside(meaning: Meaning | None) -> bool:

@@ -1,4 +1,4 @@
-"""Which images a drawing is named after."""
+"""Matching layers to the images that they are named after."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from hmfseg.io.folders import EXTENSIONS, Found
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
-from hmfseg.io.labels.shapes.marks import IMAGEJ, Drawing
+from hmfseg.io.labels.shapes.annotations import Layer
 
 _ENDING = "|".join(map(re.escape, (*EXTENSIONS, ".ome")))
 # QuPath adds the name of a series to that of its file.
@@ -18,17 +18,20 @@ _SUFFIX = re.compile(rf"({_TOOL_WORDS}|[ _.-]*(roi_?set|rois?|annotations?|shape
 
 
 def _parts(name: str | Path) -> tuple[str, ...]:
-    """A file may name its image by a path on another system."""
+    """Split a path, which may be from another system, into parts that ignore letter case."""
     text = unicodedata.normalize("NFC", str(name)).casefold().replace("\\", "/")
     return PurePosixPath(text).parts or ("",)
 
 
 def _stems(name: str) -> Iterator[str]:
+    """Yield a name without its extensions, and then without a tool's suffix as well."""
     yield _AFTER_STEM.sub("", name)
     yield _AFTER_STEM.sub("", _SUFFIX.sub("", _AFTER_STEM.sub("", name)))
 
 
 class ImageNames:
+    """An index of images by their names and folders."""
+
     def __init__(self, images: Sequence[Found]) -> None:
         self._parts = {image: _parts(image.path.absolute()) for image in images}
         self._by_stem: dict[str, list[Found]] = defaultdict(list)
@@ -39,17 +42,16 @@ class ImageNames:
         for image, parts in self._parts.items():  # a label map may carry a suffix too
             self._by_stem.setdefault(list(_stems(parts[-1]))[-1], [image])
 
-    def of(self, drawing: Drawing) -> tuple[list[Found], int]:
-        """The images that fit best, and how many folders above them agree as well."""
-        own = drawing.path.absolute().with_suffix("")
-        names = [_parts(name) for name in drawing.names or (own, drawing.also_named)]
-        if drawing.source == IMAGEJ:  # ROIs may be saved one by one, in a folder for each image
-            names.append(_parts(own.parent))
+    def of(self, layer: Layer) -> tuple[list[Found], int]:
+        """Return the images that fit best, and how many folders above them agree as well."""
+        own = layer.path.absolute().with_suffix("")
+        own = own.with_suffix("") if own.suffix.lower() == ".geojson" else own  # compressed
+        names = [_parts(name) for name in layer.names or (own, layer.also_named)]
         for parts in names:
             for stem in filter(None, _stems(parts[-1])):
                 if stem in self._by_stem:
                     return self._best(self._by_stem[stem], parts, names)
-        if not drawing.names and not list(_stems(names[0][-1]))[-1]:  # as in RoiSet.zip
+        if not layer.names and not list(_stems(names[0][-1]))[-1]:  # as in RoiSet.zip
             return self._best(self._by_folder.get(names[0][-2], []), names[0], names)
         return [], 0
 

@@ -1,0 +1,138 @@
+"""Deciding which of two overlapping shapes lies on top, and finding classes that are hidden."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hmfseg.arrays import Bools, Floats, Indices
+from hmfseg.errors import InputError
+from hmfseg.io.images.header import Header
+from hmfseg.io.labels.codes import BOXED
+from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.shapes.annotations import Layer
+from hmfseg.io.labels.shapes.class_values import is_background
+from hmfseg.io.labels.shapes.coordinates import Placed
+from hmfseg.io.labels.shapes.rasterize import footprint, in_window, on_plane
+from hmfseg.windows import cut_tiles
+
+_TILE = 1024  # pixels along the side of what is rasterized at once
+_NEARLY_ALL = 0.9  # of a class's pixels; what is left beyond this is the rim of a hidden shape
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Occlusion:
+    """Pixel counts for each annotation of an image."""
+
+    area: Indices
+    hidden: Indices  # under another class
+    buried: Indices  # those of `hidden` that are not under a shape nested in this one
+    cover: Indices  # an annotation that hides some of it, or -1
+
+
+class Overlaps:
+    """Stacks the layers of each image, and keeps count of what each file's classes lose."""
+
+    def __init__(self, classes: Mapping[Meaning | None, Meaning]) -> None:
+        """`classes` gives the numbered class of each annotation's meaning."""
+        self._classes = classes
+        self._area: Counter[tuple[Path, Meaning]] = Counter()
+        self._hidden: Counter[tuple[Path, Meaning]] = Counter()
+        self._buried: Counter[tuple[Path, Meaning]] = Counter()
+        self._advice: dict[tuple[Path, Meaning], str] = {}
+
+    def stack(self, layers: Mapping[Layer, Placed], header: Header) -> Placed:
+        """Join an image's layers in the order in which they are rasterized.
+
+        That is the order of the files. But if it hides most of a shape, and is not the author's
+        choice, smaller shapes go on top of larger ones.
+        """
+        placed = Placed.joined(list(layers.values()))
+        paths = [layer.path for layer, own in layers.items() for _ in own.annotations]
+        classes = [self._classes[one.meaning] for one in placed.annotations]
+        values = np.array([one.value for one in classes], np.int64)
+        is_bare_box = np.array([_is_bare_box(one.meaning) for one in placed.annotations], bool)
+        is_ordered = any(layer.program.is_ordered for layer in layers)
+        order, found = np.arange(len(values)), _occlusion(placed, values, header)
+        if not is_ordered and (2 * found.buried > found.area)[~is_bare_box].any():
+            # Two shapes may both fill the image, so the extent of the whole shape breaks ties.
+            bounds = _bounds(placed)
+            extents = (bounds[:, 2:] - bounds[:, :2]).prod(axis=1)
+            order = np.lexsort((-extents, -found.area, ~is_bare_box))
+            placed = placed.reordered(order)
+            found = _occlusion(placed, values[order], header)
+        advice = "move its shapes after those" if is_ordered else "keep one class at each place"
+        for at, index in enumerate(order.tolist()):
+            key = paths[index], classes[index]
+            self._area[key] += found.area[at]
+            self._hidden[key] += found.hidden[at]
+            self._buried[key] += found.buried[at]
+            if found.cover[at] >= 0:
+                cover = classes[order[found.cover[at]]]
+                self._advice[key] = f"under shapes of {_shown(cover)}; {advice}"
+        return placed
+
+    def check(self) -> None:
+        """Raise an InputError if all, or nearly all, of a class in some file is hidden."""
+        for key, advice in self._advice.items():
+            (path, lost), area = key, self._area[key]
+            if (lost.value or 0) < 0 or is_background(lost):
+                continue
+            if self._hidden[key] == area or self._buried[key] > _NEARLY_ALL * area:
+                raise InputError(
+                    f"{path}: {_shown(lost)} would be lost, since "
+                    f"{self._hidden[key] / area:.0%} of it lies {advice}"
+                )
+
+
+def _is_bare_box(meaning: Meaning | None) -> bool:
+    return meaning is not None and meaning.value == BOXED
+
+
+def _shown(meaning: Meaning) -> str:
+    return "no class" if (meaning.value or 0) < 0 else f"class {meaning.name or meaning.value!r}"
+
+
+def _bounds(placed: Placed) -> Floats:
+    """Return the left, top, right and bottom of each whole shape, in the image or not."""
+    points = (np.concatenate(one.paths) for one in placed.annotations)
+    return np.reshape([(own.min(axis=0), own.max(axis=0)) for own in points], (-1, 4))
+
+
+def _occlusion(placed: Placed, values: Indices, header: Header) -> _Occlusion:
+    """Rasterize from the top shape down, and count what each one finds already covered."""
+    area, hidden, buried = np.zeros((3, len(values)), np.int64)
+    cover, bounds = np.full(len(values), -1), _bounds(placed)
+    if not len(values):
+        return _Occlusion(area, hidden, buried, cover)
+    rows, columns = placed.boxes[:, 2:].max(axis=0).tolist()
+    tiles = cut_tiles((rows, columns), _TILE)
+    for chosen in _distinct_planes(placed, header):
+        for window in (tile.core for tile in tiles):
+            if not (parts := list(in_window(placed, chosen, window))):
+                continue
+            is_mixed = np.ptp(values[[index for index, _ in parts]]) > 0
+            top = np.full(window.shape, -1, np.int32) if is_mixed else None
+            for index, part in reversed(parts):
+                inside = footprint(placed.annotations[index], part)
+                area[index] += np.count_nonzero(inside)
+                if top is None:
+                    continue
+                here = top[part.within(window).slices]
+                above, counts = np.unique(here[inside & (here >= 0)], return_counts=True)
+                np.copyto(here, index, where=inside & (here < 0))
+                if (is_other := values[above] != values[index]).any():
+                    above, counts = above[is_other], counts[is_other]
+                    is_nested = ((bounds[above] - bounds[index]) * (1, 1, -1, -1) > 0).all(axis=1)
+                    hidden[index] += counts.sum()
+                    buried[index] += counts[~is_nested].sum()
+                    cover[index] = above[counts.argmax()]
+    return _Occlusion(area, hidden, buried, cover)
+
+
+def _distinct_planes(placed: Placed, header: Header) -> list[Bools]:
+    """Return which annotations lie on a plane, once for all the planes that have the same."""
+    every = (on_plane(placed, header, plane) for plane in range(header.planes))
+    return list({np.flatnonzero(chosen).tobytes(): chosen for chosen in every}.values())

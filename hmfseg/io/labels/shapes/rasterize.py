@@ -1,0 +1,98 @@
+"""Rasterizing annotations into a mask, one window at a time."""
+
+import threading
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from hmfseg.arrays import Array, Bools, Floats
+from hmfseg.errors import InputError
+from hmfseg.io.images.header import Header
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import UNCOVERED
+from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.shapes.annotations import Annotation
+from hmfseg.io.labels.shapes.coordinates import EVERY, Placed
+from hmfseg.windows import Window
+
+# A pixel whose centre lies on an outline goes to the polygon on its left or above it, as in
+# ImageJ. GDAL breaks ties between rows otherwise, so a corner that is level with a row of centres
+# moves by a hair, across and down.
+_TIE_BREAK = 2.0**-22, 2.0**-36
+_RASTERIO_LOCK = threading.Lock()  # it silences a warning of its own in a way that threads undo
+
+
+def rasterize(
+    name: str, image: Stored, placed: Placed, codes: Mapping[Meaning | None, int], rest: int
+) -> Stored:
+    """Return a mask with each annotation's code, and `rest` outside them all.
+
+    In a stack, a plane with no annotation stays unlabelled. Pixels are made when they are read.
+    """
+    header = image.header
+    if header.layout and header.layout.is_turned:
+        raise InputError(f"{name}: shapes cannot be placed on {image.name}; save them as a mask")
+
+    def decode(plane: int, window: Window, cache: Cache) -> Array:
+        chosen = on_plane(placed, header, plane)
+        is_annotated = chosen.any() or not placed.annotations
+        numbers = np.full(window.shape, rest if is_annotated else UNCOVERED, np.int32)
+        for index, part in in_window(placed, chosen, window):
+            annotation = placed.annotations[index]
+            inside = footprint(annotation, part)
+            np.copyto(numbers[part.within(window).slices], codes[annotation.meaning], where=inside)
+        return numbers[..., None]
+
+    own = Header(header.shape, stack_axes=header.stack_axes, stack_shape=header.stack_shape)
+    dtype = np.dtype(np.int32)
+    return Stored(name, own, 1, dtype, decode, True, placed.orientation or 1, holds_codes=True)
+
+
+def on_plane(placed: Placed, header: Header, plane: int) -> Bools:
+    """Return which annotations lie on a plane."""
+    place = np.unravel_index(plane, header.stack_shape)
+    return np.all((placed.planes == EVERY) | (placed.planes == place), axis=1)
+
+
+def in_window(placed: Placed, chosen: Bools, window: Window) -> Iterator[tuple[int, Window]]:
+    """Yield the index of each chosen annotation that meets a window, and its box in that window."""
+    meets = chosen & (placed.boxes[:, :2] < (window.bottom, window.right)).all(axis=1)
+    meets &= (placed.boxes[:, 2:] > (window.top, window.left)).all(axis=1)
+    for index in np.flatnonzero(meets).tolist():
+        yield index, Window(*placed.boxes[index].tolist()).overlap(window)
+
+
+def footprint(annotation: Annotation, window: Window) -> Bools:
+    """Return the annotation's pixels in a window. They do not depend on how windows are cut."""
+    if annotation.bitmap:
+        return annotation.bitmap(window)
+    if annotation.geometry == "polygon":
+        return _polygon(annotation.paths, window)
+    paths = [np.floor(path) - (window.left, window.top) for path in annotation.paths]
+    size = window.shape[::-1]
+    if annotation.geometry == "points":
+        points, found = np.concatenate(paths), np.zeros(window.shape, bool)
+        columns, rows = points[((points >= 0) & (points < size)).all(axis=1)].astype(int).T
+        found[rows, columns] = True
+        return found
+    picture = Image.new("1", size)
+    for path in paths:
+        corners = np.concatenate([path, path[-1:]]).clip(-(2**24), 2**24).ravel().tolist()
+        ImageDraw.Draw(picture).line(corners, 1, annotation.width, joint="curve")
+    return np.asarray(picture)
+
+
+def _polygon(rings: list[Floats], window: Window) -> Bools:
+    """Return the pixels whose centres lie inside an odd number of the rings."""
+    from rasterio import features
+
+    closed = []
+    for ring in (ring for ring in rings if len(ring) > 2):
+        corners = np.concatenate([ring, ring[:1]]) - (window.left, window.top)
+        corners[corners[:, 1] % 1 == 0.5] += _TIE_BREAK
+        closed.append(corners.tolist())
+    polygons = [{"type": "Polygon", "coordinates": closed}] if closed else []
+    with _RASTERIO_LOCK:
+        pixels: Array = features.rasterize(polygons, window.shape, dtype=np.uint8)
+    return pixels.view(bool)
