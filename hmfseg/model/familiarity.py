@@ -26,6 +26,7 @@ GAINS = 2 ** (np.array([0, -1, 1, -2, 2, -3, 3]) / 2)  # exposures at which a re
 NAMED_SHARE = 0.4  # of unfamiliar pixels, past which an image is named; a usual one has a few
 _CELLS = (2**16, 16), (2**20, 32), (np.inf, 64)  # up to so many pixels, a block stands for a cell
 _FAR = 2  # times a rare distance, past which a block fails alone; lower flags usual things
+_WIDEST = LARGE**3  # a change of exposure moves a constant band by very many of its spreads
 _FEW = 0.25  # of a region's blocks
 _TRUST = 0.1  # the weight left to the model's own probabilities; above 0, so labels stay the same
 
@@ -51,10 +52,10 @@ class Familiarity:
         size = 2 * emission.scalings[0].axes.shape[1] + 1
         return cls(
             emission,
-            record.number("rare", 1e-3, LARGE**2),
-            record.array("centre", np.float64, (size,)),
+            record.number("rare", 1e-3, _WIDEST),
+            record.array("centre", np.float64, (size,), -_WIDEST, _WIDEST),
             record.array("axes", np.float64, (size, size), -1.001, 1.001),
-            record.array("variances", np.float64, (size,), 1 / LARGE),
+            record.array("variances", np.float64, (size,), 1 / LARGE, _WIDEST),
             record.number("limit", 1e-3, LARGE),
         )
 

@@ -20,6 +20,7 @@ _BLOCKS, _STEPS = 16_000, 4  # that EM takes; they bound its time
 _REGIONS = 200  # drawn to see how regions vary
 _CHEAP_CHANNELS, _FEWEST_REGIONS = 10, 40  # with more channels, fewer are drawn, to bound the time
 _GAIN, _LEVEL = 0.25, 0.25  # octaves by which their exposure, and their brightness alone, is varied
+_AS_TAKEN = 10  # one region in so many is not varied: at low contrast, all the others are far off
 _LEAST_VARIANCE = 0.002  # between regions, in any direction
 _FOLDS = 6
 # A region's limit is a multiple of what held-out files score. A lower one names more images of
@@ -66,11 +67,17 @@ def _draw_regions(
     count, drawn = min(max(affordable, _FEWEST_REGIONS), _REGIONS), []
     for index in random.choice(len(areas), count, p=areas / areas.sum()) if areas.any() else ():
         pixels, sides = patches[index].pixels, random.integers(REGION // 2, REGION, 2)
-        features, usable = Probes.of(_region(pixels, sides, random), 2 * BLOCK)
-        features = features[usable] * 2 ** random.uniform(-_GAIN, _GAIN)
-        features[:, : pixels.values.shape[2]] *= 2 ** random.uniform(-_LEVEL, _LEVEL)
-        if len(features):
-            drawn.append((features, files[index]))
+        # Regions that filled a small image would all be the same, and show no variation at all.
+        sides = np.minimum(sides, np.maximum(np.subtract(pixels.shape, BLOCK), BLOCK))
+        # Every other block is enough, except in the small regions of a small image.
+        cell = BLOCK if sides.max() < REGION // 2 else 2 * BLOCK
+        features, usable = Probes.of(_region(pixels, sides, random), cell)
+        varied = features[usable] * 2 ** random.uniform(-_GAIN, _GAIN)
+        varied[:, : pixels.values.shape[2]] *= 2 ** random.uniform(-_LEVEL, _LEVEL)
+        if usable.any():
+            if len(drawn) % _AS_TAKEN == 0:
+                drawn.append((features[usable], files[index]))
+            drawn.append((varied, files[index]))
     return drawn
 
 
@@ -94,7 +101,7 @@ def _fitted(
     variances, axes = np.linalg.eigh(np.cov(means, rowvar=False, bias=True))
     rare = max(float(np.quantile(distances, 0.99)), 1)
     return Familiarity(
-        emission, rare, means.mean(axis=0), axes, variances + _LEAST_VARIANCE, _MOST_LIMIT
+        emission, rare, means.mean(axis=0), axes, variances.clip(0) + _LEAST_VARIANCE, _MOST_LIMIT
     )
 
 
