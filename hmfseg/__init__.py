@@ -11,6 +11,7 @@ _EXPORTS = {
     "HmfsegError": "hmfseg.errors",
     "Mixture": "hmfseg.field",
     "Model": "hmfseg.model.model",
+    "TrainingWarning": "hmfseg.errors",
     "load": "hmfseg.model.model",
     "train": "hmfseg.training.train",
 }

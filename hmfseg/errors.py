@@ -41,6 +41,10 @@ class ClusterError(HmfsegError):
     """A Dask cluster cannot be reached, or cannot do the work."""
 
 
+class TrainingWarning(UserWarning):
+    """Something in the training data looks wrong, but may be right, so training goes on."""
+
+
 class FieldError(HmfsegError, ValueError):
     """A Field cannot be built, or cannot answer what it was asked."""
 

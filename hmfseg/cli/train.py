@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -5,6 +6,7 @@ import click
 
 from hmfseg import settings
 from hmfseg.cli import console, options
+from hmfseg.errors import TrainingWarning
 
 
 @click.command()
@@ -79,7 +81,9 @@ def train(
     inputs = [path for path in (images, masks, chosen["legend"]) if path]
     check_output(output, inputs, overwrite)
     options.fetch_features(chosen["features"])
-    with console.progress_bars() as progress:
+    with console.progress_bars() as progress, warnings.catch_warnings():
+        warnings.simplefilter("always", TrainingWarning)
+        warnings.showwarning = lambda message, *_, **__: console.message(f"Warning: {message}")
         model = training.train(images, masks, progress=progress, **chosen)
     model.save(output, overwrite=overwrite)  # another run may have written it meanwhile
     description = {"model": output, **model.describe()}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats
+from hmfseg.errors import InputError
 from hmfseg.features.layers import LayeredProjection, is_layered
 from hmfseg.features.projection import Projection, UnmadePlanes, empty_planes
 from hmfseg.pixels import Pixels, Planes, full_scale
@@ -56,7 +57,8 @@ class ColourSpace:
         reach = np.where(high > low, 10 * (high - low), np.inf)
         values = np.clip(values, low - reach, high + reach)
         centre, spread = values.mean(axis=0), values.std(axis=0)
-        spread[spread <= 1e-7 * np.abs(centre)] = spread.max() or 1.0
+        constant = spread <= 1e-7 * np.abs(centre)  # whose rounding must not outweigh the others
+        spread[constant] = np.maximum(spread.max() or 1.0, np.abs(centre[constant]) / _FAR)
         covariance = np.atleast_2d(np.cov((values - centre) / spread, rowvar=False, bias=True))
         channels = len(centre)
         brightness = np.full(channels, channels**-0.5)
@@ -67,7 +69,13 @@ class ColourSpace:
         axes = axes[:MAX_PLANES]
         scale = np.sqrt(np.maximum(np.einsum("pc,cd,pd->p", axes, covariance, axes), 0))
         scale = np.maximum(scale, _WEAKEST_PLANE * scale.max() or 1.0)
-        return cls(centre.astype("f"), (axes / spread / scale[:, None]).astype("f"))
+        matrix = axes / spread / scale[:, None]
+        if max(np.abs(values).max(), np.abs(matrix).max()) > float(np.finfo(np.float32).max):
+            raise InputError(
+                f"the training images' values, {sample.min():.3g} to {sample.max():.3g}, are too "
+                "large or too small to compute with; rescale them, or name a fill with --nodata"
+            )
+        return cls(centre.astype("f"), matrix.astype("f"))
 
     def bounded(self, seen: Sequence[Pixels], span: float) -> "ColourSpace":
         """So that one hot pixel cannot set the contrast of all its surroundings.

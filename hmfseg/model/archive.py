@@ -29,7 +29,8 @@ _DAMAGE = ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeE
 Content = TypeVar("Content")
 
 
-def write_archive(record: dict[str, Any], path: Path) -> None:
+def write_archive(record: dict[str, Any], path: Path, read: Callable[[Record, int], Any]) -> None:
+    """Write the file, which replaces nothing until `read_archive` has opened it with `read`."""
     members: dict[str, bytes] = {}
     index = {
         "format": FORMAT,
@@ -39,10 +40,18 @@ def write_archive(record: dict[str, Any], path: Path) -> None:
     members = {_INDEX: json.dumps(index, indent=1).encode(), **members}
     if sum(map(len, members.values())) > MAX_MODEL_BYTES:
         raise ModelFileError(f"{path}: the model is over the limit of {MAX_MODEL_BYTES >> 20} MB")
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        for name, data in members.items():
-            # A ZipInfo has a fixed date, so that one model always gives the same bytes.
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    with replacing(path) as temporary:
+        with zipfile.ZipFile(temporary, "w") as archive:
+            for name, data in members.items():
+                # A ZipInfo has a fixed date, so that one model always gives the same bytes.
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+        try:
+            read_archive(temporary, read)
+        except ModelFileError as error:
+            raise ModelFileError(
+                f"{path}: was not written, since the model would not open again: "
+                f"{error.__cause__ or error}"
+            ) from error
 
 
 def _encode(value: Any, name: str, members: dict[str, bytes]) -> Any:

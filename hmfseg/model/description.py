@@ -39,4 +39,5 @@ def describe_training(record: TrainingRecord, classes: Classes) -> dict[str, Any
         "held_out": held_out,
         "weak_classes": weak,
         **({"classes_on_nodata": list(record.on_nodata)} if record.on_nodata else {}),
+        **({"warnings": list(record.warnings)} if record.warnings else {}),
     }

@@ -149,7 +149,7 @@ class Model:
         """Write the model file. If that fails, an earlier file at `path` stays whole."""
         if not overwrite and Path(path).exists():
             raise OutputError(f"{path}: exists; add --overwrite to replace it")
-        write_archive(self.record(), Path(path))
+        write_archive(self.record(), Path(path), Model.read)
 
     def describe(self) -> dict[str, Any]:
         """What `hmfseg info` shows, as JSON values."""

@@ -6,6 +6,7 @@ from typing import Any
 from hmfseg.records import LARGE, Record
 
 _MOST = 2**32 - 1
+_LISTS = "on_nodata", "warnings"  # which are stored only if they hold something
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ class TrainingRecord:
     held_out: HeldOut | None
     notes: dict[str, Any]  # words and numbers from 0, which `info` lists with the settings
     on_nodata: tuple[str, ...] = ()  # the classes whose labels all lie where images have no data
+    warnings: tuple[str, ...] = ()  # what looked wrong in the training data, each as a line
 
     @classmethod
     def read(cls, record: Record, classes: int) -> "TrainingRecord":
@@ -47,11 +49,11 @@ class TrainingRecord:
             HeldOut.read(record.part("held_out"), classes) if record.has("held_out") else None
         )
         version, seed = record.text("hmfseg_version"), record.integer("seed", 0, _MOST)
-        on_nodata = record.each("on_nodata", Record.text) if record.has("on_nodata") else ()
-        return cls(version, seed, next(counts), next(counts), held_out, notes.values, on_nodata)
+        lists = (record.each(key, Record.text) if record.has(key) else () for key in _LISTS)
+        return cls(version, seed, next(counts), next(counts), held_out, notes.values, *lists)
 
     def record(self) -> dict[str, Any]:
         names = "hmfseg_version", "seed", "images", "images_without_mask", "notes"
         held_out = self.held_out and self.held_out.record()
-        on_nodata = {"on_nodata": list(self.on_nodata)} if self.on_nodata else {}
-        return {name: getattr(self, name) for name in names} | {"held_out": held_out} | on_nodata
+        lists = {key: list(getattr(self, key)) for key in _LISTS if getattr(self, key)}
+        return {name: getattr(self, name) for name in names} | {"held_out": held_out} | lists

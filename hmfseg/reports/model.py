@@ -103,4 +103,5 @@ def _advice(training: Mapping[str, Any]) -> str:
             f"Labelled only where the images have no data: {printable(', '.join(on_nodata))}"
         )
         lines.append("If a value was wrongly taken for nodata, pass --nodata none.")
+    lines += [f"Warning in training: {printable(line)}" for line in training.get("warnings", ())]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Refusing a mask whose classes are numbered differently from those of the other masks.
+"""Finding masks whose classes may be numbered differently from those of the other masks.
 
 The check compares the mean features of each class in each file. It does not ask a network, which
 could learn the odd file by heart.
@@ -11,7 +11,6 @@ import numpy as np
 
 from hmfseg.arrays import Bools, Floats, Indices
 from hmfseg.classes import Classes
-from hmfseg.errors import InputError
 from hmfseg.features.interpolation import pick_features
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import BLOCK
@@ -26,13 +25,17 @@ _SAMPLED, _FEWEST = 1000, 10  # blocks of a patch; and of a class in a file, to 
 _ALONG, _DEVIATIONS = 0.6, 5
 
 
-def check_numbering(
+def numbering_warnings(
     patches: Sequence[Patch], classes: Classes, colours: ColourSpace, names: Mapping[int, str]
-) -> None:
-    """`names` has those of the files. It takes three files to tell which is the odd one."""
+) -> tuple[str, ...]:
+    """Describe each file whose classes look like other classes in the other files.
+
+    That is only a suspicion, since a correct mask on an image of other contrast looks the same.
+    `names` has those of the files. It takes three files to tell which is the odd one.
+    """
     files = sorted({patch.file for patch in patches})
     if len(files) < 3:
-        return
+        return ()
     means, plain = _class_means(patches, files, len(classes), colours)
     shown, centres = ~np.isnan(means[..., 0]), _centres(means)
     odd, enough = {}, max(3, len(files) // 2)  # files that show a class, to tell where it lies
@@ -47,12 +50,11 @@ def check_numbering(
                 and _differs(plain, number, moves)
             ):
                 odd[names[file]] = moves[0]
-    if odd:
-        has, means_to = (classes.names[label] for label in next(iter(odd.values())))
-        raise InputError(
-            f"{', '.join(odd)}: the mask numbers the classes differently from the other masks; "
-            f"what it calls {has}, they call {means_to}. Renumber it, or leave it out"
-        )
+    return tuple(
+        f"{name}: what its mask calls {classes.names[has]} looks like {classes.names[meant]} in "
+        "the other images; either the image differs from them, or the mask is numbered differently"
+        for name, (has, meant) in odd.items()
+    )
 
 
 def _class_means(

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.pixels import Pixels
@@ -16,6 +16,7 @@ from hmfseg.windows import Tile, Window, cut_tiles
 
 BUDGET = 400 * 2**20  # bytes of pixels and labels held in memory
 _MARGIN = 128  # pixels of context around a patch's labels
+_SAMPLE_VALUES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,6 +41,12 @@ def class_counts(patches: Sequence[Patch], classes: int) -> Indices:
     """(patches, classes): labelled pixels."""
     counts = [np.bincount(labels_of(patch).ravel(), minlength=UNLABELLED) for patch in patches]
     return np.reshape([each[:classes] for each in counts], (-1, classes))
+
+
+def sample_values(patches: Sequence[Patch]) -> Floats:
+    """Sample unit values, as (pixels, channels), equally from each patch."""
+    count = _SAMPLE_VALUES // patches[0].pixels.values.shape[2] // len(patches) + 1
+    return np.concatenate([patch.pixels.sample(count) for patch in patches])
 
 
 def independent_groups(patches: Sequence[Patch]) -> Indices:

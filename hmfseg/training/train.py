@@ -1,14 +1,15 @@
 """From images and masks to a Model."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hmfseg import __version__
-from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.classes import Classes
-from hmfseg.errors import InputError
+from hmfseg.errors import InputError, TrainingWarning
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pretrained.stage import Tokeniser
 from hmfseg.features.pretrained.weights import Weights
@@ -24,12 +25,20 @@ from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
+from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.network.choosing import choose_plan
 from hmfseg.training.network.fitting import fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Views
-from hmfseg.training.numbering import check_numbering
-from hmfseg.training.patches import BUDGET, Patch, class_counts, labels_of, read_patches
+from hmfseg.training.numbering import numbering_warnings
+from hmfseg.training.patches import (
+    BUDGET,
+    Patch,
+    class_counts,
+    labels_of,
+    read_patches,
+    sample_values,
+)
 from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
 from hmfseg.training.teaching import teach_refiner
 from hmfseg.training.volumes import (
@@ -39,8 +48,6 @@ from hmfseg.training.volumes import (
     with_volume_field,
     without_neighbours,
 )
-
-_SAMPLE_VALUES = 1_000_000
 
 
 def train(
@@ -60,7 +67,7 @@ def train(
         settings.classes or settings.states or STATES
     )
     depth = None if settings.is_gaussian else training_set.kind.depth
-    whole = patches = read_patches(
+    whole = read_patches(
         layered(training_set, depth) if depth else training_set,
         settings.preset == "paper",
         settings.seed,
@@ -68,22 +75,22 @@ def train(
         LAYERED_BUDGET if depth else BUDGET,
         most_pixels=MOST_PIXELS if weights else None,
     )
+    whole = patches = without_hot_pixels(whole, training_set.channels, len(classes))
     if depth:
         patches = [without_neighbours(patch, training_set.channels) for patch in whole]
     if masks is not None:
         _check_two_classes(patches, classes)
     names = {(example.file, example.plane): example.name for example in training_set.examples}
     check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
-    sample = _sample(patches, _SAMPLE_VALUES // training_set.channels)
+    _check_contrast(patches, names[patches[0].file, patches[0].plane])
+    sample = sample_values(patches)
+    value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
     with one_blas_thread():
         colours = ColourSpace.fit(sample)
-        if masks is not None:
-            check_numbering(
-                patches,
-                classes,
-                colours,
-                {file: name for (file, _), name in reversed(names.items())},
-            )
+        files = {file: name for (file, _), name in reversed(names.items())}
+        suspicions = () if masks is None else numbering_warnings(patches, classes, colours, files)
+    for suspicion in suspicions:
+        warnings.warn(suspicion, TrainingWarning, stacklevel=2)
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
     flat = None
     held_out, sizes = None, (training_set.channels, len(classes), masks is not None)
@@ -107,12 +114,13 @@ def train(
                 segmenter, scores = fit_with_tokens(choice, views, tokeniser, job, ranks)
             else:
                 segmenter = fit(plan, views, job, start).segmenter(ranks)
+            segmenter = _bounded(segmenter, whole, value_range)
             if depth:
                 segmenter = with_volume_field(segmenter, training_set, whole, plan.dense, job)
             if depth and depth.neighbours:  # for images that have none
                 alone = Views(patches, len(classes), colours)
                 fitted = fit(plan, alone, replace(job, title="Fitting single planes"))
-                flat = fitted.segmenter(ranks)
+                flat = _bounded(fitted.segmenter(ranks), patches, value_range)
             held_out = _held_out(scores, ranks) if scores else None
             notes = plan.notes()
         companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
@@ -121,10 +129,9 @@ def train(
         scorer = companion
     counts = len(training_set.examples), len(training_set.images_without_mask)
     on_nodata = _on_nodata(patches, classes) if training_set.classes else ()
-    record = TrainingRecord(__version__, settings.seed, *counts, held_out, notes, on_nodata)
-    value_range = ValueRange.fit(sample, patches[0].pixels.values.dtype)
-    segmenter = _bounded(segmenter, whole, value_range)
-    flat = flat and _bounded(flat, patches, value_range)
+    record = TrainingRecord(
+        __version__, settings.seed, *counts, held_out, notes, on_nodata, suspicions
+    )
     kind = training_set.kind
     return Model(classes, value_range, segmenter, scorer, record, kind, familiarity, flat=flat)
 
@@ -155,6 +162,25 @@ def _check_two_classes(patches: list[Patch], classes: Classes) -> None:
         )
 
 
+def _check_contrast(patches: list[Patch], name: str) -> None:
+    """Refuse images in which nothing can tell the classes apart."""
+    colours = set()
+    for patch in patches:
+        values, valid = patch.pixels.unit_values(), patch.pixels.valid
+        first = patch.pixels.sample(1)[0]
+        if np.any((values != first).any(axis=2), where=True if valid is None else valid):
+            return
+        colours.add(tuple(first))
+    labelled = [set(np.unique(patch.labels)) for patch in patches if patch.labels is not None]
+    # Flat images of several colours can still show one class each.
+    if len(colours) == 1 or any(len(each - {UNLABELLED}) > 1 for each in labelled):
+        others = ", like the other training images" if len(patches) > 1 else ""
+        raise InputError(
+            f"{name}: is constant{others}, so there is nothing to tell classes apart by; "
+            "hot pixels and differences past the seventh digit do not count"
+        )
+
+
 def _fit_scorer(
     plan: GaussianPlan, patches: list[Patch], ranks: Indices, job: FitJob
 ) -> tuple[Scorer, int]:
@@ -182,10 +208,6 @@ def _renumber(patches: list[Patch], classes: int) -> Indices:
     for patch in patches:
         labels_of(patch)[:] = table[labels_of(patch)]
     return table[:classes]
-
-
-def _sample(patches: list[Patch], count: int) -> Floats:
-    return np.concatenate([patch.pixels.sample(count // len(patches) + 1) for patch in patches])
 
 
 def _held_out(scores: Scores, ranks: Indices) -> HeldOut:

@@ -23,7 +23,7 @@ from hmfseg.training.network.transitions import (
     variety,
 )
 from hmfseg.training.network.views import Views
-from hmfseg.training.numbering import check_numbering
+from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
 from hmfseg.windows import Tile
 
@@ -180,18 +180,14 @@ def test_only_masks_that_are_numbered_differently_are_named(odd, named, labels):
         COLOURS,
         {n: f"f{n}" for n in range(7)},
     )
-    if not named:
-        assert check_numbering(*arguments) is None
-        return
-    with pytest.raises(InputError, match=f"^{named}: the mask numbers the classes differently"):
-        check_numbering(*arguments)
+    assert ", ".join(line.split(":")[0] for line in numbering_warnings(*arguments)) == named
 
 
-def test_a_true_mask_that_shows_other_classes_than_the_rest_is_not_refused():
+def test_a_true_mask_that_shows_other_classes_than_the_rest_is_not_named():
     random, levels = np.random.default_rng(0), (40, 70, 100, 130)
     masks = [regions(random, (0.4, 0.3, 0.3), 8) + np.uint8(n > 0) for n in range(5)]
     patches = patches_of([paint(random, mask, levels, 5) for mask in masks], masks)
-    assert check_numbering(patches, Classes.numbered(4), COLOURS, dict(enumerate("abcde"))) is None
+    assert not numbering_warnings(patches, Classes.numbered(4), COLOURS, dict(enumerate("abcde")))
 
 
 @pytest.mark.parametrize("emission", ["network", "gaussian"])
