@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hmfseg.batch.gaps import pixels_asked_for
 from hmfseg.batch.maps import MapMaker, TileMaps
 from hmfseg.batch.outputs import Target
 from hmfseg.batch.runner import run_images
@@ -65,6 +66,7 @@ def draft_maps(maker: MapMaker, order: Order, image: Source, tiles: Iterator[Til
             "areas": areas.tolist() if header.pixel_size else None,
             "area_unit": header.area_unit,
             "pixels": totals[:, 0].astype(np.int64).tolist(),
+            "asked": pixels_asked_for(image, maker.parts(image.open().stored)),
             "confidence": totals[:, 1].round(6).tolist() if maker.has_confidence else None,
             "unfamiliar": unfamiliar if maker.saved.model.familiarity else None,
         }

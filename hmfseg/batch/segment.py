@@ -16,6 +16,7 @@ from hmfseg.batch.folder import (
     drafts_folder,
     writing_drafts,
 )
+from hmfseg.batch.gaps import gap_share
 from hmfseg.batch.inputs import Failure, find_inputs
 from hmfseg.batch.journal import stamp
 from hmfseg.batch.maps import MapMaker
@@ -40,6 +41,7 @@ class Done:
     labels: Path
     skipped: bool  # an earlier run finished it
     unfamiliar_share: float  # of the pixels with data, in all planes
+    gap_share: float = 0.0  # of all pixels, or of those inside the region
 
     @property
     def unfamiliar(self) -> bool:
@@ -189,7 +191,8 @@ class SegmentJob:
 
     def _done(self, target: Target, report: dict[str, Any], skipped: bool) -> Done:
         share = sum(report.get("unfamiliar") or []) / max(sum(map(sum, report["pixels"])), 1)
-        return Done(target.image.path, self.folder.path / target.names[0], skipped, share)
+        labels = self.folder.path / target.names[0]
+        return Done(target.image.path, labels, skipped, share, gap_share(report))
 
 
 def _is_small(path: Path) -> bool:

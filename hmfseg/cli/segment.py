@@ -85,6 +85,7 @@ def segment(
     from hmfseg.batch.segment import Done, SegmentJob
     from hmfseg.batch.sources import SavedModel
     from hmfseg.batch.workers import start_workers
+    from hmfseg.reports.gaps import gap_warnings
     from hmfseg.reports.segment import Summary, segment_report, unfamiliar_warnings
 
     saved = SavedModel(model_path)
@@ -99,7 +100,7 @@ def segment(
         outcomes = batch.run(workers, summary.write, progress, console.error)
     for warning in maker.warnings(one.path for one in outcomes if isinstance(one, Done)):
         console.message(warning)
-    for warning in unfamiliar_warnings(outcomes):
+    for warning in (*gap_warnings(outcomes), *unfamiliar_warnings(outcomes)):
         console.message(warning)
     data, text = segment_report(outcomes, summary, output)
     console.report(data, text, as_json)
