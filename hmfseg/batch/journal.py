@@ -15,7 +15,7 @@ from typing import Any
 
 from hmfseg.errors import InputError
 from hmfseg.io.atomic import writing
-from hmfseg.io.bands import band_files, slice_files
+from hmfseg.io.bands import band_files, quality_files, slice_files
 from hmfseg.io.images.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
 from hmfseg.io.zarr_folders import files_of, is_zarr
@@ -41,7 +41,8 @@ def stamp(path: Path, region: Path | None = None) -> str:
         if is_zarr(path):
             stamps = map(_chunk_stamp, files_of(path, labels=False))
         else:
-            stamps = map(stamp, sorted({*band_files(path), *slice_files(path)}))
+            files = {*band_files(path), *quality_files(path), *slice_files(path)}
+            stamps = map(stamp, sorted({*files, *path.glob("MTD_MSIL*.xml")}))
         listed = os.fsencode("".join(stamps))
         return f"0 0 {hashlib.sha256(listed).hexdigest()[:16]} {path.resolve()}"
     status, others = path.stat(), sidecars(path)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found, PathLike, find_images, format_of, is_folder, is_image, walk
+from hmfseg.io.quality import quality_table
 from hmfseg.io.zarr_folders import is_zarr
 
 _BAND = re.compile(
@@ -22,8 +23,17 @@ _RESOLUTION = re.compile(r"R(\d+)m")  # the subfolders of a Sentinel-2 scene
 
 def _scene_of(file: Path) -> Path | None:
     """The folder that a file is a band of, if it is one."""
-    if _NO_BAND.search(file.stem.replace(".", "_")):
+    if _NO_BAND.search(file.stem.replace(".", "_")) or _is_quality(file):
         return None
+    return _folder_of(file)
+
+
+def _is_quality(file: Path) -> bool:
+    return quality_table(file) is not None and band_of(file) is None
+
+
+def _folder_of(file: Path) -> Path | None:
+    """Return the folder of the scene that a file belongs to."""
     if product := next((one for one in file.parents if one.suffix == ".SAFE"), None):
         return product if "IMG_DATA" in file.parts else None
     return file.parents[1] if _RESOLUTION.fullmatch(file.parent.name) else file.parent
@@ -90,6 +100,13 @@ def band_files(folder: Path) -> list[Path]:
     if all(map(band_of, files)):  # Landsat's ST_B6 comes between SR_B5 and SR_B7
         return sorted(files, key=lambda file: _natural(re.sub(r"S[RT]_(?=B\d)", "", file.name)))
     return sorted(files, key=lambda file: _natural(file.name))
+
+
+def quality_files(folder: Path) -> list[Path]:
+    """Return the files of a scene that say where its clouds are."""
+    own = Path(folder.resolve().name)
+    inside = (file for file in walk(folder) if _folder_of(own / file.relative_to(folder)) == own)
+    return sorted(file for file in inside if _is_quality(file) and is_image(file))
 
 
 def band_names(files: list[Path]) -> list[str]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from hmfseg.errors import InputError
 from hmfseg.io.images.channels import is_grey, with_channels
-from hmfseg.io.images.kind import ImageKind, brightness, stored_sample, with_named_bands
+from hmfseg.io.images.kind import ImageKind, stored_sample, with_named_bands
+from hmfseg.io.images.number_types import brightness
 from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.units import Overrides, PixelSize
@@ -32,6 +33,7 @@ def common_kind(images: Sequence[Stored], overrides: Overrides) -> tuple[ImageKi
         _pixel_size(images),
         None if overrides.nodata == "none" else overrides.nodata,
         black_is_data=overrides.nodata is not None,
+        unseen_is_data=overrides.nodata == "none",
     )
     return kind, channels
 

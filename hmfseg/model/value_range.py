@@ -8,13 +8,13 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
+from hmfseg.io.images.number_types import OTHER_UNITS, brightness
 from hmfseg.io.images.planes import probe
 from hmfseg.io.images.raster import Raster
 from hmfseg.pixels import Pixels, full_scale
 from hmfseg.records import Record
 
 _FAR = 5  # times the training range, beyond either end of it
-_OTHER_UNITS = 8  # times dimmer, in another type: more than exposure explains
 _SAMPLED = 1024  # pixels of a window
 
 
@@ -62,7 +62,9 @@ class ValueRange:
         # An empty frame is dim too, but no dimmer than the training images' background.
         dim = min(usual / 50, self.dark.max())
         if raster.dtype.name != self.storage:
-            dim = max(dim, usual / _OTHER_UNITS)
+            dim = max(dim, usual / OTHER_UNITS)
+        if full_scale(raster.dtype) != full_scale(np.dtype(self.storage)):
+            shifted |= 0 < OTHER_UNITS * usual < brightness(values)  # such as 12 bits cut to 8
         if shifted or (_peak(values) < dim and all(_peak(_sample(each)) < dim for each in stack)):
             raise InputError(
                 f"{raster.name}: its range of values, {_show(low, high, raster.dtype)}, is far "
@@ -79,7 +81,7 @@ class ValueRange:
 
 
 def check_same_units(named: Iterable[tuple[str, Pixels]]) -> None:
-    """Refuse training images such as 8 bits beside floats up to 255: the dim ones teach nothing."""
+    """Refuse training images such as 8 bits beside 12 bits in 16: the dim ones teach nothing."""
     brightest: dict[np.dtype, tuple[float, str]] = {}
     for name, pixels in named:
         dtype, peak = pixels.values.dtype, _peak(pixels.sample(_SAMPLED))
@@ -88,7 +90,7 @@ def check_same_units(named: Iterable[tuple[str, Pixels]]) -> None:
             brightest[dtype] = peak, f"{name} reaches {shown}"
     if brightest:
         (low, dim), (high, bright) = min(brightest.values()), max(brightest.values())
-        if high > _OTHER_UNITS * low:
+        if high > OTHER_UNITS * low:
             raise InputError(
                 f"{bright}, but {dim}, so their units differ; save all training images in one type"
             )

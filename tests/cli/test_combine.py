@@ -32,7 +32,7 @@ def save_band(path, pixels, metres=10, east=500_000, **options):
 def save_scene(folder, seed):
     for number, band in zip((2, 3, 10), np.moveaxis(scene(seed)[0], 2, 0), strict=True):
         save_band(f"{folder}/LC08_{seed}_SR_B{number}.TIF", band)
-    save_band(f"{folder}/LC08_{seed}_QA_PIXEL.TIF", scene(seed)[1])
+    save_band(f"{folder}/LC08_{seed}_QA_PIXEL.TIF", np.full((64, 96), 21824, np.uint16))
     save(f"{folder}/LC08_{seed}_thumb_small.jpeg", scene(seed)[0][:9])
 
 
@@ -51,7 +51,7 @@ def test_a_sentinel_product_with_its_coarser_bands_and_offset():
         pixels[0, 0] = 0
         save_band(f"{root}/IMG_DATA/R{metres}m/T33_{name}_{metres}m.tif", pixels, metres, nodata=0)
         bands.setdefault(name, pixels.repeat(metres // 10, 0).repeat(metres // 10, 1))
-    save_band(f"{root}/IMG_DATA/R20m/T33_SCL_20m.tif", pixels, 20)
+    save_band(f"{root}/IMG_DATA/R20m/T33_SCL_20m.tif", np.full((18, 24), 4, np.uint8), 20)
     save("S2B.SAFE/HTML/banner.png", np.ones((3, 3), np.uint8))
     Path("S2B.SAFE/MTD_MSIL2A.xml").write_text(
         '<BOA_QUANTIFICATION_VALUE unit="none">10000</BOA_QUANTIFICATION_VALUE>'

@@ -192,7 +192,7 @@ def test_a_stack_may_fade_out_but_not_be_dim_throughout():
         (GREY * np.uint16(257), 0),
         (GREY / np.float32(255), 0),
         (GREY // 20, 0),
-        (GREY.astype("f4"), 1),
+        (GREY.astype("f4"), 0),
         (GREY * np.uint16(16), 1),
     ],
     ids=["16 bits", "floats to 1", "dark", "floats to 255", "12 bits"],

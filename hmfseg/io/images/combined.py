@@ -13,37 +13,54 @@ from hmfseg.errors import InputError
 from hmfseg.io.bands import band_names
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.header import Header, stated_names
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, Decode, Stored
+from hmfseg.io.quality import quality_table
 from hmfseg.windows import Window
 
 
-def combined(folder: Path, bands: Sequence[Stored]) -> Stored:
-    """A pixel takes the coarser pixel under its centre, and is a gap if any band is."""
+def combined(folder: Path, bands: Sequence[Stored], quality: Sequence[Stored] = ()) -> Stored:
+    """Join bands. A pixel takes the coarser pixel under its centre, and is a gap if any band is.
+
+    What the `quality` files call fill is a gap too, and their clouds are `unseen`.
+    """
     if not bands:
         raise InputError(f"{folder}: holds no bands")
+    for file in quality:
+        if file.bands > 1:
+            raise InputError(f"{file.name}: is a picture, not the quality codes; move it elsewhere")
     for band in bands:
         if band.bands > 1 or (band.palette is not None and not band.has_display_table):
             raise InputError(
                 f"{band.name}: is not a single band of numbers, as --combine bands needs"
             )
-    finest = max(bands, key=lambda band: Window.whole(band.header.shape).area)
+    finest = max(bands, key=_area)
     lookups = [_Resampled(band, *_places(finest, band)) for band in bands]
+    judges = [_Resampled(file, *_places(finest, file)) for file in _finest_of_each_kind(quality)]
     dtype = np.result_type(*(band.dtype for band in bands))
 
-    def read(plane: int, window: Window, cache: Cache) -> tuple[Array, Bools]:
-        new: Callable[[], Any] = lambda: [Cache() for _ in range(len(bands) + 1)]  # noqa: E731
-        *caches, recent = cache.whole(new)
+    def read(plane: int, window: Window, cache: Cache) -> tuple[Array, Bools, Bools]:
+        new: Callable[[], Any] = lambda: {one: Cache() for one in (None, *lookups, *judges)}  # noqa: E731
+        caches: Any = cache.whole(new)
 
-        def both(_: object) -> Any:
+        def decode(_: object) -> Any:
             numbers = np.empty((*window.shape, len(bands)), dtype)
-            valid = np.ones(window.shape, bool)
-            for index, (lookup, own) in enumerate(zip(lookups, caches, strict=True)):
-                numbers[..., index], has_data = lookup.read(plane, window, own)
+            valid, unseen = np.ones(window.shape, bool), np.zeros(window.shape, bool)
+            for index, lookup in enumerate(lookups):
+                parts = lookup.read(_band_window, plane, window, caches[lookup])
+                numbers[..., index], has_data, is_unseen = parts
                 valid &= has_data
-            return numbers, valid
+                unseen |= is_unseen
+            for lookup in judges:
+                has_data, is_unseen = lookup.read(_quality_window, plane, window, caches[lookup])
+                valid &= has_data
+                unseen |= is_unseen
+            return numbers, valid, unseen
 
         # The gaps of a window are asked for just after its numbers.
-        return next(recent.fetch([(plane, window)], both, 2))[1]
+        return next(caches[None].fetch([(plane, window)], decode, 2))[1]
+
+    def part(index: int) -> Decode:
+        return lambda plane, window, cache: read(plane, window, cache)[index]
 
     has_gaps = any(band.footprint or band.nodata is not None for band in bands)
     stored = Stored(
@@ -51,14 +68,55 @@ def combined(folder: Path, bands: Sequence[Stored]) -> Stored:
         _header(folder, finest.header, bands),
         len(bands),
         dtype,
-        lambda plane, window, cache: read(plane, window, cache)[0],
-        windowed=all(band.windowed for band in bands),
+        part(0),
+        windowed=all(file.windowed for file in (*bands, *quality)),
         orientation=1,
-        footprint=(lambda plane, window, cache: read(plane, window, cache)[1])
-        if has_gaps
-        else None,
+        footprint=part(1) if has_gaps or quality else None,
+        unseen=part(2) if quality or any(band.unseen for band in bands) else None,
     )
     return replace(stored, collar=Collar(stored)) if finest.header.grid and not has_gaps else stored
+
+
+def _area(file: Stored) -> int:
+    return Window.whole(file.header.shape).area
+
+
+def _finest_of_each_kind(quality: Sequence[Stored]) -> list[Stored]:
+    """Leave out coarser copies: Sentinel-2 has its classes at 20 m and at 60 m."""
+    kinds = {file: quality_table(Path(file.name)) for file in quality}
+    largest = {kinds[file]: _area(file) for file in sorted(quality, key=_area)}
+    return [file for file in quality if _area(file) == largest[kinds[file]]]
+
+
+def _band_window(band: Stored, plane: int, window: Window, cache: Cache) -> list[Array]:
+    """Return a band's numbers, where it has data, and where nothing was seen."""
+    numbers = band.read(plane, window, cache)[..., 0]
+    valid = np.ones(window.shape, bool) if band.nodata is None else numbers != band.nodata
+    if band.footprint:
+        valid &= band.footprint(plane, window, cache)
+    return [
+        numbers,
+        valid,
+        band.unseen(plane, window, cache) if band.unseen else np.zeros_like(valid),
+    ]
+
+
+def _quality_window(file: Stored, plane: int, window: Window, cache: Cache) -> list[Array]:
+    """Return where a quality file finds data, and where it finds cloud or shadow."""
+    table = quality_table(Path(file.name))
+    assert table
+    numbers = file.read(plane, window, cache)[..., 0]
+    valid = ~np.isnan(numbers)
+    if file.nodata:  # 0 is a code, and the table says what it means
+        valid &= numbers != file.nodata
+    numbers = np.where(valid, numbers, 0)
+    codes = numbers.astype(np.uint16)  # a GIS may have saved the bits as int16, or as floats
+    if codes.max() > table.largest or (numbers.dtype.kind == "f" and (codes != numbers).any()):
+        raise InputError(
+            f"{file.name}: is named like {table.name}, but holds other numbers than its codes; "
+            "rename it, or resample it by nearest neighbour"
+        )
+    return [valid & ~table.is_fill(codes), table.is_cloud(codes)]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -67,18 +125,16 @@ class _Resampled:
     rows: Indices  # the band's row under each row of the image
     columns: Indices
 
-    def read(self, plane: int, window: Window, cache: Cache) -> tuple[Array, Bools]:
-        band = self.band
+    def read(
+        self, reader: Callable[..., list[Array]], plane: int, window: Window, cache: Cache
+    ) -> list[Array]:
+        """Return what `reader` finds in the band, on the image's grid."""
         rows, columns = self.rows[window.slices[0]], self.columns[window.slices[1]]
         held = Window(*map(int, (rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)))
-        numbers = band.read(plane, held, cache)[..., 0]
-        valid = np.ones(held.shape, bool) if band.nodata is None else numbers != band.nodata
-        if band.footprint:
-            valid &= band.footprint(plane, held, cache)
+        parts = reader(self.band, plane, held, cache)
         if (np.diff(rows) == 1).all() and (np.diff(columns) == 1).all():
-            return numbers, valid
-        rows, columns = rows - held.top, columns - held.left
-        return numbers[rows][:, columns], valid[rows][:, columns]
+            return parts
+        return [part[rows - held.top][:, columns - held.left] for part in parts]
 
 
 def _places(finest: Stored, band: Stored) -> list[Indices]:
@@ -97,7 +153,8 @@ def _places(finest: Stored, band: Stored) -> list[Indices]:
         fits &= all(crs == systems[0] for crs in systems)
         fits &= bool((np.abs(matrix[[0, 1], [0, 1]]) * shape[::-1] < 0.5).all())
     else:  # with no grid to go by, sizes must differ by a whole factor
-        steps = np.full(2, 1 / round(shape.max() / size.max()))
+        factor = shape.max() / size.max()
+        steps = np.full(2, 1 / round(factor) if factor >= 1 else round(1 / factor))
     ends = np.array([corner, corner + steps * shape - size])
     if not (fits and (np.abs(ends) < 1 - 1e-6).all()):
         raise InputError(

@@ -1,8 +1,8 @@
 """The other files that GDAL reads for an image, and the check that all of them are local."""
 
+import html
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from hmfseg.errors import InputError
@@ -10,9 +10,12 @@ from hmfseg.io.folders import format_of
 
 DRIVERS = {"Tiff": "GTiff", "Png": "PNG", "Jpeg": "JPEG", "Jpeg2K": "JP2OpenJPEG", "Vrt": "VRT"}
 DRIVERS |= {"Bmp": "BMP", "Gif": "GIF", "WebP": "WEBP", "Ppm": "PNM"}
-# GDAL ignores case, and takes an attribute for an element of the same name.
-_SOURCES = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
-_NOT_A_PATH = re.compile(r"://|^\s*/vsi|<|^\w{2,}:", re.IGNORECASE)
+# GDAL opens a source or sidecar with this in its head as a virtual dataset, whatever comes first.
+_VIRTUAL = re.compile(rb"[^\0]*<(VRT|GDAL)")
+_SNIFFED_BYTES = 1024
+_AUX_SYSTEM = re.compile(
+    r"""<(?:SRS|WKT)\b[^>]*>([^<]*)|<[^<>]*\s(?:Projection|SRS)\s*=\s*(["'])(.*?)\2""", re.I | re.S
+)
 _DEEPEST = 16  # VRTs inside one another
 
 
@@ -27,27 +30,44 @@ def sidecars(path: Path) -> list[Path]:
 
 
 def companions(path: Path) -> list[Path]:
-    """Every other file that the pixels of `path` depend on.
+    """Return every other file that the pixels of `path` depend on.
 
-    GDAL would follow an address in any of them, so InputError if one names anything but a file.
+    For a VRT, raise InputError unless it and all of these are known to be local.
     """
+    if format_of(path) != "Vrt":
+        return sidecars(path)
+    return check_local(path)
+
+
+def check_local(path: Path) -> list[Path]:
+    """Check all that GDAL may open for an image, and return those other files."""
+    from hmfseg.io.images.vrt import vrt_sources  # late, for a quick start
+
     found: dict[Path, None] = {}
 
     def visit(file: Path, depth: int) -> None:
         if depth > _DEEPEST:
             raise InputError(f"{path}: its sources refer to one another in a circle")
-        beside = sidecars(file)
-        if depth:  # a VRT that shrinks a file reads its overviews
-            beside += filter(Path.exists, (Path(f"{file}.ovr"), Path(f"{file}.OVR")))
-        if depth and any(map(_names_overviews, [file, *beside])):
-            raise InputError(f"{path}: {file} keeps its overviews elsewhere, which is not read")
+        is_vrt = format_of(file) == "Vrt"
+        beside = sidecars(file) + _existing(f"{file}.ovr", f"{file}.OVR")
+        stems = file, file.with_suffix("")
+        erdas = _existing(*(f"{stem}.{ending}" for stem in stems for ending in ("aux", "AUX")))
+        for other in [file, *erdas][is_vrt:]:
+            with other.open("rb") as opened:
+                if _VIRTUAL.match(opened.read(_SNIFFED_BYTES)):
+                    raise InputError(f"{path}: {other} hides a virtual dataset, which is not read")
+        sources = vrt_sources(file) if is_vrt else []
+        for other in (file, *beside):
+            _check_metadata(path, other)
         for sidecar in beside:
             if sidecar.suffix.lower() in (".msk", ".ovr"):
                 if format_of(sidecar) != "Tiff":
                     raise InputError(f"{path}: {sidecar} is not a TIFF, as such a file should be")
                 visit(sidecar, depth + 1)
             found[sidecar] = None
-        for source in _sources(file) if format_of(file) == "Vrt" else ():
+        for source in sources:
+            if format_of(source) not in DRIVERS:
+                raise InputError(f"{file}: its source {source} is not a TIFF, PNG or JPEG")
             if source not in found:
                 visit(source, depth + 1)
                 found[source] = None
@@ -56,39 +76,23 @@ def companions(path: Path) -> list[Path]:
     return list(found)
 
 
-def _names_overviews(file: Path) -> bool:
-    """GDAL would open whatever this item of metadata names, with any driver."""
-    if format_of(file) == "Tiff":
+def _existing(*names: str) -> list[Path]:
+    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113  # never raises
+
+
+def _check_metadata(image: Path, file: Path) -> None:
+    """Refuse the items of GDAL's metadata that it would follow to an address."""
+    from hmfseg.io.images.vrt import check_system
+
+    form, text = format_of(file), ""
+    if form == "Tiff":
         import tifffile
 
-        with tifffile.TiffFile(file) as tiff:
+        with tifffile.TiffFile(file, _multifile=False) as tiff:
             text = str(tiff.pages.first.tags.valueof("GDAL_METADATA")) if tiff.pages else ""
-    else:
-        text = file.read_text("latin-1") if file.suffix.lower() == ".xml" else ""
-    return "OVERVIEW_FILE" in text.upper()
-
-
-def _sources(vrt: Path) -> Iterator[Path]:
-    from xml.etree import ElementTree  # late, for a quick start
-
-    text = vrt.read_bytes()
-    if b"<!DOCTYPE" in text.upper() or b'VRTProcessedDataset"' in text:
-        raise InputError(f"{vrt}: is a kind of VRT that is not read; save it as a GeoTIFF")
-    try:
-        elements = list(ElementTree.fromstring(text).iter())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{vrt}: is truncated or damaged ({error})") from error
-    for element in elements:
-        attributes = {key.lower(): value for key, value in element.items()}
-        key = attributes.get("key", element.tag.rpartition("}")[2]).lower()
-        named = {**attributes, key: element.text or ""}
-        for name in (named[key] for key in (*_SOURCES, "overview_file") if key in named):
-            if _NOT_A_PATH.search(name.strip()):
-                raise InputError(f"{vrt}: refers to {name.strip()}, but only local files are read")
-            is_relative = attributes.get("relativetovrt", "0").strip() != "0"
-            source = Path(os.path.realpath(vrt)).parent / name if is_relative else Path(name)
-            if not source.is_file():
-                raise InputError(f"{vrt}: its source {source} is missing")
-            if format_of(source) not in DRIVERS:
-                raise InputError(f"{vrt}: its source {source} is not a TIFF, PNG or JPEG")
-            yield source
+    elif form == "Vrt" or file.name.endswith(".aux.xml"):
+        text = file.read_text("latin-1")
+    if "OVERVIEW_FILE" in html.unescape(html.unescape(text)).upper():  # a TIFF's is escaped twice
+        raise InputError(f"{image}: {file} keeps its overviews elsewhere, which is not read")
+    for element, _, attribute in _AUX_SYSTEM.findall(text) if form is None else ():
+        check_system(file, html.unescape(element or attribute))

@@ -25,10 +25,6 @@ _OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # listing a large folder for each window is slow
     "GTIFF_DIRECT_IO": "YES",  # uncompressed rows are read in part, however wide
     "GDAL_VRT_ENABLE_PYTHON": "NO",
-    # `companions` refuses addresses. These make one that it cannot see fail before it connects.
-    "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
-    "GDAL_HTTP_PROXY": "none://none",
-    "GDAL_HTTPS_PROXY": "none://none",
 }
 _STRIP_ROWS = 64  # compressed strips are decoded and kept in bands of about this height
 _MOST_CACHE_BYTES = 2 * 2**30
@@ -149,13 +145,13 @@ def _grid(dataset: Any) -> Grid | None:
 
 
 def _on_grid(stored: Stored, grid: Grid) -> Stored:
-    """GIS programs ignore the orientation, and the map has to line up in them."""
+    """GIS programs ignore the orientation, and read the tiles that are left out as 0 or nodata."""
     rows, columns = stored.header.shape[:: -1 if is_transposed(stored.orientation) else 1]
     size, varies = size_on_grid(grid, (rows, columns))
     header = replace(
         stored.header, shape=(rows, columns), grid=grid, pixel_size=size, size_varies=varies
     )
-    return replace(stored, header=header, orientation=1)
+    return replace(stored, header=header, orientation=1, unseen=None)
 
 
 def _with_band_meanings(stored: Stored, dataset: Any) -> Stored:

@@ -14,7 +14,8 @@ from hmfseg.errors import InputError, LimitError, ScaleError, UsageError
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.intensity import Levels, Relative, sampled_planes
-from hmfseg.io.images.planes import Plane, probe
+from hmfseg.io.images.number_types import are_same_numbers, brightness, refuse_reflectance
+from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Cache, Stored
 from hmfseg.io.images.volume import Depth, Volume, VolumePlane, step_in_pixels
@@ -45,6 +46,7 @@ class ImageKind:
     black_is_data: bool = False  # even as a collar around a scene
     depth: Depth | None = None  # None if they were single planes
     relative: bool = False  # the numbers are each volume's relative intensity
+    unseen_is_data: bool = False  # clouds, as for a model that has them as a class
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "ImageKind":
@@ -68,6 +70,7 @@ class ImageKind:
             record.flag("black_is_data"),
             Depth.read(record.part("depth")) if record.has("depth") else None,
             record.has("relative") and record.flag("relative"),
+            record.has("unseen_is_data") and record.flag("unseen_is_data"),
         )
 
     def record(self) -> dict[str, Any]:
@@ -116,6 +119,8 @@ class ImageKind:
             stored = replace(stored, nodata=self.nodata)
         if self.black_is_data:
             stored = replace(stored, collar=None)
+        if self.unseen_is_data:
+            stored = replace(stored, unseen=None)
 
         def own(index: int) -> Raster:
             return with_channels(Plane(stored, index, plane.cache), channels, wanted_by)
@@ -127,7 +132,26 @@ class ImageKind:
             if key not in known:
                 known[key] = Levels.of(map(own, sampled_planes(volume)))
             return Relative(raster, known[key])
-        return raster if stored.palette is not None else self._in_units(raster, stored.header)
+        states_scale = stored.header.scales or (self.scales and raster.dtype.kind == "f")
+        if states_scale and stored.palette is None:
+            return self._in_units(raster, stored.header)
+        storage = np.dtype(self.storage)
+        if full_scale(raster.dtype) == full_scale(storage):
+            return raster
+        known, whole = plane.stored.measured, (self, channels)
+        if whole not in known:  # once for a stack, whose dim planes say little
+            known[whole] = self._has_same_numbers(
+                stored, [own(p.index) for p in some_planes(plane)]
+            )
+        return _Converted(raster, np.ones(1), np.zeros(1), storage) if known[whole] else raster
+
+    def _has_same_numbers(self, stored: Stored, rasters: Sequence[Raster]) -> bool:
+        """Say whether planes of another type hold the numbers of training."""
+        numbers = max(map(stored_sample, rasters), key=brightness)
+        evidence = numbers, rasters[0].dtype, np.dtype(self.storage), self.bright
+        if stored.header.grid:
+            refuse_reflectance(stored.name, *evidence)
+        return are_same_numbers(*evidence)
 
     def in_volume(self, plane: Plane, channels: int, wanted_by: str = "the model") -> VolumePlane:
         """`conformed`, with its volume. If that states no step, it has that of training."""
@@ -152,10 +176,8 @@ class ImageKind:
             readings = [(theirs, ours)]
         elif theirs.size:
             readings = [(theirs, theirs * quantity), (theirs, quantity)]
-        elif ours.size and raster.dtype.kind == "f":
-            readings = [(ours, ours), (quantity, ours)]
         else:
-            return raster
+            readings = [(ours, ours), (quantity, ours)]
         ways = [(its[0] / own[0], (its[1] - own[1]) / own[0]) for its, own in readings]
         dtype = np.dtype(self.storage)
 
@@ -202,10 +224,6 @@ def stored_sample(raster: Raster) -> Floats:
     """(pixels, channels): numbers as stored, from all over a plane."""
     samples = [pixels.sample(_SAMPLED) for pixels in probe(raster)]
     return np.concatenate(samples) * full_scale(raster.dtype)
-
-
-def brightness(numbers: Floats) -> float:
-    return float(np.quantile(np.abs(numbers), 0.99)) if numbers.size else 0.0
 
 
 def with_named_bands(stored: Stored, names: Sequence[str], wanted_by: str) -> Stored:

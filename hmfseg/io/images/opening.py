@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_files, slice_files
+from hmfseg.io.bands import band_files, quality_files, slice_files
 from hmfseg.io.folders import format_of, is_folder, is_foreign, stem_of, unreadable
-from hmfseg.io.images.companions import companions
+from hmfseg.io.images.companions import check_local, companions
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.images.stored import Stored, reading
@@ -42,6 +42,8 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
         stored = replace(stored, header=stored.header.calibrated(None if size == "none" else size))
     if (nodata := overrides.nodata) is not None:
         stored = replace(stored, nodata=None if nodata == "none" else nodata, guesses_nodata=False)
+    if nodata == "none":
+        stored = replace(stored, unseen=None)
     return stored
 
 
@@ -90,7 +92,8 @@ def _stored_bands(folder: Path, overrides: Overrides) -> Stored:
 
     own = Overrides(nodata=overrides.nodata)
     bands = [open_stored(file, overrides=own) for file in band_files(folder)]
-    return combined(folder, [band for band in bands if band.note is None])  # not our own maps
+    bands = [band for band in bands if band.note is None]  # not our own maps
+    return combined(folder, bands, [open_stored(file) for file in quality_files(folder)])
 
 
 def _stored_file(path: Path) -> Stored:
@@ -116,6 +119,8 @@ def _stored_file(path: Path) -> Stored:
         return stored
     from hmfseg.io.images.gdal import open_with_gdal
 
+    if form != "Vrt":
+        check_local(path)
     return open_with_gdal(path, form, stored)
 
 

@@ -90,6 +90,9 @@ class Plane:
         if stored.footprint:
             with reading(stored.name):
                 yield ~stored.footprint(self.index, window, self.cache)
+        if stored.unseen:
+            with reading(stored.name):
+                yield stored.unseen(self.index, window, self.cache)
         if stored.header.data_bar:
             rows = np.arange(window.top, window.bottom)[:, None]
             yield np.broadcast_to(rows >= self.shape[0] - stored.header.data_bar, window.shape)
@@ -112,12 +115,17 @@ class Plane:
 
 def _without_marks(palette: Array) -> Array:
     """A ramp of greys, some of whose entries a microscope has lent to its coloured marks."""
-    greys = np.flatnonzero(np.ptp(palette[:256, :3], axis=1) == 0)
-    steps = np.diff(palette[greys, 0].astype(int))
-    if not _FEWEST_GREYS <= len(greys) < 256 or not ((steps > 0).all() or (steps < 0).all()):
+    is_grey = np.ptp(palette[:256, :3], axis=1) == 0
+    if not _FEWEST_GREYS <= is_grey.sum() < 256:
         return palette
-    ramp = palette.copy()
-    ramp[:256, :3] = np.rint(np.interp(np.arange(256), greys, palette[greys, 0]))[:, None]
+    greys = np.flatnonzero(is_grey)
+    turns = np.diff(np.sign(np.diff(palette[greys, 0].astype(int))))
+    greys = np.delete(greys, 1 + np.flatnonzero(turns))  # marks may also be white or black
+    steps = np.diff(palette[greys, 0].astype(int))
+    if len(greys) < _FEWEST_GREYS or not ((steps > 0).all() or (steps < 0).all()):
+        return palette
+    ramp, marks = palette.copy(), np.flatnonzero(~is_grey)
+    ramp[marks, :3] = np.rint(np.interp(marks, greys, palette[greys, 0]))[:, None]
     return ramp
 
 

@@ -89,6 +89,12 @@ def stacked(folder: Path, slices: Sequence[Stored | None], names: Sequence[str])
             return own.footprint(0, window, Cache())
         return np.broadcast_to(own is not None, window.shape)
 
+    def unseen(plane: int, window: Window, cache: Cache) -> Bools:
+        own = slices[plane]
+        if own and own.unseen:
+            return own.unseen(0, window, Cache())
+        return np.zeros(window.shape, bool)
+
     header = replace(first.header, is_tiff=True, container="", layout=None)
     if header.pixel_size and not (first.header.is_tiff or header.grid):
         header = header.calibrated(header.pixel_size)
@@ -103,6 +109,7 @@ def stacked(folder: Path, slices: Sequence[Stored | None], names: Sequence[str])
         orientation=1,
         channel_axis=None,
         footprint=footprint if any(not one or one.footprint for one in slices) else None,
+        unseen=unseen if any(one and one.unseen for one in slices) else None,
         collar=None,
         lossy=any(one.lossy for one in (first, *others)),
         decode_band=None,

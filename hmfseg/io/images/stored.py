@@ -90,6 +90,8 @@ class Stored:
     nodata: float | None = None
     guesses_nodata: bool = True  # where there is no such value
     footprint: Callable[[int, Window, Cache], Bools] | None = None  # upright; False at gaps
+    # Upright; True under clouds and at tiles that were never scanned. Masks pay it no heed.
+    unseen: Callable[[int, Window, Cache], Bools] | None = None
     collar: Callable[[Window], Bools] | None = None  # True at the zeros around a scene
     transparent: tuple[int, ...] | None = None  # PNG's one transparent colour
     black: int | None = None  # the number that shows as black, if 0 shows as white
@@ -115,6 +117,10 @@ class Stored:
 
     def read(self, plane: int, window: Window, cache: Cache) -> Array:
         """The numbers of an upright window, as (rows, columns, bands). Not to be written to."""
+        return self.upright(self.decode, plane, window, cache)
+
+    def upright(self, decode: Decode, plane: int, window: Window, cache: Cache) -> Array:
+        """Read an upright window through a function that takes windows as they are stored."""
         rows, columns = self.header.shape
         top, left, bottom, right = window.top, window.left, window.bottom, window.right
         row_step = column_step = 1
@@ -124,9 +130,9 @@ class Stored:
             left, right, column_step = columns - right, columns - left, -1
         with reading(self.name):
             if is_transposed(self.orientation):
-                numbers = self.decode(plane, Window(left, top, right, bottom), cache).swapaxes(0, 1)
+                numbers = decode(plane, Window(left, top, right, bottom), cache).swapaxes(0, 1)
             else:
-                numbers = self.decode(plane, Window(top, left, bottom, right), cache)
+                numbers = decode(plane, Window(top, left, bottom, right), cache)
         return numbers[::row_step, ::column_step]
 
     @property

@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from hmfseg import limits
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
+from hmfseg.io.images.data_bar import with_drawn_bar
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import (
     NOTE,
@@ -27,6 +29,7 @@ from hmfseg.io.images.stored import (
     truncated,
 )
 from hmfseg.io.images.tiff_checks import JPEG, check_complete, refuse_other_images
+from hmfseg.io.images.tiff_colour import JPEG_2000
 from hmfseg.io.images.tiff_header import GEO_TAGS, described
 from hmfseg.io.images.tiff_windows import Pages
 
@@ -48,7 +51,7 @@ def open_tiff(path: Path) -> tuple[Stored, bool]:
         parts, axes, shape = _main_series(tiff)
         refuse_other_images(name, tiff, parts)
         page = parts[0].keyframe
-        if page.photometric in _UNREAD_COLOURS and page.compression not in (*JPEG, 33003, 33005):
+        if page.photometric in _UNREAD_COLOURS and page.compression not in (*JPEG, *JPEG_2000):
             raise InputError(f"{name}: {page.photometric.name} colour is not read; save it as RGB")
         orientation = int(page.tags.valueof(ORIENTATION_TAG, 0))
         sideways = is_transposed(orientation)
@@ -67,13 +70,15 @@ def open_tiff(path: Path) -> tuple[Stored, bool]:
         check_limit(name, header.planes * bands, limits.MAX_PAGES, "planes and channels")
         check_limit(name, rows * columns, limits.MAX_PIXELS, "pixels")
 
-        leading, decode_band = len(axes) - len(page.axes), None
+        leading, decode_band, omitted = len(axes) - len(page.axes), None, None
         if page.imagedepth == 1 and re.fullmatch("[CSE]?YX[CSE]?", axes[leading:]):
             pages = Pages(path, page, *_segments(name, parts), page.nodata, sideways)
             order = [i for i in stack + channels if i < leading]
             numbering = np.arange(len(pages.offsets)).reshape(shape[:leading]).transpose(order)
             decode = _by_windows(pages, numbering.reshape(header.planes, -1))
             windowed = pages.windowed
+            if not pages.lengths.all():
+                omitted = _omitted(pages, numbering.reshape(header.planes, -1))
             if header.planes == pages.bands == 1:
                 decode_band = _by_windows(pages, numbering.reshape(-1, 1))
         else:
@@ -103,6 +108,10 @@ def open_tiff(path: Path) -> tuple[Stored, bool]:
         )
         is_for_gdal = is_from_gdal or any(code in page.tags for code in GEO_TAGS)
         stored = replace(stored, has_display_table=tiff.is_imagej)
+        if omitted and not (is_for_gdal or stored.note):  # GDAL leaves out tiles of 0 or nodata
+            stored = replace(stored, unseen=partial(stored.upright, omitted))
+        if tiff.is_sem and not tiff.is_fei:
+            stored = with_drawn_bar(stored)
         return _with_colour(stored, page), is_for_gdal or page.compression == COMPRESSION.LERC
 
 
@@ -159,6 +168,10 @@ def _segments(name: str, parts: list[Any]) -> tuple[Array, Array]:
 
 def _by_windows(pages: Pages, pages_of_plane: Array) -> Decode:
     return lambda plane, window, cache: pages.read(pages_of_plane[plane].tolist(), window, cache)
+
+
+def _omitted(pages: Pages, pages_of_plane: Array) -> Decode:
+    return lambda plane, window, cache: pages.omitted(pages_of_plane[plane].tolist(), window)
 
 
 def _whole(path: Path, shape: tuple[int, ...], order: list[int], stack_axes: int) -> Decode:

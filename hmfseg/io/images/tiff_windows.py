@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from hmfseg import limits
-from hmfseg.arrays import Array, Indices
+from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.io.images.stored import Cache, check_decodable, truncated
+from hmfseg.io.images.tiff_colour import segment_decoder
 from hmfseg.windows import Window
 
 _LEAST_CACHE_BYTES = 16 * 2**20
@@ -53,8 +54,7 @@ class Pages:
         self.least_cache = _LEAST_CACHE_BYTES
         if sideways and not form.is_tiled:
             self.least_cache = _SIDEWAYS_CACHE_BYTES
-        self.decode = form.decode
-        self.jpeg = {"jpegtables": form.jpegtables, "jpegheader": form.jpegheader}
+        self.decode = segment_decoder(form)
         self._check()
 
     def _check(self) -> None:
@@ -89,6 +89,17 @@ class Pages:
             else:
                 self._read_segments(file, layers, window, cache, numbers)
         return np.moveaxis(numbers, 0, 2).reshape(*window.shape, -1)
+
+    def omitted(self, pages: Sequence[int], window: Window) -> Bools:
+        """Return (rows, columns): where all bands of `pages` were left out of the file."""
+        down = np.arange(window.top, window.bottom) // self.height
+        across = np.arange(window.left, window.right) // self.width
+        lengths = self.lengths[:, : self.layers * self.down * self.across]
+        grid = lengths.reshape(-1, self.layers, self.down, self.across)
+        held: Any = grid[pages, :, down[0] : down[-1] + 1, across[0] : across[-1] + 1].any(
+            axis=(0, 1)
+        )
+        return ~held[down - down[0]][:, across - across[0]]
 
     def _strips(self, window: Window) -> range:
         return range(window.top // self.height, -(-window.bottom // self.height))
@@ -127,7 +138,7 @@ class Pages:
             if not self.lengths[page, index]:  # left out of a sparse file
                 return np.broadcast_to(np.array(self.fill, self.dtype), shape)
             file.seek(self.offsets[page, index])
-            return self.decode(file.read(self.lengths[page, index]), index, **self.jpeg)[0][0]
+            return self.decode(file.read(self.lengths[page, index]), index)
 
         # The next window to the right needs all the same strips, or a column of the same tiles.
         size = math.prod(shape) * self.dtype.itemsize
