@@ -64,7 +64,8 @@ def _draw_regions(
         [(min(each.pixels.shape) >= BLOCK) * each.tile.padded.area for each in patches]
     )
     affordable = _REGIONS * _CHEAP_CHANNELS // patches[0].pixels.values.shape[2]
-    count, drawn = min(max(affordable, _FEWEST_REGIONS), _REGIONS), []
+    count = min(max(affordable, _FEWEST_REGIONS), _REGIONS)
+    drawn: list[tuple[Floats, int]] = []
     for index in random.choice(len(areas), count, p=areas / areas.sum()) if areas.any() else ():
         pixels, sides = patches[index].pixels, random.integers(REGION // 2, REGION, 2)
         # Regions that filled a small image would all be the same, and show no variation at all.
