@@ -151,3 +151,19 @@ def test_a_point_inside_a_later_polygon_survives():
     save_geo(Path("a.tif"), np.ones((40, 60), np.uint8))
     save_layer("a.gpkg", [Point(5.5, 5.5), box(0, 0, 10, 10)], c=["well", "field"])
     assert counts(names("a.tif", "a.gpkg")[0]) == {"": 2300, "field": 99, "well": 1}
+
+
+def test_a_polygon_may_reach_very_far():
+    polygon = Annotation("polygon", [np.array(box(-1e12, -1e12, 4, 1e12).exterior.coords)])
+    assert footprint(polygon, Window(0, 0, 10, 10)).sum() == 40
+
+
+def test_three_nested_shapes_in_the_worst_order():
+    shapes = ("c", (8, 8, 10, 10)), ("b", (5, 5, 15, 15)), ("a", (0, 0, 30, 30))
+    assert counts(names(*in_format("gis", *shapes))[0]) == {"": 1500, "a": 800, "b": 96, "c": 4}
+
+
+def test_a_class_hidden_between_two_others_is_named():
+    shapes = ("a", (0, 0, 50, 35)), ("b", (5, 5, 15, 15)), ("c", (2, 2, 30, 30))
+    with pytest.raises(InputError, match="'b' would be lost"):
+        names(*in_format("labelme", *shapes))

@@ -15,7 +15,7 @@ from hmfseg.io.labels.legends import Meaning
 from hmfseg.io.labels.shapes.annotations import Layer
 from hmfseg.io.labels.shapes.class_values import is_background
 from hmfseg.io.labels.shapes.coordinates import Placed
-from hmfseg.io.labels.shapes.rasterize import footprint, in_window, on_plane
+from hmfseg.io.labels.shapes.rasterize import draw, footprint, in_window, on_plane
 from hmfseg.windows import cut_tiles
 
 _TILE = 1024  # pixels along the side of what is rasterized at once
@@ -55,6 +55,11 @@ class Overlaps:
         values = np.array([one.value for one in classes], np.int64)
         is_bare_box = np.array([_is_bare_box(one.meaning) for one in placed.annotations], bool)
         is_ordered = any(layer.program.is_ordered for layer in layers)
+        if len(set(values.tolist())) < 2:  # nothing can be hidden, so its boxes stand for its area
+            sizes = (placed.boxes[:, 2:] - placed.boxes[:, :2]).prod(axis=1)
+            for key, size in zip(zip(paths, classes, strict=True), sizes, strict=True):
+                self._area[key] += size
+            return placed
         order, found = np.arange(len(values)), _occlusion(placed, values, header)
         if not is_ordered and (2 * found.buried > found.area)[~is_bare_box].any():
             # Two shapes may both fill the image, so the extent of the whole shape breaks ties.
@@ -102,27 +107,28 @@ def _bounds(placed: Placed) -> Floats:
 
 
 def _occlusion(placed: Placed, values: Indices, header: Header) -> _Occlusion:
-    """Rasterize from the top shape down, and count what each one finds already covered."""
+    """Count each annotation's pixels, and those of them that later annotations cover."""
     area, hidden, buried = np.zeros((3, len(values)), np.int64)
     cover, bounds = np.full(len(values), -1), _bounds(placed)
-    if not len(values):
-        return _Occlusion(area, hidden, buried, cover)
     rows, columns = placed.boxes[:, 2:].max(axis=0).tolist()
     tiles = cut_tiles((rows, columns), _TILE)
     for chosen in _distinct_planes(placed, header):
         for window in (tile.core for tile in tiles):
             if not (parts := list(in_window(placed, chosen, window))):
                 continue
-            is_mixed = np.ptp(values[[index for index, _ in parts]]) > 0
-            top = np.full(window.shape, -1, np.int32) if is_mixed else None
-            for index, part in reversed(parts):
-                inside = footprint(placed.annotations[index], part)
-                area[index] += np.count_nonzero(inside)
-                if top is None:
+            drawn = [(placed.annotations[index], part, index) for index, part in parts]
+            top, bottom = draw(drawn, window, -1), draw(drawn[::-1], window, -1)
+            for annotation, part, index in drawn:
+                box = part.within(window).slices
+                area[index] += np.count_nonzero(top[box] == index)
+                # It can only be covered where it is between the lowest and the highest shape.
+                between = (bottom[box] <= index) & (index < top[box])
+                if not between.any():
                     continue
-                here = top[part.within(window).slices]
-                above, counts = np.unique(here[inside & (here >= 0)], return_counts=True)
-                np.copyto(here, index, where=inside & (here < 0))
+                if (bottom[box][between] != index).any():
+                    between &= footprint(annotation, part)
+                above, counts = np.unique(top[box][between], return_counts=True)
+                area[index] += counts.sum()
                 if (is_other := values[above] != values[index]).any():
                     above, counts = above[is_other], counts[is_other]
                     is_nested = ((bounds[above] - bounds[index]) * (1, 1, -1, -1) > 0).all(axis=1)

@@ -1,7 +1,8 @@
 """Rasterizing annotations into a mask, one window at a time."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -20,6 +21,7 @@ from hmfseg.windows import Window
 # ImageJ. GDAL breaks ties between rows otherwise, so a corner that is level with a row of centres
 # moves by a hair, across and down.
 _TIE_BREAK = 2.0**-22, 2.0**-36
+_FARTHEST = 2**29  # pixels from a window; GDAL counts them in 32 bits
 _RASTERIO_LOCK = threading.Lock()  # it silences a warning of its own in a way that threads undo
 
 
@@ -37,12 +39,11 @@ def rasterize(
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         chosen = on_plane(placed, header, plane)
         is_annotated = chosen.any() or not placed.annotations
-        numbers = np.full(window.shape, rest if is_annotated else UNCOVERED, np.int32)
-        for index, part in in_window(placed, chosen, window):
-            annotation = placed.annotations[index]
-            inside = footprint(annotation, part)
-            np.copyto(numbers[part.within(window).slices], codes[annotation.meaning], where=inside)
-        return numbers[..., None]
+        parts = [
+            (placed.annotations[index], part, codes[placed.annotations[index].meaning])
+            for index, part in in_window(placed, chosen, window)
+        ]
+        return draw(parts, window, rest if is_annotated else UNCOVERED)[..., None]
 
     own = Header(header.shape, stack_axes=header.stack_axes, stack_shape=header.stack_shape)
     dtype = np.dtype(np.int32)
@@ -63,12 +64,26 @@ def in_window(placed: Placed, chosen: Bools, window: Window) -> Iterator[tuple[i
         yield index, Window(*placed.boxes[index].tolist()).overlap(window)
 
 
+def draw(parts: Iterable[tuple[Annotation, Window, int]], window: Window, fill: int) -> Array:
+    """Return a window with the annotations drawn in turn, each within its box and in its value."""
+    numbers = np.full(window.shape, fill, np.int32)
+    for are_polygons, run in groupby(parts, lambda part: part[0].geometry == "polygon"):
+        if are_polygons:  # together, since a call costs more than a small polygon
+            _fill([(annotation.paths, value) for annotation, _, value in run], window, numbers)
+            continue
+        for annotation, box, value in run:
+            np.copyto(numbers[box.within(window).slices], value, where=footprint(annotation, box))
+    return numbers
+
+
 def footprint(annotation: Annotation, window: Window) -> Bools:
     """Return the annotation's pixels in a window. They do not depend on how windows are cut."""
     if annotation.bitmap:
         return annotation.bitmap(window)
     if annotation.geometry == "polygon":
-        return _polygon(annotation.paths, window)
+        pixels = np.zeros(window.shape, np.uint8)
+        _fill([(annotation.paths, 1)], window, pixels)
+        return pixels.view(bool)
     paths = [np.floor(path) - (window.left, window.top) for path in annotation.paths]
     size = window.shape[::-1]
     if annotation.geometry == "points":
@@ -83,16 +98,19 @@ def footprint(annotation: Annotation, window: Window) -> Bools:
     return np.asarray(picture)
 
 
-def _polygon(rings: list[Floats], window: Window) -> Bools:
-    """Return the pixels whose centres lie inside an odd number of the rings."""
+def _fill(polygons: list[tuple[list[Floats], int]], window: Window, out: Array) -> None:
+    """Give each polygon's value to the pixels whose centres lie in an odd number of its rings."""
     from rasterio import features
 
-    closed = []
-    for ring in (ring for ring in rings if len(ring) > 2):
+    def closed(ring: Floats) -> list[list[float]]:
         corners = np.concatenate([ring, ring[:1]]) - (window.left, window.top)
         corners[corners[:, 1] % 1 == 0.5] += _TIE_BREAK
-        closed.append(corners.tolist())
-    polygons = [{"type": "Polygon", "coordinates": closed}] if closed else []
+        return list(corners.clip(-_FARTHEST, _FARTHEST).tolist())
+
+    shapes = [
+        ({"type": "Polygon", "coordinates": outlines}, value)
+        for rings, value in polygons
+        if (outlines := [closed(ring) for ring in rings if len(ring) > 2])
+    ]
     with _RASTERIO_LOCK:
-        pixels: Array = features.rasterize(polygons, window.shape, dtype=np.uint8)
-    return pixels.view(bool)
+        features.rasterize(shapes, out=out)
