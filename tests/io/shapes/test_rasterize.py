@@ -167,3 +167,16 @@ def test_a_class_hidden_between_two_others_is_named():
     shapes = ("a", (0, 0, 50, 35)), ("b", (5, 5, 15, 15)), ("c", (2, 2, 30, 30))
     with pytest.raises(InputError, match="'b' would be lost"):
         names(*in_format("labelme", *shapes))
+
+
+def test_a_shape_is_not_hidden_by_what_only_shares_its_box():
+    blank("a.png")
+    ground, crack = [(0, 0), (59, 39)], [(2, 2), (37, 37), (2, 2)]
+    grain = [(5, 1), (38, 1), (38, 34)]
+    shapes = (
+        ("ground", "rectangle", ground),
+        ("crack", "polygon", crack),
+        ("grain", "polygon", grain),
+    )
+    save_labelme("a.json", *shapes)
+    assert counts(names("a.png", "a.json")[0])["crack"] == 36
