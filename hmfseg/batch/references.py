@@ -12,9 +12,9 @@ from hmfseg.io.labels.fitting import fit_mask
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented_like
+from hmfseg.io.labels.painted_shapes import draw_labels
 from hmfseg.io.labels.pairing import find_masks, is_file, is_one_mask, pair
 from hmfseg.io.labels.shapes.files import has_shape_ending
-from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.sources import find_shapes
 from hmfseg.settings import MaskSettings
 
@@ -37,7 +37,8 @@ def find_references(
         raise InputError(f"{labels}: shapes can only be the truth, which comes second")
     maps = find_masks(labels)
     if files := find_shapes([masks], maps):
-        drawn = draw_masks(
+        drawn = draw_labels(
+            [masks],
             files,
             maps,
             lambda found: open_stored(found.path),

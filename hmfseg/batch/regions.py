@@ -8,7 +8,7 @@ from hmfseg.io.folders import Found, is_folder
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
 from hmfseg.io.labels.shapes.regions import region_files
-from hmfseg.io.labels.sources import find_shapes
+from hmfseg.io.labels.sources import find_shapes, find_strokes
 from hmfseg.units import Overrides
 
 
@@ -16,7 +16,7 @@ def pair_regions(
     images: list[Found], place: Path, overrides: Overrides
 ) -> tuple[dict[Found, Path], list[Failure]]:
     """One file serves every image. A mask that lies among the images is not one of them."""
-    if files := find_shapes([place], images):
+    if (files := find_shapes([place], images)) and not find_strokes([place]):
         return _pair_shapes(images, place, files, overrides)
     masks = find_masks(place, overrides.combine)
     if is_one_mask(place, masks):

@@ -5,6 +5,7 @@ import click
 
 from hmfseg import settings
 from hmfseg.cli import console, options
+from hmfseg.errors import InputError
 from hmfseg.extras import require
 
 
@@ -14,6 +15,10 @@ from hmfseg.extras import require
 @click.option(
     "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to save."
 )
+@options.unlabelled
+@options.legend
+@options.class_field
+@options.rest
 @options.features
 @options.combine
 @options.pixel_size
@@ -42,6 +47,8 @@ def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen
     from hmfseg.paint.window import run_window
 
     with Session(images, scribbles, output, overwrite=overwrite, **chosen) as session:
+        if session.refusal:
+            raise InputError(session.refusal)
         run_window(session)
         if session.is_worth_saving:
             console.message(f"Saving {output}")

@@ -29,6 +29,7 @@ from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented
+from hmfseg.io.labels.painted_shapes import draw_labels
 from hmfseg.io.labels.pairing import (
     find_files,
     find_masks,
@@ -37,7 +38,6 @@ from hmfseg.io.labels.pairing import (
     pair,
     without_foreign,
 )
-from hmfseg.io.labels.shapes.masks import draw_masks
 from hmfseg.io.labels.sources import find_shapes
 from hmfseg.io.labels.survey import Survey, survey
 from hmfseg.io.labels_on_gaps import may_have_gaps, without_labels_on_gaps
@@ -165,7 +165,8 @@ def _drawn(
         return open_stored(found.path, overrides=settings.overrides)
 
     given = _is_one(images, files), is_file(masks)
-    drawn = draw_masks(shapes, without_foreign(files), open_image, settings.masks, *given)
+    places = list(map(Path, masks))
+    drawn = draw_labels(places, shapes, without_foreign(files), open_image, settings.masks, *given)
     _refuse(drawn.problems)
     _refuse_loose_bands({found.path: image for found, (image, _) in drawn.pairs.items()})
     stored, burnt = map(list, zip(*drawn.pairs.values(), strict=True))

@@ -3,13 +3,14 @@
 import csv
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import dataclass, field, replace
+from itertools import chain, count, repeat
 
 from hmfseg import limits
 from hmfseg.classes import Classes, Colour, distinct_colours
 from hmfseg.errors import InputError
 from hmfseg.io.labels.legends import Legend, Meaning
+from hmfseg.io.labels.painter_record import HEADINGS, RECORD_HEADING, PainterRecord
 
 _NUMBERS = range(1, limits.MAX_CLASSES + 1)
 
@@ -29,14 +30,10 @@ class Brushes:
     """Each change gives a new list."""
 
     each: tuple[Brush, ...] = ()
-
-    @classmethod
-    def of(cls, legend: Legend | None) -> "Brushes":
-        brushes = cls()
-        for entry in legend.entries if legend else ():
-            if entry.is_class:
-                brushes = brushes.added(entry.name, entry.colour, entry.value)
-        return brushes
+    unlabelled: int = 0  # the value of an unpainted pixel in the painter's files
+    void: tuple[Meaning, ...] = ()  # what else marks such pixels in other programs' masks
+    held: frozenset[int] = frozenset()  # values in the folder's files, which no new class gets
+    record: PainterRecord = field(default_factory=PainterRecord)
 
     def __iter__(self) -> Iterator[Brush]:
         return iter(self.each)
@@ -48,27 +45,28 @@ class Brushes:
         matches = (b for b in self if all(getattr(b, key) == fields[key] for key in fields))
         return next(matches, None)
 
-    @property
-    def unlabelled(self) -> int:
-        """The value of an unpainted pixel in the files."""
-        return next(value for value in (0, *range(255, 0, -1)) if not self.find(value=value))
-
     def added(
-        self, name: str = "", colour: Colour | None = None, value: int | None = None
+        self,
+        name: str = "",
+        colour: Colour | None = None,
+        value: int | None = None,
+        number: int | None = None,
     ) -> "Brushes":
         """With one more at the end. What is missing or taken is chosen for it."""
-        number = next((n for n in _NUMBERS if not self.find(number=n)), None)
+        number = number or next((n for n in _NUMBERS if not self.find(number=n)), None)
         if number is None:
             raise InputError(f"the limit is {limits.MAX_CLASSES} classes")
         if value is None or value < 0 or self.find(value=value):
-            value = next(n for n in _NUMBERS if not self.find(value=n))
+            taken = {*self.held, *self.record.removed}
+            taken.update(each.value or 0 for each in self.legend().entries)
+            value = next(n for n in count(1) if n not in taken)
         if not name or self.find(name=name):
             names = (f"{name or 'class'} {n}" for n in count(value))
             name = next(each for each in names if not self.find(name=each))
         if not colour or self.find(colour=colour):
-            used = {brush.colour for brush in self}
-            colour = next(each for each in distinct_colours(len(self) + 1) if each not in used)
-        return Brushes((*self.each, Brush(number, value, name, colour)))
+            used = {each.colour for each in self.legend().entries if each.colour}
+            colour = next(each for each in distinct_colours(len(used) + 1) if each not in used)
+        return replace(self, each=(*self.each, Brush(number, value, name, colour)))
 
     def renamed(self, number: int, name: str) -> "Brushes":
         name = " ".join(name.split())
@@ -78,28 +76,43 @@ class Brushes:
             raise InputError(f"{name!r} means no class in a legend; choose another name")
         if (other := self.find(name=name)) and other.number != number:
             raise InputError(f"there is a class named {name!r} already")
-        return Brushes(tuple(replace(b, name=name) if b.number == number else b for b in self))
+        return replace(
+            self, each=tuple(replace(b, name=name) if b.number == number else b for b in self)
+        )
 
     def recoloured(self, number: int, colour: Colour) -> "Brushes":
         if (other := self.find(colour=colour)) and other.number != number:
             raise InputError(f"{other.name} has that colour already")
-        return Brushes(tuple(replace(b, colour=colour) if b.number == number else b for b in self))
+        if any(entry.colour == colour for entry in self.void):
+            raise InputError("that colour marks unlabelled pixels")
+        each = tuple(replace(b, colour=colour) if b.number == number else b for b in self)
+        return replace(self, each=each)
 
     def without(self, *numbers: int) -> "Brushes":
-        return Brushes(tuple(brush for brush in self if brush.number not in numbers))
+        return replace(self, each=tuple(brush for brush in self if brush.number not in numbers))
+
+    def removed(self, number: int) -> "Brushes":
+        """Drop a class for good, so that no new class gets its value."""
+        values = (*self.record.removed, *(b.value for b in self if b.number == number))
+        return replace(self.without(number), record=replace(self.record, removed=values))
+
+    def legend(self) -> Legend:
+        classes = (Meaning(brush.value, brush.name, brush.colour) for brush in self)
+        return Legend("the legend", (Meaning(self.unlabelled, "unlabelled"), *self.void, *classes))
 
     def classes(self) -> Classes:
         values, names, colours = zip(*((b.value, b.name, b.colour) for b in self), strict=True)
         return Classes(values, names, colours, self.unlabelled)
 
     def as_csv(self) -> bytes:
-        text = io.StringIO()
-        table = csv.writer(text)
-        table.writerows(
-            [("index", "name", "r", "g", "b"), (self.unlabelled, "unlabelled", "", "", "")]
-        )
-        for brush in self:
+        rows: list[list[object]] = [list(HEADINGS)]
+        for entry in self.legend().entries:
             # The space keeps a spreadsheet from running the name, and legends are read without it.
-            name = f" {brush.name}" if brush.name[0] in "=+-@" else brush.name
-            table.writerow((brush.value, name, *brush.colour))
+            name = f" {entry.name}" if entry.name[0] in "=+-@" else entry.name
+            rows.append([entry.value, name, *(entry.colour or ("", "", ""))])
+        if cell := self.record.as_cell():
+            for row, last in zip(rows, chain((RECORD_HEADING, cell), repeat("")), strict=False):
+                row.append(last)
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
         return text.getvalue().encode("utf-8-sig")

@@ -4,14 +4,15 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from hmfseg.errors import HmfsegError
 from hmfseg.field.potts import compile_for
 from hmfseg.model.model import Model
+from hmfseg.paint.painting import Painting
 from hmfseg.paint.quick_fit import QuickFit
-from hmfseg.paint.scribbles import Painting, Scribbles
+from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.viewing import Canvas, Preview
 from hmfseg.threads import one_blas_thread, usable_cores
 from hmfseg.training.train import train
@@ -175,8 +176,9 @@ class Follower:
         if (fitted := self.fitted) and fitted.is_final and fitted.painting is painting:
             return fitted
         places = self.scribbles.source, self.scribbles.folder
+        options = self.options | asdict(self.scribbles.options)
         try:
-            model = train(*places, progress=lambda *_: self._check(painting), **self.options)
+            model = train(*places, progress=lambda *_: self._check(painting), **options)
         except Exception:
             self._check(painting)  # a stroke may have replaced a file that it was reading
             raise

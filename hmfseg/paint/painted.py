@@ -15,7 +15,7 @@ from hmfseg.io.images.rescaled import RescaledLabels, Resizing
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.training_set import make_examples
 from hmfseg.io.volume_kind import with_volumes
-from hmfseg.paint.scribbles import Painting
+from hmfseg.paint.painting import Painting
 from hmfseg.paint.strokes import Strokes
 from hmfseg.training.patches import BUDGET, Patch
 from hmfseg.units import Overrides

@@ -19,7 +19,7 @@ from hmfseg.model.scorer import Scorer
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
 from hmfseg.paint.painted import PaintedParts, Patches
-from hmfseg.paint.scribbles import Painting
+from hmfseg.paint.painting import Painting
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
 from hmfseg.training.network.first_plan import first_plan

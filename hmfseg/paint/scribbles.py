@@ -1,67 +1,40 @@
 """The images, and the folder that holds their strokes.
 
-Only files that say that they are the painter's are ever replaced. Another program's file stays as
-it is: its strokes are copied into one of ours, which `train` then reads in its place.
+Reading writes nothing. Only files that say that they are the painter's are ever replaced. Another
+program's labels stay as they are: once they are painted on, they are copied into a file of the
+painter's, which every command then reads in their place.
 """
 
 import shutil
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from hmfseg.arrays import Indices
 from hmfseg.errors import HmfsegError, InputError, OutputError, UsageError
-from hmfseg.io.atomic import replacing, writing
+from hmfseg.io.atomic import locked, replacing, writing
 from hmfseg.io.bands import find_scenes
-from hmfseg.io.folders import Found, is_image, walk
+from hmfseg.io.folders import Found
 from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.labels.codes import read_runs
 from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import LEGEND_NAMES, Legend, find_legend, read_legend
+from hmfseg.io.labels.legends import LEGEND_NAMES, read_note
 from hmfseg.io.labels.opening import open_mask
-from hmfseg.io.labels.orientation import oriented
-from hmfseg.io.labels.pairing import (
-    PAINTED_SUFFIX,
-    file_digest,
-    find_files,
-    find_masks,
-    note_of,
-    pair,
-)
-from hmfseg.io.labels.shapes.masks import draw_masks
-from hmfseg.io.labels.sources import find_shapes
+from hmfseg.io.labels.painter_record import read_record
+from hmfseg.io.labels.pairing import PAINTED_SUFFIX, find_files, is_strokes
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.paint.brushes import Brushes
+from hmfseg.paint.interpretation import Interpretation
+from hmfseg.paint.inventory import FolderReader, Inventory, Source, Stamp, stamp, stamps
+from hmfseg.paint.painting import Painting
 from hmfseg.paint.strokes import Strokes, stroke_form, write_strokes
-from hmfseg.paint.taking_up import take_up
-from hmfseg.settings import TrainSettings
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Painting:
-    """All that the user has made, at one moment."""
-
-    brushes: Brushes
-    strokes: Mapping[int, Strokes] = field(default_factory=dict)  # by the number of the image
-
-    def on(self, image: int) -> Strokes:
-        return self.strokes.get(image) or Strokes()
-
-    def with_strokes(self, image: int, strokes: Strokes) -> "Painting":
-        return replace(self, strokes={**self.strokes, image: strokes})
-
-    def counts(self) -> Indices:
-        """Painted pixels, by brush number."""
-        return sum((each.counts for each in self.strokes.values()), np.zeros(256, np.int64))
-
-    def used(self) -> Brushes:
-        """The classes that have strokes."""
-        counts = self.counts()
-        return self.brushes.without(*(b.number for b in self.brushes if not counts[b.number]))
+from hmfseg.settings import MaskSettings, TrainSettings
+from hmfseg.windows import Window
 
 
 class Scribbles:
@@ -69,19 +42,28 @@ class Scribbles:
         self.source, self.folder, self.settings = images, folder, settings
         home = folder.resolve()
         found = find_scenes([images], settings.combine) if settings.combine else find_files(images)
-        self._is_one = [each.path for each in found] == [images]
+        is_one = [each.path for each in found] == [images]
         self.images = [each for each in found if not _folder_of(each).is_relative_to(home)]
         if not self.images:
             raise UsageError(f"{folder}: holds the images; give the strokes a folder of their own")
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        self.problems: list[str] = []  # with files that belong to no image
-        self.refusals = self._namesakes()  # why an image cannot be painted on
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder}: is a file; the strokes need a folder")
+        if not read_record(folder):
+            self._refuse_subfolder()
+        self.options = settings.masks  # until the legend records them
+        self.problems: list[str] = []
+        self.refusals: dict[int, str] = {}  # why an image cannot be painted on
+        self.saved = Painting(Brushes())  # what the files mean
+        self.merged: dict[int, str] = {}  # a message for each image whose merge is not yet written
         self._stored: dict[int, Stored] = {}
-        self._paths: dict[int, Path] = {}
+        self._reader = FolderReader(folder, self.images, self.stored, is_one, settings.combine)
+        self._meaning = Interpretation(Inventory(), self.options)
+        self._stamps: dict[Path, Stamp | None] = {}
+        self._decoded: dict[Source, tuple[dict[int, int], Strokes]] = {}
+        self._paths: dict[int, Path] = {}  # of the painter's own files
         self._continues: dict[int, str] = {}
-        self._legend = find_legend(None, [folder])
-        self._saved = Painting(Brushes.of(self._legend))
+        self._uncopied: dict[int, tuple[Strokes, Brushes]] = {}  # other programs' labels, as read
+        self._checked: Brushes | None = None  # the classes with which no file is misread
 
     def stored(self, image: int) -> Stored:
         if image not in self._stored:
@@ -89,39 +71,121 @@ class Scribbles:
             self._stored[image] = open_stored(path, overrides=self.settings.overrides)
         return self._stored[image]
 
-    def read(self) -> Painting:
-        """What the folder holds. `write` then saves whatever came from other programs."""
-        has_pictures = any(map(is_image, walk(self.folder)))
-        masks = find_masks(self.folder, self.settings.combine) if has_pictures else []
-        notes = {mask: note for mask in masks if (note := note_of(mask.path)) and note.is_strokes}
-        painting = self._saved
-        for image, mask in self._paired(list(notes)):
-            painting = self._with_file(painting, image, mask.path)
-            self._paths[image] = mask.path
-            if digest := notes[mask].continues:
-                self._continues[image] = digest
-        self._saved = replace(painting, brushes=self._saved.brushes)
-        if shapes := find_shapes([self.folder], self.images):
-            return self._with_shapes(painting, shapes)
-        for image, mask in self._paired([mask for mask in masks if mask not in notes]):
-            if (digest := file_digest(mask.path)) != self._continues.get(image):
-                painting = self._with_file(painting, image, mask.path)
-                if image not in self.refusals:
-                    self._continues[image] = digest
-                    painting = painting.with_strokes(image, replace(painting.on(image)))
-        return painting
+    @property
+    def is_stale(self) -> bool:
+        """Whether another program has changed the folder since it was last read."""
+        return stamps(self.folder) != self._stamps
+
+    def read(self, earlier: Brushes) -> Painting:
+        """Return what the folder holds, with the brush numbers that its classes had `earlier`."""
+        before = stamps(self.folder)
+        inventory = self._reader.inventory(self.options)
+        meaning = Interpretation(inventory, self.options)
+        brushes = meaning.brushes(earlier)
+        decoded = {}
+        for source in (each for each in inventory.sources if each.image is not None):
+            numbers, known = meaning.numbers(source, brushes), self._decoded.get(source)
+            is_known = known and known[0] == numbers
+            decoded[source] = (
+                known if known and is_known else (numbers, meaning.strokes(source, brushes))
+            )
+
+        self._stamps, self._meaning, self._decoded, self._checked = before, meaning, decoded, None
+        self.problems, self.refusals = inventory.problems, self._namesakes() | inventory.refusals
+        self._paths, self._continues, self._uncopied, self.merged = {}, {}, {}, {}
+        strokes: dict[int, Strokes] = {}
+        for source in sorted(decoded, key=lambda source: not source.is_own):
+            image, labels = source.image, decoded[source][1]
+            assert image is not None
+            if source.is_own:
+                self._paths[image] = source.path
+            else:
+                self._uncopied[image] = labels, brushes
+                if image in strokes:
+                    labels = self._merged(image, labels, strokes[image], brushes)
+                    self.merged[image] = (
+                        f"{source.path} is newer than the strokes on its image. The two are "
+                        "shown merged, and the next stroke or Save model keeps that."
+                    )
+            strokes[image], self._continues[image] = labels, source.digest
+        self.saved = Painting(brushes, strokes)
+        return self.saved
+
+    def _merged(self, image: int, labels: Strokes, own: Strokes, brushes: Brushes) -> Strokes:
+        """Return another program's new labels, with what the user has painted or erased on top."""
+        if not self._continues[image]:
+            return labels.merged(Strokes(), own)
+        with suppress(HmfsegError):
+            mask = open_mask(_base_path(self._paths[image]), self.stored(image))
+            if (note := read_note(mask)) and note.continues == self._continues[image]:
+                base = _by_value(fit_mask(self.stored(image), mask), note.unlabelled, brushes)
+                return labels.merged(base, own)
+        # Nothing tells the user's strokes from the old labels, so the new objects go on top.
+        background = brushes.find(value=0)
+        objects = labels.without(background.number) if background else labels
+        return labels.merged(Strokes(), own).merged(Strokes(), objects)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other painters from writing."""
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with locked(self.folder):
+                yield
+
+    def check(self, brushes: Brushes) -> set[int]:
+        """Return the images whose files need writing if the classes become `brushes`.
+
+        Raises if that would change the meaning of a mask that the painter cannot write.
+        """
+        if brushes == self._checked:
+            return set()
+        if self._needs_legend(brushes):
+            self._refuse_subfolder()
+        misread = self._meaning.misread(brushes)
+        for source in misread:
+            if source.image is None or source.image in self.refusals:
+                raise InputError(
+                    f"Not done, since {source.path} would change its meaning, and its image is "
+                    "not open for painting. Open the painter on all the images."
+                )
+        unread, listed = self._meaning.inventory.unread, self._meaning.brushes(Brushes())
+        if unread and any(not brushes.find(value=brush.value) for brush in listed):
+            raise InputError(f"Not done, since {unread[0]} cannot be read and may hold that class.")
+        images = {source.image for source in misread if source.image is not None}
+        old = {brush.value: brush.colour for brush in self.saved.brushes}
+        if self._meaning.has_palettes and any(
+            old.get(b.value, b.colour) != b.colour for b in brushes
+        ):
+            images |= self._paths.keys()
+        return images
 
     def write(self, painting: Painting) -> None:
         """Save what has changed. Between any two files, the legend lists all that they hold."""
-        if len(painting.brushes) >= len(self._saved.brushes):
-            self._write_legend(painting.brushes)
-        for image in sorted({*painting.strokes, *self._saved.strokes} - self.refusals.keys()):
-            strokes = painting.strokes.get(image)
-            if strokes is not self._saved.strokes.get(image):
-                self._write_strokes(image, painting.on(image), painting.brushes)
-                self._saved = self._saved.with_strokes(image, painting.on(image))
-        self._write_legend(painting.brushes)
-        self._saved = painting
+        brushes, saved = painting.brushes, self.saved
+        images = self.check(brushes) | self.merged.keys()
+        images |= {
+            image
+            for image in {*painting.strokes, *saved.strokes}
+            if painting.strokes.get(image) is not saved.strokes.get(image)
+        }
+        lost = tuple(brush for brush in saved.brushes if not brushes.find(value=brush.value))
+        self._write_legend(replace(brushes, each=(*brushes.each, *lost)))
+        for image in sorted(images - self.refusals.keys()):
+            self._write_strokes(image, painting.on(image), brushes)
+            self.saved = self.saved.with_strokes(image, painting.on(image))
+            self.merged.pop(image, None)
+        self._write_legend(brushes)
+        self.saved, self._checked, self.options = painting, brushes, MaskSettings()
+
+    def _refuse_subfolder(self) -> None:
+        """Stop if the folder lies within another's strokes, whose legend gives it its classes."""
+        for parent in self.folder.resolve().parents:
+            if not _folder_of(self.images[0]).is_relative_to(parent) and read_record(parent):
+                raise UsageError(
+                    f"{self.folder}: shares its classes with the other strokes in {parent}; "
+                    "give that folder as SCRIBBLES"
+                )
 
     def _namesakes(self) -> dict[int, str]:
         stems = [each.relative.with_name(each.stem) for each in self.images]
@@ -133,66 +197,79 @@ class Scribbles:
             if uses[stem] > 1
         }
 
-    def _paired(self, masks: list[Found]) -> list[tuple[int, Found]]:
-        with suppress(InputError):  # a lone image with no mask
-            pairing = pair(self.images, masks, self._is_one, False)
-            self.problems += [message for _, message in pairing.problems]
-            numbers = {found: image for image, found in enumerate(self.images)}
-            return [(numbers[found], mask) for found, mask in pairing.pairs]
-        return []
-
-    def _with_file(self, painting: Painting, image: int, path: Path) -> Painting:
+    @contextmanager
+    def _changing(self, path: Path) -> Iterator[None]:
+        """Refuse to touch a file that is not as it was last seen, since locks may not work."""
+        if stamp(path) != self._stamps.get(path):
+            raise OutputError(f"{path}: another program has just changed it; this is not saved yet")
         try:
-            stored = self.stored(image)
-            (mask,) = oriented([stored], [open_mask(path, stored)])
-            return _with_mask(painting, image, fit_mask(stored, mask), self._legend)
-        except HmfsegError as error:
-            self.refusals[image] = str(error)
-            self.problems.append(str(error))
-            return painting
-
-    def _with_shapes(self, painting: Painting, shapes: list[Path]) -> Painting:
-        def open_image(found: Found) -> Stored:
-            return self.stored(self.images.index(found))
-
-        is_one = self._is_one
-        drawn = draw_masks(shapes, self.images, open_image, self.settings.masks, is_one, False)
-        self.problems += [message for _, message in drawn.problems]
-        for found, (_, mask) in drawn.pairs.items():
-            painting = _with_mask(painting, self.images.index(found), mask, drawn.legend)
-        return painting
+            with writing(path):
+                yield
+        finally:
+            for each in path, aux_xml(path):
+                self._stamps[each] = stamp(each)
+                if not self._stamps[each]:
+                    del self._stamps[each]
 
     def _write_strokes(self, image: int, strokes: Strokes, brushes: Brushes) -> None:
-        continues = self._continues.get(image)
-        form, found = stroke_form(self.stored(image).header, brushes, continues), self.images[image]
-        suffixes = (PAINTED_SUFFIX, "") if continues else ("",)
-        names = (found.relative.with_name(found.stem + each + form.suffix) for each in suffixes)
-        paths = [self._paths[image]] if image in self._paths else [self.folder / n for n in names]
-        if not (path := next(filter(_may_replace, paths), None)):
-            raise OutputError(f"{paths[0]}: another program has written it; open the painter again")
-        if strokes or continues:
-            write_strokes(path, form, strokes, brushes)
-        else:
-            with writing(path):
+        continues, header = self._continues.get(image, ""), self.stored(image).header
+        form = stroke_form(header, brushes, continues, self._meaning.has_palettes)
+        path = self._paths.get(image) or self._new_path(image, form.suffix)
+        with self._changing(path):
+            if strokes or continues:
+                write_strokes(path, form, strokes, brushes)
+                self._paths[image] = path
+            else:
                 path.unlink(missing_ok=True)
                 aux_xml(path).unlink(missing_ok=True)
+                self._paths.pop(image, None)
+        if image in self._uncopied:
+            labels, known = self._uncopied[image]
+            form = stroke_form(header, known, continues, False)
+            write_strokes(_base_path(path), form, labels, known)
+            del self._uncopied[image]
+
+    def _new_path(self, image: int, suffix: str) -> Path:
+        """Return a free path: beside the image's mask if it has one, else at the image's place."""
+        found = self.images[image]
+        masks = [] if self._meaning.inventory.has_shapes else self._meaning.sources
+        beside = [source.path.parent for source in masks if source.image == image]
+        folder = beside[0] if beside else self.folder / found.relative.parent
+        endings = [PAINTED_SUFFIX] if beside else ["", PAINTED_SUFFIX]
+        for path in (paths := [folder / f"{found.stem}{ending}{suffix}" for ending in endings]):
+            if path not in self._stamps:
+                return path
+        whose = "holds another image's strokes" if is_strokes(paths[-1]) else "is another program's"
+        raise OutputError(f"{paths[-1]}: {whose}; rename it")
+
+    def _legends(self) -> list[Path]:
+        """Return the legends that `train` compares: the folder's, and those beside its masks."""
+        folders = {self.folder, *(source.path.parent for source in self._meaning.sources)}
+        return [p for p in self._stamps if p.name.lower() in LEGEND_NAMES and p.parent in folders]
+
+    def _needs_legend(self, brushes: Brushes) -> bool:
+        paths, content = self._legends(), brushes.as_csv()
+        with writing(self.folder):
+            is_same = all(path.read_bytes() == content for path in paths)
+        return not is_same or self.folder / LEGEND_NAMES[0] not in paths
 
     def _write_legend(self, brushes: Brushes) -> None:
-        """A legend that the painter did not write is kept, as NAME.original."""
-        if brushes == self._saved.brushes:
+        """Replace each legend. One that the painter did not write is kept, as NAME.original."""
+        if not self._needs_legend(brushes):
             return
-        path = self.folder / LEGEND_NAMES[0]
-        with writing(path):
-            others = [old for old in self.folder.iterdir() if old.name.lower() in LEGEND_NAMES]
-            for old in others:
-                if old.read_bytes() != Brushes.of(read_legend(old)).as_csv():
-                    shutil.copy2(old, _free_name(old))
-            with replacing(path) as temporary:
+        legends = self._legends()
+        for old in legends:
+            if old.name != LEGEND_NAMES[0] or not read_record(old.parent):
+                with self._changing(copy := _free_name(old)):
+                    shutil.copy2(old, copy)
+        for folder in sorted({self.folder, *(old.parent for old in legends)}):
+            path = folder / LEGEND_NAMES[0]
+            for old in (each for each in legends if each.parent == folder and each != path):
+                with self._changing(old):
+                    old.replace(path)
+                self._stamps[path] = stamp(path)
+            with self._changing(path), replacing(path) as temporary:
                 temporary.write_bytes(brushes.as_csv())
-            for old in others:
-                if not old.samefile(path):
-                    old.unlink()
-        self._saved = replace(self._saved, brushes=brushes)
 
 
 def _folder_of(image: Found) -> Path:
@@ -200,13 +277,19 @@ def _folder_of(image: Found) -> Path:
     return (image.path if image.path.is_dir() else image.path.parent).resolve()
 
 
-def _with_mask(painting: Painting, image: int, mask: Stored, legend: Legend | None) -> Painting:
-    brushes, strokes = take_up(mask, legend, painting.brushes, painting.on(image))
-    return replace(painting, brushes=brushes).with_strokes(image, strokes)
+def _base_path(strokes: Path) -> Path:
+    """Return the hidden file with another program's labels as they were when they were copied."""
+    return strokes.with_name(f".{strokes.name}")
 
 
-def _may_replace(path: Path) -> bool:
-    return not path.exists() or bool((note := note_of(path)) and note.is_strokes)
+def _by_value(mask: Stored, unlabelled: int | None, brushes: Brushes) -> Strokes:
+    number_of, cache = {b.value: b.number for b in brushes if b.value != unlabelled}, Cache()
+
+    def read(plane: int, window: Window) -> Indices:
+        runs = read_runs(mask, plane, window, cache)
+        return runs.paint(np.array([number_of.get(code, 0) for code in runs.codes], np.uint8))
+
+    return Strokes.of(mask, read)
 
 
 def _free_name(path: Path) -> Path:

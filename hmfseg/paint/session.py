@@ -22,7 +22,8 @@ from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import load
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.follower import Follower
-from hmfseg.paint.scribbles import Painting, Scribbles
+from hmfseg.paint.painting import Painting
+from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.stack import opening_plane, stack_axes
 from hmfseg.paint.suggesting import Place, suggest
 from hmfseg.paint.viewing import Canvas, Preview, held_window
@@ -55,17 +56,19 @@ class Session:
         check_output(self.output, inputs, overwrite or _is_model(self.output))
         self.on_change: Callable[[], None] = lambda: None
         self.scribbles = Scribbles(Path(images), Path(scribbles), settings)
-        self.painting = self.scribbles.read()
-        while len(self.brushes) < 2:
-            self.painting = replace(self.painting, brushes=self.brushes.added())
-        self.scribbles.write(self.painting)
+        self.refusal = ""  # why the folder cannot be read; nothing can be edited until it can
+        try:
+            self.scribbles.read(Brushes())
+        except InputError as error:
+            self.refusal = str(error)
+        self.painting = _with_two_classes(self.scribbles.saved)
         self.saved: Painting | None = None  # what this session last saved a model of
         self.image, self.plane = min(self.painted_images(), default=0), 0
         self.header: Header | None = None  # of the image, even if this plane is damaged
         self.canvas: Canvas | None = None  # None while the image cannot be read
         self._problems: dict[str, str] = {}
         self._undos: deque[Painting] = deque(maxlen=_UNDOS)
-        self._redos: list[Painting] = []
+        self._redos: deque[Painting] = deque()
         self._was_asked_to_save = False
         self._passed: list[Place] = []
         self._random = np.random.default_rng(settings.seed)
@@ -124,10 +127,12 @@ class Session:
     @property
     def is_worth_saving(self) -> bool:
         """On leaving: the model is out of date, and saving would replace no file unasked."""
-        is_ours = self._was_asked_to_save or not self.output.exists()
+        is_ours = self._was_asked_to_save or not (self.output.exists() or self.scribbles.merged)
         return is_ours and self.saved is not self.painting and len(self.painting.used()) > 1
 
     def messages(self) -> list[str]:
+        if self.refusal:
+            return [self.refusal]
         used = self.painting.used()
         found = [*self._problems.values(), *self._follower.problems.copy().values()]
         if not used:
@@ -136,7 +141,9 @@ class Session:
             found.append(f"Only {used.each[0].name} has strokes. Paint a second class.")
         elif idle := [brush.name for brush in self.brushes if brush not in used.each]:
             found.append(f"No strokes yet, so not in the model: {', '.join(idle)}.")
-        return list(dict.fromkeys([*found, *self.scribbles.problems]))
+        return list(
+            dict.fromkeys([*found, *self.scribbles.problems, *self.scribbles.merged.values()])
+        )
 
     def segment_command(self) -> str:
         labels = self.output.with_name(f"{self.output.stem}-labels")
@@ -201,47 +208,59 @@ class Session:
         """After a stroke, or erasing: `numbers` is the whole canvas, as `strokes` gives it."""
         if not self.canvas:
             return
-        with self._reporting("edit"):
-            if refusal := self.scribbles.refusals.get(self.image):
+        image, shown = self.image, self.painting.on(self.image)
+        edited = shown.written(self.plane, self.canvas.window, numbers)
+        values = {brush.number: brush.value for brush in self.brushes}
+
+        def change() -> Painting:
+            if refusal := self.scribbles.refusals.get(image):
                 raise InputError(refusal)
-            old = self.painting.on(self.image)
-            new = old.written(self.plane, self.canvas.window, numbers)
-            if new is old:
-                return
-            for number in np.flatnonzero(new.counts).tolist():
-                if not self.brushes.find(number=number):
+            old = self.painting.on(image)
+            new = edited if old is shown else old.merged(shown, edited)
+            for number in np.flatnonzero(new.counts > old.counts).tolist():
+                if not self.brushes.find(number=number, value=values.get(number)):
                     raise InputError(f"Label {number} is no class. Choose one here, or add one.")
-            self._change(self.painting.with_strokes(self.image, new))
+            return self.painting if new is old else self.painting.with_strokes(image, new)
+
+        self._edit(change)
 
     def add_class(self) -> None:
-        self._change_classes(self.brushes.added)
+        self._edit_classes(lambda: self.brushes.added())
 
     def rename_class(self, number: int, name: str) -> None:
-        self._change_classes(lambda: self.brushes.renamed(number, name))
+        self._edit_classes(lambda: self.brushes.renamed(number, name))
 
     def recolour_class(self, number: int, colour: Colour) -> None:
-        self._change_classes(lambda: self.brushes.recoloured(number, colour))
+        self._edit_classes(lambda: self.brushes.recoloured(number, colour))
 
     def remove_class(self, number: int) -> None:
         """With its strokes on every image. `undo` brings them back."""
-        strokes = {image: each.without(number) for image, each in self.painting.strokes.items()}
-        self._change(Painting(self.brushes.without(number), strokes))
+        shown = self.painting
+
+        def change() -> Painting:
+            if self.painting is not shown:
+                raise InputError("Not removed: the folder has just changed. Look, and try again.")
+            if not self.brushes.find(number=number):
+                return shown
+            strokes = {image: each.without(number) for image, each in shown.strokes.items()}
+            return Painting(self.brushes.removed(number), strokes)
+
+        self._edit(change)
 
     def undo(self) -> None:
-        if self._undos:
-            self._redos.append(self.painting)
-            self._return_to(self._undos.pop())
+        self._step(self._undos, self._redos)
 
     def redo(self) -> None:
-        if self._redos:
-            self._undos.append(self.painting)
-            self._return_to(self._redos.pop())
+        self._step(self._redos, self._undos)
 
     def save(self) -> "Future[Path | None]":
         """Write the model that `hmfseg train` gives. None means that `messages` says why not."""
         self._was_asked_to_save = True
-        if "write" in self._problems:
-            self._become(replace(self.painting))
+        with self._reporting("edit"):
+            self._catch_up()
+            if "write" in self._problems or self.scribbles.merged:
+                with self._writing():
+                    self._become(replace(self.painting))
 
         def write() -> Path:
             if len(self.painting.used()) < 2:
@@ -255,15 +274,68 @@ class Session:
 
         return self._follower.submit("save", write, slow=True)
 
-    def _change_classes(self, change: Callable[[], Brushes]) -> None:
-        with self._reporting("edit"):
-            if (brushes := change()) != self.brushes:
-                self._change(replace(self.painting, brushes=brushes))
+    def _edit_classes(self, change: Callable[[], Brushes]) -> None:
+        def changed() -> Painting:
+            brushes = change()
+            return (
+                self.painting
+                if brushes == self.brushes
+                else replace(self.painting, brushes=brushes)
+            )
 
-    def _change(self, painting: Painting) -> None:
-        self._undos.append(self.painting)
+        self._edit(changed)
+
+    def _edit(self, change: Callable[[], Painting]) -> None:
+        """Apply `change` to what the folder holds now. Without a change, nothing is written."""
+        with self._reporting("edit"):
+            if change() is self.painting:
+                return
+            with self._writing():
+                if (painting := change()) is not self.painting:
+                    self.scribbles.check(painting.brushes)
+                    self._undos.append(self.painting)
+                    self._redos.clear()
+                    self._become(painting)
+
+    def _step(self, source: deque[Painting], target: deque[Painting]) -> None:
+        if not source:
+            return
+        with self._reporting("edit"), self._writing():
+            if not source:
+                raise InputError("Another program has changed the folder, so undo starts afresh.")
+            target.append(self.painting)
+            self._return_to(source.pop())
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self.scribbles.locked():
+            self._catch_up()
+            yield
+
+    def _catch_up(self) -> None:
+        """Read what other programs have written. Undo would erase that, so its history ends."""
+        if not self.scribbles.is_stale:
+            return
+        saved, shown = self.scribbles.saved, self.painting
+        painting, self.refusal = self.scribbles.read(self.brushes), ""
+        listed = {entry.value for entry in painting.brushes.legend().entries}
+        for brush in shown.brushes:  # what has not been written yet stays
+            is_new = not saved.brushes.find(value=brush.value)
+            is_taken = brush.value in {*listed, *painting.brushes.record.removed}
+            if is_new and not is_taken and not painting.brushes.find(number=brush.number):
+                brushes = painting.brushes.added(
+                    brush.name, brush.colour, brush.value, brush.number
+                )
+                painting = replace(painting, brushes=brushes)
+        for image, strokes in shown.strokes.items():
+            if strokes is not saved.strokes.get(image):
+                painting = painting.with_strokes(
+                    image, painting.on(image).merged(saved.on(image), strokes)
+                )
+        self.painting = painting
+        self._undos.clear()
         self._redos.clear()
-        self._become(painting)
+        self._follower.follow(painting, self.image)
 
     def _return_to(self, painting: Painting) -> None:
         """And go to the plane on which that changes the strokes, so that it is not done unseen."""
@@ -290,6 +362,12 @@ class Session:
             yield
         except HmfsegError as error:
             self._problems[step] = str(error)
+
+
+def _with_two_classes(painting: Painting) -> Painting:
+    while len(painting.brushes) < 2:
+        painting = replace(painting, brushes=painting.brushes.added())
+    return painting
 
 
 def _is_model(path: Path) -> bool:

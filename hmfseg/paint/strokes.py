@@ -1,6 +1,7 @@
 """The strokes on one image, of which only the painted squares are held, and their file."""
 
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -10,6 +11,8 @@ import numpy as np
 
 from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.stored import Stored
+from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.maps.forms import MapForm, MapPiece, in_format, with_suffix
 from hmfseg.io.maps.writing import open_map
 from hmfseg.paint.brushes import Brushes
@@ -31,11 +34,35 @@ def _corners(window: Window) -> Iterator[tuple[int, int]]:
     return product(rows, columns)
 
 
+@dataclass(frozen=True, slots=True)
+class _Packed:
+    """A square's brush numbers, compressed so that a whole mask takes as little as its file."""
+
+    data: bytes
+    counts: tuple[tuple[int, int], ...]  # each number other than 0, and its pixels
+
+    @classmethod
+    def of(cls, numbers: Indices) -> "_Packed":
+        counts = enumerate(np.bincount(numbers.ravel()).tolist())
+        return cls(zlib.compress(numbers.tobytes(), 1), tuple((n, c) for n, c in counts if n and c))
+
+    def numbers(self) -> Indices:
+        return np.frombuffer(zlib.decompress(self.data), np.uint8).reshape(TILE_STEP, TILE_STEP)
+
+
 @dataclass(frozen=True, eq=False)
 class Strokes:
     """Brush numbers, with 0 for unpainted. It never changes, so threads and undo can share it."""
 
-    squares: Mapping[Square, Indices] = field(default_factory=dict)
+    squares: Mapping[Square, _Packed] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, mask: Stored, read: Callable[[int, Window], Indices]) -> "Strokes":
+        """Gather the brush numbers that `read` gives for each plane and window of a mask."""
+        squares: dict[Square, _Packed] = {}
+        for plane, window in product(range(mask.header.planes), mask_windows(mask)):
+            squares |= cls().written(plane, window, read(plane, window)).squares
+        return cls(squares)
 
     def __bool__(self) -> bool:
         return bool(self.squares)
@@ -44,8 +71,9 @@ class Strokes:
     def counts(self) -> Indices:
         """Painted pixels, by brush number."""
         counts = np.zeros(256, np.int64)
-        for numbers in self.squares.values():
-            counts += np.bincount(numbers[numbers != 0], minlength=256)
+        for square in self.squares.values():
+            for number, pixels in square.counts:
+                counts[number] += pixels
         return counts
 
     @cached_property
@@ -54,7 +82,7 @@ class Strokes:
 
     def differing_planes(self, other: "Strokes") -> list[int]:
         keys = {*self.squares, *other.squares}
-        return sorted({k[0] for k in keys if self.squares.get(k) is not other.squares.get(k)})
+        return sorted({k[0] for k in keys if self.squares.get(k) != other.squares.get(k)})
 
     def touches(self, plane: int, window: Window) -> bool:
         """Whether a painted square meets the window."""
@@ -63,9 +91,9 @@ class Strokes:
     def read(self, plane: int, window: Window) -> Indices:
         out = np.zeros(window.shape, np.uint8)
         for corner in _corners(window):
-            if (numbers := self.squares.get((plane, *corner))) is not None:
+            if packed := self.squares.get((plane, *corner)):
                 part = window.overlap(square := _square(*corner))
-                out[part.within(window).slices] = numbers[part.within(square).slices]
+                out[part.within(window).slices] = packed.numbers()[part.within(square).slices]
         return out
 
     def written(self, plane: int, window: Window, numbers: Array) -> "Strokes":
@@ -75,24 +103,40 @@ class Strokes:
             part = window.overlap(square := _square(*corner))
             new = numbers[part.within(window).slices]
             if not np.array_equal(new, self.read(plane, part)):
-                changed[plane, *corner] = whole = self.read(plane, square)
+                whole = self.read(plane, square)
                 whole[part.within(square).slices] = new
+                changed[plane, *corner] = _Packed.of(whole)
         return self._with(changed)
 
     def without(self, number: int) -> "Strokes":
-        return self._with(
-            {key: old * (old != number) for key, old in self.squares.items() if number in old}
+        holding = (
+            (k, old.numbers()) for k, old in self.squares.items() if number in dict(old.counts)
         )
+        return self._with({key: _Packed.of(old * (old != number)) for key, old in holding})
 
-    def _with(self, changed: dict[Square, Indices]) -> "Strokes":
+    def merged(self, base: "Strokes", edited: "Strokes") -> "Strokes":
+        """Make the changes that lead from `base` to `edited` here too."""
+        changed = {}
+        for key in {*base.squares, *edited.squares}:
+            if base.squares.get(key) != edited.squares.get(key):
+                own, old, new = (
+                    one.read(key[0], _square(*key[1:])) for one in (self, base, edited)
+                )
+                changed[key] = _Packed.of(np.where(old != new, new, own))
+        return self._with(changed)
+
+    def _with(self, changed: dict[Square, _Packed]) -> "Strokes":
         if not changed:
             return self
         kept = {key: old for key, old in self.squares.items() if key not in changed}
-        return Strokes(kept | {key: new for key, new in changed.items() if new.any()})
+        return Strokes(kept | {key: new for key, new in changed.items() if new.counts})
 
 
-def stroke_form(image: Header, brushes: Brushes, continues: str | None) -> MapForm:
-    """Plain values. Names and colours are in the legend alone, so that none can be out of date."""
+def stroke_form(image: Header, brushes: Brushes, continues: str, palette: bool) -> MapForm:
+    """Return the form of a file of class values, whose names are in the legend alone.
+
+    Among masks that tell classes apart by colour, it needs a `palette`.
+    """
     if image.container == ".zarr":  # a folder cannot be replaced in one step, and is slow to write
         image = with_suffix(image, ".tif")
     if Window.whole(image.shape).area > _QUICK_PIXELS:
@@ -100,7 +144,8 @@ def stroke_form(image: Header, brushes: Brushes, continues: str | None) -> MapFo
     note = {"map": "labels", "classes": [], "by_colour": False, "ignored": []}
     own = {"unlabelled": brushes.unlabelled, "strokes": True, "continues": continues}
     dtype = np.min_scalar_type(max([brushes.unlabelled, *(brush.value for brush in brushes)]))
-    return MapForm(image, dtype, note | own, nodata=brushes.unlabelled)
+    colours = {brush.value: brush.colour for brush in brushes if palette}
+    return MapForm(image, dtype, note | own, colours=colours, nodata=brushes.unlabelled)
 
 
 def write_strokes(path: Path, form: MapForm, strokes: Strokes, brushes: Brushes) -> None:

@@ -20,7 +20,8 @@ from hmfseg.features.pretrained.stage import PretrainedFeatures
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import Model
-from hmfseg.paint.scribbles import Painting, Scribbles
+from hmfseg.paint.painting import Painting
+from hmfseg.paint.scribbles import Scribbles
 from hmfseg.pixels import Pixels
 from hmfseg.priors.volume import VolumePrior
 from hmfseg.refiners.bilinear import Bilinear

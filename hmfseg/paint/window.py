@@ -59,6 +59,10 @@ class Starter(widgets.QWidget):
         except (HmfsegError, OSError) as error:
             self.message.setText(str(error))
             return
+        if session.refusal:
+            self.message.setText(session.refusal)
+            session.close()
+            return
         self.form.hide()
         self.message.hide()
         self.dock = dock = Dock(self.viewer, session)

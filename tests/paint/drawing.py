@@ -4,8 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from hmfseg.io.training_set import read_training_set
 from hmfseg.paint.session import Session
-from tests.cli.scenes import COLOURS, save
+from hmfseg.settings import TrainSettings
+from hmfseg.windows import Window
+from tests.cli.scenes import COLOURS, contents, save
 
 SHAPE = 64, 96
 
@@ -22,8 +25,33 @@ def write_stripes(*names):
         save(Path("images", name), stripes(seed)[0])
 
 
-def open_session(**options):
-    return Session("images", "strokes", "model.hmf", **{"pause": None, "jobs": 1} | options)
+def open_session(images="images", strokes="strokes", **options):
+    return Session(images, strokes, "model.hmf", **{"pause": None, "jobs": 1} | options)
+
+
+def as_train_reads(images="images", **options):
+    """The classes, and each mask's values with -1 for unlabelled."""
+    found = read_training_set(images, "strokes", TrainSettings(**options))
+    values = np.array([*found.classes.values, *[-1] * 255])
+    masks = [values[each.labels().read(Window.whole(each.shape))] for each in found.examples]
+    return found.classes, masks
+
+
+def names_as_train_reads(**options):
+    """Each mask's class names, with "" for unlabelled."""
+    classes, masks = as_train_reads(**options)
+    name_of = dict(zip(classes.values, classes.names, strict=True)) | {-1: ""}
+    return np.vectorize(name_of.get, otypes=[object])(masks)
+
+
+def question():
+    """What the painter asks about the folder, in which it must write nothing meanwhile."""
+    before = contents("strokes")
+    with open_session() as session:
+        draw(session, 1)
+        session.add_class()
+        assert contents("strokes") == before
+        return session.messages()[0]
 
 
 def stroke(band):

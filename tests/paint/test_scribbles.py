@@ -1,38 +1,32 @@
 """The painter's files: resuming, other programs' strokes, and what is never written."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from hmfseg.errors import HmfsegError, InputError
+from hmfseg.errors import HmfsegError
 from hmfseg.io.maps import writing
-from hmfseg.io.training_set import read_training_set
-from hmfseg.paint.follower import Follower
 from hmfseg.paint.session import Session
-from hmfseg.settings import TrainSettings
-from hmfseg.windows import Window
 from tests.cli.scenes import contents, read, save
-from tests.paint.drawing import SHAPE, draw, open_session, stripes, stroke, write_stripes
+from tests.paint.drawing import (
+    SHAPE,
+    as_train_reads,
+    draw,
+    open_session,
+    question,
+    stripes,
+    stroke,
+    write_stripes,
+)
 
 TWO = np.zeros(SHAPE, np.uint8)
 TWO[stroke(1)], TWO[stroke(2)] = 1, 2
 RED_AND_BLUE = np.uint8([(0, 0, 0, 0), (255, 0, 0, 255), (0, 0, 255, 255)])
 
 
-@pytest.fixture(autouse=True)
-def no_fits(in_tmp_path, monkeypatch):
-    monkeypatch.setattr(Follower, "follow", lambda *_: None)
-
-
-def as_train_reads():
-    """The classes, and each mask's values with -1 for unlabelled."""
-    found = read_training_set("images", "strokes", TrainSettings())
-    values = np.array([*found.classes.values, *[-1] * 255])
-    masks = [values[each.labels().read(Window.whole(each.shape))] for each in found.examples]
-    return found.classes, masks
+pytestmark = pytest.mark.usefixtures("no_fits")
 
 
 def test_opening_again_resumes_with_the_classes_as_they_were_left():
@@ -78,7 +72,10 @@ def test_other_programs_strokes_are_taken_up_and_their_files_left_alone(name, pi
     if legend:
         Path("strokes/classes.csv").write_text(legend)
     before = contents("strokes")
-    with open_session() as session:
+    is_on_zero = (pixels.ndim == 2 and pixels.max() == 2) or pixels.shape[-1] == 3
+    if is_on_zero:
+        assert "pass --unlabelled" in question()
+    with open_session(unlabelled=0 if is_on_zero else None) as session:
         assert len(session.brushes) == 2
         assert np.array_equal(session.strokes() > 0, TWO > 0)
         session.recolour_class(1, (9, 9, 9))
@@ -89,7 +86,7 @@ def test_other_programs_strokes_are_taken_up_and_their_files_left_alone(name, pi
     assert after[name] == before[name]
     assert after.get("classes.csv.original") == before.get("classes.csv")
     classes, (mask,) = as_train_reads()
-    assert classes.names == tuple(brush.name for brush in brushes)
+    assert set(classes.names) == {brush.name for brush in brushes}
     assert np.array_equal(mask, np.array([-1, *(brush.value for brush in brushes)])[painted])
     with open_session() as session:
         assert np.array_equal(session.strokes(), painted)
@@ -99,40 +96,12 @@ def test_other_programs_strokes_are_taken_up_and_their_files_left_alone(name, pi
 def test_files_of_one_class_each_and_a_blank_one_are_strokes_too():
     write_stripes("a.png", "b.png", "c.png", "d.png")
     save("strokes/a.png", TWO * (TWO == 1))
-    save("strokes/b.png", RED_AND_BLUE[TWO * (TWO == 2)])
+    save("strokes/b.png", TWO * (TWO == 2))
     save("strokes/c.png", TWO * 0)
-    with open_session() as session:
+    with open_session(unlabelled=0) as session:
         assert session.painted_images() == {0, 1}
-        assert session.brushes.each[1].colour == (0, 0, 255)
+        session.rename_class(1, "one")
     assert [np.count_nonzero(mask >= 0) for mask in as_train_reads()[1]] == [176, 176, 0]
-
-
-def test_a_file_that_changed_after_it_was_taken_up_is_never_passed_over():
-    write_stripes("a.png")
-    save("strokes/a.png", TWO)
-    with open_session() as session:
-        draw(session, 1, np.s_[:2])
-    more = TWO.copy()
-    more[-2:] = 2
-    save("strokes/a.png", more)
-    with pytest.raises(InputError, match="two masks"):
-        as_train_reads()
-    open_session().close()
-    assert as_train_reads()[1][0][[0, -1], 0].tolist() == [1, 2]
-
-
-def test_shapes_are_taken_up():
-    write_stripes("a.png")
-    boxes = [("left", [[4, 4], [20, 20]]), ("right", [[70, 4], [90, 20]])]
-    shapes = [{"label": name, "points": at, "shape_type": "rectangle"} for name, at in boxes]
-    Path("strokes").mkdir()
-    Path("strokes/a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "a.png"}))
-    before = as_train_reads()
-    open_session().close()
-    after = as_train_reads()
-    assert Path("strokes/a.png").exists()
-    assert before[0].names == after[0].names
-    assert np.array_equal(before[1], after[1])
 
 
 def test_strokes_on_a_turned_photo_stay_upright():
@@ -165,7 +134,7 @@ def test_a_failed_write_keeps_the_old_file_and_is_made_good(monkeypatch):
 def test_a_mask_that_cannot_be_read_is_named_and_kept():
     write_stripes("a.png")
     save("strokes/a.png", TWO[:30])
-    with open_session() as session:
+    with open_session(unlabelled=0) as session:
         draw(session, 1)
         assert "has 96 x 30 pixels" in session.messages()[0]
     assert np.array_equal(read("strokes/a.png"), TWO[:30])

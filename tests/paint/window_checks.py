@@ -259,7 +259,7 @@ def test_napari_lists_the_plugin_and_it_paints():
 def test_the_command_takes_up_strokes_and_saves_on_leaving():
     write_stripes("a.png")
     save("strokes/a_Labels.png", np.uint8(stripes()[1] * (np.arange(96) % 32 == 16)))
-    process = start("paint", "images", "strokes", "-o", "model.hmf")
+    process = start("paint", "images", "strokes", "-o", "model.hmf", "--unlabelled", "0")
     try:
         until(lambda: xdotool("search", "--onlyvisible", "--name", "hmfseg paint"))
         (window,) = xdotool("search", "--onlyvisible", "--name", "hmfseg paint")
@@ -272,6 +272,7 @@ def test_the_command_takes_up_strokes_and_saves_on_leaving():
     assert (process.returncode, "Traceback" in errors) == (0, False), errors
     assert "hmfseg segment model.hmf images" in output
     assert hmfseg.load("model.hmf").classes.values == (1, 2, 3)
+    assert [path.name for path in Path("strokes").iterdir()] == ["a_Labels.png"]
 
 
 def test_a_missing_screen_is_one_line():

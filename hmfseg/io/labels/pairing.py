@@ -4,7 +4,7 @@ import hashlib
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +65,7 @@ def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None)
             )
         ]
     masks = without_foreign(find_files(paths))
-    return [_own_labels(mask) for mask in masks if not _is_extra_map(mask)]
+    return _without_replaced([_own_labels(mask) for mask in masks if not _is_extra_map(mask)])
 
 
 def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[Found]) -> bool:
@@ -79,7 +79,35 @@ def find_maps(place: Path) -> list[Found]:
     maps = [_own_labels(found) for found in find_images(place) if not _is_extra_map(found)]
     if not maps:
         raise InputError(f"{place}: holds no label maps")
+    maps = _without_replaced(maps)
+    for strokes, others in _beside_strokes(maps):
+        if rival := next((one for one in others if one.path.parent == strokes.path.parent), None):
+            raise InputError(
+                f"{rival.path}: is not the mask that the painter's {strokes.path} replaces; "
+                "open the painter and save to merge them, or remove one file"
+            )
     return maps
+
+
+def _beside_strokes(masks: list[Found]) -> Iterator[tuple[Found, list[Found]]]:
+    """Yield each of the painter's files with other programs' masks that have its image's name."""
+    by_stem = defaultdict(list)
+    for mask in masks:
+        for stem in dict.fromkeys([_stem(mask), *_bare_stems(mask)]):
+            by_stem[stem].append(mask)
+    for mask in masks:
+        others = [one for one in by_stem[_stem(mask).removesuffix(PAINTED_SUFFIX)] if one != mask]
+        if others and is_strokes(mask.path):
+            yield mask, [one for one in others if not is_strokes(one.path)]
+
+
+def _without_replaced(masks: list[Found]) -> list[Found]:
+    """Drop each mask that one of the painter's files stands in for."""
+    replaced = set()
+    for strokes, others in _beside_strokes(masks):
+        near = [one for one in others if one.path.parent == strokes.path.parent] or others
+        replaced |= set(near) - set(_current([strokes, *near]))
+    return [mask for mask in masks if mask not in replaced]
 
 
 def _is_extra_map(found: Found) -> bool:
@@ -94,6 +122,11 @@ def note_of(path: Path) -> Note | None:
         return read_note(open_stored(path))
     except InputError:
         return None  # it fails by name when it is read
+
+
+def is_strokes(path: Path) -> bool:
+    """Tell whether a file says that the painter wrote it."""
+    return bool((note := note_of(path)) and note.is_strokes)
 
 
 def file_digest(path: Path) -> str:

@@ -1,21 +1,26 @@
 """Whether a folder's labels are its mask pictures or its shapes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hmfseg.errors import InputError
 from hmfseg.io.folders import Found, is_image, walk
 from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import reading
-from hmfseg.io.labels.pairing import has_mask_suffix, without_foreign
-from hmfseg.io.labels.shapes.files import has_shape_ending, holds_shapes
+from hmfseg.io.labels.pairing import has_mask_suffix, is_strokes, pair, without_foreign
+from hmfseg.io.labels.shapes.files import has_shape_ending, holds_shapes, read_shapes
+from hmfseg.io.labels.shapes.image_names import ImageNames
 from hmfseg.io.labels.survey import survey
 
 _TRIED = 3  # pictures in a folder, to see whether they are masks
 
 
 def find_shapes(places: Sequence[Path], images: Sequence[Found] = ()) -> list[Path]:
-    """The files of shapes among `places`; or none, if the masks there are pictures."""
+    """Return the files of shapes among `places`; or none, if the masks there are pictures.
+
+    The painter's files do not count as such masks, since they go together with shapes.
+    """
     shapes = []
     for place in places:
         if not place.is_dir():
@@ -24,15 +29,53 @@ def find_shapes(places: Sequence[Path], images: Sequence[Found] = ()) -> list[Pa
         with reading(str(place)):
             files = list(walk(place))
             found = list(filter(holds_shapes, files))
-        if found and not _has_masks(files, found, images):
+        if not found:
+            continue
+        pictures = [each for each in _pictures(place, files) if not is_strokes(each.path)]
+        if _has_masks(pictures, found, images):
+            _refuse_passing_over(pictures, found, images)
+        else:
             shapes += found
     return shapes
 
 
-def _has_masks(files: list[Path], shapes: list[Path], images: Sequence[Found]) -> bool:
+def find_strokes(places: Sequence[Path]) -> list[Found]:
+    """Return the painter's files in those of `places` that are folders."""
+    found = []
+    for place in filter(Path.is_dir, places):
+        with reading(str(place)):
+            found += [each for each in _pictures(place, list(walk(place))) if is_strokes(each.path)]
+    return found
+
+
+def _pictures(place: Path, files: list[Path]) -> list[Found]:
+    return [Found(path, path.relative_to(place)) for path in files if is_image(path)]
+
+
+def _refuse_passing_over(
+    pictures: list[Found], shapes: list[Path], images: Sequence[Found]
+) -> None:
+    """Stop if shapes are the only labels from another program that an image has."""
+    bare = set(pair(list(images), pictures, False, False, True).without_mask)
+    if not bare:
+        return
+    names = ImageNames(images)
+    for path in shapes:
+        with suppress(InputError):  # what cannot be read names no image
+            named = [names.of(layer)[0] for layer in read_shapes(path) if layer.annotations]
+            if image := next((own[0] for own in named if own and bare.issuperset(own)), None):
+                break
+    else:
+        return
+    raise InputError(
+        f"{path}: has shapes for {image.path}, but other images have masks in the same folder; "
+        "export these shapes as masks too, or give masks and shapes a folder each"
+    )
+
+
+def _has_masks(pictures: list[Found], shapes: list[Path], images: Sequence[Found]) -> bool:
     """Shapes often lie beside their photographs, and masks beside their own shapes."""
     folders, given = {path.parent for path in shapes}, {image.path.resolve() for image in images}
-    pictures = [Found(path, Path(path.name)) for path in files if is_image(path)]
     near = without_foreign([one for one in pictures if one.path.parent in folders] or pictures)
     others = [one for one in near if one.path.resolve() not in given]
     suffixed = list(filter(has_mask_suffix, near))

@@ -1,0 +1,33 @@
+"""The classes and the strokes on every image, as one value that undo can keep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hmfseg.arrays import Indices
+from hmfseg.paint.brushes import Brushes
+from hmfseg.paint.strokes import Strokes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Painting:
+    """All that the user has made, at one moment."""
+
+    brushes: Brushes
+    strokes: Mapping[int, Strokes] = field(default_factory=dict)  # by the number of the image
+
+    def on(self, image: int) -> Strokes:
+        return self.strokes.get(image) or Strokes()
+
+    def with_strokes(self, image: int, strokes: Strokes) -> "Painting":
+        return replace(self, strokes={**self.strokes, image: strokes})
+
+    def counts(self) -> Indices:
+        """Painted pixels, by brush number."""
+        return sum((each.counts for each in self.strokes.values()), np.zeros(256, np.int64))
+
+    def used(self) -> Brushes:
+        """The classes that have strokes."""
+        counts = self.counts()
+        return self.brushes.without(*(b.number for b in self.brushes if not counts[b.number]))
