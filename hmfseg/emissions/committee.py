@@ -10,7 +10,8 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.descent import Descent
 from hmfseg.emissions.framing import NOWHERE, Framing
 from hmfseg.emissions.network import POSITIONS, block_places, with_places
-from hmfseg.emissions.perceptron import Perceptron, softmax
+from hmfseg.emissions.perceptron import Perceptron
+from hmfseg.field.softmax import softmax
 from hmfseg.records import Record
 from hmfseg.stages import Emission, FeatureMaps, Features
 from hmfseg.windows import Shape
@@ -69,7 +70,7 @@ class Committee(Emission):
         nowhere = tuple(map(np.full, maps.levels[0].shape, NOWHERE))
         logits, shape = self._logits(maps, nowhere), maps.tile.image_shape
         if self.framing and maps.tile.padded.shape == shape and self.framing.admits(shape):
-            trust = self.framing.trust(softmax(logits.copy()))
+            trust = self.framing.trust(softmax(logits))
             logits += np.float32(trust) * (self._logits(maps, block_places(maps)) - logits)
         return [logits]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.packed import PackedLayers
+from hmfseg.field.softmax import softmax as softmax
 from hmfseg.jit import kernel
 from hmfseg.records import Record
 from hmfseg.simd import LANES, TILE_ROWS, add_to_rows, load, store
@@ -67,14 +68,6 @@ class Perceptron:
         return Perceptron(
             (*self.weights[:-1], weights.astype("f")), (*self.biases[:-1], biases.astype("f"))
         )
-
-
-def softmax(logits: Floats) -> Floats:
-    """Over the first axis, in place. No class falls near float32's slow subnormals."""
-    logits -= logits.max(axis=0)
-    np.exp(np.maximum(logits, -30, out=logits), out=logits)
-    logits /= logits.sum(axis=0)
-    return logits
 
 
 @kernel

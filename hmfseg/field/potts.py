@@ -1,69 +1,262 @@
-"""The ensemble of dependency trees on a plane, with Potts transitions."""
+"""The ensemble of random dependency trees with Potts transitions, on a plane or in a volume.
 
+A Potts transition costs one step a state, not one a pair of states, so under the global rule 16
+trees run at once, one in each vector lane. Nothing is near zero, so float32 needs no fallback.
+
+Jiten and Merialdo (2007) let a node's parent lie in the plane before, and took a vote of Viterbi
+configurations. That is `votes`; `posterior` averages the trees' exact posteriors.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmfseg.arrays import Array, Floats, Indices
-from hmfseg.errors import ShapeError
-from hmfseg.field.graph import Graph
-from hmfseg.field.lanes import Lattice, add_posteriors
-from hmfseg.field.potts_trees import GROUP, SLOTS, Axes, PottsTrees, flip
-from hmfseg.field.structures import dependency_tree, edge_draws
+from hmfseg.errors import ProbabilityError, ShapeError
+from hmfseg.field.ensemble import Ensemble, Member
+from hmfseg.field.field import Field, Posterior
+from hmfseg.field.potts_kernel import Trees, add_posteriors
+from hmfseg.field.softmax import softmax
+from hmfseg.field.structures import dependency_tree, edge_draws, volume_tree
+from hmfseg.field.transitions import Bank
+from hmfseg.simd import LANES
+
+SMALLEST = 1e-7  # of a likelihood or a transition; products of four stay clear of subnormals
+GROUP = LANES  # trees that share a root. Each group grows from the next corner of the grid.
+_SLOTS = 1024  # a node's draws for all trees are one row of a table, picked by a hash of its place
+_MATRICES = 64  # the slower rules round switch probabilities to this many, to save memory
+
+Axes = tuple[int, ...]  # counted from the last
+
+# For a grid of two or three axes: those to flip to bring each group's root first.
+_CORNERS: dict[int, tuple[Axes, ...]] = {
+    2: ((), (-2, -1), (-1,), (-2,)),
+    3: ((), (-3, -2, -1), (-3, -1), (-2,), (-3,), (-2, -1), (-1,), (-3, -2)),
+}
 
 
-class PottsEnsemble(PottsTrees):
-    """Random dependency trees, in dual pairs, on a grid whose nodes are numbered row by row.
+class EdgeCounts(NamedTuple):
+    """Means over the trees. EM's new probability that an edge's ends differ is `differ / used`."""
 
-    An array over edges is (2, rows, columns): each node's edge to the node above, then to the
-    node on its left. `change` is such an array: the chance that a node takes one given state other
-    than its parent's, from `SMALLEST` to 1 / states. `lean` is each node's chance of taking its
-    parent along the vertical edge. Or it is a positive weight for each edge, and a node chooses in
-    proportion. `corner` places the grid in its image, so that overlapping windows draw alike.
+    probabilities: Floats  # (nodes, states), as from `posterior`
+    used: Floats  # (axes, *shape): p(the edge is in the tree)
+    differ: Floats  # (axes, *shape): p(it is in the tree, and its ends differ | observations)
 
-    Likelihoods count as at least `SMALLEST` of their node's sum. The transpose of a (states, nodes)
-    float32 array is the fastest input, and results come back in that form.
+
+class PottsEnsemble(Ensemble):
+    """Random dependency trees with Potts transitions, in dual pairs, on a grid.
+
+    The grid's shape is (rows, columns) or (planes, rows, columns), and its nodes are numbered in
+    that order. An array over edges is (axes, *shape): for each axis, each node's edge to the node
+    before it. On a plane those are the node above, and the node on its left.
+
+    Parameters
+    ----------
+    states : int
+        The number of states of a node.
+    change : (axes, *shape) array
+        Each edge's switch probability: that a node takes one given state other than its parent's.
+        It is clipped to between `SMALLEST` and ``1 / states``.
+    lean : (axes, *shape) or (axes,) array, optional
+        A positive weight for each edge or each axis, in proportion to which a node chooses its
+        parent. By default they are equal. On a plane it may instead be a number, or a (rows,
+        columns) array: the probability that a node's parent is on the vertical edge.
+    trees : int, default 16
+        The number of trees. Each group of 16 has its root at another corner.
+    seed : int, default 0
+        The seed of the trees.
+    corner : tuple of int, optional
+        The place of the first node in a larger grid, so that overlapping windows draw alike.
+
+    Notes
+    -----
+    Each method takes a (nodes, states) array of log likelihoods. A likelihood counts as at least
+    `SMALLEST` of its node's sum. The transpose of a (states, nodes) float32 array is the fastest
+    input, and results come back in that form.
+
+    Examples
+    --------
+    The middle of a 3 x 3 grid leans to state 1, and its neighbours overrule it.
+
+    >>> ensemble = PottsEnsemble(2, change=np.full((2, 3, 3), 0.05))
+    >>> likelihood = np.tile([0.9, 0.1], (9, 1))
+    >>> likelihood[4] = 0.4, 0.6
+    >>> probabilities = ensemble.posterior(np.log(likelihood)).probabilities
+    >>> probabilities.shape, int(probabilities[4].argmax())
+    ((9, 2), 0)
     """
-
-    _corners = (), (-2, -1), (-1,), (-2,)
-    _add_posteriors = add_posteriors
 
     def __init__(
         self,
         states: int,
         change: Floats,
-        lean: Floats | float = 0.5,
+        lean: Floats | Sequence[float] | float | None = None,
         trees: int = GROUP,
         seed: int = 0,
-        corner: tuple[int, int] = (0, 0),
+        corner: tuple[int, ...] | None = None,
     ) -> None:
-        shape = change.shape[1:]
-        if len(shape) != 2 or len(change) != 2 or np.shape(lean) not in ((), shape, change.shape):
-            raise ShapeError("change must be (2, rows, columns), and lean over its edges or nodes")
-        super().__init__(states, change, trees, seed)
-        self._lean, self._slots = np.asarray(lean, np.float32), _slots(seed, *corner, *shape)
+        self.states, self.shape, self.numbers = states, change.shape[1:], range(trees)
+        axes = len(self.shape)
+        if axes not in _CORNERS or len(change) != axes:
+            raise ShapeError("change must be (2, rows, columns) or (3, planes, rows, columns)")
+        self._switch_probability = np.clip(change, SMALLEST, 1 / states, dtype="f", order="C")
+        self._parent_weight = _checked_weights(np.ones(axes) if lean is None else lean, self.shape)
+        self._slots = _slots(seed, (0,) * axes if corner is None else tuple(corner), self.shape)
+        self._draws = _draws(seed, trees)
 
-    def _seen_from(self, axes: Axes, change: Array) -> Lattice:
-        if self._lean.ndim == 3:
-            vertical, horizontal = self._flip_edges(self._lean, axes)
-            lean = vertical / (vertical + horizontal)
-        else:
-            lean = flip(np.full(self.shape, self._lean), axes)
-        lean[0], lean[:, 0] = 0, 1
-        return Lattice(lean, flip(self._slots, axes), *self._flip_edges(change, axes))
+    def posterior(
+        self, log_likelihood: Floats, rule: str = "global", order: int | None = None
+    ) -> Posterior:
+        """Return the mean of the trees' posteriors. The arguments are as for `Field.posterior`."""
+        if rule != "global" or order is not None:
+            return super().posterior(log_likelihood, rule, order)
+        return Posterior(self._forward_backward(log_likelihood, count_edges=False)[0], None, True)
 
-    def _tree(self, grid: Lattice, draws: Floats) -> tuple[Graph, Array]:
-        vertical = draws[grid.slots] < grid.lean
-        change = np.where(vertical, grid.vertical_change, grid.horizontal_change)
-        return dependency_tree(vertical).graph, change
+    def edge_counts(self, log_likelihood: Floats) -> EdgeCounts:
+        """Return the posterior under the global rule, with the counts that EM needs.
+
+        Parameters
+        ----------
+        log_likelihood : (nodes, states) array
+            log p(observation | state) for each node.
+
+        Returns
+        -------
+        EdgeCounts
+            `probabilities` is (nodes, states). `used` and `differ` are (axes, *shape).
+
+        Examples
+        --------
+        >>> counts = PottsEnsemble(2, np.full((2, 3, 3), 0.05)).edge_counts(np.zeros((9, 2)))
+        >>> counts.used.shape, float(counts.used.sum())  # a tree of 9 nodes has 8 edges
+        ((2, 3, 3), 8.0)
+        """
+        probabilities, counts = self._forward_backward(log_likelihood, count_edges=True)
+        return EdgeCounts(probabilities, *counts)
+
+    def _forward_backward(self, log_likelihood: Floats, count_edges: bool) -> tuple[Floats, Floats]:
+        likelihood, weight = self._likelihood(log_likelihood), 1 / len(self.numbers)
+        out = np.zeros_like(likelihood)
+        counts = np.zeros((2 * count_edges, *self._switch_probability.shape), np.float32)
+        for flipped, trees in self._groups(self._switch_probability):
+            counts = self._flip_edges(counts, flipped)
+            add_posteriors(trees, weight, flipped, likelihood, out, counts)
+            counts = self._flip_edges(counts, flipped)
+        return out.reshape(self.states, -1).T, counts
+
+    def _members(self, log_likelihood: Floats) -> Iterator[Member]:
+        """Yield each tree as a general `Field`, for the rules that the kernel does not have."""
+        states = self.states
+        logs = np.log(self._likelihood(log_likelihood).reshape(states, -1))
+        logs += log_likelihood.max(axis=1) - logs.max(axis=0)  # the scale on which scores are given
+        levels = np.unique(self._switch_probability).astype(np.float64)
+        if len(levels) > _MATRICES:
+            levels = np.geomspace(levels[0], levels[-1], _MATRICES)
+        nearest = np.sqrt(levels[1:] * levels[:-1]).searchsorted(self._switch_probability)
+        matrices = [each + np.eye(states) * (1 - states * each) for each in levels]
+        bank = Bank([np.full(states, 1 / states), *matrices])
+        for flipped, trees in self._groups(nearest.astype(np.uint8)):
+            nodes = _flip(np.arange(len(log_likelihood)).reshape(self.shape), flipped).ravel()
+            seen = np.ascontiguousarray(logs.T[nodes])
+            for draws in trees.draws.T:
+                axis = (draws[trees.slots] >= trees.thresholds).sum(axis=0)
+                layout = dependency_tree(axis == 0) if axis.ndim == 2 else volume_tree(axis)
+                level = np.take_along_axis(trees.switch_probability, axis[None], 0)
+                picks: Indices = level.ravel().astype(np.intp) + 1
+                picks[0] = 0
+                field = Field.sharing(layout.graph, bank, picks)
+                yield Member(field, seen, nodes if flipped else slice(None))
+
+    def _likelihood(self, log_likelihood: Floats) -> Floats:
+        """Return (states, *shape) likelihoods, which sum to 1 at each node but for the floor."""
+        if log_likelihood.shape != (expected := (self._slots.size, self.states)):
+            raise ShapeError(f"log_likelihood must have shape {expected}")
+        if log_likelihood.dtype != np.float32:  # large logs would lose their differences
+            with np.errstate(invalid="ignore", over="ignore"):
+                peaks = log_likelihood.max(axis=1, keepdims=True)
+                log_likelihood = (log_likelihood - peaks).astype(np.float32)
+        return softmax(log_likelihood.T, floor=SMALLEST).reshape(-1, *self.shape)
+
+    def _groups(self, on_edges: Array) -> Iterator[tuple[Axes, Trees]]:
+        """Yield the axes to flip for each group, and its trees as seen from that corner."""
+        corners = _CORNERS[len(self.shape)]
+        for first in self.numbers[::GROUP]:
+            flipped = corners[first // GROUP % len(corners)]
+            edges, slots = self._flip_edges(on_edges, flipped), _flip(self._slots, flipped)
+            draws = self._draws[:, first : first + GROUP]
+            yield flipped, Trees(self._thresholds(flipped), edges, slots, draws)
+
+    def _thresholds(self, flipped: Axes) -> Floats:
+        """Return `Trees.thresholds`. An edge that leaves the grid is never chosen."""
+        if self._parent_weight.shape == self.shape:
+            vertical = np.flip(self._parent_weight, flipped).copy()
+            vertical[0], vertical[:, 0] = 0, 1
+            return vertical[None]
+        weights = self._flip_edges(self._parent_weight, flipped)
+        sums, running = np.empty_like(weights), np.broadcast_to(np.float32(0), self.shape)
+        for axis, (weight, out) in enumerate(zip(weights, sums, strict=True)):
+            np.add(running, weight, out=out)
+            out.swapaxes(axis, 0)[0] = running.swapaxes(axis, 0)[0]
+            running = out
+        sums[-1].flat[0] = 1  # the root has no edge at all
+        return np.divide(sums[:-1], sums[-1], out=sums[:-1])
+
+    def _flip_edges(self, values: Array, flipped: Axes) -> Array:
+        """Flip an array over edges, so that each edge belongs to the node at its other end.
+
+        It is its own inverse.
+        """
+        if not (flipped and values.size):
+            return np.ascontiguousarray(values)
+        seen, result = np.flip(values, flipped), np.empty(values.shape, values.dtype)
+        for axis in range(-len(self.shape), 0):
+            along: Any = (..., axis, *[slice(None)] * len(self.shape))
+            source, target = (each[along].swapaxes(axis, 0) for each in (seen, result))
+            if axis in flipped:
+                target[0], target[1:] = source[-1], source[:-1]
+            else:
+                target[:] = source
+        return result
 
 
 def compile_for(states: int) -> None:
-    """Have the global rule ready, which is compiled apart for each small number of states."""
-    change = np.ones((2, 2, 2), np.float32)
-    PottsEnsemble(states, change, change).posterior(np.zeros((4, states), np.float32))
+    """Compile the global rule on a plane ahead of its use, for this number of states."""
+    PottsEnsemble(states, np.ones((2, 2, 2))).posterior(np.zeros((4, states), np.float32))
+
+
+def _checked_weights(lean: Any, shape: tuple[int, ...]) -> Floats:
+    """Return `lean` as a weight for each edge, or as a probability for each node of a plane."""
+    weights, axes = np.asarray(lean, np.float32), len(shape)
+    if axes == 2 and weights.shape in ((), shape):
+        return np.broadcast_to(weights, shape)
+    if weights.shape not in ((axes,), (axes, *shape)):
+        raise ShapeError(f"lean must have shape {(axes, *shape)} or {(axes,)}")
+    if not 0 < weights.min() <= weights.max() < np.inf:
+        raise ProbabilityError("lean must be positive and finite")
+    if weights.ndim == 1:
+        weights = weights.reshape(axes, *[1] * axes)
+    return np.broadcast_to(weights, (axes, *shape))
 
 
 @lru_cache(maxsize=1)  # the images of a folder often have one size
-def _slots(seed: int, top: int, left: int, rows: int, columns: int) -> Indices:
-    return (edge_draws(seed, 0, top, left, rows, columns) * SLOTS).astype(np.uint16)
+def _slots(seed: int, corner: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
+    """Hash each node's place to a row of `_draws`."""
+    slots = np.empty(shape, np.uint16)
+    first = 2 + corner[0] if len(shape) == 3 else 0  # stream 0 is an image's, and 1 the table's
+    for stream, plane in enumerate(slots.reshape(-1, *shape[-2:]), first):
+        plane[:] = edge_draws(seed, stream, *corner[-2:], *plane.shape) * _SLOTS
+    return slots
+
+
+@lru_cache(maxsize=4)
+def _draws(seed: int, trees: int) -> Floats:
+    """Return (slots, trees) uniform draws. Each odd tree is the dual of the one before."""
+    draws = edge_draws(seed, 1, 0, 0, _SLOTS, (trees + 1) // 2).repeat(2, axis=1)[:, :trees]
+    draws[:, 1::2] = 1 - draws[:, 1::2]
+    return draws
+
+
+def _flip(values: Array, flipped: Axes) -> Array:
+    return np.ascontiguousarray(np.flip(values, flipped))

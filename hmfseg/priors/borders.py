@@ -1,4 +1,4 @@
-"""Dependency trees whose transitions come from a learned chance of a border at each edge."""
+"""Dependency trees whose transitions come from a learned probability of a border at each edge."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,11 +8,11 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.relative import CELL, RelativeFeatures
-from hmfseg.field.potts import PottsEnsemble
-from hmfseg.field.potts_trees import GROUP
-from hmfseg.field.softmax import tempered
+from hmfseg.field.potts import GROUP, PottsEnsemble
+from hmfseg.field.softmax import softmax
 from hmfseg.limits import MAX_TREES
-from hmfseg.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, SUREST, edge_weights
+from hmfseg.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, MAX_LOG_ODDS, edge_weights
+from hmfseg.priors.potts import apply_rule, potts_ensemble
 from hmfseg.priors.review import Review
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
@@ -21,9 +21,11 @@ from hmfseg.stages import Emission, Evidence, FeatureMaps, Features, Prior
 
 @dataclass(frozen=True, eq=False)
 class BorderPrior(Prior):
+    """A Potts prior in which a small network predicts where neighbouring blocks differ."""
+
     borders: Perceptron  # from `edge_inputs` to the logits of no border, and of a border
-    temper: float  # the power on the emissions, under 1 since neighbours see the same pixels
-    sharpness: float = 1.0  # the power on the posterior that makes it as sure as it is right
+    likelihood_weight: float  # the power on the emissions, under 1 since blocks share pixels
+    sharpness: float = 1.0  # the inverse temperature that calibrates the posterior
     trees: int = GROUP
     review: Review | None = None  # it takes masks to learn one
 
@@ -42,7 +44,11 @@ class BorderPrior(Prior):
         )
 
     def record(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("temper", "sharpness", "trees")}
+        numbers = {
+            "temper": self.likelihood_weight,
+            "sharpness": self.sharpness,
+            "trees": self.trees,
+        }
         networks = {
             "borders": self.borders.record(),
             "review": self.review and self.review.record(),
@@ -55,7 +61,7 @@ class BorderPrior(Prior):
     def describe(self) -> dict[str, Any]:
         return {
             "structure": "dependency-tree",
-            "context_temper": self.temper,
+            "context_temper": self.likelihood_weight,
             "trees": self.trees,
         }
 
@@ -69,42 +75,43 @@ class BorderPrior(Prior):
         logits = evidence.logs[0]
         if settings.rule == "closest":
             # Unreviewed, the field about doubles the odds' logarithm; `sharpness` allows for that.
-            return tempered(logits, self.sharpness * (1 if self.review else 2))
+            return softmax(logits, self.sharpness * (1 if self.review else 2))
         found = self.over_trees(evidence, settings)
-        if settings.rule == "viterbi":
-            return found
-        return self.concluded(logits, found, evidence.maps.features.stride)
+        return self.calibrated(logits, found, evidence.maps.features.stride, settings)
 
     def over_trees(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
-        """The mean of the trees' posteriors or, under Viterbi, their votes."""
+        """Return the mean of the trees' posteriors or, under Viterbi, their votes."""
         logits = evidence.logs[0]
         edges = edge_weights(evidence.maps, logits, self.borders.packed)
-        field = self.field(edges, evidence.maps, len(logits), settings)
-        logs = (logits * np.float32(self.temper)).reshape(len(logits), -1).T
-        if settings.rule == "viterbi":
-            return field.votes(logs).T.reshape(logits.shape)
-        found = field.posterior(logs, settings.rule, settings.order)
-        return found.probabilities.T.reshape(logits.shape)
+        ensemble = self.field(edges, evidence.maps, len(logits), settings)
+        return apply_rule(ensemble, logits * np.float32(self.likelihood_weight), settings)
 
     def field(
         self, edges: Floats, maps: FeatureMaps, states: int, settings: SegmentSettings
     ) -> PottsEnsemble:
-        (change, likeness), trees = edges, self.trees_for(settings)
-        return PottsEnsemble(states, change, likeness, trees, settings.seed, maps.corner)
+        """Build the trees of one plane, from the result of `edges` or `edge_weights`."""
+        return potts_ensemble(states, (edges[0], edges[1]), maps.corner, self.trees, settings)
 
     def edges(self, inputs: Floats, states: int) -> Floats:
-        """Each edge's chance of change, and its weight in the choice of a parent."""
+        """Return each edge's switch probability and parent weight, from its `edge_inputs`."""
         same, border = self.borders.packed.outputs(inputs.reshape(EDGE_INPUTS, -1), 2)
-        chance = 1 / (1 + np.exp(np.clip(same - border, -SUREST, SUREST))).reshape(inputs.shape[1:])
-        # A block tends to take as its parent the neighbour that is closer in colour.
-        return np.array([chance / max(states - 1, 1), np.exp(-2 * inputs[0])])
+        odds = np.exp(np.clip(same - border, -MAX_LOG_ODDS, MAX_LOG_ODDS))
+        return np.array(potts_edges(1 / (1 + odds), inputs[0], states))
 
-    def trees_for(self, settings: SegmentSettings) -> int:
-        usual = {"global": self.trees, "viterbi": 1}.get(settings.rule, min(self.trees, GROUP))
-        return settings.trees or usual
-
-    def concluded(self, logits: Floats, posterior: Floats, block: int) -> Floats:
-        """The trees' posterior of one plane, reviewed and calibrated."""
+    def calibrated(
+        self, logits: Floats, posterior: Floats, block: int, settings: SegmentSettings
+    ) -> Floats:
+        """Review and calibrate the trees' posterior of one plane, unless it is Viterbi's votes."""
+        if settings.rule == "viterbi":
+            return posterior
         if self.review:
-            return tempered(self.review.logits(logits, posterior, block), self.sharpness)
-        return tempered(np.log(posterior + np.float32(FLOOR**2)), self.sharpness)
+            return softmax(self.review.logits(logits, posterior, block), self.sharpness)
+        return softmax(np.log(posterior + np.float32(FLOOR**2)), self.sharpness)
+
+
+def potts_edges(border: Floats, log_contrast: Floats, states: int) -> tuple[Floats, Floats]:
+    """Turn each edge's probability of a border into its switch probability and parent weight.
+
+    A block tends to take as its parent the neighbour that is closest in colour.
+    """
+    return border.reshape(log_contrast.shape) / max(states - 1, 1), np.exp(-2 * log_contrast)

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.emissions.perceptron import softmax
-from hmfseg.field.potts import PottsEnsemble
-from hmfseg.field.potts_trees import GROUP
+from hmfseg.field.potts import GROUP
+from hmfseg.field.softmax import softmax
 from hmfseg.limits import MAX_TREES
+from hmfseg.priors.potts import apply_rule, potts_ensemble
 from hmfseg.records import LARGE, Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence, Features, Prior
 
 
 def contrast_between(means: Floats) -> Floats:
-    """(2, rows, columns): each block's step in colour from the block above, and on its left."""
+    """Return each block's colour step from above and from the left, as (2, rows, columns)."""
     squares = np.zeros((2, *means.shape[1:]), np.float32)
     for plane in means:
         squares[0, 1:] += np.square(plane[1:] - plane[:-1])
@@ -26,7 +26,9 @@ def contrast_between(means: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class ContrastPrior(Prior):
-    temper: float = 1.0  # the power on the emissions, under 1 since blocks share pixels
+    """A Potts prior whose neighbours are coupled less strongly where their colours differ."""
+
+    likelihood_weight: float = 1.0  # the power on the emissions, under 1 since blocks share pixels
     stiffness: float = 0.0  # log odds of keeping the parent's class against any one other
     edge: float | None = None  # the contrast that halves the stiffness; None ignores contrast
     trees: int = GROUP
@@ -50,13 +52,13 @@ class ContrastPrior(Prior):
         )
 
     def record(self) -> dict[str, Any]:
-        names = "temper", "stiffness", "edge", "trees", "bins", "planes", "overlap"
-        return {name: getattr(self, name) for name in names}
+        names = "stiffness", "edge", "trees", "bins", "planes", "overlap"
+        return {"temper": self.likelihood_weight} | {name: getattr(self, name) for name in names}
 
     def describe(self) -> dict[str, Any]:
         return {
             "structure": "dependency-tree",
-            "context_temper": self.temper,
+            "context_temper": self.likelihood_weight,
             "context_stiffness": self.stiffness,
             "context_follows_contrast": self.edge is not None,
             "trees": self.trees,
@@ -75,23 +77,19 @@ class ContrastPrior(Prior):
     def smooth(
         self, logits: Floats, contrast: Floats, corner: tuple[int, int], settings: SegmentSettings
     ) -> Floats:
+        """Return the (classes, rows, columns) posterior of the logits, given this contrast."""
         if settings.rule == "closest" or not self.stiffness:
-            return softmax(logits.copy())
-        usual = {"global": self.trees, "viterbi": 1}.get(settings.rule, min(self.trees, GROUP))
-        change, lean = self._edges(contrast, classes := len(logits))
-        field = PottsEnsemble(classes, change, lean, settings.trees or usual, settings.seed, corner)
-        logs = (logits * np.float32(self.temper)).reshape(classes, -1).T
-        if settings.rule == "viterbi":
-            return field.votes(logs).T.reshape(logits.shape)
-        found = field.posterior(logs, settings.rule, settings.order)
-        return found.probabilities.T.reshape(logits.shape)
+            return softmax(logits)
+        edges = self._edges(contrast, len(logits))
+        ensemble = potts_ensemble(len(logits), edges, corner, self.trees, settings)
+        return apply_rule(ensemble, logits * np.float32(self.likelihood_weight), settings)
 
     def _edges(self, contrast: Floats, classes: int) -> tuple[Floats, Floats | float]:
-        """Each edge's chance of change, and its weight in the choice of a parent."""
+        """Return each edge's switch probability and parent weight."""
         stiffness = self.stiffness * np.linspace(1, 0, self.bins)
-        change = (1 / (np.exp(stiffness) + classes - 1)).astype(np.float32)
+        switch_probability = (1 / (np.exp(stiffness) + classes - 1)).astype(np.float32)
         if self.edge is None:
-            return np.full_like(contrast, change[0]), 0.5
+            return np.full_like(contrast, switch_probability[0]), 0.5
         edge = np.float32(self.edge)
         bins = (contrast / (contrast + edge) * np.float32(self.bins - 0.01)).astype(np.uint8)
-        return change.take(bins), 1 / np.square(contrast + edge / 16)
+        return switch_probability.take(bins), 1 / np.square(contrast + edge / 16)

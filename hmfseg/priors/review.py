@@ -16,7 +16,7 @@ from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.pyramid import halved
 from hmfseg.features.relative import CELL, mean_around
 from hmfseg.features.stretching import blend, rows_around, stretched, widened
-from hmfseg.field.softmax import tempered
+from hmfseg.field.softmax import softmax
 from hmfseg.jit import kernel
 from hmfseg.priors.edges import FLOOR
 from hmfseg.records import Record
@@ -46,7 +46,7 @@ class Review:
 
     def logits(self, logits: Floats, posterior: Floats, block: int) -> Floats:
         """All three are (classes, rows, columns)."""
-        shares, network = tempered(logits, least=_LEAST), self.perceptron.packed
+        shares, network = softmax(logits, floor=_LEAST), self.perceptron.packed
         near, far = (
             (widened(roots, factor, logits.shape[2]), factor)
             for roots, factor in _pooled(shares, block)
@@ -62,7 +62,7 @@ def opinions(logits: Floats, posterior: Floats, block: int) -> Floats:
     the mean of those and the trees'.
     """
     out = np.empty((OPINIONS, *logits.shape), np.float32)
-    shares = tempered(logits, least=_LEAST)
+    shares = softmax(logits, floor=_LEAST)
     for part, (roots, factor) in zip(out, _pooled(shares, block), strict=False):
         part[:] = stretched(roots, factor, logits.shape[1:])
     np.log(shares, out=out[2])

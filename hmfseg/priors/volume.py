@@ -10,22 +10,22 @@ from hmfseg.arrays import Floats
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.relative import CELL, surroundings
 from hmfseg.features.stretching import stretched
-from hmfseg.field.potts_volume import PottsVolume
-from hmfseg.field.softmax import tempered
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.priors.edges import edge_weights
+from hmfseg.field.potts import PottsEnsemble
+from hmfseg.field.softmax import softmax
+from hmfseg.priors.borders import BorderPrior, potts_edges
+from hmfseg.priors.edges import FLOOR, edge_weights
+from hmfseg.priors.potts import apply_rule, potts_ensemble
 from hmfseg.records import LARGE, Record
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages import Emission, Evidence, Features
 
 CROSSING_INPUTS = 3
 FROM_CLASSES = slice(1, 3)  # the inputs that compare the two blocks' class probabilities
-_FLOOR = np.float32(1e-3)  # added before a logarithm
-_LEAST_CHANCE = 1e-5  # of a border, or of none
+_MIN_PROBABILITY = 1e-5  # of a border, or of none
 
 
 class Sheet(NamedTuple):
-    """What the edges to the next plane need of this one. Each is (..., rows, columns)."""
+    """What the edges between planes need to know of one plane. Each is (..., rows, columns)."""
 
     colours: Floats
     gain: Floats  # 1 / the spread of the surroundings
@@ -36,29 +36,35 @@ class Sheet(NamedTuple):
         maps, finest = evidence.maps, evidence.maps.levels[0]
         gain = np.exp(-surroundings(maps.levels)[1:])
         gain = stretched(gain, CELL // maps.features.stride, finest.shape)[0]
-        return cls(finest.means[:colours].copy(), gain, tempered(evidence.logs[0], 0.5))
+        return cls(finest.means[:colours].copy(), gain, softmax(evidence.logs[0], 0.5))
 
     def inputs(self, before: "Sheet") -> Floats:
-        """(CROSSING_INPUTS, rows, columns): logs of the contrast, and of how the classes differ."""
+        """Return the inputs of `VolumePrior.crossings`, as (CROSSING_INPUTS, rows, columns).
+
+        They are the logs of the contrast with the plane before, and of two measures of how their
+        class probabilities differ.
+        """
         out = np.empty((CROSSING_INPUTS, *self.gain.shape), np.float32)
         out[0] = np.sqrt(np.square(self.colours - before.colours).sum(axis=0))
         out[0] *= np.minimum(self.gain, before.gain)
         out[1] = np.abs(self.probabilities - before.probabilities).sum(axis=0)
         out[2] = 1 - (self.probabilities * before.probabilities).sum(axis=0)
-        return np.log(out + _FLOOR)
+        return np.log(out + FLOOR)
 
 
 class Stack(NamedTuple):
-    """Some planes in a row, as their field sees them."""
+    """The logits and edges of some consecutive planes, from which their trees are built."""
 
     logits: Floats  # (classes, planes, rows, columns)
-    change: Floats  # (3, planes, rows, columns), as in `PottsVolume`
-    lean: Floats
+    change: Floats  # (3, planes, rows, columns): each edge's switch probability
+    parent_weight: Floats  # (3, planes, rows, columns)
     corner: tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class VolumePrior(BorderPrior):
+    """A `BorderPrior` with a second network, for the edges from one plane to the next."""
+
     crossings: Perceptron = field(kw_only=True)  # as `borders`, from `Sheet.inputs`
     colours: int = field(kw_only=True)  # the planes of the features whose contrast counts
     pull: float = field(kw_only=True)  # the weight of a parent in the plane before, in training
@@ -85,10 +91,10 @@ class VolumePrior(BorderPrior):
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"dimensions": 3}
 
-    def stack(self, planes: Iterable[Evidence], count: int, first: int, stretch: float) -> Stack:
-        """Of `count` planes from place `first` on, `stretch` times as far apart as in training.
+    def stack(self, planes: Iterable[Evidence], count: int, first: int, spacing: float) -> Stack:
+        """Gather the logits and edges of `count` planes, without keeping any plane's features.
 
-        It holds on to no plane's features.
+        The planes start at index `first`, and are `spacing` times as far apart as in training.
         """
         before = None
         for number, evidence in enumerate(planes):
@@ -99,38 +105,38 @@ class VolumePrior(BorderPrior):
                 stack = Stack(arrays[0], arrays[1], arrays[2], (first, *evidence.maps.corner))
             stack.logits[:, number] = logits
             edges = edge_weights(evidence.maps, logits, self.borders.packed)
-            stack.change[1:, number], stack.lean[1:, number] = edges
+            stack.change[1:, number], stack.parent_weight[1:, number] = edges
             if before is not None:
-                across = self.crossing(sheet.inputs(before), len(logits), stretch)
-                stack.change[0, number], stack.lean[0, number] = across
+                across = self.crossing(sheet.inputs(before), len(logits), spacing)
+                stack.change[0, number], stack.parent_weight[0, number] = across
             before = sheet
         return stack
 
-    def crossing(self, inputs: Floats, states: int, stretch: float = 1) -> tuple[Floats, Floats]:
-        """As `edges`, to the plane before. A longer edge meets more borders, and is taken less."""
-        logits = self.crossings.packed.outputs(inputs.reshape(CROSSING_INPUTS, -1), 2)
-        stretch = min(max(stretch, 0.1), 1000)
-        logits[1] += np.float32(np.log(stretch))
-        chance = tempered(logits, least=_LEAST_CHANCE)[1].reshape(inputs.shape[1:])
-        return chance / max(states - 1, 1), np.exp(-2 * inputs[0]) * np.float32(self.pull / stretch)
+    def crossing(self, inputs: Floats, states: int, spacing: float = 1) -> tuple[Floats, Floats]:
+        """Return the switch probability and parent weight of each edge to the plane before.
 
-    def volume_field(self, stack: Stack, settings: SegmentSettings) -> PottsVolume:
-        edges, trees = (stack.change, stack.lean), self.trees_for(settings)
-        return PottsVolume(len(stack.logits), *edges, trees, settings.seed, stack.corner)
+        An edge `spacing` times as long as in training meets more borders, and is chosen less.
+        """
+        logits = self.crossings.packed.outputs(inputs.reshape(CROSSING_INPUTS, -1), 2)
+        spacing = min(max(spacing, 0.1), 1000)
+        logits[1] += np.float32(np.log(spacing))
+        border = softmax(logits, floor=_MIN_PROBABILITY)[1]
+        switch_probability, parent_weight = potts_edges(border, inputs[0], states)
+        return switch_probability, parent_weight * np.float32(self.pull / spacing)
+
+    def volume_field(self, stack: Stack, settings: SegmentSettings) -> PottsEnsemble:
+        """Build the trees through a stack."""
+        edges = stack.change, stack.parent_weight
+        return potts_ensemble(len(stack.logits), edges, stack.corner, self.trees, settings)
 
     def posteriors(
         self, stack: Stack, wanted: slice, block: int, settings: SegmentSettings
     ) -> list[Floats]:
-        """`posterior` of the planes that are `wanted`. It uses the stack up."""
-        logits, trees = stack.logits, self.volume_field(stack, settings)
-        logits *= np.float32(self.temper)
-        logs = logits.reshape(len(logits), -1).T
-        if settings.rule == "viterbi":
-            found = trees.votes(logs)
-        else:
-            found = trees.posterior(logs, settings.rule, settings.order).probabilities
-        planes = map(np.ascontiguousarray, found.T.reshape(logits.shape).swapaxes(0, 1)[wanted])
-        if settings.rule == "viterbi":
-            return list(planes)
-        pairs = zip(logits.swapaxes(0, 1)[wanted], planes, strict=True)
-        return [self.concluded(own / np.float32(self.temper), plane, block) for own, plane in pairs]
+        """Return the `posterior` of each `wanted` plane. It overwrites the stack's logits."""
+        logits, weight = stack.logits, np.float32(self.likelihood_weight)
+        logits *= weight
+        found = apply_rule(self.volume_field(stack, settings), logits, settings)
+        return [
+            self.calibrated(logits[:, p] / weight, found[:, p].copy(), block, settings)
+            for p in range(logits.shape[1])[wanted]
+        ]

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.perceptron import Perceptron, softmax
+from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.planes import ColourSpace
 from hmfseg.features.pyramid import ENERGY_FLOOR
 from hmfseg.features.stretching import between
+from hmfseg.field.softmax import softmax
 from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
 from hmfseg.records import Record
@@ -57,7 +58,7 @@ class Surroundings:
                 maps.levels[0].means[0],
                 maps.levels[0].log_variance,
             )
-        layers[2 : width - classes] = np.log(softmax(evidence.logs[0].copy()) + floor)
+        layers[2 : width - classes] = np.log(softmax(evidence.logs[0]) + floor)
         layers[width - classes : width] = np.log(posterior + floor)
         return cls(planes, block, cells, classes)
 

@@ -12,7 +12,7 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron
 from hmfseg.features.planes import ColourSpace
-from hmfseg.field.potts_trees import GROUP
+from hmfseg.field.potts import GROUP
 from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.io.images.volume import Depth, LayeredPlane, Slab, VolumePlane
 from hmfseg.model.segmenter import Segmenter

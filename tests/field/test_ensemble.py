@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 
 from hmfseg.errors import ProbabilityError, ShapeError
 from hmfseg.field.ensemble import Ensemble
-from hmfseg.field.potts import PottsEnsemble
-from hmfseg.field.potts_trees import SMALLEST
+from hmfseg.field.potts import SMALLEST, PottsEnsemble
 from hmfseg.field.structures import edge_draws
 from tests.field import oracles
 from tests.field.cases import field_of
@@ -91,28 +90,39 @@ def test_every_question_matches_enumeration_from_all_four_corners(edge_weights):
 
 
 def two_passes(links, change, logs):
-    """The textbook in float64, with a full matrix on each edge."""
+    """The textbook in float64, with a full matrix on each edge.
+
+    Returns the posteriors, and for each edge whether it is used and p(its ends differ).
+    """
     belief, (root, *rest) = np.exp(logs.astype(float)), links
     matrices = {node: potts(change[links[node][1]], logs.shape[-1]) for node in rest}
+    used, differ = np.zeros((2, *change.shape))
     for node in rest[::-1]:
         belief[links[node][0]] *= matrices[node] @ (belief[node] / belief[node].sum())
     belief[root] /= belief[root].sum()
     for node in rest:
-        given = matrices[node] * belief[node]
-        belief[node] = belief[links[node][0]] @ (given / given.sum(axis=1, keepdims=True))
-    return belief.reshape(len(links), -1)
+        (parent, edge), given = links[node], matrices[node] * belief[node]
+        joint = belief[parent][:, None] * given / given.sum(axis=1, keepdims=True)
+        belief[node], used[edge], differ[edge] = joint.sum(axis=0), 1, 1 - joint.trace()
+    return belief.reshape(len(links), -1), used, differ
+
+
+def assert_matches_two_passes(trees, change, lean, logs):
+    expected = [two_passes(links, change, logs) for links in trees]
+    states = logs.shape[-1]
+    found = PottsEnsemble(states, change, lean, len(expected)).edge_counts(logs.reshape(-1, states))
+    for ours, theirs in zip(found, zip(*expected, strict=True), strict=True):
+        assert_allclose(ours, np.mean(theirs, axis=0), atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("states", "shape", "trees"),
-    [(2, (1, 1), 1), (3, (1, 9), 2), (4, (17, 1), 3), (5, (35, 6), 16), (3, (32, 4), 19)],
+    [(2, (1, 1), 1), (3, (1, 9), 2), (4, (17, 1), 3), (5, (35, 6), 16), (9, (18, 67), 2)],
 )
 @pytest.mark.parametrize("least", [0.01, SMALLEST])
 def test_lanes_match_one_tree_at_a_time(states, shape, trees, least):
     change, lean, logs = random_grid(states, shape, least)
-    expected = [two_passes(links, change, logs) for links in trees_of(shape, lean, trees)]
-    found = PottsEnsemble(states, change, lean, trees).posterior(logs.reshape(-1, states))
-    assert_allclose(found.probabilities, np.mean(expected, axis=0), atol=1e-4)
+    assert_matches_two_passes(trees_of(shape, lean, trees), change, lean, logs)
 
 
 def test_rounding_the_chances_of_change_moves_the_slower_rules_little():
@@ -120,6 +130,19 @@ def test_rounding_the_chances_of_change_moves_the_slower_rules_little():
     ensemble, flat = PottsEnsemble(4, change, lean, trees=20), logs.reshape(-1, 4)
     rounded = Ensemble.posterior(ensemble, flat).probabilities
     assert 0 < np.abs(rounded - ensemble.posterior(flat).probabilities).max() < 0.02
+
+
+def test_parent_weights_may_be_given_for_each_axis_or_as_one_probability():
+    change, _, logs = random_grid(3, (5, 6), 0.01)
+
+    def used(lean):
+        return PottsEnsemble(3, change, lean, trees=64).edge_counts(logs.reshape(-1, 3)).used
+
+    each_edge = used(np.array([1, 3])[:, None, None] * np.ones_like(change))
+    assert_allclose(used((1, 3)), each_edge)
+    assert_allclose(used(0.25), each_edge)
+    assert_allclose(used(None), used(0.5))
+    assert each_edge[1].sum() > 1.5 * each_edge[0].sum()
 
 
 def test_any_fields_make_an_ensemble():

@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import softmax
+from scipy import special
 
 from hmfseg.errors import ProbabilityError
-from hmfseg.field.softmax import tempered
+from hmfseg.field.softmax import softmax
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 16), (7, 5, 9)])
 def test_it_matches_scipy(shape):
     logs = np.random.default_rng(0).normal(-100, 12, shape).astype("f")
     logs[1:2].flat[:1] = -np.inf
-    expected = np.maximum(softmax(0.7 * logs.astype(float), axis=0), 1e-9)
-    assert_allclose(tempered(logs, 0.7, 1e-9), expected, rtol=1e-5)
+    expected = np.maximum(special.softmax(0.7 * logs.astype(float), axis=0), 1e-9)
+    assert_allclose(softmax(logs, 0.7, 1e-9), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("node", [(np.nan, 0), (0, np.nan), (np.inf, 0), (-np.inf, -np.inf)])
@@ -20,4 +20,4 @@ def test_a_node_with_no_probabilities_is_refused(node):
     logs = np.zeros((2, 21), "f")
     logs[:, 19] = node
     with pytest.raises(ProbabilityError):
-        tempered(logs)
+        softmax(logs)

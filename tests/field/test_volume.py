@@ -10,7 +10,7 @@ from hmfseg.field.potts_volume import PottsVolume
 from hmfseg.field.structures import edge_draws, volume_mesh, volume_tree
 from hmfseg.field.tied import Transitions
 from tests.field import oracles
-from tests.field.test_ensemble import enumerable
+from tests.field.test_ensemble import assert_matches_two_passes, enumerable
 
 TOWARDS_ROOT = (-1, -1, -1), (1, 1, 1), (1, -1, 1), (-1, 1, -1)  # of each group of 16 trees
 
@@ -69,7 +69,15 @@ def test_every_question_matches_enumeration(states, shape):
         assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
 
-def test_the_lanes_match_the_general_engine_across_strips():
+@pytest.mark.parametrize(
+    ("states", "shape", "trees"), [(3, (3, 18, 35), 2), (9, (1, 17, 3), 3), (2, (2, 2, 33), 18)]
+)
+def test_the_lanes_match_one_tree_at_a_time_across_patches(states, shape, trees):
+    change, lean, logs = random_volume(states, shape, 1e-7)
+    assert_matches_two_passes(trees_of(shape, lean, trees), change, lean, logs)
+
+
+def test_the_lanes_match_the_general_engine_from_all_eight_corners():
     change, lean, logs = random_volume(4, (5, 23, 7), 1e-6)
     ensemble, flat = PottsVolume(4, change, lean, trees=130), logs.reshape(-1, 4)
     expected = Ensemble.posterior(ensemble, flat).probabilities
@@ -90,7 +98,7 @@ def test_a_tree_with_tied_transitions_matches_enumeration():
 def test_bad_volumes_are_refused():
     for make in (
         lambda: volume_tree(np.full((2, 2, 2), 3)),
-        lambda: PottsVolume(2, np.ones((2, 2, 2))),
+        lambda: PottsVolume(2, np.ones((3, 2, 2))),
         lambda: PottsVolume(2, np.ones((3, 2, 2, 2)), (0, 1, 1)),
     ):
         with pytest.raises(FieldError):

@@ -7,7 +7,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED
 from hmfseg.features.filters import Filters
-from hmfseg.field.potts_trees import GROUP
+from hmfseg.field.potts import GROUP
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.refiners.bilinear import interpolate
 from hmfseg.refiners.expert import PixelExpert

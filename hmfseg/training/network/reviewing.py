@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from hmfseg.field.potts_trees import GROUP
+from hmfseg.field.potts import GROUP
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.priors.review import Review, opinions
 from hmfseg.settings import SegmentSettings

@@ -12,7 +12,7 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.emissions.perceptron import Perceptron, softmax
 from hmfseg.features.relative import RelativeFeatures
-from hmfseg.field.potts_trees import GROUP
+from hmfseg.field.potts import GROUP
 from hmfseg.priors.borders import BorderPrior
 from hmfseg.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
 from hmfseg.settings import SegmentSettings
