@@ -238,6 +238,7 @@ class ScoreSettings(ImageSettings):
 @dataclass(frozen=True, slots=True)
 class MeasureSettings(ImageSettings):
     objects: bool = False  # the numbers in the maps are objects, however few
+    background: int | str | None = None  # the name or value of a class, or "none"
     split: bool = False
     min_size: int = 1  # pixels
     by_plane: bool = False

@@ -1,4 +1,4 @@
-"""An ordered map over a pool of threads, and the progress callback."""
+"""An ordered map over a pool of threads, its cancellation, and the progress callback."""
 
 import os
 import threading
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -50,13 +51,39 @@ def one_blas_thread() -> Iterator[None]:
                 _blas_limits.close()
 
 
+class Cancelled(BaseException):
+    """Ends a task whose result nobody waits for. Like Ctrl-C, it passes `except Exception`."""
+
+
+# In a worker: the events that cancel its pool, and any pool from which that one was started.
+_cancellations: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancellations", default=())
+
+
+def check_cancelled() -> None:
+    """Raise `Cancelled` if this thread works for a pool that is being abandoned.
+
+    Only the main thread hears of Ctrl-C or kill, and it must wait for its workers before it removes
+    their files. So whatever may run long in a worker calls this about once a second.
+    """
+    if any(event.is_set() for event in _cancellations.get()):
+        raise Cancelled
+
+
 @contextmanager
 def thread_pool(jobs: int) -> Iterator[Executor]:
-    """Threads that each run BLAS on one core, so that no sum depends on `jobs`."""
+    """Start threads that each run BLAS on one core, so that no sum depends on `jobs`.
+
+    If the block is left by an exception, running tasks end at their next `check_cancelled`.
+    """
+    cancelled = threading.Event()
+    events = (*_cancellations.get(), cancelled)
     with one_blas_thread():
-        pool = ThreadPoolExecutor(jobs)
+        pool = ThreadPoolExecutor(jobs, initializer=_cancellations.set, initargs=(events,))
         try:
             yield pool
+        except BaseException:
+            cancelled.set()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
 

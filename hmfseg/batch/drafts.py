@@ -61,8 +61,12 @@ def draft_maps(maker: MapMaker, order: Order, image: Source, tiles: Iterator[Til
             unfamiliar[tile.plane] += tile.unfamiliar
             for add, piece in zip(adders, tile.pieces, strict=True):
                 add(piece)
+        frames = np.zeros(header.planes, int)  # of each plane, as `measure` numbers them
+        for number, planes in enumerate(header.volumes(), 1):
+            frames[planes] = number
         report = {
             "image": target.image.relative.as_posix(),
+            "frames": frames.tolist(),
             "areas": areas.tolist() if header.pixel_size else None,
             "area_unit": header.area_unit,
             "pixels": totals[:, 0].astype(np.int64).tolist(),

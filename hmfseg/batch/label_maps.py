@@ -14,7 +14,7 @@ from hmfseg.io.labels.legends import Legend, read_note, with_noted_size
 from hmfseg.io.labels.masks import MaskReading, Precedent, listed_codes, read_masks
 from hmfseg.io.labels.survey import Survey, instance_masks, survey, survey_labels
 from hmfseg.io.labels.voxels import check_holds_labels
-from hmfseg.measuring.sweep import ReadKeys
+from hmfseg.measuring.frames import ReadKeys
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
 

@@ -1,4 +1,4 @@
-"""Measuring the label maps in files and folders."""
+"""The job of the command `measure`: find the maps, stream their objects, and publish the files."""
 
 import os
 import shutil
@@ -10,68 +10,61 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Array
 from hmfseg.batch.folder import drafts_folder
 from hmfseg.batch.inputs import Failure
-from hmfseg.batch.label_maps import (
-    LabelMap,
-    open_label_map,
-    read_together,
-    with_all_instances,
-    with_ids,
-)
+from hmfseg.batch.label_maps import LabelMap, open_label_map
+from hmfseg.batch.measure_maps import as_sources, find_backgrounds, mark_backgrounds
 from hmfseg.batch.outputs import check_output, plan_targets
 from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
 from hmfseg.io.atomic import locked, replacing, writing
 from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import Found, is_foreign
-from hmfseg.io.images.header import Header
-from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.legends import find_legend
-from hmfseg.io.labels.masks import MaskReading, parse_unlabelled
+from hmfseg.io.labels.masks import parse_unlabelled
 from hmfseg.io.labels.pairing import find_maps
-from hmfseg.measuring.finding import Finder
+from hmfseg.measuring.background import Background
 from hmfseg.measuring.fractions import Tally
-from hmfseg.measuring.sizes import length_unit
-from hmfseg.measuring.sweep import ReadKeys
+from hmfseg.measuring.objects import MapMeasurer, Source
+from hmfseg.measuring.regions import Table
 from hmfseg.measuring.vectors import open_vectors
 from hmfseg.settings import MeasureSettings
 from hmfseg.threads import Progress, ordered_map
 
 OBJECTS, FRACTIONS, REPORT = TABLES = "objects.csv", "fractions.csv", "report.html"
-_BACKGROUNDS = ("background", "matrix")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Measured:
-    path: Path
-    tally: Tally
-    spool: Path  # holds its objects while the run lasts
-    frames: list[int]  # of each array in the spool: which of the map's planes or volumes it is of
-    header: Header
-    vectors: Path | None
-    left_whole: str | None  # the class that --split took for the background
-    has_ids: bool
+    """One map: its totals, and where its objects wait until the table is written."""
 
-    def objects(self) -> Iterator[tuple[int, Array]]:
-        """Arrays of sizes, each with its frame, in the order in which objects are numbered."""
+    path: Path
+    source: Source
+    tallies: list[Tally]  # one for each frame
+    spool: Path  # holds batches of objects while the run lasts
+    batches: list[Tally]  # the frame of each batch
+    columns: list[str]  # the names of those that were measured
+    vectors: Path | None
+
+    def objects(self) -> Iterator[tuple[Tally, Table]]:
+        """Yield the batches in the order in which objects are numbered, each with its frame."""
         with self.spool.open("rb") as file:
-            for frame in self.frames:
-                yield frame, np.load(file)
+            for tally in self.batches:
+                records = np.load(file)
+                yield tally, {name: records[name] for name in records.dtype.names}
 
 
 WriteTables = Callable[[Path, Sequence[Measured], Sequence[Failure]], None]  # into a folder
 
 
 class MeasureJob:
-    """Making one checks all that can be checked before any work, and writes nothing."""
+    """One run of the command. Making it checks all that can be checked, and writes nothing."""
 
     def __init__(
         self, labels: Path, output: Path, settings: MeasureSettings, overwrite: bool
     ) -> None:
         self.output, self.settings, self.overwrite = output, settings, overwrite
-        self.unlabelled = parse_unlabelled(settings.unlabelled)
+        parse_unlabelled(settings.unlabelled)
         if settings.vectors == "gpkg":
             require("formats", "--vectors gpkg", "pyogrio", "shapely")
         if os.path.lexists(output) and not output.is_dir():
@@ -95,7 +88,7 @@ class MeasureJob:
     def run(
         self, jobs: int, write: WriteTables, progress: Progress, on_failure: Callable[[str], None]
     ) -> tuple[list[Measured], list[Failure]]:
-        """Nothing enters the folder until all is done, so its files always belong together."""
+        """Measure every map. Nothing enters the folder until then, so its files belong together."""
         failures: list[Failure] = []
 
         def each(stage: str, work: Callable[[Found], Any], maps: list[Found]) -> dict[Found, Any]:
@@ -122,16 +115,19 @@ class MeasureJob:
         maps = each("Reading", open_map, self.maps)
         if not maps:
             return [], failures
-        maps = dict(zip(maps, with_all_instances(list(maps.values()), self.legend), strict=True))
-        readings = read_together(list(maps.values()), self.unlabelled, self.legend)
+        by_name = {found.relative: one for found, one in maps.items()}
+        sources = dict(zip(maps, as_sources(by_name, self.settings, self.legend), strict=True))
+        backgrounds = find_backgrounds(list(sources.values()), self.settings, jobs)
         with drafts_folder(self.output) as drafts, writing(self.output):
             stems = {found: drafts / str(number) for number, found in enumerate(maps)}
 
             def measure(found: Found) -> Measured:
-                return self._measure(found, maps[found], readings[maps[found]], stems[found])
+                source = sources[found]
+                return self._measure(found, source, backgrounds[source.classes], stems[found])
 
             measured = each("Measuring", measure, list(maps))
             if measured:
+                mark_backgrounds([t for one in measured.values() for t in one.tallies], backgrounds)
                 write(drafts, list(measured.values()), failures)
                 files = {
                     name: stems[found].with_suffix(f".{self.settings.vectors}")
@@ -141,31 +137,24 @@ class MeasureJob:
                 self._publish(files | {name: drafts / name for name in TABLES})
         return list(measured.values()), failures
 
-    def _measure(self, found: Found, one: LabelMap, reading: MaskReading, stem: Path) -> Measured:
-        labels = one.survey.mask
-        settings, header, classes = self.settings, labels.header, reading.classes
-        each_plane = [range(plane, plane + 1) for plane in range(header.planes)]
-        groups = each_plane if settings.by_plane else header.volumes()
-        dimensions = 3 if len(groups[0]) > 1 else 2
-        tally = Tally(found.relative, classes, length_unit(header, dimensions), dimensions)
-        background = _background(reading) if settings.split and not one.ids else None
-        frames, cache, add = [], Cache(), None
+    def _measure(
+        self, found: Found, source: Source, background: Background, stem: Path
+    ) -> Measured:
+        """Measure one map into the file `stem`, and draft its polygons beside that."""
+        form, batches, columns, add = self.settings.vectors, [], dict[str, None](), None
         with ExitStack() as files:
             spool = files.enter_context(stem.open("wb"))
-            if settings.vectors:
-                draft = stem.with_suffix(f".{settings.vectors}")
-                add = files.enter_context(open_vectors(draft, labels.name, header, classes))
-            finder = Finder(header, tally, settings.min_size, add)
-            for frame, planes in enumerate(groups):
-                reads = [_keys(one, reading, plane, cache) for plane in planes]
-                if settings.split and not one.ids:
-                    reads = finder.split(reads, background)
-                for sizes in finder.find(planes, reads):
-                    np.save(spool, sizes)
-                    frames.append(frame)
-        vectors = self.output / self.vector_names[found] if settings.vectors else None
-        left_whole = None if background is None else classes.names[background]
-        return Measured(found.path, tally, stem, frames, header, vectors, left_whole, bool(one.ids))
+            if form:
+                draft, name = stem.with_suffix(f".{form}"), str(found.path)
+                add = files.enter_context(open_vectors(draft, name, source.header, source.classes))
+            measurer = MapMeasurer(source, self.settings, background.indices, add)
+            for tally, table in measurer.tables():
+                fields = [(name, column.dtype) for name, column in table.items()]
+                np.save(spool, np.rec.fromarrays(table.values(), fields))
+                batches.append(tally)
+                columns |= dict.fromkeys(table)
+        vectors = self.output / self.vector_names[found] if form else None
+        return Measured(found.path, source, measurer.tallies, stem, batches, [*columns], vectors)
 
     def _publish(self, drafts: Mapping[str, Path]) -> None:
         with locked(self.output):
@@ -180,18 +169,3 @@ class MeasureJob:
                     (self.output / (name + ending)).unlink(missing_ok=True)  # edits of the old one
                 with replacing(self.output / name) as temporary:
                     shutil.move(draft, temporary)
-
-
-def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:
-    read = reading.raster(one.survey.mask, plane, cache).read
-    return with_ids(read, one.ids, plane, cache) if one.ids else read
-
-
-def _background(reading: MaskReading) -> int | None:
-    """The class that is named so, or else class 0 if it is the commonest."""
-    classes = reading.classes
-    for index, name in enumerate(classes.names):
-        if name.strip("_").casefold() in _BACKGROUNDS:
-            return index
-    index = int(np.argmax([row.share for row in classes.reading if row.is_class]))
-    return index if len(classes) > 1 and classes.values[index] == 0 else None

@@ -12,6 +12,11 @@ from hmfseg.cli import console, options
 @options.output_folder
 @click.option("--objects", is_flag=True, help="Each number in a map is one object, however few.")
 @click.option("--split", is_flag=True, help="Part touching objects at their necks.")
+@click.option(
+    "--background",
+    metavar="CLASS",
+    help="The name or value of the class that is not split or counted, or none.",
+)
 @click.option("--min-size", metavar="PIXELS", type=int, help="Drop objects of fewer pixels.")
 @click.option("--by-plane", is_flag=True, help="Measure a Z stack's planes apart, not as a volume.")
 @click.option(
@@ -36,8 +41,8 @@ def measure(
     """Count and size the objects in label maps.
 
     LABELS is a file or a folder, from hmfseg or from any program. DIR gets objects.csv, with a row
-    for each object; fractions.csv, with a row for each class in each subfolder; and report.html.
-    A stack with a Z axis gives 3D objects, with their volumes.
+    for each object; fractions.csv, with a row for each class in each subfolder and time point; and
+    report.html. A stack with a Z axis gives 3D objects, with their volumes.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""Totals for each image, and their means over the images of a folder."""
+"""Totals for each frame of each map, and their means over the maps of a folder."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from scipy.special import stdtrit
 
-from hmfseg.arrays import Array, Floats
+from hmfseg.arrays import Bools, Floats
 from hmfseg.classes import Classes, Colour
-from hmfseg.measuring.sizes import PIXELS
+from hmfseg.measuring.frames import PIXELS
+from hmfseg.measuring.regions import Table
 from hmfseg.units import METRES
 
 _DIGITS = 4  # of the diameters in a distribution, which so has a bounded number of entries
@@ -18,38 +19,47 @@ _DIGITS = 4  # of the diameters in a distribution, which so has a bounded number
 
 @dataclass(slots=True, eq=False)
 class Tally:
-    """One image. The planes of a stack are not independent samples, so they are summed."""
+    """The totals of one frame of one map, by class."""
 
     image: Path  # below the folder that was given
+    frame: int  # counted from 1
     classes: Classes
     unit: str
     dimensions: int  # of its objects
-    pixels: Floats = field(init=False)  # these five by class
+    background: frozenset[int] = frozenset()  # the classes that headlines and plots leave out
+    pixels: Floats = field(init=False)
+    largest: Floats = field(init=False)  # the pixels of the largest object
     areas: Floats = field(init=False)  # or volumes
     objects: Floats = field(init=False)
     whole: Floats = field(init=False)  # objects that no border cuts
-    counts: Floats = field(init=False)  # objects, allowing for the border
+    counts: Floats = field(init=False)  # objects, with the edge correction
     diameters: dict[int, Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
 
     def __post_init__(self) -> None:
-        zeros = np.zeros((5, len(self.classes)))
-        self.pixels, self.areas, self.objects, self.whole, self.counts = zeros
+        zeros = np.zeros((6, len(self.classes)))
+        self.pixels, self.largest, self.areas, self.objects, self.whole, self.counts = zeros
 
-    def add(self, sizes: Array, kept: Array) -> None:
-        """Objects that are not `kept` are still part of their class's fraction."""
-        index, count = sizes["index"], len(self.classes)
-        self.pixels += np.bincount(index, sizes["pixels"], count)
-        self.areas += np.bincount(index, sizes["volume" if self.dimensions == 3 else "area"], count)
+    @property
+    def foreground_objects(self) -> int:
+        return int(np.delete(self.objects, list(self.background)).sum())
+
+    def add(self, table: Table, kept: Bools) -> None:
+        """Add some objects. Those that are not `kept` are still part of their class's fraction."""
+        index, count = table["index"], len(self.classes)
+        self.pixels += np.bincount(index, table["pixels"], count)
+        np.maximum.at(self.largest, index, table["pixels"].astype(float))
+        self.areas += np.bincount(index, table["size"], count)
         self.objects += np.bincount(index, kept, count)
-        self.counts += np.bincount(index, kept * sizes["count"], count)
-        whole = sizes[kept & (sizes["weight"] > 0)]
-        self.whole += np.bincount(whole["index"], minlength=count)
-        for index in np.unique(whole["index"]).tolist():
-            own = whole[whole["index"] == index]
-            step = 10 ** (np.floor(np.log10(own["diameter"])) + 1 - _DIGITS)
-            found, which = np.unique((own["diameter"] / step).round() * step, return_inverse=True)
-            weights = np.bincount(which, own["weight"])
-            self.diameters[index].update(dict(zip(found.tolist(), weights.tolist(), strict=True)))
+        self.counts += np.bincount(index, kept * table["count"], count)
+        is_whole = kept & ~table["touches_border"]
+        self.whole += np.bincount(index, is_whole, count)
+        for each in np.unique(index[is_whole]).tolist():
+            own = is_whole & (index == each)
+            diameters = table["diameter"][own]
+            step = 10 ** (np.floor(np.log10(diameters)) + 1 - _DIGITS)
+            found, which = np.unique((diameters / step).round() * step, return_inverse=True)
+            weights = np.bincount(which, table["weight"][own])
+            self.diameters[each].update(dict(zip(found.tolist(), weights.tolist(), strict=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,13 +73,15 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ClassSummary:
-    """One class in one folder, in its flat maps or in its volumes."""
+    """One class in one frame of the flat maps, or of the volumes, of one folder."""
 
     folder: str
     dimensions: int
+    frame: int
     value: int
     name: str
     colour: Colour
+    is_background: bool
     fractions: Floats  # of each image
     fraction: Estimate
     objects: int
@@ -80,61 +92,62 @@ class ClassSummary:
     weights: Floats  # the share of objects with each diameter
 
     def diameter_at(self, share: float) -> float:
-        """The diameter that this share of the objects do not exceed."""
+        """Return the diameter that this share of the objects do not exceed."""
         if not len(self.diameters):
             return np.nan
         return float(self.diameters[np.searchsorted(np.cumsum(self.weights), share - 1e-9)])
 
 
-def factor(unit: str, common: str) -> float | None:
-    """What turns lengths in one unit into the other, if anything does."""
+def unit_factor(unit: str, common: str) -> float | None:
+    """Return the factor that converts lengths from `unit` to `common`, if there is one."""
     if unit == common:
         return 1.0
     return METRES[unit] / METRES[common] if {unit, common} <= METRES.keys() else None
 
 
 def common_unit(tallies: Sequence[Tally]) -> str:
-    """The commonest physical unit, if there is one."""
+    """Return the commonest physical unit, if there is one."""
     units = Counter(tally.unit for tally in tallies)
     return max(units, key=lambda unit: (unit in METRES, unit != PIXELS, units[unit]))
 
 
 def summarise(tallies: Sequence[Tally], unit: str) -> Iterator[ClassSummary]:
-    """By folder and class. An image that has no labelled pixel is no sample."""
-    groups: dict[tuple[str, int, int, str], list[tuple[Tally, int]]] = defaultdict(list)
+    """Average over the maps of each folder, by frame and class, leaving out unlabelled frames."""
+    groups: dict[tuple[str, int, int, int, str], list[tuple[Tally, int]]] = defaultdict(list)
     for tally in tallies:
         for index in range(len(tally.classes) if tally.pixels.any() else 0):
             value, name = tally.classes.values[index], tally.classes.names[index]
-            groups[tally.image.parent.as_posix(), tally.dimensions, value, name].append(
-                (tally, index)
-            )
-    for (folder, dimensions, value, name), members in sorted(groups.items()):
+            folder = tally.image.parent.as_posix()
+            groups[folder, tally.dimensions, tally.frame, value, name].append((tally, index))
+    for (folder, dimensions, frame, value, name), members in sorted(groups.items()):
         densities, diameters = [], Counter[float]()
         for tally, index in members:
-            if scale := factor(tally.unit, unit):
+            if scale := unit_factor(tally.unit, unit):
                 densities.append(tally.counts[index] / (tally.areas.sum() * scale**dimensions))
                 diameters.update({d * scale: w for d, w in tally.diameters[index].items()})
         fractions = np.array([tally.pixels[index] / tally.pixels.sum() for tally, index in members])
         sizes, weights = np.array(sorted(diameters.items())).reshape(-1, 2).T
         yield ClassSummary(
-            folder,
-            dimensions,
-            value,
-            name,
-            members[0][0].classes.colours[members[0][1]],
-            fractions,
-            _mean(fractions, most=1),
-            int(sum(tally.objects[index] for tally, index in members)),
-            int(sum(tally.whole[index] for tally, index in members)),
-            float(sum(tally.counts[index] for tally, index in members)),
-            _mean(np.array(densities)),
-            sizes,
-            weights / (weights.sum() or 1),
+            folder=folder,
+            dimensions=dimensions,
+            frame=frame,
+            value=value,
+            name=name,
+            colour=members[0][0].classes.colours[members[0][1]],
+            is_background=all(index in tally.background for tally, index in members),
+            fractions=fractions,
+            fraction=_mean(fractions, most=1),
+            objects=int(sum(tally.objects[index] for tally, index in members)),
+            whole=int(sum(tally.whole[index] for tally, index in members)),
+            count=float(sum(tally.counts[index] for tally, index in members)),
+            density=_mean(np.array(densities)),
+            diameters=sizes,
+            weights=weights / (weights.sum() or 1),
         )
 
 
 def _mean(values: Floats, most: float = np.inf) -> Estimate:
-    """With Student's interval, cut to what is possible. One image shows no spread."""
+    """Return the mean with Student's interval, cut to what is possible. One value has none."""
     count, mean = len(values), float(values.mean()) if len(values) else np.nan
     if count < 2:
         return Estimate(mean, np.nan, np.nan)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.measuring.runs import joined, touching
+from hmfseg.measuring.runs import components_of, touching
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,7 +22,7 @@ class Outlines:
 
 
 def trace(runs: Indices) -> Outlines:
-    """From `Finished.runs`. Pixels that touch only at a corner lie in separate polygons."""
+    """Trace the objects of `Finished.runs`. Pixels that meet only at a corner are two polygons."""
     polygon = _polygons(runs)
     order = np.argsort(polygon, kind="stable")
     runs, polygon = runs[order], polygon[order]
@@ -46,6 +46,7 @@ def trace(runs: Indices) -> Outlines:
 
 
 def _bounds(rising: Indices) -> Indices:
+    """Return where each stretch of equal numbers starts, and where the last one ends."""
     return np.flatnonzero(np.diff(rising, prepend=-1, append=-1))
 
 
@@ -56,16 +57,16 @@ def _lines(rows: Indices, owner: Indices) -> Indices:
 
 
 def _polygons(runs: Indices) -> Indices:
-    """For each run, the number of its polygon. The numbers rise from object to object."""
+    """Label the runs with 4-connectivity. The labels rise from object to object."""
     stride = int(runs[:, 3].max()) + 1
     places = _lines(runs[:, 1], runs[:, 0]) * stride
     pairs = touching(places + runs[:, 2], places + runs[:, 3], stride, corners=False)
-    group = joined(len(runs), *pairs)[1]
+    group = components_of(len(runs), *pairs)[1]
     return np.unique(group, return_index=True)[1].astype(np.int32)[group]
 
 
 def _following(runs: Indices, polygon: Indices) -> Indices:
-    """For each side of a run, the next along the outline.
+    """Find, for each side of a run, the next side along the outline.
 
     Between two rows of a polygon, the sides that end there pair up from left to right. Where two
     meet at a corner, a left side comes first, so that a ring never touches itself.
@@ -82,7 +83,7 @@ def _following(runs: Indices, polygon: Indices) -> Indices:
 
 
 def _cycles(following: Indices) -> tuple[Indices, Indices]:
-    """All sides, ring after ring, and where each ring starts."""
+    """Follow the sides round their rings. Return them in that order, and where each ring starts."""
     path, seen, firsts = np.empty_like(following), bytearray(len(following)), []
     after, out, count, side = following.data, path.data, 0, 0
     while (side := seen.find(0, side)) >= 0:

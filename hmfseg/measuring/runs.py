@@ -1,4 +1,7 @@
-"""Runs: stretches of equal pixels along a row. A label map has far fewer of them than pixels."""
+"""Run-length encoding. A run is a stretch of equal pixels along a row.
+
+A label map has far fewer runs than pixels, so labelling and most measuring work on runs.
+"""
 
 from bisect import bisect_left
 
@@ -6,17 +9,65 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hmfseg.arrays import Array, Indices
+from hmfseg.arrays import Array, Bools, Indices
+from hmfseg.measuring.frames import OUTSIDE, Frame, class_index, is_class
 from hmfseg.windows import Window
+
+HALO = 2  # pixels round a band, since the perimeter depends on the neighbours of neighbours
+
+
+class Runs:
+    """The runs of labelled pixels in a band of rows of one plane, in raster order."""
+
+    def __init__(self, frame: Frame, depth: int, top: int, band: Array) -> None:
+        self.frame, self.depth = frame, depth  # `depth` is the plane's place in the frame
+        self.band = band  # its keys, with a halo on all four sides
+        self.window = Window(top, 0, top + len(band) - 2 * HALO, frame.header.shape[1])
+
+        flat = band[HALO:-HALO].ravel()
+        changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+        keys = flat[changes[:-1]]
+        kept = is_class(keys)
+        changes += HALO * band.shape[1]
+        self.keys = keys[kept]
+        self.starts, self.ends = changes[:-1][kept], changes[1:][kept]  # in the flattened band
+        self.lengths = self.ends - self.starts
+
+        rows, columns = np.divmod(self.starts, band.shape[1])
+        places = np.full(len(rows), depth), rows + (top - HALO), columns - HALO
+        # (axes, runs): the plane if the frame is a volume, the row and the column of first pixels
+        self.first = np.array(places[-frame.dimensions :])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def neighbours(self, axis: int, step: int) -> Indices:
+        """Return the class index of each pixel's neighbour, with the shape of `window`.
+
+        `step` is -1, 0 or 1 along `axis`, which is -1 for columns, -2 for rows and -3 for planes.
+        """
+        rows, columns = self.window.shape
+        if axis == -3:
+            if 0 <= self.depth + step < len(self.frame.reads):
+                return class_index(self.frame.reads[self.depth + step](self.window))
+            return np.full((rows, columns), OUTSIDE, np.uint8)
+        top, left = HALO + step * (axis == -2), HALO + step * (axis == -1)
+        return class_index(self.band[top : top + rows, left : left + columns])
+
+    def count(self, mask: Bools) -> Indices:
+        """Count the pixels of each run that are true in a mask with the shape of `window`."""
+        places, columns = np.flatnonzero(mask), self.window.shape[1]
+        starts = (self.first[-2] - self.window.top) * columns + self.first[-1]
+        return np.searchsorted(places, starts + self.lengths) - np.searchsorted(places, starts)
 
 
 def ranges(starts: Indices, counts: Indices) -> Indices:
-    """`counts[i]` numbers from each `starts[i]`, one range after another."""
+    """Concatenate the ranges of `counts[i]` numbers from each `starts[i]`."""
     return np.arange(counts.sum()) + np.repeat(starts - np.cumsum(counts) + counts, counts)
 
 
 def touching(starts: Indices, ends: Indices, stride: int, corners: bool) -> tuple[Indices, Indices]:
-    """Each run, with each that it touches in the row above.
+    """Pair each run with each that it touches in the row above.
 
     The runs are in order, as places in rows of `stride` whose last place is empty.
     """
@@ -26,20 +77,20 @@ def touching(starts: Indices, ends: Indices, stride: int, corners: bool) -> tupl
 def overlapping(
     starts: Indices, ends: Indices, their_starts: Indices, their_ends: Indices
 ) -> tuple[Indices, Indices]:
-    """Each span, with each of their runs that it overlaps. Theirs are in order."""
+    """Pair each span with each of their runs that it overlaps. Theirs must be in order."""
     first = np.searchsorted(their_ends, starts, "right")
     counts = np.maximum(np.searchsorted(their_starts, ends) - first, 0)
     return np.repeat(np.arange(len(starts)), counts), ranges(first, counts)
 
 
-def joined(count: int, first: Indices, second: Indices) -> tuple[int, Indices]:
-    """How many groups these pairs make of `count` things, and the group of each."""
+def components_of(count: int, first: Indices, second: Indices) -> tuple[int, Indices]:
+    """Label a graph of `count` nodes: return how many components it has, and that of each node."""
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(graph, directed=False)
 
 
-def runs_of(values: Array) -> Indices:
-    """(runs, 4): the value, row, start and end of each run that is not 0."""
+def encode(values: Array) -> Indices:
+    """Return the value, row, start and end of each run that is not 0, as (runs, 4)."""
     stride = values.shape[1] + 2
     flat = np.pad(values, ((0, 0), (1, 1))).ravel()
     changes = np.flatnonzero(flat[1:] != flat[:-1])
@@ -48,8 +99,8 @@ def runs_of(values: Array) -> Indices:
     return np.column_stack([held, rows, starts, starts + np.diff(changes)])[held != 0]
 
 
-def painted(runs: Indices, window: Window) -> Array:
-    """A window of the picture that `runs_of` describes, as uint32. The runs are in row order."""
+def decode(runs: Indices, window: Window) -> Array:
+    """Return a window of the picture that `encode` describes. The runs must be in row order."""
     first, last = (bisect_left(runs[:, 1], row) for row in (window.top, window.bottom))
     values, rows, starts, ends = runs[first:last].T.astype(np.int64)
     starts, ends = (np.clip(side, window.left, window.right) for side in (starts, ends))

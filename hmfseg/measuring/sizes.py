@@ -1,124 +1,148 @@
-"""From the sums over an object's pixels to its sizes, and to its weight in counts."""
+"""The accumulators of size, place and shape. Their values equal those of `regionprops`."""
 
-from dataclasses import replace
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-from hmfseg.arrays import Array
-from hmfseg.io.images.ground import pixel_sides
+from hmfseg.arrays import Array, Floats
+from hmfseg.io.images.ground import pixel_sides, run_areas
 from hmfseg.io.images.header import Header
-from hmfseg.measuring.blobs import Blobs
-
-PIXELS = "px"  # the unit of length where the pixel size is not known
-
-# Lengths and areas are in the header's unit, or in pixels.
-_NUMBERS = "area diameter perimeter major_axis minor_axis orientation x y row column"
-_WEIGHTS = (
-    "count",  # the share of the object that is this image's to count
-    "weight",  # in a distribution of sizes; 0 for an object that is cut
-)
-SIZES = np.dtype(
-    [("index", "u1"), ("pixels", "i8"), ("plane", "i4"), ("touches_border", "?")]
-    + [(name, "f8") for name in (*_NUMBERS.split(), *_WEIGHTS)]
-)
-_SOLID_NUMBERS = "volume middle_axis z depth extent_x extent_y extent_z"  # depth is z in planes
-SOLID_SIZES = np.dtype(SIZES.descr + [(name, "f8") for name in _SOLID_NUMBERS.split()])
+from hmfseg.measuring.frames import PIXELS, Frame
+from hmfseg.measuring.regions import Accumulator, Groups, Regions, Table
+from hmfseg.measuring.runs import Runs
 
 
-def _for_lengths(header: Header, dimensions: int) -> Header:
-    """With no step between its planes, the lengths of a volume can only be counted in voxels."""
-    if dimensions == 3 and not header.plane_step:
-        return replace(header, pixel_size=None, size_varies=False)
-    return header
+def _ground_areas(runs: Runs, header: Header) -> Floats:
+    """Return the area of each run where a projection makes pixels differ in size."""
+    rows, starts = runs.first[-2:]
+    return run_areas(header, rows, starts, starts + runs.lengths)
 
 
-def length_unit(header: Header, dimensions: int) -> str:
-    size = _for_lengths(header, dimensions).pixel_size
-    return size.unit if size else PIXELS
+class Size(Accumulator):
+    """Measures the area or the volume, and the equivalent diameter.
+
+    The column `size` is whichever applies, and counts pixels where their size is unknown.
+    """
+
+    def of_runs(self, runs: Runs) -> Array:
+        scale = self.frame.scale
+        return _ground_areas(runs, scale)[None] if scale.size_varies else super().of_runs(runs)
+
+    def columns(self, values: Array, regions: Regions, table: Table) -> Table:
+        frame = self.frame
+        size = values[0] if len(values) else regions.pixels * (frame.scale.pixel_area or 1)
+        if frame.dimensions == 2:
+            name, diameter = "area", np.sqrt(4 / np.pi * size)
+        else:
+            size = size * frame.spacing[0]
+            name, diameter = "volume", np.cbrt(6 / np.pi * size)
+        in_units = {} if frame.length_unit == PIXELS else {name: size}
+        return {"size": size, "diameter": diameter} | in_units
 
 
-def pixel_proportions(header: Header, dimensions: int) -> tuple[float, ...]:
-    """Between planes if there are three dimensions, down, and across."""
-    size = _for_lengths(header, dimensions).pixel_size
-    return ((header.plane_step or 1, size.down, size.across) if size else (1, 1, 1))[-dimensions:]
+class LargestSection(Accumulator):
+    """Measures the area of the largest connected piece that a 3D object has in any one plane."""
+
+    @classmethod
+    def applies(cls, frame: Frame) -> bool:
+        return frame.dimensions == 3 and frame.header.pixel_size is not None
+
+    def of_runs(self, runs: Runs) -> Array:
+        header = self.frame.header
+        return (_ground_areas(runs, header) if header.size_varies else runs.lengths)[None]
+
+    def merge(self, values: Array, groups: Groups) -> Array:
+        return groups.max(values) if groups.across_planes else groups.sum(values)
+
+    def columns(self, values: Array, regions: Regions, table: Table) -> Table:
+        header = self.frame.header
+        return {"area": values[0] * (1 if header.size_varies else header.pixel_area or 1)}
 
 
-def sizes_of(blobs: Blobs, header: Header) -> Array:
-    """An array of `SIZES`. The axes are those of the ellipse with the same second moments."""
-    sizes = np.zeros(len(blobs), SIZES)
-    sizes["index"], sizes["pixels"] = blobs.index, blobs.pixels
-    sizes["row"], sizes["column"] = row, column = blobs.centre
-    sizes["area"] = blobs.area * (1 if header.size_varies else header.pixel_area or 1)
-    sizes["diameter"] = np.sqrt(4 / np.pi * sizes["area"])
+class Moments(Accumulator):
+    """Measures the centroid, and the ellipse or ellipsoid with the same second moments.
 
-    across, down, skew = pixel_sides(header, row, column)
-    diagonal = (np.hypot(across + skew, down) + np.hypot(across - skew, down)) / 2
-    lengths = np.hypot(down, skew), across, diagonal
-    sizes["perimeter"] = sum(n * length for n, length in zip(blobs.steps, lengths, strict=True))
+    The values are the centroid in pixels and then the upper triangle of the scatter matrix. Those
+    are central moments, which unlike raw ones stay exact far from the image's corner.
+    """
 
-    rows, both, columns = blobs.scatter / blobs.pixels
+    def of_runs(self, runs: Runs) -> Array:
+        axes, pixels = len(runs.first), runs.lengths.astype(float)
+        values = np.zeros((axes + axes * (axes + 1) // 2, len(runs)))
+        values[:axes] = runs.first
+        values[axes - 1] += (pixels - 1) / 2
+        values[-1] = pixels * (pixels**2 - 1) / 12
+        return values
+
+    def merge(self, values: Array, groups: Groups) -> Array:
+        centroids, scatter = np.split(values, [self.frame.dimensions])
+        centroid = groups.sum(centroids * groups.pixels) / groups.sum([groups.pixels])
+        offsets = combinations_with_replacement(centroids - centroid.take(groups.label, axis=1), 2)
+        moved = [
+            own + groups.pixels * (first * second)  # the parallel axis theorem
+            for own, (first, second) in zip(scatter, offsets, strict=True)
+        ]
+        return np.concatenate([centroid, groups.sum(moved)])
+
+    def columns(self, values: Array, regions: Regions, table: Table) -> Table:
+        header = self.frame.scale
+        centroid, scatter = np.split(values, [self.frame.dimensions])
+        covariance = scatter / regions.pixels
+        across, down, skew = sides = pixel_sides(header, *centroid[-2:])
+        transform = header.grid and header.grid.transform
+        matrix = np.reshape(transform, (2, 3)) if transform else np.diag([across, down, 0])[:2]
+        x, y = matrix[:, :2] @ (centroid[[-1, -2]] + 0.5) + matrix[:, 2:]
+        found = {"centroid_x": x, "centroid_y": y}
+        found |= {"centroid_row": centroid[-2], "centroid_column": centroid[-1]}
+        found |= _ellipse(covariance[-3:], *sides)  # of a volume, as seen along Z
+        if self.frame.dimensions == 3:
+            edges = np.tile(header.voxel_edges, (len(regions), 1, 1))
+            edges[:, 1, 1], edges[:, 2, 1], edges[:, 2, 2] = down, skew, across
+            found["centroid_plane"] = centroid[0]
+            found["centroid_z"], y, x = header.voxel_edges @ (centroid + 0.5)
+            if any(header.shear):
+                found |= {"centroid_x": x, "centroid_y": y}
+            found |= _ellipsoid(covariance, edges)
+        return found
+
+
+def _ellipse(covariance: Floats, across: Floats, down: Floats, skew: Floats) -> Table:
+    """Return the axes and the orientation, from the covariance of rows and columns."""
+    rows, both, columns = covariance
     wide = across**2 * columns + 2 * across * skew * both + skew**2 * rows
     tall, rising = down**2 * rows, -down * (across * both + skew * rows)
     mean, apart = (wide + tall) / 2, np.hypot((wide - tall) / 2, rising)
-    sizes["major_axis"] = 4 * np.sqrt(mean + apart)
-    sizes["minor_axis"] = 4 * np.sqrt(np.maximum(mean - apart, 0))
     angle = np.degrees(np.arctan2(2 * rising, wide - tall) / 2).round(6)
-    sizes["orientation"] = np.where(apart > 1e-9 * mean, np.where(angle == -90, 90, angle), 0) + 0.0
-
-    transform = header.grid and header.grid.transform
-    matrix = np.reshape(transform, (2, 3)) if transform else np.diag([across, down, 0])[:2]
-    sizes["x"], sizes["y"] = matrix[:, :2] @ (blobs.centre[::-1] + 0.5) + matrix[:, 2:]
-    _allow_for_border(sizes, blobs, header.shape)
-    return sizes
+    return {
+        "major_axis": 4 * np.sqrt(mean + apart),
+        "minor_axis": 4 * np.sqrt(np.maximum(mean - apart, 0)),
+        "orientation": np.where(apart > 1e-9 * mean, np.where(angle == -90, 90, angle), 0) + 0.0,
+    }
 
 
-def solid_sizes_of(blobs: Blobs, header: Header, planes: int) -> Array:
-    """An array of `SOLID_SIZES`. The area is that of the largest section, and the orientation is
-    seen from above. The axes are those of the ellipsoid with the same second moments.
-    """
-    scaled, step = _for_lengths(header, 3), pixel_proportions(header, 3)[0]
-    rows = {name: getattr(blobs, name)[1:] for name in ("centre", "low", "high")}
-    area = blobs.area if scaled.size_varies else blobs.pixels
-    flat = sizes_of(replace(blobs, area=area, scatter=blobs.scatter[3:], **rows), scaled)
-    sizes = np.zeros(len(blobs), SOLID_SIZES)
-    sizes[list(SIZES.names or ())] = flat
-    sizes["volume"] = flat["area"] * step
-    sizes["diameter"] = np.cbrt(6 / np.pi * sizes["volume"])
-    each = blobs.area / blobs.pixels if header.size_varies else header.pixel_area or 1
-    sizes["area"] = blobs.high[4] * each
-    sizes["depth"], sizes["z"] = blobs.centre[0], (blobs.centre[0] + 0.5) * step
-
-    across, down, skew = pixel_sides(scaled, *blobs.centre[1:])
-    extents = blobs.high[:3] - blobs.low
-    for axis, extent, side in zip("zyx", extents, (step, down, across), strict=True):
-        sizes[f"extent_{axis}"] = extent * side
-    moments = (blobs.scatter / blobs.pixels).T[:, [[0, 1, 2], [1, 3, 4], [2, 4, 5]]]
-    sides = np.zeros_like(moments)
-    sides[:, 0, 0], sides[:, 1, 1], sides[:, 2, 1], sides[:, 2, 2] = step, down, skew, across
-    if scaled.pixel_size and any(scaled.shear):
-        sides[:] = edges = scaled.voxel_edges
-        sizes["y"], sizes["x"] = edges[1:] @ (blobs.centre + 0.5)
-        for axis, slopes in ("x", scaled.shear[:2]), ("y", scaled.shear[2:]):
-            if any(slopes):  # a box of slanted voxels is not the object's
-                sizes[f"extent_{axis}"] = np.nan
-    spreads = np.maximum(np.linalg.eigvalsh(sides @ moments @ sides.swapaxes(1, 2)), 0)
-    spreads[spreads < 1e-14 * spreads[:, 2:]] = 0  # all that rounding leaves of a flat object
-    sizes["minor_axis"], sizes["middle_axis"], sizes["major_axis"] = np.sqrt(20 * spreads).T
-    _allow_for_border(sizes, blobs, (planes, *header.shape))
-    return sizes
+def _ellipsoid(covariance: Floats, edges: Floats) -> Table:
+    """Return the three axes, from the covariance in voxels and each object's `voxel_edges`."""
+    moments = covariance.T[:, [[0, 1, 2], [1, 3, 4], [2, 4, 5]]]
+    variances = np.maximum(np.linalg.eigvalsh(edges @ moments @ edges.swapaxes(1, 2)), 0)
+    variances[variances < 1e-14 * variances[:, 2:]] = 0  # all that rounding leaves of a flat object
+    axes = np.sqrt(20 * variances).T
+    return dict(zip(("minor_axis", "middle_axis", "major_axis"), axes, strict=True))
 
 
-def _allow_for_border(sizes: Array, blobs: Blobs, field: tuple[int, ...]) -> None:
-    """An object on an edge is shared with the next field, and one in a corner with three.
+class Extents(Accumulator):
+    """Measures the sides of a 3D object's bounding box."""
 
-    A large object is less likely to lie clear of the edges, so each that does stands for more
-    (the correction of Miles and Lantuéjoul).
-    """
-    shape, high = np.array(field)[:, None], blobs.high[: len(field)]
-    edges = (blobs.low == 0).astype(int) + (high == shape)
-    # Where gaps are all that surrounds an object, they are its background and not a border.
-    meets_gap = (blobs.contacts > 0).all(axis=0)
-    sizes["touches_border"] = is_cut = edges.any(axis=0) | meets_gap
-    sizes["count"] = (1 - edges / 2).prod(axis=0) * (1 - meets_gap / 2)
-    room = np.maximum(shape - (high - blobs.low) - 1, 1)
-    sizes["weight"] = np.where(is_cut, 0, (shape / room).prod(axis=0))
+    @classmethod
+    def applies(cls, frame: Frame) -> bool:
+        return frame.dimensions == 3
+
+    def columns(self, values: Array, regions: Regions, table: Table) -> Table:
+        centroid = table["centroid_row"], table["centroid_column"]
+        across, down, _ = pixel_sides(self.frame.scale, *centroid)
+        planes, rows, columns = regions.high - regions.low
+        step, shear = self.frame.spacing[0], self.frame.scale.shear
+        return {  # a box of slanted voxels is not the object's
+            "extent_x": columns * (np.nan if any(shear[:2]) else across),
+            "extent_y": rows * (np.nan if shear[2] else down),
+            "extent_z": planes * step,
+        }

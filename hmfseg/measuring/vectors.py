@@ -1,6 +1,8 @@
 """Writing outlines as a GeoPackage or as GeoJSON, some objects at a time."""
 
 import json
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,17 +12,20 @@ from typing import IO, Any
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats, Indices
+from hmfseg.arrays import Array, Floats
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
 from hmfseg.io.images.ground import projected
 from hmfseg.io.images.header import Grid, Header
 from hmfseg.measuring.outlines import Outlines
+from hmfseg.measuring.regions import Table
 from hmfseg.measuring.runs import ranges
+from hmfseg.threads import check_cancelled
 
 _LONGEST_SIDE = 64  # pixels: a longer one would bend visibly in longitude and latitude
 _DEGREE_DIGITS = 10  # a hundredth of a millimetre
 _POINTS_AT_ONCE = 2**16
+_FEATURES_AT_ONCE = 2**15  # more would save opening the file, and keep Ctrl-C waiting
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,8 +33,7 @@ class Traced:
     """Some objects of one plane."""
 
     plane: int
-    numbers: Indices
-    sizes: Array
+    table: Table
     outlines: Outlines
 
 
@@ -37,11 +41,17 @@ class Traced:
 def open_vectors(
     path: Path, name: str, header: Header, classes: Classes
 ) -> Iterator[Callable[[Traced], None]]:
-    """Give the function that adds objects. The path's ending chooses the format."""
+    """Open a file of polygons, and give the function that adds objects.
+
+    The path's ending chooses the format.
+    """
     if path.suffix == ".gpkg":
-        package = _GeoPackage(path, header, classes)
-        package.write([], _attributes(None, header, classes))
-        yield package.add
+        # pyogrio reads a path as a URI, in which a "!" of the user's would name an archive.
+        with tempfile.TemporaryDirectory(prefix="hmfseg-") as folder:
+            package = _GeoPackage(Path(folder, "objects.gpkg"), header, classes)
+            package.write([], _attributes(None, header, classes))
+            yield package.add
+            shutil.move(package.path, path)
         return
     with path.open("w", encoding="ascii") as file:
         file.write('{"type":"FeatureCollection","features":[')
@@ -50,20 +60,22 @@ def open_vectors(
 
 
 def _attributes(traced: Traced | None, header: Header, classes: Classes) -> dict[str, Array]:
-    index = traced.sizes["index"] if traced else np.zeros(0, int)
+    """Return the attribute table of some objects, or an empty one for None."""
+    index = traced.table["index"] if traced else np.zeros(0, int)
     columns = {
-        "object": traced.numbers if traced else index,
+        "object": traced.table["object"] if traced else index,
         "value": np.array(classes.values)[index],
         "class": np.array(classes.names, object)[index],
     }
     if header.planes > 1:
         columns["plane"] = np.full(len(index), traced.plane + 1 if traced else 0)
     if header.pixel_size:
-        columns["area"] = traced.sizes["area"] if traced else np.zeros(0)
+        columns["area"] = traced.table["area"] if traced else np.zeros(0)
     return columns
 
 
 def _on_map(outlines: Outlines, grid: Grid) -> Outlines:
+    """Transform outlines from pixels to the coordinates of the map."""
     matrix = np.reshape(np.array(grid.transform), (2, 3))
     points, rings = outlines.points, outlines.rings
     if np.linalg.det(matrix[:, :2]) > 0:  # the image is mirrored, but shells stay anticlockwise
@@ -74,7 +86,8 @@ def _on_map(outlines: Outlines, grid: Grid) -> Outlines:
     return replace(outlines, points=np.column_stack([x, y]))
 
 
-def _with_short_sides(outlines: Outlines) -> Outlines:
+def _densified(outlines: Outlines) -> Outlines:
+    """Add vertices along the long sides, so that those can bend when they are reprojected."""
     sides = np.diff(outlines.points, axis=0, append=outlines.points[-1:])
     sides[outlines.rings[1:] - 1] = 0
     counts = np.maximum(np.ceil(np.abs(sides).max(axis=1) / _LONGEST_SIDE), 1).astype(int)
@@ -98,7 +111,11 @@ class _GeoPackage:
         bounds = outlines.rings, outlines.polygons, outlines.objects
         kind = shapely.GeometryType.MULTIPOLYGON
         shapes = shapely.to_wkb(shapely.from_ragged_array(kind, outlines.points, bounds))
-        self.write(shapes, _attributes(traced, self.header, self.classes))
+        columns = _attributes(traced, self.header, self.classes)
+        for start in range(0, len(shapes), _FEATURES_AT_ONCE):
+            check_cancelled()
+            some = slice(start, start + _FEATURES_AT_ONCE)
+            self.write(shapes[some], {name: column[some] for name, column in columns.items()})
 
     def write(self, shapes: Any, columns: dict[str, Array]) -> None:
         from pyogrio import errors, raw
@@ -135,7 +152,7 @@ class _GeoJson:
         columns = _attributes(traced, self.header, self.classes)
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         for (first, last), row, index in zip(
-            pairwise(outlines.objects.tolist()), rows, traced.sizes["index"], strict=True
+            pairwise(outlines.objects.tolist()), rows, traced.table["index"], strict=True
         ):
             properties = dict(zip(columns, row, strict=True))
             geometry = {"type": "Polygon" if last == first + 1 else "MultiPolygon"}
@@ -154,8 +171,9 @@ class _GeoJson:
             self.comma = ","
 
     def _write_ring(self, points: Floats) -> None:
-        """In pieces, since a ring around a scene's background may have millions of points."""
+        """Write a ring in pieces, since one round a scene's background has millions of points."""
         for start in range(0, len(points), _POINTS_AT_ONCE):
+            check_cancelled()
             text = _json(points[start : start + _POINTS_AT_ONCE].tolist())
             self.file.write(("," if start else "[") + text[1:-1])
         self.file.write("]")
@@ -170,8 +188,9 @@ class _GeoJson:
         return properties | {"objectType": "annotation", "classification": named}, geometry
 
     def _in_degrees(self, outlines: Outlines) -> Outlines:
+        """Reproject outlines to longitude and latitude, which GeoJSON requires."""
         assert self.grid
-        outlines = _on_map(_with_short_sides(outlines), self.grid)
+        outlines = _on_map(_densified(outlines), self.grid)
         points, crs = outlines.points, str(self.grid.crs)
         for part in np.array_split(points, -(-len(points) // _POINTS_AT_ONCE)):
             part[:] = projected(crs, "EPSG:4326", part)[:, :2]

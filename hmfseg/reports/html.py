@@ -32,10 +32,7 @@ th:first-child, td:first-child { text-align: left; }
 .row { display: grid; grid-template-columns: repeat(auto-fit, minmax(10rem, 1fr)); gap: .6rem; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(20rem, 1fr)); gap: 0 2rem; }
 .plots figcaption { font-size: .85rem; }
-svg { display: block; font-size: 11px; overflow: visible; }
-svg text { fill: #5a6470; }
-svg rect { fill-opacity: .65; stroke: #0006; stroke-width: .5; }
-svg circle { fill: #1c2127; fill-opacity: .6; stroke: #fff; stroke-width: .6; }
+svg { display: block; width: 100%; height: auto; }
 figure { margin: 0; }
 img { max-width: 100%; }
 .row img { width: 100%; display: block; outline: 1px solid #e1e5ea; }

@@ -1,60 +1,81 @@
-"""The report of `measure`, as one HTML page. Its plots are SVG, in which names stay text."""
+"""The report of `measure` as one HTML page, and the totals that it shares with the terminal."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from hmfseg.arrays import Floats
 from hmfseg.batch.inputs import Failure
-from hmfseg.batch.measure import Measured
+from hmfseg.batch.measure import FRACTIONS, Measured
 from hmfseg.measuring.fractions import ClassSummary
 from hmfseg.reports.html import Html, table, tag, write_page
 from hmfseg.reports.text import counted, percent, rounded
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 360, 200, 42, 346, 10, 160  # of a histogram
-_ROW, _NAME_LETTERS = 26, 16  # of a folder in a plot of fractions
-_MOST_DOTS = 200
-_FEWEST_BINS, _MOST_BINS = 8, 28
+_MOST_FRAMES = 12  # in the table of totals
+_MOST_CLASSES, _MOST_FOLDERS = 12, 48  # in plots; more would be slow to draw, and to read
 _EQUALS = {2: "a disc of their area", 3: "a sphere of their volume"}
-_INK, _GRID = "#1c2127", "#e1e5ea"
 
 
-def summary_table(summaries: Sequence[ClassSummary], unit: str) -> tuple[list[str], list[list]]:
-    """Folders get a column only if there are several."""
-    header = ["folder", "class", "images", "fraction", "95% interval", "objects"]
+def headline_counts(maps: Sequence[Measured]) -> dict[str, tuple[str, str]]:
+    """Count the maps, any frames, and the objects outside the background, as number and noun.
+
+    The same objects recur from frame to frame, so there the count is the range over frames.
+    """
+
+    def with_noun(count: int, noun: str) -> tuple[str, str]:
+        return f"{count:,}", noun + "s" * (count != 1)
+
+    by_frame = Counter[int]()
+    for tally in (tally for one in maps for tally in one.tallies):
+        by_frame[tally.frame] += tally.foreground_objects
+    least, most = min(by_frame.values(), default=0), max(by_frame.values(), default=0)
+    counts, (number, noun) = {"maps": with_noun(len(maps), "map")}, with_noun(most, "object")
+    if len(by_frame) > 1:
+        counts["frames"] = with_noun(len(by_frame), "frame")
+        number, noun = f"{least:,} to " * (least < most) + number, f"{noun} per frame"
+    return counts | {"objects": (number, noun)}
+
+
+def summary_table(
+    summaries: Sequence[ClassSummary], unit: str
+) -> tuple[list[str], list[list[str]], list[str]]:
+    """Return the header and rows of the totals, and a note if some frames are left out.
+
+    Folders and frames get a column only if there are several.
+    """
     spaces = " or ".join(sorted({f"{unit}{one.dimensions}" for one in summaries}))
-    header += [f"per {spaces}", f"median diameter, {unit}"]
     summaries = _told_apart(summaries)
-    rows = [
-        [
-            one.folder,
-            one.name,
-            f"{len(one.fractions):,}",
-            percent(one.fraction.value),
-            _interval(one),
-            f"{one.objects:,}",
-            rounded(one.density.value),
-            rounded(one.diameter_at(0.5)),
-        ]
-        for one in summaries
+    frames = sorted({one.frame for one in summaries})
+    step = max(math.ceil(len(frames) / _MOST_FRAMES), 1)
+    shown = {*frames[::step], *frames[-1:]}
+    header = ["folder", "frame", "class", "images", "fraction", "95% interval", "objects"]
+    header += [f"per {spaces}", f"median diameter, {unit}"]
+    rows = [_row(one) for one in summaries if one.frame in shown]
+    is_needed = len({one.folder for one in summaries}) > 1, frames not in ([], [1])
+    for place in (1, 0):
+        for row in () if is_needed[place] else (header, *rows):
+            del row[place]
+    note = f"The table shows {len(shown)} of {len(frames):,} frames; {FRACTIONS} has them all."
+    return header, rows, [note] * (step > 1)
+
+
+def _row(one: ClassSummary) -> list[str]:
+    low, high = one.fraction.low, one.fraction.high
+    interval = "-" if math.isnan(low) else f"{percent(low)} to {percent(high)}"
+    counts = f"{one.objects:,}", rounded(one.density.value), rounded(one.diameter_at(0.5))
+    return [
+        *(one.folder, str(one.frame), one.name, f"{len(one.fractions):,}"),
+        *(percent(one.fraction.value), interval),
+        *(["-"] * len(counts) if one.is_background else counts),
     ]
-    first = len({one.folder for one in summaries}) < 2
-    return header[first:], [row[first:] for row in rows]
 
 
 def _told_apart(summaries: Sequence[ClassSummary]) -> Sequence[ClassSummary]:
-    """Where there are both flat maps and volumes, each folder's name says which it is of."""
+    """Add "2D" or "3D" to each folder's name, if there are both flat maps and volumes."""
     if len({one.dimensions for one in summaries}) < 2:
         return summaries
     return [replace(one, folder=f"{one.folder} ({one.dimensions}D)") for one in summaries]
-
-
-def _interval(one: ClassSummary) -> str:
-    low, high = one.fraction.low, one.fraction.high
-    return "-" if math.isnan(low) else f"{percent(low)} to {percent(high)}"
 
 
 def write_measure_page(
@@ -66,38 +87,15 @@ def write_measure_page(
     remarks: Sequence[str],
     failures: Sequence[Failure],
 ) -> None:
-    by_class: dict[tuple[int, str], list[ClassSummary]] = {}
-    for one in sorted(_told_apart(summaries), key=lambda one: one.value):
-        by_class.setdefault((one.value, one.name), []).append(one)
-    folders = len({one.folder for one in summaries})
-    counts = {"map": len(maps), "folder": folders, "object": sum(s.objects for s in summaries)}
-    headline = (tag("div", tag("b", f"{n:,}"), noun + "s" * (n != 1)) for noun, n in counts.items())
-    by_folder = len({(one.folder, one.dimensions) for one in summaries}) > 1
-    equals = " or ".join(sorted({_EQUALS[one.dimensions] for one in summaries}))
-    histograms = [_histograms(group, unit, by_folder) for group in by_class.values()]
-    rows = histograms if by_folder else [[plot for plots in histograms for plot in plots]]
+    """Write the totals, the plots and the failures as one self-contained page."""
+    headline = (tag("div", tag("b", n), noun) for n, noun in headline_counts(maps).values())
+    header, rows, note = summary_table(summaries, unit)
     body = [
         tag("p", subject, class_="quiet"),
         tag("div", *headline, class_="headline"),
-        *(tag("p", remark) for remark in remarks),
-        table(*summary_table(summaries, unit)),
-        tag("h2", "Fractions"),
-        tag(
-            "p",
-            "A bar is the mean over images, and a dot is one image. The 95% interval covers the "
-            "spread between images, and not the errors of the maps. It needs two images.",
-            class_="quiet",
-        ),
-        tag("div", *(_fractions(group, by_folder) for group in by_class.values()), class_="plots"),
-        tag("h2", "Size distributions"),
-        tag(
-            "p",
-            f"The share of objects by the diameter of {equals}. Objects cut by a border "
-            "are left out, and the rest are weighted for their chance of lying clear of the edges. "
-            "The dashed line is the median.",
-            class_="quiet",
-        ),
-        *(tag("div", *plots, class_="plots") for plots in rows),
+        *(tag("p", remark) for remark in (*remarks, *note)),
+        table(header, rows),
+        *_plots([one for one in _told_apart(summaries) if not one.is_background], unit),
     ]
     if failures:
         listed = (tag("li", failure.error) for failure in failures)
@@ -105,110 +103,80 @@ def write_measure_page(
     write_page(path, "Measurements", *body)
 
 
-def _line(x1: float, y1: float, x2: float, y2: float, stroke: str = _INK, style: str = "") -> Html:
-    ends = {"x1": x1, "y1": y1, "x2": x2, "y2": y2}
-    return tag("line", **{k: f"{v:.1f}" for k, v in ends.items()}, stroke=stroke, style=style)
+def _plots(summaries: Sequence[ClassSummary], unit: str) -> list[Html]:
+    """Return the sections of plots, each of which has a figure for each class."""
+    if not summaries:
+        return []
+    from hmfseg.reports import measure_plots as plots  # late, since matplotlib loads slowly
+
+    groups, body = _plotted(summaries)
+
+    def section(title: str, about: str, figures: list[Html]) -> None:
+        body.extend([tag("h2", title), tag("p", about, class_="quiet")])
+        body.append(tag("div", *figures, class_="plots"))
+
+    spread = "The 95% interval needs two images. It covers their spread, not the maps' errors."
+    if len({one.frame for one in summaries}) > 1:
+        figures = [_figure(group, plots.counts_by_frame(group)) for group in groups]
+        section("Counts", "The objects in each frame, in all the images of a folder.", figures)
+        figures = [_figure(group, plots.fractions_by_frame(group)) for group in groups]
+        section("Fractions", f"A line is the mean over images. {spread}", figures)
+        groups = [_first_and_last(group) for group in groups]
+    else:
+        figures = [_figure(group, plots.fraction_bars(group)) for group in groups]
+        section("Fractions", f"A bar is the mean, and a dot is one image. {spread}", figures)
+
+    figures = []
+    for group in groups:
+        sized = [one for one in group if len(one.diameters)]
+        drawing = plots.size_distributions(sized, unit) if sized else Html()
+        captions = [*map(_percentiles, sized)] or ["No whole object has a size to show."]
+        figures.append(_figure(group, drawing, captions))
+    equals = " or ".join(sorted({_EQUALS[one.dimensions] for one in summaries}))
+    about = (
+        f"The share of objects by the diameter of {equals}. Objects cut by a border are left out, "
+        "and the rest are weighted for their chance of lying clear of the edges. A dashed line is "
+        "a median."
+    )
+    section("Size distributions", about, figures)
+    return body
 
 
-def _words(x: float, y: float, *text: object, anchor: str = "middle") -> Html:
-    return tag("text", *text, x=f"{x:.1f}", y=f"{y:.1f}", style=f"text-anchor: {anchor}")
+def _plotted(summaries: Sequence[ClassSummary]) -> tuple[list[list[ClassSummary]], list[Html]]:
+    """Group by class what is to be plotted. Return the groups, and a note of what is not."""
+    folders = {*list(dict.fromkeys(one.folder for one in summaries))[:_MOST_FOLDERS]}
+    by_class = defaultdict(list)
+    for one in summaries:
+        if one.folder in folders:
+            by_class[one.value, one.name].append(one)
+    most_objects = sorted(by_class, key=lambda key: -sum(one.objects for one in by_class[key]))
+    groups = [by_class[key] for key in sorted(most_objects[:_MOST_CLASSES])]
+    note = (
+        f"The plots show at most {_MOST_FOLDERS} folders, and the {_MOST_CLASSES} classes with "
+        f"the most objects; {FRACTIONS} has them all."
+    )
+    return groups, [tag("p", note)] * (sum(map(len, groups)) < len(summaries))
 
 
-def _bar(one: ClassSummary, x: float, y: float, width: float, height: float) -> Html:
-    box = {"x": x, "y": y, "width": width, "height": height}
-    return tag("rect", **{k: f"{v:.1f}" for k, v in box.items()}, fill=f"rgb{one.colour}")
+def _first_and_last(group: Sequence[ClassSummary]) -> list[ClassSummary]:
+    """Keep each folder's first and last frame that has sizes, with the frame in its name."""
+    kept = []
+    for folder in dict.fromkeys(one.folder for one in group):
+        own = [one for one in group if one.folder == folder]
+        own = [one for one in own if len(one.diameters)] or own
+        for one in dict.fromkeys((own[0], own[-1])):
+            start = "" if folder == "." else f"{folder}, "
+            kept.append(replace(one, folder=f"{start}frame {one.frame}"))
+    return kept
 
 
-def _plot(one: ClassSummary, title: str, height: int, parts: list[Html], caption: str) -> Html:
-    swatch = tag("span", class_="swatch", style=f"background: rgb{one.colour}")
-    drawing = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {height}", role="img") if parts else ""
-    return tag("figure", tag("h3", swatch, title), drawing, tag("figcaption", caption))
+def _percentiles(one: ClassSummary) -> str:
+    d10, d50, d90 = (rounded(one.diameter_at(share)) for share in (0.1, 0.5, 0.9))
+    start = "" if one.folder == "." else f"{one.folder}: "
+    return f"{start}{counted(one.whole, 'whole object')}; D10 {d10}, D50 {d50}, D90 {d90}"
 
 
-def _ticks(most: float) -> Floats:
-    """Up to six round numbers, from 0 to at least `most`."""
-    power = 10 ** math.floor(math.log10(most / 5))
-    step = next(power * size for size in (1, 2, 5, 10) if power * size * 5 >= most * (1 - 1e-9))
-    return np.arange(math.ceil(most / step - 1e-9) + 1) * step
-
-
-def _fractions(group: list[ClassSummary], by_folder: bool) -> Html:
-    ticks = _ticks(np.nanmax([[1e-4, one.fractions.max(), one.fraction.high] for one in group]))
-    left, bottom = 110 if by_folder else 14, _ROW * len(group)
-    scale = (_RIGHT - 4 - left) / ticks[-1]
-    parts = []
-    for tick in ticks:
-        x = left + tick * scale
-        parts += [_line(x, 0, x, bottom, _GRID), _words(x, bottom + 14, f"{tick * 100:.4g}%")]
-    for row, one in enumerate(group):
-        y = (row + 0.5) * _ROW
-        if by_folder:
-            name = one.folder
-            name = name if len(name) <= _NAME_LETTERS else "…" + name[1 - _NAME_LETTERS :]
-            parts.append(_words(left - 6, y + 4, tag("title", one.folder), name, anchor="end"))
-        parts.append(_bar(one, left, y - 9, one.fraction.value * scale, 18))
-        dots = np.sort(one.fractions)[:: -(-len(one.fractions) // _MOST_DOTS)]
-        parts += [tag("circle", cx=f"{left + dot * scale:.1f}", cy=y + 5, r=2) for dot in dots]
-        if not math.isnan(one.fraction.low):
-            low, high = left + one.fraction.low * scale, left + one.fraction.high * scale
-            ends = [(low, y - 3, high, y - 3), (low, y - 7, low, y + 1), (high, y - 7, high, y + 1)]
-            parts += [_line(*end, stroke="#fff", style="stroke-width: 3") for end in ends]
-            parts += [_line(*end, style="stroke-width: 1.4") for end in ends]
-    return _plot(group[0], group[0].name, bottom + 20, parts, "")
-
-
-def _histograms(group: list[ClassSummary], unit: str, by_folder: bool) -> list[Html]:
-    """One for each folder, on the same axes."""
-    logs = [np.log10(one.diameters) for one in group]
-    every = np.concatenate(logs)
-    low, high = (every.min() - 0.1, every.max() + 0.1) if len(every) else (0, 1)
-    bins = int(np.clip(math.sqrt(max(one.whole for one in group)), _FEWEST_BINS, _MOST_BINS))
-    shares = [
-        np.histogram(own, bins, (low, high), weights=one.weights)[0]
-        for own, one in zip(logs, group, strict=True)
-    ]
-    ticks, width = _ticks(np.max(shares) or 1), (_RIGHT - _LEFT) / bins
-
-    def across(diameter: float) -> float:
-        return _LEFT + (math.log10(diameter) - low) / (high - low) * (_RIGHT - _LEFT)
-
-    def up(share: float) -> float:
-        return _BOTTOM - share / ticks[-1] * (_BOTTOM - _TOP)
-
-    axes = [_words((_LEFT + _RIGHT) / 2, _HEIGHT - 6, f"diameter, {unit}")]
-    for tick in ticks:
-        axes.append(_line(_LEFT, up(tick), _RIGHT, up(tick), _GRID))
-        axes.append(_words(_LEFT - 6, up(tick) + 4, f"{tick * 100:.4g}%", anchor="end"))
-    for tick in _log_ticks(low, high):
-        axes.append(_line(across(tick), _BOTTOM, across(tick), _BOTTOM + 4))
-        axes.append(_words(across(tick), _BOTTOM + 16, rounded(tick)))
-
-    plots = []
-    for one, own in zip(group, shares, strict=True):
-        title = f"{one.name}, in {one.folder}" if by_folder else one.name
-        if not len(one.diameters):
-            plots.append(_plot(one, title, 0, [], "No whole object has a size to show."))
-            continue
-        bars = [
-            _bar(one, _LEFT + place * width, up(share), width, _BOTTOM - up(share))
-            for place, share in enumerate(own)
-            if share
-        ]
-        d10, d50, d90 = map(one.diameter_at, (0.1, 0.5, 0.9))
-        median = _line(across(d50), _TOP, across(d50), _BOTTOM, style="stroke-dasharray: 4 3")
-        caption = (
-            f"{counted(one.whole, 'whole object')}; D10 {rounded(d10)}, D50 {rounded(d50)}, "
-            f"D90 {rounded(d90)}"
-        )
-        plots.append(_plot(one, title, _HEIGHT, [*axes, *bars, median], caption))
-    return plots
-
-
-def _log_ticks(low: float, high: float) -> Iterator[float]:
-    """Round numbers between two powers of ten, as many as can be read."""
-    span = high - low
-    digits = (1,) if span > 2.4 else (1, 2, 5) if span > 1 else (1, 1.5, 2, 3, 4, 5, 7)
-    for power in range(math.floor(low), math.ceil(high)):
-        for digit in digits:
-            if low <= power + math.log10(digit) <= high:
-                yield digit * 10.0**power
+def _figure(group: Sequence[ClassSummary], drawing: Html, captions: Sequence[str] = ()) -> Html:
+    swatch = tag("span", class_="swatch", style=f"background: rgb{group[0].colour}")
+    caption = tag("figcaption", *(tag("div", line) for line in captions))
+    return tag("figure", tag("h3", swatch, group[0].name), drawing, caption)

@@ -14,7 +14,7 @@ from hmfseg.reports.text import counted, percent, printable, table, write_csv
 
 _COLUMNS = (
     "image plane value class pixels area_fraction area area_unit mean_confidence "
-    "unfamiliar_fraction"
+    "unfamiliar_fraction frame"
 )
 _MOST_NAMED = 5  # unfamiliar images; a whole folder of them would bury the errors
 
@@ -32,6 +32,7 @@ class Summary:
 
     def _rows(self, report: dict[str, Any]) -> Iterator[tuple[object, ...]]:
         areas, sums = report["areas"], report["confidence"]
+        frames = report.get("frames")  # a journal may come from a release that noted none
         for plane, counts in enumerate(report["pixels"]):
             labelled, unfamiliar = sum(counts), report.get("unfamiliar")
             for index, pixels in enumerate(counts):
@@ -47,6 +48,7 @@ class Summary:
                     report["area_unit"],
                     round(sums[plane][index] / pixels, 4) if sums and pixels else None,
                     f"{unfamiliar[plane] / labelled:.6g}" if unfamiliar and labelled else None,
+                    frames[plane] if frames else None,
                 )
 
 
@@ -69,7 +71,7 @@ def unfamiliar_warnings(outcomes: Sequence[Outcome]) -> Iterator[str]:
 def segment_report(
     outcomes: Sequence[Outcome], summary: Summary, folder: Path
 ) -> tuple[dict[str, Any], str]:
-    """For --json, and as text."""
+    """Return the report of a run, for --json and as text."""
     done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
     total, classes = summary.pixels.total(), summary.classes
     shares = [

@@ -175,7 +175,7 @@ def test_a_ball_in_a_sheared_grid_is_round():
     with Path("sizes/objects.csv").open(encoding="utf-8-sig") as file:
         (row,) = (row for row in csv.DictReader(file) if row["value"] == "1")
     assert_allclose([float(row["minor_axis"]), float(row["major_axis"])], 22, rtol=0.02)
-    assert (row["extent_x"], row["extent_y"]) == ("21", "nan")
+    assert (row["extent_x"], row["extent_y"]) == ("21", "")
 
 
 def test_a_tiff_of_nibabels_array_with_square_slices():

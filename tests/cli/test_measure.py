@@ -52,8 +52,8 @@ def test_objects_and_fractions_by_subfolder():
     assert (a["folder"], a["images"], a["objects"], a["count"]) == ("a", "3", "4", "3")
     assert float(a["density"]) == pytest.approx(3 / (3 * 4000 * 0.25))
     assert (b["mean_fraction"], b["fraction_low"], b["d50"]) == ("0.1", "", "")
-    assert [image["objects"] for image in report["images"]] == [3, 3, 1, 2]
-    assert Path("out/report.html").read_text("utf-8").count("<svg") == 3
+    assert [image["objects"] for image in report["images"]] == [2, 2, 0, 1]
+    assert Path("out/report.html").read_text("utf-8").count("<svg") == 2
 
 
 def test_every_form_of_map_gives_the_same_objects():
@@ -73,7 +73,7 @@ def test_every_form_of_map_gives_the_same_objects():
         assert {(row["area"], row["length_unit"]) for row in found} == {("", "px")}
 
 
-def test_planes_are_measured_apart_but_are_one_sample():
+def test_planes_are_measured_apart_and_are_not_separate_samples():
     save("stack.tif", np.stack([squares(4, 10), squares(4, 10)]))
     run("measure", "stack.tif", "-o", "out", "--vectors", "geojson")
     found = rows("objects", value="1")

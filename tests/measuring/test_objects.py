@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.features import rasterize
 from skimage.measure import label, regionprops
 
-from hmfseg.io.images.header import Header
-from hmfseg.measuring import splitting, sweep
+from hmfseg.measuring import components as labelling
+from hmfseg.measuring import splitting
 from hmfseg.measuring.outlines import trace
-from hmfseg.measuring.sizes import sizes_of
 from hmfseg.units import PixelSize
 from tests.io.scenes import smooth
+from tests.measuring.frames import components, frame_of, properties
 
 
 def speckled(seed, shape=(45, 61)):
@@ -22,19 +22,21 @@ def speckled(seed, shape=(45, 61)):
     return np.array([0, 1, 2, 255], np.uint8)[np.digitize(field, [-0.4, 0.6, 1.8])]
 
 
-def reader(indices):
-    return lambda window: indices[window.slices]
-
-
-def measured(indices, size=None, read=None):
-    header = Header(indices.shape, pixel_size=size)
-    found = sweep.sweep(read or reader(indices), indices.shape)
-    return np.concatenate([sizes_of(finished.blobs, header) for finished in found])
+def measured(indices, size=None):
+    return properties(frame_of(indices, size))
 
 
 def regions(indices, **options):
-    found = regionprops(label(indices, background=255), indices, **options)
-    return sorted(found, key=lambda region: tuple(region.coords[-1]))
+    return regionprops(components(indices), indices, **options)
+
+
+def meets_itself_across_a_wall(region):
+    """There the outline stays on its own side of the wall, but scikit-image's goes through."""
+    inside = np.pad(region.image, 1)
+    return any(
+        (each[:-1, :-1] & each[1:, 1:] & ~each[1:, :-1] & ~each[:-1, 1:]).any()
+        for each in (inside, inside[::-1])
+    )
 
 
 def discs(shape, centres, radius):
@@ -45,8 +47,8 @@ def discs(shape, centres, radius):
 
 @pytest.fixture(params=[1, 7, 1000], ids="{} rows at once".format)
 def _bands(request, monkeypatch):
-    monkeypatch.setattr(sweep, "BAND_PIXELS", 61 * request.param)
-    monkeypatch.setattr(sweep, "TILE_STEP", 16)
+    monkeypatch.setattr(labelling, "BAND_PIXELS", 61 * request.param)
+    monkeypatch.setattr(labelling, "TILE_STEP", 16)
 
 
 @pytest.mark.usefixtures("_bands")
@@ -60,12 +62,18 @@ def test_sizes_equal_those_of_scikit_image(indices):
     for ours, theirs in {
         "pixels": "area",
         "diameter": "equivalent_diameter_area",
-        "perimeter": "perimeter",
         "major_axis": "axis_major_length",
         "minor_axis": "axis_minor_length",
     }.items():
         assert_allclose(sizes[ours], [region[theirs] for region in expected], atol=1e-6)
-    assert_allclose(sizes[["row", "column"]].tolist(), [region.centroid for region in expected])
+    assert_allclose(
+        sizes[["centroid_row", "centroid_column"]].tolist(),
+        [region.centroid for region in expected],
+    )
+    rarest = min(np.unique(indices), key=lambda index: (indices == index).sum())
+    for size, region in zip(sizes, expected, strict=True):
+        if size["index"] == rarest or not meets_itself_across_a_wall(region):
+            assert size["perimeter"] == pytest.approx(region.perimeter)
 
 
 def test_oblong_pixels_are_measured_as_scikit_image_measures_them():
@@ -73,7 +81,10 @@ def test_oblong_pixels_are_measured_as_scikit_image_measures_them():
     sizes, expected = measured(indices, PixelSize(0.5, 2, "um")), regions(indices, spacing=(2, 0.5))
     assert_allclose(sizes["area"], [region.area for region in expected])
     assert_allclose(sizes["major_axis"], [r.axis_major_length for r in expected], atol=1e-6)
-    assert_allclose(sizes[["y", "x"]].tolist(), np.add([r.centroid for r in expected], (1, 0.25)))
+    assert_allclose(
+        sizes[["centroid_y", "centroid_x"]].tolist(),
+        np.add([r.centroid for r in expected], (1, 0.25)),
+    )
     long = sizes["major_axis"] > 1.01 * sizes["minor_axis"]
     turn = np.radians(sizes["orientation"] + 90) - [region.orientation for region in expected]
     assert_allclose(np.sin(turn[long]), 0, atol=1e-6)
@@ -98,7 +109,7 @@ def test_an_object_far_from_the_corner_keeps_its_axes():
 def test_outlines_are_valid_and_cover_exactly_their_pixels(seed):
     indices = speckled(seed) if seed else np.random.default_rng(0).random((45, 61)) < 0.65
     indices, shapes = indices.astype(np.uint8), []
-    for finished in sweep.sweep(reader(indices), indices.shape, keep_runs=True):
+    for finished in labelling.label_plane(frame_of(indices), [], np.ones(256, bool)):
         found = trace(finished.runs)
         bounds = found.rings, found.polygons, found.objects
         shapes += [*shapely.from_ragged_array(shapely.GeometryType(6), found.points, bounds)]
@@ -118,7 +129,7 @@ def test_counts_and_sizes_allow_for_the_border():
     found = np.concatenate([measured(pattern[t : t + 61, u : u + 61]) for t, u in offsets])
     found = found[found["index"] == 1]
     assert len(found) / len(offsets) > 10.5
-    assert found["count"].sum() / len(offsets) == pytest.approx(8, rel=0.03)
+    assert found["count"].sum() / len(offsets) == pytest.approx(2 * 61**2 / 900, rel=0.03)
     large = found["pixels"] > 100
     assert large[~found["touches_border"]].mean() < 0.42
     assert np.average(large, weights=found["weight"]) == pytest.approx(0.5, abs=0.02)
@@ -133,10 +144,9 @@ def test_a_gap_is_a_border_unless_it_is_all_that_surrounds_an_object():
 
 
 def parts(indices, aspect=1):
-    (read,) = splitting.split([reader(indices)], indices.shape, (aspect, 1), 0)
-    found = measured(indices, read=read)
+    found = properties(splitting.split(frame_of(indices, PixelSize(1, aspect, "um")), [0]))
     assert found["pixels"].sum() == indices.size
-    assert (found["index"] == 0).sum() == label(indices == 0).max()
+    assert (found["index"] == 0).sum() == label(indices == 0, connectivity=1).max()
     return found[found["index"] == 1]
 
 
@@ -144,7 +154,11 @@ def parts(indices, aspect=1):
 def test_touching_discs_are_parted_in_the_middle(radius):
     centres = np.array([(1.5, 1.5), (1.5, 3.1), (2.8, 4.1)]) * radius
     found = parts(discs((5 * radius, 6 * radius), centres, radius))
-    assert_allclose(sorted(found[["row", "column"]].tolist(), key=sum), centres, atol=0.15 * radius)
+    assert_allclose(
+        sorted(found[["centroid_row", "centroid_column"]].tolist(), key=sum),
+        centres,
+        atol=0.15 * radius,
+    )
 
 
 def test_single_objects_stay_whole():
@@ -170,6 +184,6 @@ def test_a_clump_larger_than_a_window_is_split_without_seams(monkeypatch):
     clump = discs((190, 400), centres, 8.5)
     clump[78:84, 150:390] = 1  # a fibre through several windows
     whole = parts(clump)
-    monkeypatch.setitem(splitting.BOXES, 2, (48, 24))
+    monkeypatch.setitem(splitting.TILES, 2, (48, 24))
     assert len(whole) >= len(centres)
     assert_array_equal(parts(clump)["pixels"], whole["pixels"])

@@ -1,0 +1,71 @@
+"""Deciding which classes are the background, which is neither split nor counted in headlines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmfseg.arrays import Indices
+from hmfseg.classes import Classes
+from hmfseg.errors import UsageError
+from hmfseg.measuring.fractions import Tally
+
+_NAMES = ("background", "matrix")
+_MOST_LISTED = 8  # classes in a message
+
+
+@dataclass(frozen=True, slots=True)
+class Background:
+    """The indices of the background's classes, and how well they are known."""
+
+    indices: frozenset[int] = frozenset()
+    is_known: bool = True  # if not, there are no indices
+    is_presumed: bool = False  # it is class 0, for as long as `checked` finds nothing against it
+
+    def checked(self, tallies: Sequence[Tally]) -> "Background":
+        """Withdraw a presumed background that is enclosed by the rest, as grains are by walls.
+
+        That is so if it mostly lies outside the largest piece of each frame, and has more whole
+        objects than the other classes have objects. The tallies must be of unsplit maps.
+        """
+        if not self.is_presumed:
+            return self
+        (index,) = self.indices
+        in_pieces = sum(2 * one.largest[index] - one.pixels[index] for one in tallies) < 0
+        others = sum(one.objects.sum() - one.objects[index] for one in tallies)
+        is_enclosed = in_pieces and sum(one.whole[index] for one in tallies) > others
+        return Background(is_known=False) if is_enclosed else Background(self.indices)
+
+
+def find_background(
+    classes: Classes, pixel_counts: Indices, option: int | str | None
+) -> Background:
+    """Follow --background, or else the names of classes, or else presume a commonest class 0."""
+    if option is not None:
+        return _chosen(classes, str(option))
+    names = [name.strip("_").casefold() for name in classes.names]
+    if named := frozenset(index for index, name in enumerate(names) if name in _NAMES):
+        return Background(named)
+    commonest = int(np.argmax(pixel_counts[: len(classes)]))
+    if classes.values[commonest] == 0:
+        return Background(frozenset([commonest]), is_presumed=True)
+    # A lone class is objects if it lies among gaps, and otherwise has nothing to split.
+    return Background(is_known=len(classes) == 1)
+
+
+def _chosen(classes: Classes, option: str) -> Background:
+    if option.casefold() == "none":
+        return Background()
+    for spellings in classes.names, [str(value) for value in classes.values]:
+        if indices := frozenset(i for i, spelling in enumerate(spellings) if spelling == option):
+            return Background(indices)
+    raise UsageError(f"--background takes none, or {list_classes(classes)}; not {option!r}")
+
+
+def list_classes(classes: Classes) -> str:
+    """Spell out the choices of --background."""
+    listed = [
+        f"{name} ({value})" for value, name in zip(classes.values, classes.names, strict=True)
+    ]
+    more = ", ..." * (len(listed) > _MOST_LISTED)
+    return f"the name or value of a class: {', '.join(listed[:_MOST_LISTED])}{more}"
