@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from hmfseg.errors import InputError
+from hmfseg.io.labels.pairing import find_maps
 from tests.cli.scenes import contents, error_of, read, run, save
 from tests.paint.drawing import SHAPE, as_train_reads, draw, open_session, question, write_stripes
 
@@ -194,6 +195,15 @@ def test_a_mask_that_comes_while_the_painter_is_open_is_merged_too():
     expected[SPOT] = expected[60:] = 1
     assert np.array_equal(as_train_reads()[1][0], expected)
     assert len({row.split(",")[0] for row in measured()}) == 2  # the heading, and one map
+
+
+def test_measure_skips_a_folder_of_slices_that_was_painted_on():
+    for number, mask in enumerate(THREE):
+        save(f"images/v/z{number}.png", np.uint8(mask * 50 + 9))
+        save(f"strokes/v/z{number}.png", np.uint8(mask))
+    with open_session(combine="planes") as session:
+        draw(session, 2, SPOT)
+    assert [found.path.name for found in find_maps(Path("strokes"))] == ["v_painted.tif"]
 
 
 def test_whole_masks_are_held_compressed():

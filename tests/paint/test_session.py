@@ -12,9 +12,8 @@ import tifffile
 from rasterio.transform import from_origin
 
 import hmfseg
-from hmfseg.field import lanes
 from hmfseg.io.training_set import read_training_set
-from hmfseg.paint import quick_fit, viewing
+from hmfseg.paint import follower, quick_fit, viewing
 from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -24,19 +23,17 @@ from tests.paint.drawing import draw, open_session, share, stripes, stroke, writ
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
-def test_the_first_stroke_of_a_new_class_waits_for_no_kernel(monkeypatch):
+def test_the_kernel_for_a_new_class_is_compiled_before_its_first_stroke(monkeypatch):
     write_stripes("a.png")
     with open_session() as session:
         draw(session, 1)
         draw(session, 2)
         session.wait()
-        monkeypatch.setattr(lanes._sweep, "entries", {})
+        compiled = []
+        monkeypatch.setattr(follower, "compile_for", compiled.append)
         session.add_class()
         session.wait()
-        ready = set(lanes._sweep.entries)
-        draw(session, 3)
-        assert share(session, 3, 3) > 0.9
-        assert set(lanes._sweep.entries) == ready
+        assert compiled == [3]
 
 
 def test_labels_follow_strokes_erasing_and_undo():

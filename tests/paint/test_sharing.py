@@ -1,5 +1,7 @@
 """Several painters on one folder, and the values of removed classes."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -45,6 +47,20 @@ def test_a_file_that_changes_despite_the_lock_is_not_replaced(monkeypatch):
         assert "not saved yet" in first.messages()[0]
         draw(first, 2, np.s_[:1])
     assert np.bincount(read("strokes/a.png").ravel())[1:].tolist() == [352, 176 + 96]
+
+
+def test_painters_in_two_processes_lose_no_stroke():
+    write_stripes("a.png")
+    code = (
+        "import sys; from hmfseg.paint import follower, session\n"
+        "follower.Follower.follow = lambda *_: None\n"
+        "painter, number = session.Session('images', 'strokes', 'm.hmf'), int(sys.argv[1])\n"
+        "for row in range(number - 1, 64, 2):\n"
+        "    numbers = painter.strokes(); numbers[row] = number; painter.paint(numbers)\n"
+    )
+    painters = [subprocess.Popen([sys.executable, "-c", code, number]) for number in "12"]
+    assert [painter.wait() for painter in painters] == [0, 0]
+    assert read("strokes/a.png")[:, 0].tolist() == [1, 2] * 32
 
 
 def test_a_subfolder_of_strokes_cannot_get_classes_of_its_own():

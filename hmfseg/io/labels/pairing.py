@@ -79,8 +79,16 @@ def find_maps(place: Path) -> list[Found]:
     maps = [_own_labels(found) for found in find_images(place) if not _is_extra_map(found)]
     if not maps:
         raise InputError(f"{place}: holds no label maps")
-    maps = _without_replaced(maps)
-    for strokes, others in _beside_strokes(maps):
+    stacks = {  # folders of slices that were painted on as volumes
+        Found(found.path.with_name(name), found.relative.with_name(name))
+        for found in maps
+        if (name := found.stem.removesuffix(PAINTED_SUFFIX)) not in ("", found.stem)
+        and found.path.with_name(name).is_dir()
+    }
+    current = _without_replaced([*maps, *stacks])
+    replaced = {stack.path for stack in stacks.difference(current)}
+    maps = [one for one in current if one not in stacks and one.path.parent not in replaced]
+    for strokes, others in _beside_strokes(current):
         if rival := next((one for one in others if one.path.parent == strokes.path.parent), None):
             raise InputError(
                 f"{rival.path}: is not the mask that the painter's {strokes.path} replaces; "
