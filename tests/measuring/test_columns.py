@@ -54,7 +54,7 @@ def test_a_new_column_is_one_class(labels, monkeypatch):
     [
         ({"a/1.tif": test_objects.speckled(1), "a/2.tif": test_objects.speckled(2)}, {}),
         ({"a.tif": test_objects.speckled(1)}, {"split": True, "background": 1, "min_size": 3}),
-        ({"a.tif": test_objects.speckled(3)}, {"pixel_size": "1,2um"}),
+        ({"a.tif": test_objects.speckled(3)}, {"pixel_size": "0.5,2.0um"}),
         ({"a.tif": test_objects.speckled(1)}, {"objects": True}),
     ],
 )
