@@ -13,7 +13,7 @@ _CHUNK = 2**20  # joint states held at once while counting into a table
 
 
 def expected_counts(graph: Graph, bank: Bank, which: Indices, beliefs: Beliefs) -> list[Floats]:
-    """For each of the bank's transitions, in the shape of its table or of its matrices."""
+    """Count the expected uses of each transition, in the shape of its table or matrices."""
     assert beliefs.incoming is not None
     assert beliefs.own is not None
     counts, count = [], _count_in_logs if beliefs.logs else _count
@@ -35,13 +35,13 @@ def expected_counts(graph: Graph, bank: Bank, which: Indices, beliefs: Beliefs) 
 
 
 def _joint(factors: list[Floats], combine: np.ufunc, start: int, step: int) -> Floats:
-    """(nodes, joint states): the outer product of some nodes' rows."""
+    """Return the outer product of some nodes' rows, as (nodes, joint states)."""
     chunks = [each[start : start + step] for each in factors]
     return reduce(lambda a, b: combine(a[:, :, None], b[:, None]).reshape(len(a), -1), chunks)
 
 
 def _count(table: Floats, factors: list[Floats]) -> Floats:
-    """The table times the sum over nodes of their outer products, as a product of two matrices."""
+    """Multiply the table by the sum of the nodes' outer products, as a product of matrices."""
     first, second = factors[: table.ndim // 2], factors[table.ndim // 2 :]
     step, total = max(1, _CHUNK // len(table) ** len(second)), np.zeros(table.size)
     for at in range(0, len(factors[0]), step):
@@ -51,7 +51,7 @@ def _count(table: Floats, factors: list[Floats]) -> Floats:
 
 
 def _count_in_logs(table: Floats, factors: list[Floats]) -> Floats:
-    """Beside a zero in the table, the factors alone could overflow."""
+    """Count from logs, since beside a zero in the table the factors alone could overflow."""
     step, total = max(1, _CHUNK // table.size), np.zeros(table.size)
     with np.errstate(divide="ignore"):
         logs = np.log(table).ravel()
@@ -61,7 +61,7 @@ def _count_in_logs(table: Floats, factors: list[Floats]) -> Floats:
 
 
 def reestimated(transition: Transition, counts: Floats) -> Transition:
-    """A row that was never used stays as it was."""
+    """Normalise counts into a new transition. A row that was never used stays as it was."""
     if isinstance(transition, Mixture):
         weights = reestimated(transition.weights, counts.sum(axis=(1, 2)))
         return Mixture(np.asarray(weights), np.asarray(reestimated(transition.matrices, counts)))

@@ -15,13 +15,15 @@ from hmfseg.jit import kernel
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Problem:
+    """A field and one set of observations."""
+
     graph: Graph
     bank: Bank
     which: Indices  # (nodes,): each node's transition in the bank
     log_likelihood: Floats  # (nodes, states)
 
     @property
-    def log_swing(self) -> float:
+    def log_dynamic_range(self) -> float:
         """The log of the most that its neighbours can favour one state of a node over another.
 
         Scaled probabilities lose what falls far below the best state. That is harmless only while
@@ -39,13 +41,13 @@ class Problem:
         return out
 
     def write_scaled(self, out: Floats) -> float:
-        """Like `write_logs`, as probabilities that peak at 1. Return the log of what is removed."""
-        removed = possible(_lower_to_peak(self.write_logs(out)))
+        """Fill rows like `write_logs`, as probabilities that peak at 1; return the log scale."""
+        removed = check_possible(_subtract_peaks(self.write_logs(out)))
         np.exp(out, out=out)
         return removed
 
     def trimmed(self, padded_rows: Floats, dtype: type | None = None) -> Floats:
-        """Rows without their padding, by default as precise as the likelihoods."""
+        """Return rows without their padding, by default as precise as the likelihoods."""
         return padded_rows[:, : self.bank.states].astype(dtype or self.log_likelihood.dtype)
 
 
@@ -65,7 +67,8 @@ class Beliefs:
     logs: bool = False  # whether `incoming` and `own` are logarithms
 
 
-def possible(log_probability: float) -> float:
+def check_possible(log_probability: float) -> float:
+    """Return a log probability as a float, or raise if the probability is 0."""
     if not log_probability > -inf:
         raise ImpossibleEvidenceError(
             "the evidence is impossible: every configuration of states has probability 0"
@@ -81,7 +84,8 @@ def _add_priors(logs: Floats, roots: Indices, which: Indices, priors: Floats) ->
 
 
 @kernel
-def _lower_to_peak(logs: Floats) -> float:
+def _subtract_peaks(logs: Floats) -> float:
+    """Subtract each row's maximum from it, and return the sum of the maxima."""
     removed = 0.0
     for node in range(len(logs)):
         row = logs, node

@@ -1,4 +1,4 @@
-"""The public face of the engine: it checks, casts and chooses the kernels."""
+"""`Field`, which checks and casts its inputs, and chooses the kernels."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -25,28 +25,74 @@ _STILL_GROWING = 1.001  # an entry that a step multiplies by this may be tiny, b
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Posterior:
-    """What the observations say about each node."""
+    """What the observations say about each node.
 
-    probabilities: Floats  # (nodes, states): p(state | the observations in the rule's window)
-    log_evidence: float | None  # log p(observations) in nats under `global`; Bethe's with loops
-    exact: bool  # False where loops made the sweeps approximate
-    converged: bool = True  # False if loopy sweeps reached their cap
+    Attributes
+    ----------
+    probabilities : (nodes, states) array
+        p(state | the observations in the rule's window).
+    log_evidence : float or None
+        log p(observations) in nats under the global rule, and otherwise None. With loops it is
+        the Bethe estimate.
+    exact : bool
+        False where loops made the result approximate.
+    converged : bool
+        False if loopy belief propagation reached its limit of sweeps.
+
+    Examples
+    --------
+    >>> found = Field([[]], [[0.5, 0.5]]).posterior(np.log([[0.1, 0.3]]))
+    >>> found.probabilities
+    array([[0.25, 0.75]])
+    >>> print(f"{np.exp(found.log_evidence):.1f}", found.exact)
+    0.2 True
+    """
+
+    probabilities: Floats
+    log_evidence: float | None
+    exact: bool
+    converged: bool = True
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Configuration:
-    """The most probable states of all nodes together."""
+    """The most probable states of all nodes together.
 
-    states: Indices  # (nodes,)
-    log_probability: float  # log p(states, observations), in nats
+    Attributes
+    ----------
+    states : (nodes,) array of int
+        Each node's state.
+    log_probability : float
+        log p(states, observations), in nats.
+    """
+
+    states: Indices
+    log_probability: float
 
 
 class Field:
     """A hidden causal Markov field on any precedence relation (Ronse, 1985).
 
-    Nodes are listed in causal order. A node's transition is an array with one axis for each
-    predecessor and a last axis for its own state, or a `Mixture`. Each method takes
-    ``log_likelihood[node, state]``, where -inf means impossible; float32 takes the fast path.
+    Its methods take a (nodes, states) array of log likelihoods, in which -inf means impossible.
+    Probabilities come back as float32 if that is float32, which is faster, and else as float64.
+
+    Parameters
+    ----------
+    predecessors : sequence of sequences of int
+        Each node's predecessors. The nodes are listed in causal order.
+    transitions : sequence of array_like or Mixture
+        Each node's p(state | predecessors' states): an array with one axis for each predecessor
+        and a last axis for its own state, or a `Mixture`. Nodes that are given the same object
+        are tied, and `fit` learns one transition for them all.
+
+    Examples
+    --------
+    In this chain of two nodes, only the first is observed.
+
+    >>> field = Field([[], [0]], [[0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]])
+    >>> field.posterior(np.log([[0.9, 0.1], [1, 1]])).probabilities
+    array([[0.9 , 0.1 ],
+           [0.83, 0.17]])
     """
 
     def __init__(
@@ -63,7 +109,7 @@ class Field:
 
     @classmethod
     def sharing(cls, graph: Graph, bank: Bank, which: Indices) -> "Field":
-        """A field whose node n has the bank's transition ``which[n]``."""
+        """Build a field whose node n has the bank's transition ``which[n]``."""
         count = len(bank.transitions)
         if which.shape != (len(graph),) or not 0 <= which.min() <= which.max() < count:
             raise ShapeError(f"each of {len(graph)} nodes must pick one of {count} transitions")
@@ -87,10 +133,12 @@ class Field:
 
     @property
     def nodes(self) -> int:
+        """The number of nodes."""
         return len(self._graph)
 
     @property
     def states(self) -> int:
+        """The number of states of each node."""
         return self._bank.states
 
     @cached_property
@@ -106,7 +154,33 @@ class Field:
     def posterior(
         self, log_likelihood: ArrayLike, rule: str = "global", order: int | None = None
     ) -> Posterior:
-        """Each node's state probabilities under one of `RULES`. `order` is for "block": 1."""
+        """Compute each node's state probabilities, given the observations in a window.
+
+        Parameters
+        ----------
+        log_likelihood : (nodes, states) array_like
+            log p(observation | state) for each node.
+        rule : str, default "global"
+            The window: "closest" is the node alone, "block" adds `order` steps of predecessors,
+            "sequential" its whole past, "look-ahead" its successors and their pasts, and
+            "global" everything.
+        order : int, optional
+            The number of steps under "block". The default is 1.
+
+        Returns
+        -------
+        Posterior
+            It is exact unless the graph has an undirected cycle.
+
+        Examples
+        --------
+        >>> field = Field([[], [0]], [[0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]])
+        >>> last_seen = np.log([[1, 1], [0.9, 0.1]])
+        >>> field.posterior(last_seen).probabilities[0].round(2)
+        array([0.76, 0.24])
+        >>> field.posterior(last_seen, "sequential").probabilities[0]
+        array([0.5, 0.5])
+        """
         if rule not in RULES:
             raise FieldError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
         if order is not None and not (isinstance(order, Integral) and order >= 0):
@@ -124,18 +198,55 @@ class Field:
         return Posterior(sweeps.block(problem, steps), None, exact)
 
     def beliefs(self, log_likelihood: ArrayLike, pairs: bool = True) -> Beliefs:
-        """The global rule, with the factors from which EM counts transitions."""
+        """Apply the global rule, and keep the factors from which EM counts transitions."""
         problem = self._problem(log_likelihood)
         dtype = tree.precision(problem)
         return tree.smooth(problem, dtype, pairs) if dtype else sweeps.smooth(problem)
 
     def log_evidence(self, log_likelihood: ArrayLike) -> float:
-        """The `log_evidence` of `posterior` alone, which on a top-down tree takes one sweep."""
+        """Compute log p(observations) alone, which on a top-down tree takes one sweep.
+
+        Parameters
+        ----------
+        log_likelihood : (nodes, states) array_like
+            log p(observation | state) for each node.
+
+        Returns
+        -------
+        float
+            The `log_evidence` of `posterior`, in nats.
+
+        Examples
+        --------
+        >>> field = Field([[], [0]], [[0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]])
+        >>> round(field.log_evidence(np.log([[1, 1], [0.9, 0.1]])), 3)  # log(0.54)
+        -0.616
+        """
         problem = self._problem(log_likelihood)
         dtype = tree.precision(problem)
         return tree.log_evidence(problem, dtype) if dtype else sweeps.smooth(problem).log_evidence
 
     def viterbi(self, log_likelihood: ArrayLike) -> Configuration:
+        """Find the most probable states of all nodes together.
+
+        The graph must have no undirected cycle.
+
+        Parameters
+        ----------
+        log_likelihood : (nodes, states) array_like
+            log p(observation | state) for each node.
+
+        Returns
+        -------
+        Configuration
+            The `states`, and their `log_probability` jointly with the observations.
+
+        Examples
+        --------
+        >>> field = Field([[], [0]], [[0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]])
+        >>> field.viterbi(np.log([[0.6, 0.4], [0.1, 0.9]])).states
+        array([1, 1])
+        """
         problem = self._problem(log_likelihood)
         if self._graph.outward is None:
             raise FieldError("Viterbi needs a graph with no undirected cycle: use posterior")
@@ -146,22 +257,78 @@ class Field:
     def exact_posterior(
         self, log_likelihood: ArrayLike, scan: ArrayLike | None = None
     ) -> Posterior:
-        """The global rule, exact despite loops, on a field that is narrow across its scan.
+        """Apply the global rule exactly, despite loops, on a narrow field.
 
-        `scan` lists the nodes in any causal order; the default is their own.
+        Parameters
+        ----------
+        log_likelihood : (nodes, states) array_like
+            log p(observation | state) for each node.
+        scan : (nodes,) array_like of int, optional
+            The nodes in any causal order. The default is their own.
+
+        Returns
+        -------
+        Posterior
+            For a mesh w nodes wide across the scan, it costs states^(w + 1) a node.
+
+        Examples
+        --------
+        >>> matrix = [[0.9, 0.1], [0.2, 0.8]]
+        >>> both = Mixture([0.5, 0.5], [matrix, matrix])
+        >>> square = Field([[], [0], [0], [1, 2]], [[0.5, 0.5], matrix, matrix, both])
+        >>> square.posterior(np.zeros((4, 2))).exact, square.exact_posterior(np.zeros((4, 2))).exact
+        (False, True)
         """
         problem = self._problem(log_likelihood)
         probabilities, evidence = Strip(problem, scan).posterior()
         return Posterior(problem.trimmed(probabilities), evidence, True)
 
     def exact_log_evidence(self, log_likelihood: ArrayLike, scan: ArrayLike | None = None) -> float:
-        """The `log_evidence` of `exact_posterior` alone, for a strip of any length."""
+        """Compute the exact log p(observations) alone, for a narrow field of any length.
+
+        Parameters
+        ----------
+        log_likelihood : (nodes, states) array_like
+            log p(observation | state) for each node.
+        scan : (nodes,) array_like of int, optional
+            The nodes in any causal order. The default is their own.
+
+        Returns
+        -------
+        float
+            The `log_evidence` of `exact_posterior`, in nats.
+
+        Examples
+        --------
+        >>> field = Field([[], [0]], [[0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]])
+        >>> round(field.exact_log_evidence(np.log([[1, 1], [0.9, 0.1]])), 3)
+        -0.616
+        """
         return Strip(self._problem(log_likelihood), scan).log_evidence()
 
     def sample(
         self, count: int | None = None, seed: "int | np.random.Generator | None" = None
     ) -> Indices:
-        """Draw states from the prior: (nodes,), or (count, nodes)."""
+        """Draw states from the prior.
+
+        Parameters
+        ----------
+        count : int, optional
+            The number of configurations to draw.
+        seed : int or numpy.random.Generator, optional
+            The source of randomness.
+
+        Returns
+        -------
+        (nodes,) or (count, nodes) array of int
+            One configuration, or `count` of them.
+
+        Examples
+        --------
+        >>> field = Field([[], [0]], [[0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]])
+        >>> field.sample(5, seed=0).shape
+        (5, 2)
+        """
         uniform = np.random.default_rng(seed).random((1 if count is None else count, self.nodes))
         drawn = sweeps.sample(self._problem(np.zeros((self.nodes, self.states))), uniform)
         return drawn[0] if count is None else drawn
@@ -169,9 +336,27 @@ class Field:
     def fit(
         self, log_likelihoods: Iterable[ArrayLike], tolerance: float = 1e-6, steps: int = 5000
     ) -> "Field":
-        """A new field whose transitions are re-estimated by EM from independent examples.
+        """Learn the transitions by expectation-maximisation, starting from this field's.
 
-        It stops when no probability moves by `tolerance`, or warns after `steps`.
+        Parameters
+        ----------
+        log_likelihoods : iterable of (nodes, states) array_like
+            The log likelihoods of independent examples.
+        tolerance : float, default 1e-6
+            EM stops when no probability moves by this much.
+        steps : int, default 5000
+            EM stops after this many steps, with a `RuntimeWarning`.
+
+        Returns
+        -------
+        Field
+            A new field on the same graph.
+
+        Examples
+        --------
+        >>> zero, one = [[0, -np.inf]], [[-np.inf, 0]]
+        >>> Field([[]], [[0.5, 0.5]]).fit([zero, zero, zero, one]).transitions[0]
+        array([0.75, 0.25])
         """
         try:
             examples = [self._problem(each).log_likelihood for each in log_likelihoods]

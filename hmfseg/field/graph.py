@@ -21,6 +21,7 @@ class Graph:
 
     @classmethod
     def from_lists(cls, predecessors: Sequence[Sequence[int]]) -> "Graph":
+        """Build a graph from each node's list of predecessors, and check their order."""
         try:
             lists = [[index(source) for source in sources] for sources in predecessors]
         except TypeError:
@@ -38,7 +39,7 @@ class Graph:
 
     @classmethod
     def from_slots(cls, slots: Indices) -> "Graph":
-        """From (nodes, slots) node numbers, with -1 in an empty slot."""
+        """Build a graph from (nodes, slots) node numbers, with -1 in an empty slot."""
         filled = slots >= 0
         first = np.zeros(len(slots) + 1, np.intp)
         np.cumsum(sum(filled.T, start=first[1:]), out=first[1:])
@@ -51,7 +52,7 @@ class Graph:
         return len(self.first) - 1
 
     def repeated(self, copies: int) -> "Graph":
-        """Copies with no edge between them, one after another."""
+        """Return copies of the graph, one after another, with no edge between them."""
         first = np.append(0, np.tile(self.arity, copies).cumsum())
         return Graph(first, (self.source + len(self) * np.arange(copies)[:, None]).ravel())
 
@@ -124,6 +125,7 @@ class Graph:
 
 
 def _disorder(lists: list[list[int]], node: int, source: int) -> str:
+    """Explain why `source` cannot be a predecessor of `node`."""
     if not 0 <= source < len(lists):
         return f"node {node} has predecessor {source}, but the nodes are 0 to {len(lists) - 1}"
     try:

@@ -16,8 +16,8 @@ from hmfseg.simd import DEPTH, LANES, Row
 SCALED, LOGS, MAXIMA = range(3)
 
 
-class Net(NamedTuple):
-    """A graph, its packed transitions, and room to work on one node at a time."""
+class FactorGraph(NamedTuple):
+    """A graph, its packed transitions, and a workspace for one node at a time."""
 
     algebra: int
     states: int
@@ -28,14 +28,15 @@ class Net(NamedTuple):
     backward: Indices
     tabled: Indices
     # Rows 0 to arity - 1 belong to the node's predecessors, and row `arity` to the node.
-    heard: Floats  # what the rest of the field says about each
-    said: Floats  # what this transition says about each; the last row is spare
+    incoming: Floats  # the message from each to this transition
+    outgoing: Floats  # the message from this transition to each; the last row is spare
     overlap: Floats  # (arity,): how well each part of a mixture explains the node
     joint: Floats  # (2, joint states of the predecessors)
 
 
 @helper
 def _plus(algebra: int, left: float, right: float) -> float:
+    """Add two probabilities in the given algebra."""
     if algebra == SCALED:
         return left + right
     high, low = (left, right) if left > right else (right, left)
@@ -52,6 +53,7 @@ def _times(algebra: int, out: Row, left: Row, right: Row) -> float:
 
 @helper
 def _log_total(algebra: int, row: Row, peak: float) -> float:
+    """Return the log of a row's sum, or under maxima its peak, which is given."""
     if algebra == MAXIMA or peak == -inf:
         return peak
     total = 0.0
@@ -75,6 +77,7 @@ def _normalise(algebra: int, out: Row, row: Row) -> float:
 
 @helper
 def _over(algebra: int, out: Row, left: Row, right: Row) -> None:
+    """Divide one row by another."""
     if algebra == SCALED:
         simd.divide(out, left, right)
     else:
@@ -102,148 +105,153 @@ def _through(algebra: int, out: Row, weights: Row, matrix: Row, height: int, col
 
 @helper
 def _part_size(states: int) -> int:
-    """The vectors in one packed square matrix."""
+    """Count the vectors in one packed square matrix."""
     return -(-states // DEPTH) * DEPTH * -(-states // LANES)
 
 
 @helper
-def _forward(net: Net, node: int, arity: int) -> None:
-    """From what is heard about the predecessors, each summing to 1, fill ``said[arity]``."""
-    algebra, states, said, joint = net.algebra, net.states, net.said, net.joint
-    out = said, arity
-    if net.tabled[node]:
+def _forward(graph: FactorGraph, node: int, arity: int) -> None:
+    """Fill ``outgoing[arity]`` from the predecessors' messages, each of which sums to 1."""
+    algebra, states, outgoing, joint = graph.algebra, graph.states, graph.outgoing, graph.joint
+    out = outgoing, arity
+    if graph.tabled[node]:
         joint[0, 0], size = 1.0 if algebra == SCALED else 0.0, 1
         for i in range(arity):
             for old in range(size - 1, -1, -1):
                 so_far = joint[0, old]
                 for state in range(states):
-                    new = net.heard[i, state]
+                    new = graph.incoming[i, state]
                     new = so_far * new if algebra == SCALED else so_far + new
                     joint[0, old * states + state] = new
             size *= states
-        _through(algebra, out, (joint, 0), (net.values, net.forward[node]), size, states)
+        _through(algebra, out, (joint, 0), (graph.values, graph.forward[node]), size, states)
         return
     simd.add(out, 0.0 if algebra == SCALED else -inf, 0.0)
     for i in range(arity):
-        matrix = net.values, net.forward[node] + i * _part_size(states)
-        _through(algebra, (said, i), (net.heard, i), matrix, states, states)
+        matrix = graph.values, graph.forward[node] + i * _part_size(states)
+        _through(algebra, (outgoing, i), (graph.incoming, i), matrix, states, states)
         if algebra == SCALED:
-            simd.add(out, out, (said, i))
+            simd.add(out, out, (outgoing, i))
         else:
             for state in range(states):
-                said[arity, state] = _plus(algebra, said[arity, state], said[i, state])
+                outgoing[arity, state] = _plus(algebra, outgoing[arity, state], outgoing[i, state])
 
 
 @helper
-def _backward(net: Net, node: int, arity: int) -> None:
-    """After `_forward`, and given ``heard[arity]``, fill ``said[i]`` for each predecessor."""
-    algebra, states, said, joint = net.algebra, net.states, net.said, net.joint
-    own, nothing = (net.heard, arity), 0.0 if algebra == SCALED else -inf
-    if net.tabled[node]:
-        size = net.tabled[node]
-        _through(algebra, (joint, 1), own, (net.values, net.backward[node]), states, size)
+def _backward(graph: FactorGraph, node: int, arity: int) -> None:
+    """Fill each predecessor's ``outgoing[i]`` from ``incoming[arity]``, after `_forward`."""
+    algebra, states, outgoing, joint = graph.algebra, graph.states, graph.outgoing, graph.joint
+    own, nothing = (graph.incoming, arity), 0.0 if algebra == SCALED else -inf
+    if graph.tabled[node]:
+        size = graph.tabled[node]
+        _through(algebra, (joint, 1), own, (graph.values, graph.backward[node]), states, size)
         for both in range(size):
             left, right = joint[0, both], joint[1, both]
             joint[1, both] = left * right if algebra == SCALED else left + right
         for i in range(arity - 1, -1, -1):  # peel off the last predecessor, and sum it out
             size //= states
-            simd.add((said, i), nothing, 0.0)
+            simd.add((outgoing, i), nothing, 0.0)
             for rest in range(size):
                 total = nothing
                 for state in range(states):
                     term = joint[1, rest * states + state]
-                    said[i, state] = _plus(algebra, said[i, state], term)
+                    outgoing[i, state] = _plus(algebra, outgoing[i, state], term)
                     total = _plus(algebra, total, term)
                 joint[1, rest] = total
-            _over(algebra, (said, i), (said, i), (net.heard, i))
+            _over(algebra, (outgoing, i), (outgoing, i), (graph.incoming, i))
         return
     for i in range(arity):
-        net.overlap[i] = _times(algebra, (said, i), (said, i), own)
+        graph.overlap[i] = _times(algebra, (outgoing, i), (outgoing, i), own)
     for i in range(arity):
         others = nothing
         for j in range(arity):
-            others = _plus(algebra, others, nothing if j == i else net.overlap[j])
-        matrix = net.values, net.backward[node] + i * _part_size(states)
-        _through(algebra, (said, i), own, matrix, states, states)
+            others = _plus(algebra, others, nothing if j == i else graph.overlap[j])
+        matrix = graph.values, graph.backward[node] + i * _part_size(states)
+        _through(algebra, (outgoing, i), own, matrix, states, states)
         for state in range(states):
-            said[i, state] = _plus(algebra, said[i, state], others)
+            outgoing[i, state] = _plus(algebra, outgoing[i, state], others)
 
 
 @helper
-def _member(net: Net, node: int, i: int) -> tuple[int, int]:
-    """The i-th node of a transition, and the row of the message that it gets from it."""
-    edge = net.first[node] + i
-    if edge < net.first[node + 1]:
-        return net.source[edge], edge
-    return node, len(net.source) + node
+def _member(graph: FactorGraph, node: int, i: int) -> tuple[int, int]:
+    """Return the i-th node of a transition, and the row of the message that it gets from it."""
+    edge = graph.first[node] + i
+    if edge < graph.first[node + 1]:
+        return graph.source[edge], edge
+    return node, len(graph.source) + node
 
 
 @helper
-def _listen(net: Net, node: int, i: int, belief: Floats, message: Floats) -> float:
-    """Fill ``heard[i]`` with a belief less this transition's share in it; return its total."""
-    member, link = _member(net, node, i)
-    heard = net.heard, i
-    _over(net.algebra, heard, (belief, member), (message, link))
-    return _normalise(net.algebra, heard, heard)
+def _receive(graph: FactorGraph, node: int, i: int, belief: Floats, message: Floats) -> float:
+    """Fill ``incoming[i]`` with a belief over this transition's message; return its total."""
+    member, link = _member(graph, node, i)
+    incoming = graph.incoming, i
+    _over(graph.algebra, incoming, (belief, member), (message, link))
+    return _normalise(graph.algebra, incoming, incoming)
 
 
 @kernel
 def sweep(
-    net: Net, order: Indices, belief: Floats, message: Floats, clock: Indices, tolerance: float
+    graph: FactorGraph,
+    order: Indices,
+    belief: Floats,
+    message: Floats,
+    clock: Indices,
+    tolerance: float,
 ) -> int:
-    """Renew the messages of each transition in `order` that has news; return how many had.
+    """Update the messages of each transition in `order` whose inputs changed; return how many.
 
     A belief is the node's evidence times all its messages. ``clock[0, n]`` is when node n last
-    heard a change past the relative tolerance, and ``clock[1, n]`` when its transition last spoke.
+    changed by more than the relative tolerance, and ``clock[1, n]`` when its transition last ran.
     """
-    algebra, spoken, now = net.algebra, 0, 0
+    algebra, updated, now = graph.algebra, 0, 0
     for node in order:
         now = max(now, clock[1, node])
     for node in order:
-        arity, news = net.first[node + 1] - net.first[node], False
+        arity, is_stale = graph.first[node + 1] - graph.first[node], False
         for i in range(arity + 1):
-            news |= clock[0, _member(net, node, i)[0]] > clock[1, node]
-        if arity == 0 or not news:
+            is_stale |= clock[0, _member(graph, node, i)[0]] > clock[1, node]
+        if arity == 0 or not is_stale:
             continue
-        spoken += 1
-        clock[1, node] = now + spoken
+        updated += 1
+        clock[1, node] = now + updated
         for i in range(arity + 1):
-            _listen(net, node, i, belief, message)
-        _forward(net, node, arity)
-        _backward(net, node, arity)
+            _receive(graph, node, i, belief, message)
+        _forward(graph, node, arity)
+        _backward(graph, node, arity)
         for i in range(arity + 1):
-            member, link = _member(net, node, i)
-            said, old, spare = (net.said, i), (message, link), (net.said, arity + 1)
-            _normalise(algebra, said, said)
-            _over(algebra, spare, said, old)
+            member, link = _member(graph, node, i)
+            outgoing, old, spare = (graph.outgoing, i), (message, link), (graph.outgoing, arity + 1)
+            _normalise(algebra, outgoing, outgoing)
+            _over(algebra, spare, outgoing, old)
             rise = simd.add(spare, spare, 0.0)
-            _over(algebra, spare, old, said)
+            _over(algebra, spare, old, outgoing)
             change = max(rise, simd.add(spare, spare, 0.0)) - (algebra == SCALED)
             if change > tolerance:
-                clock[0, member] = now + spoken
-            simd.add(old, said, 0.0)
-            _times(algebra, spare, said, (net.heard, i))
+                clock[0, member] = now + updated
+            simd.add(old, outgoing, 0.0)
+            _times(algebra, spare, outgoing, (graph.incoming, i))
             _normalise(algebra, (belief, member), spare)
-    return spoken
+    return updated
 
 
 @kernel
-def measure(net: Net, belief: Floats, message: Floats) -> float:
+def bethe_log_evidence(graph: FactorGraph, belief: Floats, message: Floats) -> float:
     """Return the transitions' share of the Bethe log evidence.
 
-    Each message gives way to what its transition heard, scaled as `Beliefs` describes.
+    Each message is replaced by the one in the opposite direction, scaled as `Beliefs` describes.
     """
-    algebra, evidence = net.algebra, 0.0
+    algebra, evidence = graph.algebra, 0.0
     for node in range(len(belief)):
-        arity = net.first[node + 1] - net.first[node]
+        arity = graph.first[node + 1] - graph.first[node]
         if arity:
             for i in range(arity + 1):
-                total = _listen(net, node, i, belief, message)
+                total = _receive(graph, node, i, belief, message)
                 evidence += log(total) if algebra == SCALED else total
-                simd.add((message, _member(net, node, i)[1]), (net.heard, i), 0.0)
-            _forward(net, node, arity)
-            said, own = (net.said, arity), (message, len(net.source) + node)
-            total = _times(algebra, said, said, own)
+                simd.add((message, _member(graph, node, i)[1]), (graph.incoming, i), 0.0)
+            _forward(graph, node, arity)
+            outgoing, own = (graph.outgoing, arity), (message, len(graph.source) + node)
+            total = _times(algebra, outgoing, outgoing, own)
             evidence += log(total) if algebra == SCALED else total
             if algebra == SCALED:
                 simd.multiply(own, own, 1 / total)
@@ -253,66 +261,66 @@ def measure(net: Net, belief: Floats, message: Floats) -> float:
 
 
 @kernel
-def advance(net: Net, evidence: Floats, before: Floats, after: Floats) -> None:
-    """One forward step at each node, from the beliefs `before`. In place, it is a whole sweep."""
+def advance(graph: FactorGraph, evidence: Floats, before: Floats, after: Floats) -> None:
+    """Take one forward step at each node, from the beliefs `before`. In place, it is a sweep."""
     for node in range(len(evidence)):
-        arity, out = net.first[node + 1] - net.first[node], (after, node)
+        arity, out = graph.first[node + 1] - graph.first[node], (after, node)
         simd.add(out, (evidence, node), 0.0)
         if arity:
             for i in range(arity):
-                simd.add((net.heard, i), (before, net.source[net.first[node] + i]), 0.0)
-            _forward(net, node, arity)
-            _times(net.algebra, out, out, (net.said, arity))
-        _normalise(net.algebra, out, out)
+                simd.add((graph.incoming, i), (before, graph.source[graph.first[node] + i]), 0.0)
+            _forward(graph, node, arity)
+            _times(graph.algebra, out, out, (graph.outgoing, arity))
+        _normalise(graph.algebra, out, out)
 
 
 @kernel
-def look_ahead(net: Net, evidence: Floats, filtered: Floats, belief: Floats) -> None:
+def look_ahead(graph: FactorGraph, evidence: Floats, filtered: Floats, belief: Floats) -> None:
     """Multiply each belief by one backward step from each successor."""
     for node in range(len(evidence)):
-        arity = net.first[node + 1] - net.first[node]
+        arity = graph.first[node + 1] - graph.first[node]
         if arity:
             for i in range(arity):
-                simd.add((net.heard, i), (filtered, net.source[net.first[node] + i]), 0.0)
-            simd.add((net.heard, arity), (evidence, node), 0.0)
-            _forward(net, node, arity)
-            _backward(net, node, arity)
+                simd.add((graph.incoming, i), (filtered, graph.source[graph.first[node] + i]), 0.0)
+            simd.add((graph.incoming, arity), (evidence, node), 0.0)
+            _forward(graph, node, arity)
+            _backward(graph, node, arity)
             for i in range(arity):
-                out = belief, net.source[net.first[node] + i]
-                _times(net.algebra, out, out, (net.said, i))
-                _normalise(net.algebra, out, out)
+                out = belief, graph.source[graph.first[node] + i]
+                _times(graph.algebra, out, out, (graph.outgoing, i))
+                _normalise(graph.algebra, out, out)
 
 
 @kernel
-def backtrack(net: Net, outward: Indices, belief: Floats, message: Floats) -> float:
+def backtrack(graph: FactorGraph, outward: Indices, belief: Floats, message: Floats) -> float:
     """After a sweep inwards with maxima, leave one state in the beliefs of each table's nodes.
 
     Choosing a table's states together, given those already chosen, keeps ties consistent.
     Returns the sum of the chosen log transitions.
     """
-    states, score = net.states, 0.0
+    states, score = graph.states, 0.0
     for node in outward:
-        arity = net.first[node + 1] - net.first[node]
+        arity = graph.first[node + 1] - graph.first[node]
         if arity == 0:
             continue
         for i in range(arity + 1):
-            _listen(net, node, i, belief, message)
-        _forward(net, node, arity)
-        said = net.said, arity
-        peak, own = simd.add(said, said, (net.heard, arity)), 0
-        while net.said[arity, own] < peak:
+            _receive(graph, node, i, belief, message)
+        _forward(graph, node, arity)
+        outgoing = graph.outgoing, arity
+        peak, own = simd.add(outgoing, outgoing, (graph.incoming, arity)), 0
+        while graph.outgoing[arity, own] < peak:
             own += 1
-        weights, size = (net.joint, net.tabled[node]) if arity > 1 else (net.heard, states)
-        start = net.backward[node] + own * -(-size // LANES)
+        weights, size = (graph.joint, graph.tabled[node]) if arity > 1 else (graph.incoming, states)
+        start = graph.backward[node] + own * -(-size // LANES)
         best, choice, chosen_entry = -inf, 0, -inf
         for both in range(size):
-            entry = net.values[start + both // LANES, both % LANES]
+            entry = graph.values[start + both // LANES, both % LANES]
             if weights[0, both] + entry > best:
                 best, choice, chosen_entry = weights[0, both] + entry, both, entry
         score += chosen_entry
         choice = choice * states + own
         for i in range(arity, -1, -1):
-            member = _member(net, node, i)[0]
+            member = _member(graph, node, i)[0]
             simd.add((belief, member), -inf, 0.0)
             belief[member, choice % states] = 0.0
             choice //= states
@@ -320,28 +328,28 @@ def backtrack(net: Net, outward: Indices, belief: Floats, message: Floats) -> fl
 
 
 @kernel
-def draw(net: Net, priors: Floats, uniform: Floats, drawn: Indices) -> None:
+def draw(graph: FactorGraph, priors: Floats, uniform: Floats, drawn: Indices) -> None:
     """Draw configurations in causal order. `priors` has a row for each root, in that order."""
-    states, out = net.states, (net.said, 0)
+    states, out = graph.states, (graph.outgoing, 0)
     vectors = -(-states // LANES)
     for sample in range(len(drawn)):
         root = 0
         for node in range(drawn.shape[1]):
-            arity, both = net.first[node + 1] - net.first[node], 0
+            arity, both = graph.first[node + 1] - graph.first[node], 0
             simd.add(out, 0.0, 0.0)
             for i in range(arity):
-                state = drawn[sample, net.source[net.first[node] + i]]
+                state = drawn[sample, graph.source[graph.first[node] + i]]
                 both = both * states + state
-                if not net.tabled[node]:
-                    start = net.forward[node] + i * _part_size(states) + state * vectors
-                    simd.add(out, out, (net.values, start))
+                if not graph.tabled[node]:
+                    start = graph.forward[node] + i * _part_size(states) + state * vectors
+                    simd.add(out, out, (graph.values, start))
             if arity == 0:
                 simd.add(out, out, (priors, root))
                 root += 1
-            elif net.tabled[node]:
-                simd.add(out, out, (net.values, net.forward[node] + both * vectors))
+            elif graph.tabled[node]:
+                simd.add(out, out, (graph.values, graph.forward[node] + both * vectors))
             left = uniform[sample, node] * simd.multiply(out, out, 1.0)
             for state in range(states):
-                if left >= 0 and net.said[0, state] > 0:
+                if left >= 0 and graph.outgoing[0, state] > 0:
                     drawn[sample, node] = state
-                left -= net.said[0, state]
+                left -= graph.outgoing[0, state]

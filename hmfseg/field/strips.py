@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from hmfseg.arrays import Floats
 from hmfseg.errors import PrecedenceError, TooLargeError
-from hmfseg.field.evidence import Problem, possible
-from hmfseg.field.sweeps import SAFE_SWING
+from hmfseg.field.evidence import Problem, check_possible
+from hmfseg.field.sweeps import SAFE_LOG_RANGE
 from hmfseg.field.transitions import Mixture
 from hmfseg.limits import MAX_FRONTIER_ENTRIES
 
@@ -30,15 +30,17 @@ class _Step:
 
 
 class Strip:
+    """Variable elimination along a scan, which holds the joint states of its frontier."""
+
     def __init__(self, problem: Problem, scan: ArrayLike | None) -> None:
         self.problem, self.steps = problem, list(_steps(problem, scan))
         width = max(len(step.after) for step in self.steps)
-        self.logs = problem.log_swing * width >= SAFE_SWING
+        self.logs = problem.log_dynamic_range * width >= SAFE_LOG_RANGE
         self.evidence = problem.trimmed(
             problem.write_logs(np.empty(problem.log_likelihood.shape)), np.float64
         )
         peaks = self.evidence.max(axis=1, keepdims=True)
-        self.removed = possible(peaks.sum())
+        self.removed = check_possible(peaks.sum())
         self.evidence -= peaks
         if not self.logs:
             self.evidence = _flushed(np.exp(self.evidence))
@@ -102,14 +104,14 @@ class Strip:
 
     def _normalised(self, array: Floats) -> tuple[Floats, float]:
         if self.logs:
-            scale = possible(np.logaddexp.reduce(array, axis=None))
+            scale = check_possible(np.logaddexp.reduce(array, axis=None))
             return array - scale, scale
         total = array.sum()
         return _flushed(array / total), float(np.log(total))
 
 
 def _flushed(probabilities: Floats) -> Floats:
-    """Drop what no safe swing can lift back, so that no product is subnormal and slow."""
+    """Zero what is too small to matter again, so that no product is subnormal and slow."""
     return probabilities * (probabilities > 1e-140)
 
 

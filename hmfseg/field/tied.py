@@ -10,22 +10,42 @@ from hmfseg.errors import ShapeError
 from hmfseg.field.counting import expected_counts
 from hmfseg.field.evidence import Beliefs
 from hmfseg.field.field import Field
-from hmfseg.field.structures import Kind, Layout
+from hmfseg.field.structures import Layout, NodeType
 from hmfseg.field.transitions import Bank, Mixture, Transition
 
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """Probabilities, or counts of the same shapes.
+    """Transition probabilities that all nodes of a `Layout` share, or counts of the same shapes.
 
     A node with every role filled uses its group's table, or without tables the weighted mixture of
     its matrices. Any other node mixes the matrices of its filled roles equally.
+
+    Parameters
+    ----------
+    start : (states,) array
+        The prior of a node with no predecessor.
+    matrices : (groups, roles, states, states) array
+        p(own state | the state of the predecessor in that role).
+    weights : (groups, roles) array
+        The weights of the mixture.
+    tables : (groups, states, ..., states) array, optional
+        One axis for each role, and the last for the node.
+
+    Examples
+    --------
+    >>> from hmfseg.field.structures import mesh
+    >>> matrices = np.tile([[0.9, 0.1], [0.2, 0.8]], (1, 2, 1, 1))
+    >>> shared = Transitions(np.array([0.5, 0.5]), matrices, np.full((1, 2), 0.5))
+    >>> field = shared.field(mesh(3, 4))
+    >>> field.nodes, field.has_loops
+    (12, True)
     """
 
-    start: Floats  # (states,): for nodes with no predecessor
-    matrices: Floats  # (groups, roles, states, states)
-    weights: Floats  # (groups, roles)
-    tables: Floats | None = None  # (groups, states of each role..., states)
+    start: Floats
+    matrices: Floats
+    weights: Floats
+    tables: Floats | None = None
 
     def __post_init__(self) -> None:
         shape, states = self.weights.shape, self.start.shape
@@ -46,10 +66,11 @@ class Transitions:
         return Transitions(*(a + b for a, b in zip(self.arrays, other.arrays, strict=True)))
 
     def normalised(self) -> "Transitions":
-        """The probabilities that make these counts most likely."""
+        """Return the probabilities that make these counts most likely."""
         return Transitions(*(each / each.sum(axis=-1, keepdims=True) for each in self.arrays))
 
     def log_probability(self, counts: "Transitions") -> float:
+        """Return the log probability of these counts under the transitions."""
         pairs = zip(counts.arrays, self.arrays, strict=True)
         return float(sum((count * np.log(share)).sum() for count, share in pairs))
 
@@ -63,26 +84,28 @@ class Transitions:
         return np.asarray(self.tables[group])
 
     def field(self, layout: Layout) -> Field:
-        kinds, which = layout.kinds
-        if (needed := (kinds[-1][0] + 1, layout.slots.shape[1])) != self.weights.shape:
+        """Build the field that has these transitions on the layout's graph."""
+        node_types, which = layout.node_types
+        if (needed := (node_types[-1][0] + 1, layout.slots.shape[1])) != self.weights.shape:
             raise ShapeError(f"the layout has (groups, roles) {needed}, not {self.weights.shape}")
-        return Field.sharing(layout.graph, self._bank(kinds), which)
+        return Field.sharing(layout.graph, self._bank(node_types), which)
 
-    def _bank(self, kinds: tuple[Kind, ...]) -> Bank:
-        if kinds not in self._banks:
-            self._banks[kinds] = Bank.of([self._of(*kind) for kind in kinds])
-        return self._banks[kinds]
+    def _bank(self, node_types: tuple[NodeType, ...]) -> Bank:
+        if node_types not in self._banks:
+            self._banks[node_types] = Bank.of([self._of(*node_type) for node_type in node_types])
+        return self._banks[node_types]
 
     @cached_property
-    def _banks(self) -> dict[tuple[Kind, ...], Bank]:
+    def _banks(self) -> dict[tuple[NodeType, ...], Bank]:
         """Checked and packed once, for all the trees of all the images."""
         return {}
 
     def counts(self, layout: Layout, beliefs: Beliefs) -> "Transitions":
-        """How often each entry is expected to be used, given the beliefs of `field(layout)`."""
-        counts, (kinds, which) = Transitions(*map(np.zeros_like, self.arrays)), layout.kinds
-        found = expected_counts(layout.graph, self._bank(kinds), which, beliefs)
-        for (group, roles), each in zip(kinds, found, strict=True):
+        """Count the expected uses of each entry, given the beliefs of `field(layout)`."""
+        counts = Transitions(*map(np.zeros_like, self.arrays))
+        node_types, which = layout.node_types
+        found = expected_counts(layout.graph, self._bank(node_types), which, beliefs)
+        for (group, roles), each in zip(node_types, found, strict=True):
             is_full = len(roles) == self.weights.shape[1] > 1
             if not roles:
                 counts.start[:] += each

@@ -26,7 +26,7 @@ def _numbers(values: Any, what: str) -> Floats:
 
 
 def check_distributions(values: Floats, what: str) -> None:
-    """Each row along the last axis must be probabilities that sum to 1."""
+    """Raise unless each row along the last axis holds probabilities that sum to 1."""
     if not (values >= 0).all():
         raise ProbabilityError(f"{what} must not be negative or NaN")
     sums = values.sum(axis=-1).ravel()
@@ -36,6 +36,7 @@ def check_distributions(values: Floats, what: str) -> None:
 
 
 def check_table_size(states: int, predecessors: int, remedy: str) -> None:
+    """Raise if a table over several predecessors would be too large, and suggest `remedy`."""
     if predecessors > 1 and states ** (predecessors + 1) > MAX_TABLE_ENTRIES:
         raise TooLargeError(
             f"a table for {states} states and {predecessors} predecessors has "
@@ -46,7 +47,23 @@ def check_table_size(states: int, predecessors: int, remedy: str) -> None:
 
 @dataclass(frozen=True, slots=True, eq=False, init=False)
 class Mixture:
-    """p(s | a, b, ...) = weights[0] * matrices[0][a, s] + weights[1] * matrices[1][b, s] + ..."""
+    """A transition that is a weighted sum of one matrix for each predecessor.
+
+    p(s | a, b, ...) = weights[0] * matrices[0][a, s] + weights[1] * matrices[1][b, s] + ...
+
+    Parameters
+    ----------
+    weights : (predecessors,) array_like
+        Probabilities that sum to 1.
+    matrices : (predecessors, states, states) array_like
+        For each predecessor, p(own state | its state). Each row sums to 1.
+
+    Examples
+    --------
+    >>> mixture = Mixture([0.75, 0.25], [np.eye(2), np.eye(2)])
+    >>> mixture.table()[0, 1]  # the first predecessor is in state 0, and the second in state 1
+    array([0.75, 0.25])
+    """
 
     weights: Floats  # (predecessors,)
     matrices: Floats  # (predecessors, states, states)
@@ -69,7 +86,13 @@ class Mixture:
         return self.weights[:, None, None] * self.matrices
 
     def table(self) -> Floats:
-        """The same transition, with one axis for each predecessor."""
+        """Write the mixture out as a table.
+
+        Returns
+        -------
+        array
+            p(s | a, b, ...), with one axis for each predecessor and the last for the node.
+        """
         count, states, _ = self.matrices.shape
         check_table_size(states, count, "a rule other than Viterbi, which writes mixtures out")
         table = np.zeros(states)
@@ -82,7 +105,7 @@ Transition = Floats | Mixture
 
 
 def checked(transition: Any, what: str) -> Transition:
-    """A private copy of a transition that a caller gave."""
+    """Check a transition that a caller gave, and return a read-only copy."""
     if isinstance(transition, Mixture):
         return transition
     shape = getattr(transition, "shape", ())
@@ -97,7 +120,7 @@ def checked(transition: Any, what: str) -> Transition:
 
 
 def shape_of(transition: Transition) -> tuple[int, ...]:
-    """The shape that it has as a table."""
+    """Return the shape that a transition has as a table."""
     if isinstance(transition, Mixture):
         return transition.matrices.shape[-1:] * (len(transition.weights) + 1)
     return transition.shape
@@ -125,7 +148,7 @@ class Bank:
 
     @classmethod
     def of(cls, transitions: Sequence[ArrayLike | Mixture]) -> "Bank":
-        """From transitions that are not yet checked."""
+        """Check transitions, and gather them in a bank."""
         return cls([checked(each, "a transition") for each in transitions])
 
     def _parts(self, transition: Transition) -> Floats:
@@ -161,6 +184,7 @@ class Bank:
         return Bank([t.table() if isinstance(t, Mixture) else t for t in self.transitions])
 
     def packed(self, dtype: DTypeLike, logs: bool) -> Packed:
+        """Lay the transitions out for the kernels, once for each type."""
         key = np.dtype(dtype), logs
         if key not in self._packed:
             self._packed[key] = self._pack(dtype, logs)

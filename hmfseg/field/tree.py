@@ -6,24 +6,28 @@ import numpy as np
 
 from hmfseg import simd
 from hmfseg.arrays import Floats, Indices
-from hmfseg.field.evidence import Beliefs, Problem, possible
+from hmfseg.field.evidence import Beliefs, Problem, check_possible
 from hmfseg.jit import kernel
 from hmfseg.simd import LANES, padded
 
-# The largest `Problem.log_swing` at which what each type drops stays below its own rounding.
-_SAFE_SWING = {np.float32: log(1e24), np.float64: log(1e260)}
+# The largest `Problem.log_dynamic_range` at which each type drops less than its own rounding.
+_SAFE_LOG_RANGE = {np.float32: log(1e24), np.float64: log(1e260)}
 
 
 def precision(problem: Problem) -> type | None:
-    """The fastest type in which these kernels get the problem right, if there is one."""
+    """Return the fastest float type in which these kernels are accurate, if there is one."""
     if problem.graph.parent is not None:
-        for dtype, safe in _SAFE_SWING.items():
-            if np.can_cast(problem.log_likelihood.dtype, dtype) and problem.log_swing < safe:
+        for dtype, safe in _SAFE_LOG_RANGE.items():
+            if (
+                np.can_cast(problem.log_likelihood.dtype, dtype)
+                and problem.log_dynamic_range < safe
+            ):
                 return dtype
     return None
 
 
 def _collected(problem: Problem, dtype: type) -> tuple[Floats, Floats, float]:
+    """Run the upward pass. Return its beliefs and messages, its sums, and the log evidence."""
     nodes, states = problem.log_likelihood.shape
     packed = problem.bank.packed(dtype, logs=False)
     work, totals = simd.aligned((2, nodes, padded(states)), dtype), np.empty(nodes)
@@ -39,10 +43,12 @@ def _parent(problem: Problem) -> Indices:
 
 
 def log_evidence(problem: Problem, dtype: type) -> float:
+    """Return log p(observations), from the upward pass alone."""
     return _collected(problem, dtype)[2]
 
 
 def smooth(problem: Problem, dtype: type, pairs: bool) -> Beliefs:
+    """Run forward-backward. With `pairs`, also keep the factors from which EM counts."""
     (belief, message), totals, evidence = _collected(problem, dtype)
     packed, states = problem.bank.packed(dtype, logs=False), problem.bank.states
     own = problem.trimmed(belief, dtype) if pairs else None
@@ -53,11 +59,14 @@ def smooth(problem: Problem, dtype: type, pairs: bool) -> Beliefs:
 
 
 def viterbi(problem: Problem) -> tuple[Indices, float]:
+    """Return the most probable states and their log probability."""
     (nodes, states), dtype = problem.log_likelihood.shape, problem.log_likelihood.dtype
     parent, packed = _parent(problem), problem.bank.as_tables.packed(dtype, logs=True)
     best = simd.aligned((nodes + 1, padded(states)), dtype)
     problem.write_logs(best[:nodes])
-    score = possible(_ascend(parent, packed.backward[problem.which], packed.values, states, best))
+    score = check_possible(
+        _ascend(parent, packed.backward[problem.which], packed.values, states, best)
+    )
     chosen = np.empty(nodes, np.intp)
     _descend(parent, packed.forward[problem.which], packed.values, best, chosen)
     return chosen, score
@@ -116,7 +125,7 @@ def _distribute(
 
 @kernel
 def _ascend(parent: Indices, matrix: Indices, values: Floats, states: int, best: Floats) -> float:
-    """`_collect` with maxima of logs for sums; return the best score. The last row is spare."""
+    """Run `_collect` as max-sum on logs, and return the best score. The last row is spare."""
     score, sent = 0.0, (best, len(parent))
     for node in range(len(parent) - 1, -1, -1):
         own, above = (best, node), (best, parent[node])

@@ -46,28 +46,28 @@ class Emitter:
         self.vector = ir.VectorType(context.get_value_type(self.number), LANES)
 
     def start(self, argument: int = 0) -> Any:
-        """The address of an array argument."""
+        """Return the address of an array argument."""
         array = self.context.make_array(self.kinds[argument])
         return array(self.context, self.builder, self.values[argument]).data
 
     def has(self, feature: str) -> bool:
-        """Whether the processor that the code is for has a feature, by LLVM's name."""
+        """Tell whether the target processor has a feature, by LLVM's name."""
         return f"+{feature}" in self.context.codegen().magic_tuple()[2].split(",")
 
     def call(self, name: str, result: Any, *arguments: Any) -> Any:
-        """One of LLVM's own intrinsics."""
+        """Call one of LLVM's own intrinsics."""
         kind = ir.FunctionType(result, [each.type for each in arguments])
         return self.builder.call(get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def row(self, argument: int) -> tuple[Any, Any]:
-        """The address and the width of a row argument."""
+        """Return the address and the width of a row argument."""
         value, index = unpack_tuple(self.builder, self.values[argument])
         array = self.context.make_array(self.kinds[argument][0])(self.context, self.builder, value)
         width = self.builder.extract_value(array.shape, 1)
         return self.builder.gep(array.data, [self.builder.mul(index, width)]), width
 
     def operand(self, argument: int) -> Callable[[Any], Any]:
-        """What a row, or a number, holds at an offset."""
+        """Return a function that reads a row argument, or a number, at an offset."""
         kind, value = self.kinds[argument], self.values[argument]
         if isinstance(kind, types.Number):
             vector = self.splat(self.context.cast(self.builder, value, kind, self.number))
@@ -115,7 +115,7 @@ class Emitter:
         return self.call(f"llvm.fabs.v{LANES}f32", self.vector, vector)
 
     def rounded(self, vector: Any) -> Any:
-        """Integers whose low 22 bits are the nearest whole numbers, in two's complement."""
+        """Round to integers, of which only the low 22 bits count, in two's complement."""
         return self.builder.bitcast(self.add(vector, self.constant(_ROUNDER)), INTEGERS)
 
     def where_less(self, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
@@ -155,7 +155,7 @@ Operation = Callable[[Emitter, Any, Any], Any]
 
 
 def emitting(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """numba's generator of code, from a function of an emitter and the arguments."""
+    """Turn a function of an emitter and the arguments into numba's code generator."""
     return lambda *call: emit(Emitter(*call), *call[-1])
 
 

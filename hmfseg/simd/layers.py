@@ -19,23 +19,25 @@ _HALVES = range(STRIP // LANES)
 
 @intrinsic
 def apply_layer(
-    _: Any, room: Any, rows: Any, sizes: Any, weights: Any, biases: Any, unit: Any, floor: Any
+    _: Any, workspace: Any, rows: Any, sizes: Any, weights: Any, biases: Any, unit: Any, floor: Any
 ) -> Any:
     """Set the outputs to max(inputs @ weights * unit + biases, floor).
 
-    `room` has rows of `STRIP` floats. `rows` are the first of the inputs, of the outputs, and of
-    room for half the inputs. `sizes` count the inputs and the outputs. `weights` are (inputs,
-    outputs) float32, or (pairs of inputs, outputs, 2) int16. With no `biases`, the outputs' own
-    values are added instead. The last two arrays may be flat, and longer.
+    `workspace` has rows of `STRIP` floats. `rows` are the first of the inputs, of the outputs, and
+    of spare space for half the inputs. `sizes` count the inputs and the outputs. `weights` are
+    (inputs, outputs) float32, or (pairs of inputs, outputs, 2) int16. With no `biases`, the
+    outputs' own values are added instead. The last two arrays may be flat, and longer.
     """
     whole = types.intp
     kinds = types.UniTuple(whole, 3), types.UniTuple(whole, 2), weights, biases
-    signature = types.void(room, *kinds, types.float32, types.float32)
-    fits = is_packed(room) and is_packed(biases) and weights.layout == "C"
+    signature = types.void(workspace, *kinds, types.float32, types.float32)
+    fits = is_packed(workspace) and is_packed(biases) and weights.layout == "C"
     return (signature, emitting(lambda code, *_: _Layer(code).emit())) if fits else None
 
 
 class _Layer:
+    """Writes the instructions of one call of `apply_layer`."""
+
     def __init__(self, code: Emitter) -> None:
         self.code, self.builder = code, code.builder
         _, rows, sizes, _, biases, unit, floor = code.values
@@ -49,7 +51,7 @@ class _Layer:
         self.has_biases = self.builder.icmp_signed(">", count, self.number(0))
         self.weights, self.biases, self.floor = code.start(3), code.start(4), code.splat(floor)
         self.scales = [code.splat(unit)] * len(_HALVES)
-        self.is_whole = code.kinds[3].dtype == types.int16
+        self.is_quantised = code.kinds[3].dtype == types.int16
 
     def _at(self, row: Any, half: int) -> Any:
         return self.builder.add(
@@ -58,8 +60,8 @@ class _Layer:
 
     def emit(self) -> None:
         code, builder = self.code, self.builder
-        if self.is_whole:
-            self._scale_inputs()
+        if self.is_quantised:
+            self._quantise_inputs()
         # A tile's sums have to fit in the registers: 32 whole vectors with AVX-512, else 8.
         wide, done = code.has("avx512bw"), self.number(0)
         for units in (2 * UNIT_STEP, UNIT_STEP) if wide else (UNIT_STEP,):
@@ -70,8 +72,8 @@ class _Layer:
                     self._tile(builder.add(done, offset), units, halves)
             done = builder.add(done, span)
 
-    def _scale_inputs(self) -> None:
-        """Put them in the spare rows, two to a lane, and take those as the inputs."""
+    def _quantise_inputs(self) -> None:
+        """Scale the inputs to int16, and put them in the spare rows, two to a lane."""
         code, builder, one = self.code, self.builder, self.number(1)
         pairs, last = builder.lshr(builder.add(self.depth, one), one), builder.sub(self.depth, one)
 
@@ -102,7 +104,7 @@ class _Layer:
 
     def _tile(self, first: Any, count: int, halves: list[int]) -> None:
         code, builder = self.code, self.builder
-        zero = integers(0) if self.is_whole else code.constant(0)
+        zero = integers(0) if self.is_quantised else code.constant(0)
         units = [builder.add(first, self.number(n)) for n in range(count)]
         sums = [[alloca_once_value(builder, zero) for _ in halves] for _ in units]
         with code.loop(self.depth, 1) as (row, _):
@@ -125,12 +127,12 @@ class _Layer:
             base = code.splat(builder.load(builder.gep(self.biases, [unit])))
         else:
             base = code.load(self.outputs, at)
-        total = builder.sitofp(total, code.vector) if self.is_whole else total
+        total = builder.sitofp(total, code.vector) if self.is_quantised else total
         value = code.add(code.times(total, self.scales[half]), base)
         code.store(self.outputs, at, code.larger(value, self.floor))
 
     def _add_product(self, total: Any, left: Any, right: Any) -> Any:
-        if not self.is_whole:
+        if not self.is_quantised:
             return self.code.add(total, self.code.times(left, right))
         kind = ir.VectorType(ir.IntType(16), 2 * LANES)
         factors = [self.builder.bitcast(each, kind) for each in (left, right)]
@@ -138,7 +140,7 @@ class _Layer:
 
 
 def _pair_products(code: Emitter, left: Any, right: Any) -> Any:
-    """The products of int16 lanes, with each two neighbours added, by x86's pmaddwd."""
+    """Multiply int16 lanes and add each two neighbours, by x86's pmaddwd."""
     size = left.type.count
     names = {32: "avx512.pmaddw.d.512", 16: "avx2.pmadd.wd", 8: "sse2.pmadd.wd"}
     if size == 8 or code.has("avx512bw" if size == 32 else "avx2"):

@@ -30,13 +30,13 @@ def _number(code: Emitter, _: Any, offset: Any) -> Any:
 
 @intrinsic
 def item(_: Any, array: Any, offset: Any) -> Any:
-    """One element, without the test for a negative index."""
+    """Read one element, without the test for a negative index."""
     return (array.dtype(array, types.intp), emitting(_number)) if _is_flat(array) else None
 
 
 @intrinsic
 def splat_at(_: Any, array: Any, offset: Any) -> Any:
-    """One element, in every lane."""
+    """Read one element into every lane."""
     emit = emitting(lambda code, *where: code.splat(_number(code, *where)))
     return (VECTOR(array, types.intp), emit) if is_packed(array) else None
 
@@ -64,7 +64,7 @@ def _floats(code: Emitter, vector: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """The 16 elements from `offset` on, of float32, uint8 or uint16."""
+    """Read the 16 elements from `offset` on, of float32, uint8 or uint16."""
     emit = emitting(lambda code, _, offset: _floats(code, _elements(code, offset, LANES)))
     return (VECTOR(array, types.intp), emit) if _is_flat(array, *_READABLE) else None
 
@@ -81,13 +81,13 @@ def _is_whole(code: Emitter, count: Any) -> Any:
 
 
 def _copy(code: Emitter, source: Any, target: Any, count: Any, size: int) -> None:
-    """Only the last vector of a row is partial, so this may be slow."""
+    """Copy part of a vector. Only the last of a row is partial, so this may be slow."""
     raw_memcpy(code.builder, target, source, count, size)
 
 
 @intrinsic
 def load_some(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """Like `load`, but only `count` elements are read, if that is fewer. The other lanes are 0."""
+    """Read 16 elements, or `count` if that is fewer. The other lanes are 0."""
 
     def emit(code: Emitter, _: Any, offset: Any, count: Any) -> Any:
         builder, size = code.builder, code.kinds[0].dtype.bitwidth // 8
@@ -108,7 +108,7 @@ def load_some(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
 @intrinsic
 def store_some(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any:
-    """Like `store`, but of at most `count` elements, at least 1. The array may be of uint8."""
+    """Write 16 elements, or `count` if that is fewer but at least 1, as float32 or uint8."""
 
     def emit(code: Emitter, _: Any, offset: Any, vector: Any, count: Any) -> None:
         builder, size = code.builder, code.kinds[0].dtype.bitwidth // 8
@@ -127,7 +127,7 @@ def store_some(_: Any, array: Any, offset: Any, vector: Any, count: Any) -> Any:
 
 @intrinsic
 def load_triples(_: Any, array: Any, offset: Any) -> Any:
-    """Like `load` of 48 elements: the first of each three, the second and the third."""
+    """Read 48 elements as three vectors: the first of each three, the second and the third."""
 
     def emit(code: Emitter, _: Any, offset: Any) -> Any:
         whole = _elements(code, offset, 3 * LANES)

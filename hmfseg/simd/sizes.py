@@ -24,7 +24,7 @@ def padded(count: int) -> int:
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Floats:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
+    """Allocate an array that starts on a cache line, so that no vector straddles two."""
     size = prod(shape) * np.dtype(dtype).itemsize
     spare = np.empty(size + _LINE, np.uint8)
     return np.ndarray(shape, dtype, spare, -addressof(c_char.from_buffer(spare.data)) % _LINE)

@@ -16,7 +16,7 @@ from hmfseg.simd.sizes import LANES
 
 @intrinsic
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """In each lane, `then` if left < right, else `otherwise`."""
+    """Choose in each lane `then` if left < right, else `otherwise`."""
     return VECTOR(VECTOR, VECTOR, VECTOR, VECTOR), emitting(Emitter.where_less)
 
 
@@ -38,7 +38,7 @@ odds = _binary(lambda code, a, b: code.shuffle(a, b, range(1, 2 * LANES, 2)))
 
 
 def _polynomial(code: Emitter, vector: Any, coefficients: list[float]) -> Any:
-    """The constant term comes first."""
+    """Evaluate a polynomial, whose constant term comes first, by Horner's rule."""
     result = code.constant(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         result = code.add(code.times(result, vector), code.constant(coefficient))
@@ -46,7 +46,7 @@ def _polynomial(code: Emitter, vector: Any, coefficients: list[float]) -> Any:
 
 
 def _exp(code: Emitter, vector: Any) -> Any:
-    """2 to a whole power, which goes into the exponent's bits, times a series for the rest."""
+    """Compute exp as a whole power of 2, set in the exponent's bits, times a series."""
     builder, power = code.builder, code.times(vector, code.constant(1 / ln(2)))
     whole = builder.ashr(builder.shl(code.rounded(power), integers(16)), integers(16))
     rest = builder.fsub(power, builder.sitofp(whole, code.vector))
@@ -56,7 +56,7 @@ def _exp(code: Emitter, vector: Any) -> Any:
 
 
 def _log(code: Emitter, vector: Any) -> Any:
-    """The exponent's bits, and the series of artanh for a factor from 0.71 to 1.41."""
+    """Compute log from the exponent's bits, and a series for a factor from 0.71 to 1.41."""
     builder, one = code.builder, code.constant(1)
     bits, root_of_half = builder.bitcast(vector, INTEGERS), integers(0x3F3504F3)
     whole = builder.ashr(builder.sub(bits, root_of_half), integers(23))
@@ -91,7 +91,7 @@ def _lanes_up_to(code: Emitter, left: Any, right: Any) -> Any:
 
 @intrinsic
 def lanes_up_to(_: Any, left: Any, right: Any) -> Any:
-    """A bit for each lane where left <= right, and their number.
+    """Return a bit for each lane where left <= right, and the number of such lanes.
 
     Only AVX-512 moves chosen lanes quickly. Elsewhere, if any lane is chosen, all are.
     """

@@ -183,7 +183,7 @@ def test_loopy_sweeps_agree_in_logs_and_in_probabilities(mixtures, monkeypatch):
     graph = oracles.mesh_graph(5, 6, corner=True)
     case = oracles.random_case(np.random.default_rng(0), graph, 3, mixtures)
     scaled = field_of(case).posterior(case.log_likelihood)
-    monkeypatch.setattr(sweeps, "SAFE_SWING", 0)
+    monkeypatch.setattr(sweeps, "SAFE_LOG_RANGE", 0)
     logs = field_of(case).posterior(case.log_likelihood)
     assert_allclose(logs.probabilities, scaled.probabilities, atol=1e-7)
     assert logs.log_evidence == pytest.approx(scaled.log_evidence, abs=1e-9)
