@@ -22,6 +22,7 @@ from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
 from hmfseg.model.bricks import brick_side, cut_slabs, label_brick
 from hmfseg.model.description import describe_classes, describe_training, in_shown_order
 from hmfseg.model.familiarity import Familiarity, doubt
+from hmfseg.model.hot_pixels import OutlierLimits
 from hmfseg.model.inputs import open_input
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
@@ -51,6 +52,7 @@ class Model:
     familiarity: Familiarity | None = None
     format_version: int = FORMAT_VERSION  # of the file that it came from
     flat: Segmenter | None = None  # of a model of volumes, for planes that have no neighbours
+    hot_pixels: OutlierLimits | None = None  # if the training images had any
 
     @classmethod
     def read(cls, record: Record, version: int) -> "Model":
@@ -73,8 +75,11 @@ class Model:
             fits = (flat.features.channels, flat.emission.classes) == (channels, len(classes))
             fits = fits and isinstance(segmenter.prior, VolumePrior) and flat.prior.tag == "borders"
             record.require(fits, "flat", "does not fit the segmenter")
+        hot = None
+        if images.has("hot_pixels"):
+            hot = OutlierLimits.read(images.part("hot_pixels"), channels)
         return cls(
-            classes, value_range, segmenter, scorer, training, kind, familiarity, version, flat
+            classes, value_range, segmenter, scorer, training, kind, familiarity, version, flat, hot
         )
 
     def record(self) -> dict[str, Any]:
@@ -83,6 +88,7 @@ class Model:
             "images": {  # what training saw
                 "value_range": self.value_range.record(),
                 "kind": self.kind and self.kind.record(),
+                "hot_pixels": self.hot_pixels and self.hot_pixels.record(),
             },
             "segmenter": self.segmenter.record(),
             "flat": self.flat and self.flat.record(),
@@ -229,6 +235,8 @@ class Model:
         self, rasters: Sequence[Raster], tile: Tile, settings: SegmentSettings
     ) -> Iterator[Segmentation]:
         """`segment_tile` of each accepted plane of one of the `slabs`."""
+        if self.hot_pixels:
+            rasters = list(map(self.hot_pixels.repairing, rasters))
         if isinstance(tile, ScaledTile):
             yield from self._at_own_size(rasters, tile, settings)
         elif isinstance(first := rasters[0], VolumePlane):

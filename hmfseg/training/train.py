@@ -75,7 +75,8 @@ def train(
         LAYERED_BUDGET if depth else BUDGET,
         most_pixels=MOST_PIXELS if weights else None,
     )
-    whole = patches = without_hot_pixels(whole, training_set.channels, len(classes))
+    whole, hot_pixels = without_hot_pixels(whole, training_set.channels, len(classes))
+    patches = whole
     if depth:
         patches = [without_neighbours(patch, training_set.channels) for patch in whole]
     if masks is not None:
@@ -133,7 +134,17 @@ def train(
         __version__, settings.seed, *counts, held_out, notes, on_nodata, suspicions
     )
     kind = training_set.kind
-    return Model(classes, value_range, segmenter, scorer, record, kind, familiarity, flat=flat)
+    return Model(
+        classes,
+        value_range,
+        segmenter,
+        scorer,
+        record,
+        kind,
+        familiarity,
+        flat=flat,
+        hot_pixels=hot_pixels,
+    )
 
 
 def _bounded(segmenter: Segmenter, patches: list[Patch], value_range: ValueRange) -> Segmenter:

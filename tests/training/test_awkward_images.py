@@ -43,7 +43,7 @@ def accuracy(model, image, mask, kind):
 
 def repaired(image, mask=None, valid=None, channels=None):
     patch = Patch(Pixels(image, valid), mask, Tile.whole(image.shape[:2]), 0)
-    return without_hot_pixels([patch], channels or image.shape[2], 3)[0].pixels.values
+    return without_hot_pixels([patch], channels or image.shape[2], 3)[0][0].pixels.values
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,27 @@ def test_hot_pixels_in_training_cost_nothing(kind):
     clean = accuracy(trained(images, masks, kind), *scene(2), kind)
     for image in images:
         image[5::9, 5::9][np.eye(11, dtype=bool)] = 1e30
-    assert accuracy(trained(images, masks, kind), *scene(2), kind) > max(clean - 0.015, 0.85)
+    model, (new, mask) = trained(images, masks, kind), scene(2)
+    assert accuracy(model, new, mask, kind) > max(clean - 0.015, 0.85)
+    new[3::12, 4::12] = 1e30
+    assert accuracy(model, new, mask, kind) > max(clean - 0.015, 0.85)
+    assert model.segment(new).unfamiliar.mean() < 0.05
+    large = np.tile(new, (4, 4, 1))
+    large[255:257, 255:257] = -1e30
+    assert_array_equal(model.segment(large, tile=256).unfamiliar, model.segment(large).unfamiliar)
+
+
+def test_hot_pixels_cost_nothing_in_volumes():
+    def volume(seed):
+        random = np.random.default_rng(seed)
+        mask = (gaussian_filter(random.normal(size=(8, 64, 64)), (3, 6, 6)) > 0).astype(np.uint8)
+        return random.normal(108 + 5 * mask, 2).astype(np.uint16), mask
+
+    (image, mask), (new, truth) = volume(0), volume(1)
+    image[:, 5::20, 9::20] = new[:, 9::20, 5::20] = 65535
+    for path, array in ("a.tif", image), ("a_mask.tif", mask), ("new.tif", new):
+        save(path, array, imagej=True, metadata={"axes": "ZYX"})
+    assert accuracy(trained("a.tif", "a_mask.tif", "network"), "new.tif", truth, "network") > 0.96
 
 
 def test_a_rare_class_of_single_bright_pixels_is_learned():
