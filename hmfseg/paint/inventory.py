@@ -1,5 +1,7 @@
 """The masks and shapes in the painter's folder, opened and surveyed as `train` does it."""
 
+import filecmp
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -119,7 +121,16 @@ class FolderReader:
             for image in numbers.keys() - dict(pairing.pairs).keys() - set(pairing.without_mask):
                 own = (message for message in messages if message.startswith(f"{image.path}:"))
                 found.refusals[numbers[image]] = next(own, f"{image.path}: is one of the masks")
-            return {mask: numbers[image] for image, mask in pairing.pairs}
+            paired = {}
+            for image, mask in pairing.pairs:
+                if owner := _other_owner(mask, image):
+                    found.refusals[numbers[image]] = (
+                        f"{mask.path}: is for {owner}, which has the same name as {image.path}; "
+                        "give the folder that holds both as IMAGES"
+                    )
+                else:
+                    paired[mask] = numbers[image]
+            return paired
         return {}
 
     def _add_masks(self, found: Inventory, images: dict[Path, int | None]) -> None:
@@ -203,6 +214,19 @@ class FolderReader:
             class_field=settings.class_field or record.class_field,
             rest=settings.rest or record.rest,
         )
+
+
+def _other_owner(mask: Found, image: Found) -> Path | None:
+    """Return the image outside IMAGES that a mask is really for, although the names pair."""
+    owners = []
+    with suppress(InputError, ValueError, TypeError):
+        if noted := json.loads(open_stored(mask.path).note or "{}").get("image"):
+            owners = [(mask.path.parent.resolve() / noted).resolve()]
+    if not owners and mask.relative.parent not in (Path(), image.relative.parent):
+        above = image.path.resolve().parents
+        owners = [folder / mask.relative.parent / image.path.name for folder in above]
+    owner = next((path for path in owners if path.is_file()), None)
+    return owner if owner and not filecmp.cmp(owner, image.path) else None
 
 
 def _source(path: Path, mask: Stored, image: int | None, legend: Legend | None) -> Source:

@@ -5,11 +5,13 @@ program's labels stay as they are: once they are painted on, they are copied int
 painter's, which every command then reads in their place.
 """
 
+import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +217,9 @@ class Scribbles:
         continues, header = self._continues.get(image, ""), self.stored(image).header
         form = stroke_form(header, brushes, continues, self._meaning.has_palettes)
         path = self._paths.get(image) or self._new_path(image, form.suffix)
+        with suppress(ValueError):  # on Windows, no relative path leads to another drive
+            way = os.path.relpath(self.images[image].path.resolve(), path.parent.resolve())
+            form = replace(form, note=form.note | {"image": Path(way).as_posix()})
         with self._changing(path):
             if strokes or continues:
                 write_strokes(path, form, strokes, brushes)
@@ -234,7 +239,12 @@ class Scribbles:
         found = self.images[image]
         masks = [] if self._meaning.inventory.has_shapes else self._meaning.sources
         beside = [source.path.parent for source in masks if source.image == image]
-        folder = beside[0] if beside else self.folder / found.relative.parent
+        # If IMAGES is a subfolder of the images, its strokes may have a subfolder already.
+        parts, own = found.path.resolve().parent.parts, len(found.relative.parent.parts)
+        deeper = (self.folder.joinpath(*parts[start:]) for start in range(1, len(parts) - own))
+        folder = next(
+            chain(beside, filter(Path.is_dir, deeper)), self.folder / found.relative.parent
+        )
         endings = [PAINTED_SUFFIX] if beside else ["", PAINTED_SUFFIX]
         for path in (paths := [folder / f"{found.stem}{ending}{suffix}" for ending in endings]):
             if path not in self._stamps:

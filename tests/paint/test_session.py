@@ -90,6 +90,18 @@ def test_saving_gives_the_model_of_train_and_the_labels_of_the_preview():
         assert not session.is_worth_saving  # leaving replaces no earlier model
 
 
+def test_the_model_of_painted_masks_is_that_of_train_with_no_option():
+    write_stripes("a.png", "b.png")
+    for name in "ab":
+        save(f"strokes/{name}.png", np.uint8([0, 0, 1, 7])[stripes()[1]])
+    with open_session(unlabelled=7) as session:
+        draw(session, 2, stroke(3))
+        assert session.save().result()
+    run("train", "images", "strokes", "-o", "trained.hmf")
+    assert Path("model.hmf").read_bytes() == Path("trained.hmf").read_bytes()
+    assert hmfseg.load("model.hmf").classes.values == (0, 1)
+
+
 def test_a_newer_stroke_supersedes_a_running_fit(monkeypatch):
     write_stripes("a.png")
     started, release, finished, fit = threading.Event(), threading.Event(), [], quick_fit.fit

@@ -63,6 +63,30 @@ def test_painters_in_two_processes_lose_no_stroke():
     assert read("strokes/a.png")[:, 0].tolist() == [1, 2] * 32
 
 
+@pytest.mark.parametrize("first", ["a.png", "x/a.png"])
+@pytest.mark.parametrize("images", ["images/y", "images/y/a.png"])
+def test_a_painter_on_a_part_leaves_the_strokes_of_a_namesake_alone(first, images):
+    write_stripes(first, "y/a.png")
+    with open_session() as session:
+        draw(session, 1)
+    before = contents("strokes")
+    with open_session(images) as session:
+        assert not session.strokes().any()
+        draw(session, 2)
+        assert "same name" in session.messages()[0]
+    assert contents("strokes") == before
+
+
+def test_a_painter_on_a_part_writes_into_its_subfolder():
+    write_stripes("b.png", "y/a.png", "y/b.png")
+    with open_session() as session:
+        session.open(1)
+        draw(session, 1)
+    with open_session("images/y/b.png") as session:
+        draw(session, 2)
+    assert set(contents("strokes")) == {"classes.csv", "y/a.png", "y/b.png"}
+
+
 def test_a_subfolder_of_strokes_cannot_get_classes_of_its_own():
     write_stripes("a.png", "sub/b.png")
     with open_session() as first, open_session("images/sub", "strokes/sub") as second:
