@@ -19,7 +19,7 @@ from hmfseg.field.ensemble import Ensemble, Member
 from hmfseg.field.field import Field, Posterior
 from hmfseg.field.potts_kernel import Trees, add_posteriors
 from hmfseg.field.softmax import softmax
-from hmfseg.field.structures import dependency_tree, edge_draws, volume_tree
+from hmfseg.field.structures import dependency_tree, edge_draws, stacked_draws, volume_tree
 from hmfseg.field.transitions import Bank
 from hmfseg.simd import LANES
 
@@ -243,11 +243,11 @@ def _checked_weights(lean: Any, shape: tuple[int, ...]) -> Floats:
 @lru_cache(maxsize=1)  # the images of a folder often have one size
 def _slots(seed: int, corner: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
     """Hash each node's place to a row of `_draws`."""
-    slots = np.empty(shape, np.uint16)
-    first = 2 + corner[0] if len(shape) == 3 else 0  # stream 0 is an image's, and 1 the table's
-    for stream, plane in enumerate(slots.reshape(-1, *shape[-2:]), first):
-        plane[:] = edge_draws(seed, stream, *corner[-2:], *plane.shape) * _SLOTS
-    return slots
+    # Each plane has its own stream of draws. Stream 0 is an image's, and 1 is the table's.
+    streams = range(2 + corner[0], 2 + corner[0] + shape[0]) if len(shape) == 3 else range(1)
+    draws = stacked_draws(seed, streams, *corner[-2:], *shape[-2:])
+    draws *= _SLOTS
+    return draws.astype(np.uint16).reshape(shape)
 
 
 @lru_cache(maxsize=4)

@@ -7,6 +7,7 @@ just before the downward pass needs them. Within a plane of a patch, nodes are v
 diagonals: none waits for the one before, so the processor overlaps them.
 """
 
+from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple
 
@@ -110,7 +111,9 @@ def add_posteriors(
         (_ROWS, _COLUMNS, *posterior),
         posterior,
     ]
-    work = _Workspace(*(aligned(each, np.float32) for each in shapes))
+    ends = list(accumulate(map(prod, shapes), initial=0))
+    block = aligned((ends[-1],), np.float32)  # one large block costs fewer page faults than seven
+    work = _Workspace(*(block[ends[n] : ends[n + 1]].reshape(s) for n, s in enumerate(shapes)))
     work.patch[planes:] = work.first_rows[-1] = work.first_columns[-1] = 0
     work.above[0, 0] = work.left[0, 0] = 0  # the root has no parent
 

@@ -92,10 +92,16 @@ def edge_draws(seed: int, tree: int, top: int, left: int, rows: int, columns: in
     >>> np.array_equal(edge_draws(0, 0, top=2, left=1, rows=2, columns=3), whole[2:, 1:])
     True
     """
-    key = _scramble(np.array([int(seed) << 32 | int(tree)], np.uint64) + 0x9E3779B97F4A7C15)
-    down = _scramble(key + 2 * np.arange(top, top + rows, dtype=np.uint64))
-    across = _scramble(key + 2 * np.arange(left, left + columns, dtype=np.uint64) + 1)
-    bits = down.astype(np.uint32)[:, None] ^ across.astype(np.uint32)
+    return stacked_draws(seed, range(tree, tree + 1), top, left, rows, columns)[0]
+
+
+def stacked_draws(seed: int, trees: range, top: int, left: int, rows: int, columns: int) -> Floats:
+    """Return the `edge_draws` of several trees at once, as (trees, rows, columns)."""
+    pairs = np.array([[int(seed) << 32 | tree] for tree in trees], np.uint64)
+    keys = _scramble(pairs + 0x9E3779B97F4A7C15)
+    down = _scramble(keys + 2 * np.arange(top, top + rows, dtype=np.uint64))
+    across = _scramble(keys + 2 * np.arange(left, left + columns, dtype=np.uint64) + 1)
+    bits = down.astype(np.uint32)[:, :, None] ^ across.astype(np.uint32)[:, None]
     bits *= 0x7FEB352D
     bits ^= bits >> 15
     bits *= 0x846CA68B

@@ -157,6 +157,15 @@ def test_any_fields_make_an_ensemble():
     assert_allclose(ensemble.scores(logs), [case.log_evidence() for case in cases])
 
 
+def test_overlapping_windows_of_a_volume_choose_the_same_parents():
+    def used(shape, corner):
+        ensemble = PottsEnsemble(2, np.full((3, *shape), 0.1), corner=corner)
+        return ensemble.edge_counts(np.zeros((np.prod(shape), 2))).used
+
+    whole, part = used((5, 6, 7), (0, 0, 0)), used((3, 5, 4), (2, 1, 3))
+    assert_allclose(part[:, 1:, 1:, 1:], whole[:, 3:, 2:, 4:])
+
+
 def test_bad_likelihoods_never_reach_the_kernel():
     ensemble = PottsEnsemble(2, np.full((2, 3, 3), 0.1))
     with pytest.raises(ShapeError):
