@@ -7,6 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 import rasterio
+import roifile
 import tifffile
 from PIL import Image
 
@@ -72,6 +73,32 @@ def test_blank_planes_on_which_the_map_agrees_are_scored():
     scores = run_json("evaluate", "map.tif", "truth.tif")
     assert (scores["pixels"], scores["accuracy"]) == (LESION.size, 1)
     assert all(row["is_class"] for row in scores["mask_reading"])
+
+
+def test_planes_with_no_shapes_are_blank_planes():
+    save("map.tif", LESION | FALSE)
+    square = {"roitype": roifile.ROI_TYPE.RECT, "left": 10, "top": 10, "right": 20, "bottom": 20}
+    rois = [roifile.ImagejRoi(name=f"spot-{z}", position=z, **square) for z in range(9, 13)]
+    roifile.roiwrite("rois.zip", rois)
+    both = "map.tif", "rois.zip", "--rest", "background"
+    assert "--unlabelled none" in error_of("evaluate", *both)
+    assert iou_of_one(*both, "--unlabelled", "none") == pytest.approx(400 / 600)
+    assert iou_of_one(*both, "--unlabelled", "planes") == 1
+
+
+def test_a_map_knows_how_imagej_counts_the_pages_of_its_image():
+    truth = box(*np.s_[1:3, :20])[:4]
+    image = np.random.default_rng(0).integers(0, 20, (4, 2, 40, 40), np.uint8)
+    image += 200 * truth[:, None]
+    tifffile.imwrite("a.tif", image, imagej=True, metadata={"axes": "ZCYX"})
+    save("mask.tif", truth)
+    run("train", "a.tif", "mask.tif", "-o", "m.hmf", "--states", 2, "--block", 4)
+    run("segment", "m.hmf", "a.tif", "-o", "maps")
+    roi = roifile.ImagejRoi.frompoints([(5, 5), (25, 10)], name="1")
+    roi.roitype, roi.position = roifile.ROI_TYPE.POINT, -2
+    roi.counters, roi.counter_positions = np.zeros(2, "u1"), np.array([4, 5], "u4")
+    Path("a.roi").write_bytes(roi.tobytes())
+    assert run_json("evaluate", "maps/a.tif", "a.roi", "--class-field", "name")["accuracy"] == 1
 
 
 def test_false_objects_beyond_a_tapering_one_count():
@@ -189,10 +216,9 @@ def test_a_legend_makes_many_numbers_classes():
 
 def objects_in(*arguments):
     run("measure", *arguments, "-o", "sizes", "--overwrite")
-    return Path("sizes/objects.csv").read_text().count(",object,")
+    return Path("sizes/objects.csv").read_text().count(",1,object,")
 
 
-@pytest.mark.xfail(strict=True)
 def test_instances_in_colour_or_with_cellposes_name():
     colours = np.random.default_rng(0).integers(1, 255, (26, 3), np.uint8)
     colours[0] = 0
@@ -202,7 +228,6 @@ def test_instances_in_colour_or_with_cellposes_name():
     assert (objects_in("colours.png"), objects_in("a_cp_masks.png")) == (25, 3)
 
 
-@pytest.mark.xfail(strict=True)
 def test_masks_that_each_count_a_few_objects():
     for count in (3, 5, 6, 9):
         save(f"masks/{count}.tif", cells(range(1, count + 1)))

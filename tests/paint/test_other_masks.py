@@ -159,8 +159,7 @@ def test_blank_planes_need_an_answer_which_is_kept(answer):
     with open_session() as session:
         session.open(1, 1)
         assert session.strokes().any() == (answer == "none")
-    if answer == "planes":
-        assert np.array_equal(as_train_reads()[1], masks)
+    assert np.array_equal(as_train_reads()[1], masks)
 
 
 def test_a_mask_that_changes_later_is_merged_under_the_strokes():

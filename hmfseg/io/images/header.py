@@ -87,6 +87,7 @@ class Header:
     scales: tuple[float, ...] = ()
     offsets: tuple[float, ...] = ()
     turned_by: int = 0  # the EXIF orientation that was applied, if it changes anything
+    channel_pages: int = 1  # the pages of a TIFF that hold one plane
     data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
     container: str = ""  # ".nii", ".nii.gz" or ".zarr", which hold all that a TIFF does
     layout: Layout | None = None

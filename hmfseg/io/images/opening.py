@@ -38,6 +38,8 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
         stored = _stored_array(image, name)
     if stored.orientation > 1:
         stored = replace(stored, header=replace(stored.header, turned_by=stored.orientation))
+    if stored.channel_axis is not None:
+        stored = replace(stored, header=replace(stored.header, channel_pages=stored.bands))
     if size := overrides.pixel_size:
         stored = replace(stored, header=stored.header.calibrated(None if size == "none" else size))
     if (nodata := overrides.nodata) is not None:

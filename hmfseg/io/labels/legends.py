@@ -60,6 +60,7 @@ class Note:
     turned_by: int = 0  # the EXIF orientation of its image
     is_strokes: bool = False  # the painter's own file
     continues: str | None = None  # the digest of another program's file, whose strokes it holds
+    channel_pages: int = 1  # as in the header of its image
 
 
 def read_note(stored: Stored) -> Note | None:
@@ -76,7 +77,8 @@ def read_note(stored: Stored) -> Note | None:
         ignored = tuple(code for code in map(parse_code, note["ignored"]) if code is not None)
         unlabelled, turned_by = int(note["unlabelled"]), int(note.get("turned_by", 0))
         painter = bool(note.get("strokes")), note.get("continues")
-        return Note("labels", entries, unlabelled, note["by_colour"], ignored, turned_by, *painter)
+        known = entries, unlabelled, note["by_colour"], ignored, turned_by
+        return Note("labels", *known, *painter, max(int(note.get("channel_pages", 1)), 1))
 
 
 def with_noted_size(stored: Stored) -> Stored:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from hmfseg.errors import InputError
@@ -9,6 +10,7 @@ from hmfseg.io.folders import is_folder, stem_of
 from hmfseg.io.images.opening import open_slices, open_stored
 from hmfseg.io.images.slices import stacked
 from hmfseg.io.images.stored import Stored, reading
+from hmfseg.io.labels.legends import read_note
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
 from hmfseg.units import Overrides
 
@@ -18,7 +20,10 @@ AS_LABELS = Overrides(fourth_axis="time")  # labels have no channels
 def open_mask(path: Path, image: Stored) -> Stored:
     """`image` may be a label map. The mask has yet to be fitted to it."""
     if not is_folder(path):
-        return open_stored(path, overrides=AS_LABELS)
+        mask = open_stored(path, overrides=AS_LABELS)
+        note = read_note(mask)
+        # The painter marks unpainted pixels itself, so none of its planes is in doubt.
+        return replace(mask, background=None) if note and note.is_strokes else mask
     with reading(str(path)):
         slices = open_slices(path, AS_LABELS)
     names = image.header.slice_names or json.loads(image.note or "{}").get("slices", ())

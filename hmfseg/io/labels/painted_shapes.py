@@ -26,7 +26,7 @@ from hmfseg.io.labels.painter_record import PainterRecord, read_record
 from hmfseg.io.labels.pairing import Pairing, file_digest, pair
 from hmfseg.io.labels.shapes.class_values import BACKGROUND, name_key
 from hmfseg.io.labels.shapes.image_names import ImageNames
-from hmfseg.io.labels.shapes.masks import DrawnMasks, _with_classes, draw_masks
+from hmfseg.io.labels.shapes.masks import DrawnMasks, draw_masks, with_classes
 from hmfseg.io.labels.shapes.placement import Placement
 from hmfseg.io.labels.sources import find_strokes
 from hmfseg.settings import MaskSettings
@@ -113,7 +113,7 @@ def draw_by_legend(
         if not _miss_the_images(files, images, open_image, one_image):
             raise
         return DrawnMasks({}, list(images), [], legend, False), {}
-    layers = _with_classes(Placement(images, open_image, one_image).read(files), settings)
+    layers = with_classes(Placement(images, open_image, one_image).read(files), settings)
     meanings = {BACKGROUND, *(one.meaning for layer in layers for one in layer.annotations)}
     names = {name_key(meaning) for meaning in meanings if meaning}
 

@@ -197,6 +197,8 @@ def label_form(classes: Classes, header: Header) -> MapForm:
         note["pixel_size"] |= {"step": header.plane_step} if header.plane_step else {}
     elif not size and (header.grid or header.container):  # or --pixel-size none
         note["pixel_size"] = {"size": None, "on": header.pixels_key}
+    if header.channel_pages > 1 and header.planes > 1:  # by which ImageJ counts a ROI's position
+        note["channel_pages"] = header.channel_pages
     if header.slice_names:
         note["slices"] = header.slice_names
     dtype = np.min_scalar_type(max(colours))

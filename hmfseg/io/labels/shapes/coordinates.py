@@ -152,7 +152,8 @@ def _planes(positions: Sequence[Position], image: Stored, name: str) -> Indices:
 
 def _channel_pages(image: Stored) -> int:
     """Count the pages that ImageJ shows for one plane of the image."""
-    return 1 if image.channel_axis is None else image.bands
+    note = read_note(image)  # a label map has one band, but stands for its image
+    return note.channel_pages if note else image.header.channel_pages
 
 
 def _depths_and_times(

@@ -49,7 +49,7 @@ def draw_masks(
     If the images `are_labels`, classes take their values from them; `by_name` insists on it.
     """
     placement = Placement(images, open_image, one_image, must_fit=True)
-    layers = _with_classes(placement.read(files), settings)
+    layers = with_classes(placement.read(files), settings)
     annotations = [annotation for layer in layers for annotation in layer.annotations]
     are_points = settings.rest != "background" and all(
         annotation.geometry == "points" for annotation in annotations
@@ -103,7 +103,7 @@ def draw_masks(
     )
 
 
-def _with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]:
+def with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]:
     """Give each annotation its class, judged over all files at once. Drop those that have none."""
     classes: dict[Annotation, Meaning | None] = {}
     for program in dict.fromkeys(layer.program for layer in layers if layer.annotations):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -30,7 +31,7 @@ def rasterize(
 ) -> Stored:
     """Return a mask with each annotation's code, and `rest` outside them all.
 
-    In a stack, a plane with no annotation stays unlabelled. Pixels are made when they are read.
+    Pixels are made when they are read.
     """
     header = image.header
     if header.layout and header.layout.is_turned:
@@ -38,16 +39,16 @@ def rasterize(
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         chosen = on_plane(placed, header, plane)
-        is_annotated = chosen.any() or not placed.annotations
         parts = [
             (placed.annotations[index], part, codes[placed.annotations[index].meaning])
             for index, part in in_window(placed, chosen, window)
         ]
-        return draw(parts, window, rest if is_annotated else UNCOVERED)[..., None]
+        return draw(parts, window, rest)[..., None]
 
     own = Header(header.shape, stack_axes=header.stack_axes, stack_shape=header.stack_shape)
     dtype = np.dtype(np.int32)
-    return Stored(name, own, 1, dtype, decode, True, placed.orientation or 1, holds_codes=True)
+    mask = Stored(name, own, 1, dtype, decode, True, placed.orientation or 1, holds_codes=True)
+    return replace(mask, background=None if rest == UNCOVERED else rest)
 
 
 def on_plane(placed: Placed, header: Header, plane: int) -> Bools:
