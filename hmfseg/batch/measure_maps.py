@@ -111,7 +111,9 @@ def find_backgrounds(
     backgrounds = {}
     for classes, group in groups.items():
         counts = np.sum([source.pixel_counts for source in group], axis=0)
-        background = find_background(classes, counts, settings.background)
+        # Beside maps of classes, the option is for those: instance ids have 0 as their background.
+        option = None if group[0].has_ids and len(groups) > 1 else settings.background
+        background = find_background(classes, counts, option)
         if settings.split and background.is_presumed:
             each = ordered_map(unsplit_tallies, group, jobs)
             background = background.checked([tally for tallies in each for tally in tallies])

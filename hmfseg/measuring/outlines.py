@@ -9,6 +9,9 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.measuring.runs import components_of, touching
+from hmfseg.threads import check_cancelled
+
+_RINGS_AT_ONCE = 2**12  # between looks at whether the run was interrupted
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +29,7 @@ def trace(runs: Indices) -> Outlines:
     polygon = _polygons(runs)
     order = np.argsort(polygon, kind="stable")
     runs, polygon = runs[order], polygon[order]
+    check_cancelled()
     following = _following(runs, polygon)
     path, firsts = _cycles(following)
     ring_polygon = polygon[path[firsts] >> 1]
@@ -84,9 +88,11 @@ def _following(runs: Indices, polygon: Indices) -> Indices:
 
 def _cycles(following: Indices) -> tuple[Indices, Indices]:
     """Follow the sides round their rings. Return them in that order, and where each ring starts."""
-    path, seen, firsts = np.empty_like(following), bytearray(len(following)), []
+    path, seen, firsts = np.empty_like(following), bytearray(len(following)), list[int]()
     after, out, count, side = following.data, path.data, 0, 0
     while (side := seen.find(0, side)) >= 0:
+        if not len(firsts) % _RINGS_AT_ONCE:
+            check_cancelled()
         firsts.append(count)
         while not seen[side]:
             seen[side], out[count] = 1, side

@@ -14,10 +14,11 @@ from statistics import geometric_mean
 
 import numpy as np
 from scipy import ndimage
+from skimage.measure import label
 from skimage.morphology import local_maxima, reconstruction
 from skimage.segmentation import watershed
 
-from hmfseg.arrays import Array, Floats, Indices
+from hmfseg.arrays import Array, Bools, Floats, Indices
 from hmfseg.measuring.components import label_plane
 from hmfseg.measuring.components_3d import label_volume
 from hmfseg.measuring.frames import INDICES, Frame
@@ -121,15 +122,20 @@ class _Splitter:
         basins, count = ndimage.label(local_maxima(levelled) & inside, corners)
         if count < 2:
             return inside.astype(np.int32)
-        # A flood through a corner could cross a thin wall, so it first takes all it can by sides.
-        floodable = np.isin(objects, np.unique(objects[basins > 0]))
-        for connectivity in (inside.ndim,) if self.is_rarest else (1, inside.ndim):
-            check_cancelled()
-            if (floodable & (basins == 0)).any():
-                basins = watershed(-height, basins, connectivity=connectivity, mask=floodable)
+        basins = self._flood(height, basins, np.isin(objects, np.unique(objects[basins > 0])))
         if (rest := inside & (basins == 0)).any():
             basins[rest] = count + ndimage.label(rest, corners)[0][rest]
         return basins
+
+    def _flood(self, height: Floats, markers: Indices, mask: Bools) -> Indices:
+        """Grow the markers downhill, and through corners unless that could cross a thin wall."""
+        basins = watershed(-height, markers, connectivity=mask.ndim, mask=mask)
+        if self.is_rarest or label(basins, connectivity=1).max() == markers.max():
+            return basins
+        check_cancelled()
+        by_sides = watershed(-height, markers, connectivity=1, mask=mask)
+        check_cancelled()
+        return watershed(-height, by_sides, connectivity=mask.ndim, mask=mask)
 
     def _in_tiles(self, runs: Indices, shape: Sequence[int]) -> Indices:
         """Split tile by tile. Parts that two tiles see on one pixel of their seam are one part."""
