@@ -16,9 +16,9 @@ from benchmarks.sets import SAMPLES
 from hmfseg.cli import main as command_line
 from hmfseg.field import structures
 from hmfseg.field.tied import Transitions
-from hmfseg.priors.tied import Geometry
 from hmfseg.reports.text import table
 from hmfseg.settings import STRUCTURES
+from hmfseg.stages.priors.tied import Geometry
 from hmfseg.threads import one_blas_thread
 from hmfseg.windows import Window
 

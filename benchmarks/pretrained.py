@@ -10,12 +10,12 @@ import numpy as np
 
 import hmfseg
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_mask, read_planes
-from hmfseg.features.pretrained import stage
-from hmfseg.features.pretrained.backbone import load_backbone
-from hmfseg.features.pretrained.tokens import TokenCache
-from hmfseg.features.pretrained.weights import Weights
 from hmfseg.metrics import Scores, confusion
 from hmfseg.reports.text import table
+from hmfseg.stages.features.pretrained import stage
+from hmfseg.stages.features.pretrained.backbone import load_backbone
+from hmfseg.stages.features.pretrained.tokens import TokenCache
+from hmfseg.stages.features.pretrained.weights import Weights
 
 CLASSES = 255  # any index that a mask can hold
 COLUMNS = (

@@ -26,7 +26,7 @@ from hmfseg.batch.workers import reuse_freed_memory
 from hmfseg.io.images.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import Evidence
+from hmfseg.stages.protocols import Evidence
 from hmfseg.threads import one_blas_thread
 from hmfseg.windows import Window
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from hmfseg._kernels import kernel
+from hmfseg._kernels.simd import LANES, load, magnitude, splat, total, where_less
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.jit import kernel
-from hmfseg.simd import LANES, load, magnitude, splat, total, where_less
 
 _RUN = 1024  # pixels; their sums in float32 lanes lose nothing that matters
 _FEW = 12  # classes in a run, up to which a pass for each is quicker than counting pixel by pixel

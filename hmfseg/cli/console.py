@@ -27,7 +27,7 @@ def error(text: str) -> None:
 
 @cache
 def _announce_compiling() -> None:
-    from hmfseg.jit import on_first_compile
+    from hmfseg._kernels import on_first_compile
 
     on_first_compile(lambda: message("Compiling for this processor; later runs start sooner."))
 

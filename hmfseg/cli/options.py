@@ -103,7 +103,7 @@ features = click.option(
 def fetch_features(name: str | None) -> None:
     """Before any progress bar of ours, since a download shows its own."""
     if name is not None:
-        from hmfseg.features.pretrained.backbone import load_backbone
-        from hmfseg.features.pretrained.weights import Weights
+        from hmfseg.stages.features.pretrained.backbone import load_backbone
+        from hmfseg.stages.features.pretrained.weights import Weights
 
         load_backbone(Weights.fetch(name))

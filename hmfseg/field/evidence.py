@@ -5,12 +5,11 @@ from math import inf, log
 
 import numpy as np
 
-from hmfseg import simd
+from hmfseg._kernels import kernel, simd
 from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import ImpossibleEvidenceError
 from hmfseg.field.graph import Graph
 from hmfseg.field.transitions import Bank
-from hmfseg.jit import kernel
 
 
 @dataclass(frozen=True, slots=True, eq=False)

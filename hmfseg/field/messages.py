@@ -8,10 +8,9 @@ logarithms where those could underflow, and on logarithms with maxima for sums, 
 from math import exp, inf, log, log1p
 from typing import NamedTuple
 
-from hmfseg import simd
+from hmfseg._kernels import helper, kernel, simd
+from hmfseg._kernels.simd import DEPTH, LANES, Row
 from hmfseg.arrays import Floats, Indices
-from hmfseg.jit import helper, kernel
-from hmfseg.simd import DEPTH, LANES, Row
 
 SCALED, LOGS, MAXIMA = range(3)
 

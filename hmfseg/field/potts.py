@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hmfseg._kernels.simd import LANES
 from hmfseg.arrays import Array, Floats, Indices
 from hmfseg.errors import ProbabilityError, ShapeError
 from hmfseg.field.ensemble import Ensemble, Member
@@ -21,7 +22,6 @@ from hmfseg.field.potts_kernel import Trees, add_posteriors
 from hmfseg.field.softmax import softmax
 from hmfseg.field.structures import dependency_tree, edge_draws, stacked_draws, volume_tree
 from hmfseg.field.transitions import Bank
-from hmfseg.simd import LANES
 
 SMALLEST = 1e-7  # of a likelihood or a transition; products of four stay clear of subnormals
 GROUP = LANES  # trees that share a root. Each group grows from the next corner of the grid.

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats, Indices
-from hmfseg.jit import inline, kernel
-from hmfseg.simd import (
+from hmfseg._kernels import inline, kernel
+from hmfseg._kernels.simd import (
     LANES,
     add_at,
     aligned,
@@ -31,6 +30,7 @@ from hmfseg.simd import (
     total,
     where_less,
 )
+from hmfseg.arrays import Array, Floats, Indices
 
 _ROWS, _COLUMNS = 16, 32  # of a patch: larger ones leave the cache, smaller ones copy more
 _LINE = _COLUMNS + 2  # nodes in a row of the workspace, with the right neighbour and padding

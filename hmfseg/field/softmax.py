@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from hmfseg._kernels import kernel
+from hmfseg._kernels.simd import LANES, exp, load_some, maximum, splat, store_some, total
 from hmfseg.arrays import Floats
 from hmfseg.errors import ProbabilityError
-from hmfseg.jit import kernel
-from hmfseg.simd import LANES, exp, load_some, maximum, splat, store_some, total
 
 _LOWEST = -30.0  # below the peak; it keeps every state clear of float32's slow subnormals
 

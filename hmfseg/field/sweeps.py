@@ -5,11 +5,11 @@ from math import inf, log
 
 import numpy as np
 
+from hmfseg._kernels.simd import aligned, padded
 from hmfseg.arrays import Floats, Indices
 from hmfseg.field import messages
 from hmfseg.field.evidence import Beliefs, Problem, check_possible
 from hmfseg.field.messages import LOGS, MAXIMA, SCALED, FactorGraph
-from hmfseg.simd import aligned, padded
 
 SAFE_LOG_RANGE = log(1e120)  # a belief may fall this far and then rise again, and stay precise
 # Around loops, sweeps stop when no message changes by this share, or at the cap.

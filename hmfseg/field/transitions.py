@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hmfseg._kernels.simd import DEPTH, LANES, aligned, padded
 from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import ProbabilityError, ShapeError, TooLargeError
 from hmfseg.limits import MAX_TABLE_ENTRIES, most_table_states
-from hmfseg.simd import DEPTH, LANES, aligned, padded
 
 _TOLERANCE = 1e-5  # of a sum of probabilities, wide enough for float32
 

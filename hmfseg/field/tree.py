@@ -4,11 +4,10 @@ from math import log
 
 import numpy as np
 
-from hmfseg import simd
+from hmfseg._kernels import kernel, simd
+from hmfseg._kernels.simd import LANES, padded
 from hmfseg.arrays import Floats, Indices
 from hmfseg.field.evidence import Beliefs, Problem, check_possible
-from hmfseg.jit import kernel
-from hmfseg.simd import LANES, padded
 
 # The largest `Problem.log_dynamic_range` at which each type drops less than its own rounding.
 _SAFE_LOG_RANGE = {np.float32: log(1e24), np.float64: log(1e260)}

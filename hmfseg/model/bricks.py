@@ -8,14 +8,14 @@ from itertools import pairwise
 import numpy as np
 
 from hmfseg.arrays import Indices
-from hmfseg.features.pyramid_features import PyramidFeatures
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.volume import Slab
 from hmfseg.model.segmenter import Segmenter
-from hmfseg.priors.volume import VolumePrior
-from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import Evidence, FeatureMaps, PixelLabels
+from hmfseg.stages.features.pyramid_features import PyramidFeatures
+from hmfseg.stages.priors.volume import VolumePrior
+from hmfseg.stages.protocols import Evidence, FeatureMaps, PixelLabels
+from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.windows import TILE_STEP, Tile
 
 _BRICK_BYTES = 400 * 2**20

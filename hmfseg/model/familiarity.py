@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Bools, Floats, Indices
-from hmfseg.emissions.gaussian import GaussianEmission
-from hmfseg.features.moments import MomentFeatures
-from hmfseg.features.probes import BLOCK, Probes
 from hmfseg.model.scorer import Scorer
 from hmfseg.pixels import Pixels
 from hmfseg.records import LARGE, Record
-from hmfseg.stages import PixelLabels
+from hmfseg.stages.emissions.gaussian import GaussianEmission
+from hmfseg.stages.features.moments import MomentFeatures
+from hmfseg.stages.features.probes import BLOCK, Probes
+from hmfseg.stages.protocols import PixelLabels
 from hmfseg.windows import TILE_STEP, Shape, Tile, Window
 
 REGION = TILE_STEP  # so that no region spans two tiles

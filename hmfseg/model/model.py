@@ -31,10 +31,10 @@ from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
 from hmfseg.pixels import Pixels
-from hmfseg.priors.volume import VolumePrior
 from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
-from hmfseg.stages import PixelLabels
+from hmfseg.stages.priors.volume import VolumePrior
+from hmfseg.stages.protocols import PixelLabels
 from hmfseg.threads import ordered_map, usable_cores
 from hmfseg.windows import Shape, Tile, Window
 

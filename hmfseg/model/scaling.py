@@ -8,7 +8,7 @@ import numpy as np
 from hmfseg.arrays import Array, Floats
 from hmfseg.io.images.rescaled import Resizing
 from hmfseg.model.segmenter import Segmenter
-from hmfseg.stages import PixelLabels
+from hmfseg.stages.protocols import PixelLabels
 from hmfseg.windows import TILE_STEP, Shape, Tile, Window, cut_tiles
 
 

@@ -7,13 +7,13 @@ from math import isqrt, log
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.emissions.gaussian import GaussianEmission
 from hmfseg.errors import UsageError
-from hmfseg.features.moments import MomentFeatures
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.pixels import Pixels
-from hmfseg.priors.tied import Observed, TiedPrior
 from hmfseg.settings import ScoreSettings
+from hmfseg.stages.emissions.gaussian import GaussianEmission
+from hmfseg.stages.features.moments import MomentFeatures
+from hmfseg.stages.priors.tied import Observed, TiedPrior
 from hmfseg.windows import Shape, Tile, cut_tiles
 
 AVERAGED_TREES = 15  # as in the paper

@@ -10,9 +10,9 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.model.tags import STAGES
 from hmfseg.pixels import Pixels
 from hmfseg.records import Record
-from hmfseg.refiners.whole_blocks import at_pixels
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import Emission, Evidence, Features, PixelLabels, Prior, Refiner, Stage
+from hmfseg.stages.protocols import Emission, Evidence, Features, PixelLabels, Prior, Refiner, Stage
+from hmfseg.stages.refiners.whole_blocks import at_pixels
 from hmfseg.windows import TILE_STEP, Shape, Tile, cut_tiles
 
 _LARGEST_TILE = 2048

@@ -15,7 +15,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import UsageError
 from hmfseg.limits import MAX_FRONTIER_ENTRIES
 from hmfseg.model.scorer import AVERAGED_TREES, Scorer, log_mean, trees_of
-from hmfseg.priors.tied import Observed
+from hmfseg.stages.priors.tied import Observed
 from hmfseg.windows import Window
 
 REFERENCE_TREES = 50

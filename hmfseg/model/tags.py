@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from hmfseg.emissions.committee import Committee
-from hmfseg.emissions.gaussian import GaussianEmission
-from hmfseg.emissions.network import PyramidNetwork
-from hmfseg.emissions.pretrained import TwoOpinions
-from hmfseg.features.moments import MomentFeatures
-from hmfseg.features.pretrained.stage import PretrainedFeatures
-from hmfseg.features.pyramid_features import PyramidFeatures
-from hmfseg.features.relative import RelativeFeatures
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.priors.contrast import ContrastPrior
-from hmfseg.priors.tied import TiedPrior
-from hmfseg.priors.volume import VolumePrior
-from hmfseg.refiners.bilinear import Bilinear
-from hmfseg.refiners.expert import PixelExpert
-from hmfseg.refiners.network import PixelNetwork
-from hmfseg.refiners.whole_blocks import WholeBlocks
+from hmfseg.stages.emissions.committee import Committee
+from hmfseg.stages.emissions.gaussian import GaussianEmission
+from hmfseg.stages.emissions.network import PyramidNetwork
+from hmfseg.stages.emissions.pretrained import TwoOpinions
+from hmfseg.stages.features.moments import MomentFeatures
+from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
+from hmfseg.stages.features.pyramid_features import PyramidFeatures
+from hmfseg.stages.features.relative import RelativeFeatures
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.priors.contrast import ContrastPrior
+from hmfseg.stages.priors.tied import TiedPrior
+from hmfseg.stages.priors.volume import VolumePrior
+from hmfseg.stages.refiners.bilinear import Bilinear
+from hmfseg.stages.refiners.expert import PixelExpert
+from hmfseg.stages.refiners.network import PixelNetwork
+from hmfseg.stages.refiners.whole_blocks import WholeBlocks
 
 STAGES: dict[str, list[Any]] = {
     "features": [MomentFeatures, PyramidFeatures, RelativeFeatures, PretrainedFeatures],

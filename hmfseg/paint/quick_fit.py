@@ -9,10 +9,6 @@ import numpy as np
 from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Floats
 from hmfseg.errors import InputError
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pretrained.stage import Tokeniser
-from hmfseg.features.pretrained.tokens import CACHE
-from hmfseg.features.pretrained.weights import Weights
 from hmfseg.io.images.stored import Stored
 from hmfseg.model.model import Model
 from hmfseg.model.scorer import Scorer
@@ -21,6 +17,10 @@ from hmfseg.model.value_range import ValueRange
 from hmfseg.paint.painted import PaintedParts, Patches
 from hmfseg.paint.painting import Painting
 from hmfseg.settings import TrainSettings
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pretrained.stage import Tokeniser
+from hmfseg.stages.features.pretrained.tokens import CACHE
+from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit

@@ -14,18 +14,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hmfseg.arrays import Array, Floats
-from hmfseg.emissions.pretrained import TwoOpinions
 from hmfseg.errors import InputError
-from hmfseg.features.pretrained.stage import PretrainedFeatures
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
 from hmfseg.model.model import Model
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.scribbles import Scribbles
 from hmfseg.pixels import Pixels
-from hmfseg.priors.volume import VolumePrior
-from hmfseg.refiners.bilinear import Bilinear
 from hmfseg.settings import SegmentSettings
+from hmfseg.stages.emissions.pretrained import TwoOpinions
+from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
+from hmfseg.stages.priors.volume import VolumePrior
+from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.threads import ordered_map
 from hmfseg.windows import Tile, Window
 

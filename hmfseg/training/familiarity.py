@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.gaussian import GaussianEmission, Gaussians, moments, prior_moments
-from hmfseg.features.probes import BLOCK, Probes
 from hmfseg.model.familiarity import REGION, Familiarity, Whitener
 from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
+from hmfseg.stages.emissions.gaussian import GaussianEmission, Gaussians, moments, prior_moments
+from hmfseg.stages.features.probes import BLOCK, Probes
 from hmfseg.training.gaussian.fitting import GaussianPlan
 from hmfseg.training.patches import Patch, independent_groups
 from hmfseg.windows import Window

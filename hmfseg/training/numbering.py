@@ -11,10 +11,10 @@ import numpy as np
 
 from hmfseg.arrays import Bools, Floats, Indices
 from hmfseg.classes import Classes
-from hmfseg.features.interpolation import pick_features
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pyramid import BLOCK
-from hmfseg.features.relative import RelativeFeatures
+from hmfseg.stages.features.interpolation import pick_features
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pyramid import BLOCK
+from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.training.network.picking import class_weights, pick_labelled
 from hmfseg.training.network.variations import exposure_variants
 from hmfseg.training.patches import Patch, class_counts, labels_of

@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
-from hmfseg.features.planes import ColourSpace
 from hmfseg.model.segmenter import Segmenter
+from hmfseg.nn.trainer import Course, Learner, Samples
 from hmfseg.pixels import Pixels
-from hmfseg.refiners.bilinear import Bilinear
-from hmfseg.refiners.network import PixelNetwork, Surroundings
 from hmfseg.settings import SegmentSettings
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.refiners.bilinear import Bilinear
+from hmfseg.stages.refiners.network import PixelNetwork, Surroundings
 from hmfseg.threads import Progress
-from hmfseg.training.learner import Course, Learner, Samples
 from hmfseg.training.patches import Patch
 from hmfseg.windows import Tile, Window
 

@@ -10,10 +10,6 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, TrainingWarning
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pretrained.stage import Tokeniser
-from hmfseg.features.pretrained.weights import Weights
-from hmfseg.features.pyramid_features import PyramidFeatures
 from hmfseg.io.training_set import read_training_set
 from hmfseg.metrics import Scores
 from hmfseg.model.model import Model
@@ -22,6 +18,10 @@ from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import HeldOut, TrainingRecord
 from hmfseg.model.value_range import ValueRange, check_same_units
 from hmfseg.settings import TrainSettings
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pretrained.stage import Tokeniser
+from hmfseg.stages.features.pretrained.weights import Weights
+from hmfseg.stages.features.pyramid_features import PyramidFeatures
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian

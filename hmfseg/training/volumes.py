@@ -10,17 +10,17 @@ from functools import partial
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.emissions.perceptron import Perceptron
-from hmfseg.features.planes import ColourSpace
 from hmfseg.field.potts import GROUP
 from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.io.images.volume import Depth, LayeredPlane, Slab, VolumePlane
 from hmfseg.model.segmenter import Segmenter
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.nn.trainer import Course, Learner, Samples
 from hmfseg.pixels import Pixels
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.priors.volume import CROSSING_INPUTS, FROM_CLASSES, Sheet, Stack, VolumePrior
 from hmfseg.settings import SegmentSettings
-from hmfseg.training.learner import Course, Learner, Samples
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.priors.volume import CROSSING_INPUTS, FROM_CLASSES, Sheet, Stack, VolumePrior
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import GAP
 from hmfseg.training.patches import Patch, labels_of

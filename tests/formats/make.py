@@ -12,7 +12,7 @@ from PIL import Image
 
 import hmfseg
 from hmfseg.model.archive import FORMAT_VERSION
-from hmfseg.refiners.bilinear import Bilinear
+from hmfseg.stages.refiners.bilinear import Bilinear
 from tests.model.test_default_model import scene
 from tests.pretrained.stand_in import WEIGHTS, use_mean_colours
 from tests.volumes.balls import balls, save_set, save_stack

@@ -7,8 +7,8 @@ from scipy.ndimage import gaussian_filter
 
 import hmfseg
 from hmfseg.errors import InputError, UsageError
-from hmfseg.priors.contrast import ContrastPrior, contrast_between
 from hmfseg.settings import RULES, SegmentSettings
+from hmfseg.stages.priors.contrast import ContrastPrior, contrast_between
 
 
 def scene(seed, shape=(128, 160)):

@@ -8,9 +8,9 @@ from scipy.ndimage import gaussian_filter
 from scipy.stats import multivariate_normal
 
 import hmfseg
-from hmfseg.features.probes import Probes
 from hmfseg.model.familiarity import Familiarity, Whitener
 from hmfseg.pixels import Pixels
+from hmfseg.stages.features.probes import Probes
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import messages, run, run_json, save, summary
 from tests.model.test_archive import assert_numbers_are_checked

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import ndimage, special
 
-from hmfseg.emissions.perceptron import Perceptron
-from hmfseg.priors.review import Review, opinions
-from tests.emissions.test_network import random_network, slow_logits
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.stages.priors.review import Review, opinions
+from tests.stages.emissions.test_network import random_network, slow_logits
 
 CLASSES = 3
 

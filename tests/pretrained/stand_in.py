@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from hmfseg.features.pretrained import stage
-from hmfseg.features.pretrained.weights import Weights
+from hmfseg.stages.features.pretrained import stage
+from hmfseg.stages.features.pretrained.weights import Weights
 
 WEIGHTS = Weights("some/network", "a" * 40, "b" * 64)
 

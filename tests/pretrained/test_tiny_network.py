@@ -10,9 +10,9 @@ import pytest
 
 import hmfseg
 from hmfseg.errors import WeightsError
-from hmfseg.features.pretrained import backbone, stage
-from hmfseg.features.pretrained.tokens import TokenCache
-from hmfseg.features.pretrained.weights import FAMILIES, Weights
+from hmfseg.stages.features.pretrained import backbone, stage
+from hmfseg.stages.features.pretrained.tokens import TokenCache
+from hmfseg.stages.features.pretrained.weights import FAMILIES, Weights
 from tests.cli.scenes import (
     contents,
     error_of,
@@ -190,7 +190,7 @@ def test_missing_or_other_weights_get_the_command_that_fetches_them(network, mon
     write_images("images/a.png")
     run("segment", "m.hmf", "images", "-o", "first")
 
-    monkeypatch.setattr("hmfseg.features.pretrained.weights._download", pytest.fail)
+    monkeypatch.setattr("hmfseg.stages.features.pretrained.weights._download", pytest.fail)
     fetch = ["hf", "download", "some/network", "--revision", COMMIT]
     harms = {"differ": lambda: write_network(snapshot, 1), "missing": lambda: shutil.rmtree("hub")}
     for fault, harm in harms.items():

@@ -13,10 +13,16 @@ from numpy.testing import assert_allclose
 
 import hmfseg
 from hmfseg.errors import ModelFileError
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pretrained import stage
-from hmfseg.features.pretrained.tokens import OVERLAP, SIDE, TokenCache, blended, token_windows
 from hmfseg.pixels import Pixels
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pretrained import stage
+from hmfseg.stages.features.pretrained.tokens import (
+    OVERLAP,
+    SIDE,
+    TokenCache,
+    blended,
+    token_windows,
+)
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.views import Style, Views
 from hmfseg.training.patches import Patch

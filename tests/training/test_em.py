@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hmfseg.emissions.gaussian import moments
 from hmfseg.errors import UsageError
 from hmfseg.field import structures
 from hmfseg.field.tied import Transitions
 from hmfseg.metrics import confusion
 from hmfseg.settings import TrainSettings
+from hmfseg.stages.emissions.gaussian import moments
 from hmfseg.threads import no_progress
 from hmfseg.training.gaussian import em, fitting
 from tests.model.scenes import accuracy, fit, fit_with_objective, scene, score, segment

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hmfseg.features.planes import ColourSpace
-from hmfseg.training.learner import Course
+from hmfseg.nn.trainer import Course
+from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.training.network.fitting import fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan, Recipe

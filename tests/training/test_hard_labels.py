@@ -10,10 +10,10 @@ from scipy.ndimage import binary_erosion, gaussian_filter
 import hmfseg
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.relative import RelativeFeatures
 from hmfseg.pixels import Pixels
-from hmfseg.priors.edges import edge_inputs
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.relative import RelativeFeatures
+from hmfseg.stages.priors.edges import edge_inputs
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.transitions import (
     SeenView,

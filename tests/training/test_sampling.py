@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hmfseg.features.interpolation import pick_features
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.relative import RelativeFeatures
+from hmfseg.nn.trainer import Learner, Variants
 from hmfseg.pixels import Pixels
-from hmfseg.training.learner import Learner, Variants
+from hmfseg.stages.features.interpolation import pick_features
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.training.network import warps
 from hmfseg.training.network.held_out import hold_out
 from hmfseg.training.network.picking import pick_anywhere, pick_labelled
@@ -18,7 +18,7 @@ from hmfseg.training.network.variations import exposure_variants, for_learner
 from hmfseg.training.network.views import GAP, Style, Views
 from hmfseg.training.patches import Patch, class_counts
 from hmfseg.windows import Tile
-from tests.features.test_pyramid import random_planes
+from tests.stages.features.test_pyramid import random_planes
 
 COLOURS = ColourSpace(np.zeros(1, "f"), np.ones((1, 1), "f"))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hmfseg
-from hmfseg.refiners.whole_blocks import WholeBlocks
+from hmfseg.stages.refiners.whole_blocks import WholeBlocks
 
 
 def discs(seed):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from hmfseg.features.planes import ColourSpace
+from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.training.network.views import Views
 from hmfseg.training.network.widening import ALIKE, STEPS, flood, widened
 from hmfseg.training.patches import Patch

@@ -3,7 +3,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.ndimage import gaussian_filter
 
-from hmfseg.features.planes import ColourSpace
 from hmfseg.io.images.arrays import stored_volume
 from hmfseg.io.images.kind import ImageKind
 from hmfseg.io.images.planes import ImageFile
@@ -12,6 +11,7 @@ from hmfseg.io.training_set import read_training_set
 from hmfseg.io.volume_kind import apparent_step
 from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
+from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.threads import no_progress
 from hmfseg.training.network.held_out import hold_out
 from hmfseg.training.patches import read_patches

@@ -8,10 +8,10 @@ from operator import add
 import numpy as np
 
 from hmfseg.arrays import Bools, Floats, Indices
-from hmfseg.emissions.gaussian import Gaussians, moments, prior_moments
 from hmfseg.field.structures import Layout
 from hmfseg.field.tied import Transitions
-from hmfseg.priors.tied import without_peaks
+from hmfseg.stages.emissions.gaussian import Gaussians, moments, prior_moments
+from hmfseg.stages.priors.tied import without_peaks
 from hmfseg.threads import Progress, submit_in_order, thread_pool
 
 TOLERANCE = 2e-3  # nats a block: EM stops when a step gains less

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats, Indices
-from hmfseg.emissions.gaussian import MAX_AXES, GaussianEmission, Scaling, moments
 from hmfseg.errors import UsageError
-from hmfseg.features.moments import MomentFeatures
 from hmfseg.field.structures import Layout
 from hmfseg.limits import most_table_states
 from hmfseg.model.scorer import Scorer
-from hmfseg.priors.tied import Geometry, TiedPrior
-from hmfseg.refiners.whole_blocks import WholeBlocks
 from hmfseg.settings import TrainSettings
+from hmfseg.stages.emissions.gaussian import MAX_AXES, GaussianEmission, Scaling, moments
+from hmfseg.stages.features.moments import MomentFeatures
+from hmfseg.stages.priors.tied import Geometry, TiedPrior
+from hmfseg.stages.refiners.whole_blocks import WholeBlocks
 from hmfseg.threads import Progress
 from hmfseg.training.gaussian import em, start
 from hmfseg.training.gaussian.samples import Sample, draw_samples, quadrants, upward

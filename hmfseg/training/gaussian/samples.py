@@ -8,7 +8,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.errors import InputError
-from hmfseg.features.moments import Blocks, MomentFeatures
+from hmfseg.stages.features.moments import Blocks, MomentFeatures
 from hmfseg.threads import Progress, ordered_map
 from hmfseg.training.patches import Patch
 from hmfseg.windows import Tile, Window, cut_tiles

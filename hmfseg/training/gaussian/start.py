@@ -7,7 +7,7 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.field import Mixture
 from hmfseg.field.tied import Transitions
-from hmfseg.priors.tied import Geometry
+from hmfseg.stages.priors.tied import Geometry
 from hmfseg.training.gaussian.samples import UNKNOWN
 
 _CLUSTERED = 4000  # points that k-means looks at

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.emissions.framing import NOWHERE
-from hmfseg.emissions.network import POSITIONS, position_features
-from hmfseg.emissions.perceptron import Perceptron
-from hmfseg.features.interpolation import pick_features
-from hmfseg.features.pyramid import Role
-from hmfseg.features.relative import RelativeFeatures
-from hmfseg.training.learner import Learner, Samples
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.nn.trainer import Learner, Samples
+from hmfseg.stages.emissions.framing import NOWHERE
+from hmfseg.stages.emissions.network import POSITIONS, position_features
+from hmfseg.stages.features.interpolation import pick_features
+from hmfseg.stages.features.pyramid import Role
+from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import (
     class_weights,

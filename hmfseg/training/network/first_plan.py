@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED
-from hmfseg.training.learner import Course
+from hmfseg.nn.trainer import Course
 from hmfseg.training.network.framing import fit_framing
 from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.network.views import Style, Views

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.committee import Committee
-from hmfseg.features.relative import RelativeFeatures
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.pixels import Pixels
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.refiners.bilinear import Bilinear
-from hmfseg.refiners.expert import PixelExpert
+from hmfseg.stages.emissions.committee import Committee
+from hmfseg.stages.features.relative import RelativeFeatures
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.refiners.bilinear import Bilinear
+from hmfseg.stages.refiners.expert import PixelExpert
 from hmfseg.training.network.blocks import BlockFit, fit_blocks
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats
-from hmfseg.emissions.framing import MOST_PIXELS, Framing
+from hmfseg.stages.emissions.framing import MOST_PIXELS, Framing
 from hmfseg.training.patches import Patch, labels_of
 
 _BANDS = 12

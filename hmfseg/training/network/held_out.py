@@ -9,7 +9,7 @@ from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.metrics import confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import PixelLabels
+from hmfseg.stages.protocols import PixelLabels
 from hmfseg.training.network.transitions import SeenView
 from hmfseg.training.network.views import GAP
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of

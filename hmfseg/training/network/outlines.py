@@ -6,13 +6,13 @@ from itertools import islice
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED
-from hmfseg.features.filters import Filters
 from hmfseg.field.potts import GROUP
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.refiners.bilinear import interpolate
-from hmfseg.refiners.expert import PixelExpert
+from hmfseg.nn.trainer import Course, Learner, Samples, Variants, roomy
 from hmfseg.settings import SegmentSettings
-from hmfseg.training.learner import Course, Learner, Samples, Variants, roomy
+from hmfseg.stages.features.filters import Filters
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.refiners.bilinear import interpolate
+from hmfseg.stages.refiners.expert import PixelExpert
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import mask_weights, pick_labelled
 from hmfseg.training.network.plan import NetworkPlan

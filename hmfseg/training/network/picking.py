@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hmfseg._kernels import kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.jit import kernel
 from hmfseg.training.network.views import GAP
 
 _RAREST = 0.02  # higher finds more of a rare class, and more that is not

@@ -9,11 +9,11 @@ from itertools import islice
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.emissions.perceptron import Perceptron
-from hmfseg.features.filters import SCALES, Filters, filter_roles
-from hmfseg.features.relative import RelativeFeatures
-from hmfseg.refiners.expert import PixelExpert
-from hmfseg.training.learner import Course, Learner, Samples, roomy
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.nn.trainer import Course, Learner, Samples, roomy
+from hmfseg.stages.features.filters import SCALES, Filters, filter_roles
+from hmfseg.stages.features.relative import RelativeFeatures
+from hmfseg.stages.refiners.expert import PixelExpert
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import (
     class_weights,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hmfseg.emissions.framing import Framing
-from hmfseg.training.learner import Course
+from hmfseg.nn.trainer import Course
+from hmfseg.stages.emissions.framing import Framing
 from hmfseg.training.network.views import Style
 
 STROKE_SHARPNESS = 0.2, 0.42  # if no held-out stroke is right, and if all are

@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 
 from hmfseg.field.potts import GROUP
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.priors.review import Review, opinions
+from hmfseg.nn.trainer import Course, Learner, Samples, roomy
 from hmfseg.settings import SegmentSettings
-from hmfseg.training.learner import Course, Learner, Samples, roomy
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.priors.review import Review, opinions
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import mask_weights, padded_shares, pick_labelled
 from hmfseg.training.network.plan import NetworkPlan

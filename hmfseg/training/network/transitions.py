@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.perceptron import Perceptron, softmax
-from hmfseg.features.relative import RelativeFeatures
 from hmfseg.field.potts import GROUP
-from hmfseg.priors.borders import BorderPrior
-from hmfseg.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
+from hmfseg.field.softmax import softmax
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.nn.trainer import Course, Learner, Samples
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages import Emission, Evidence, FeatureMaps
-from hmfseg.training.learner import Course, Learner, Samples
+from hmfseg.stages.features.relative import RelativeFeatures
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
+from hmfseg.stages.protocols import Emission, Evidence, FeatureMaps
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.views import GAP, View
 

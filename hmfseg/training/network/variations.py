@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.pyramid import Role
-from hmfseg.training.learner import Learner, Variants
+from hmfseg.nn.trainer import Learner, Variants
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pyramid import Role
 
 _VARIANTS = 1024
 _FARTHEST_BLACK = 8  # spreads; further from the data, black is an offset and not lack of light

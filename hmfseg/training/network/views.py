@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Floats, Indices
-from hmfseg.features.planes import ColourSpace
-from hmfseg.features.resampling import resample
 from hmfseg.pixels import Pixels, Planes
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.resampling import resample
 from hmfseg.training.network import warps
 from hmfseg.training.network.variations import exposed
 from hmfseg.training.patches import Patch, class_counts, labels_of

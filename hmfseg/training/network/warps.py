@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from hmfseg._kernels import kernel
 from hmfseg.arrays import Floats, Indices
-from hmfseg.features.projection import empty_planes
-from hmfseg.features.stretching import stretched
-from hmfseg.jit import kernel
 from hmfseg.pixels import Planes
+from hmfseg.stages.features.projection import empty_planes
+from hmfseg.stages.features.stretching import stretched
 from hmfseg.windows import Shape
 
 _STEEPEST = 0.4  # radians

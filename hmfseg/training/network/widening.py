@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hmfseg._kernels import inline, kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.jit import inline, kernel
 from hmfseg.training.network.views import GAP, Views
 from hmfseg.training.patches import labels_of
 

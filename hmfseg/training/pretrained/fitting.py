@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.pretrained import Probe, TwoOpinions
-from hmfseg.features.pretrained.stage import PretrainedFeatures, Tokeniser
 from hmfseg.metrics import Scores
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
+from hmfseg.stages.emissions.pretrained import Probe, TwoOpinions
+from hmfseg.stages.features.pretrained.stage import PretrainedFeatures, Tokeniser
 from hmfseg.training.network import held_out
 from hmfseg.training.network.choosing import JUDGES, Choice, calibrated
 from hmfseg.training.network.fitting import SURVEYED, NetworkFit, fit, with_corrections

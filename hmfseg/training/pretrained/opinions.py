@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.pretrained import Probe
 from hmfseg.pixels import Pixels
-from hmfseg.refiners.bilinear import interpolate_at
+from hmfseg.stages.emissions.pretrained import Probe
+from hmfseg.stages.refiners.bilinear import interpolate_at
 from hmfseg.training.network.views import View
 from hmfseg.training.patches import Patch, independent_groups
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe

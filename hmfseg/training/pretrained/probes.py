@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
-from hmfseg.emissions.perceptron import softmax
-from hmfseg.emissions.pretrained import Probe
-from hmfseg.features.pretrained.stage import Tokeniser
-from hmfseg.features.pretrained.tokens import TokenWindow, token_windows
+from hmfseg.field.softmax import softmax
 from hmfseg.pixels import Pixels
+from hmfseg.stages.emissions.pretrained import Probe
+from hmfseg.stages.features.pretrained.stage import Tokeniser
+from hmfseg.stages.features.pretrained.tokens import TokenWindow, token_windows
 from hmfseg.threads import ordered_map
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.patches import Patch, labels_of

@@ -1,0 +1,84 @@
+"""Vector instructions for kernels.
+
+LLVM seldom vectorises the short loops over states, trees or units, so kernels spell them out with
+these intrinsics, which Python cannot call. LLVM splits a vector to suit the processor. Arrays are
+C-contiguous, and no bound is checked.
+"""
+
+from hmfseg._kernels.simd.layers import apply_layer
+from hmfseg._kernels.simd.memory import (
+    add_at,
+    item,
+    load,
+    load_some,
+    load_triples,
+    prefetch,
+    splat_at,
+    store,
+    store_some,
+)
+from hmfseg._kernels.simd.products import add_to_rows
+from hmfseg._kernels.simd.rows import add, divide, lower, max_sum, multiply, subtract, sum_product
+from hmfseg._kernels.simd.sizes import DEPTH, LANES, TILE_ROWS, aligned, padded
+from hmfseg._kernels.simd.vectors import (
+    doubled,
+    evens,
+    exp,
+    gathered,
+    lanes_up_to,
+    log,
+    magnitude,
+    maximum,
+    minimum,
+    odds,
+    root,
+    scattered,
+    splat,
+    total,
+    where_less,
+)
+from hmfseg.arrays import Floats
+
+__all__ = [
+    "DEPTH",
+    "LANES",
+    "TILE_ROWS",
+    "Row",
+    "add",
+    "add_at",
+    "add_to_rows",
+    "aligned",
+    "apply_layer",
+    "divide",
+    "doubled",
+    "evens",
+    "exp",
+    "gathered",
+    "item",
+    "lanes_up_to",
+    "load",
+    "load_some",
+    "load_triples",
+    "log",
+    "lower",
+    "magnitude",
+    "max_sum",
+    "maximum",
+    "minimum",
+    "multiply",
+    "odds",
+    "padded",
+    "prefetch",
+    "root",
+    "scattered",
+    "splat",
+    "splat_at",
+    "store",
+    "store_some",
+    "subtract",
+    "sum_product",
+    "total",
+    "where_less",
+]
+
+Row = tuple[Floats, int]  # an array and the index of one of its rows

@@ -1,0 +1,1 @@
+"""Neural networks on NumPy and numba: layers, quantised inference and optimisers."""

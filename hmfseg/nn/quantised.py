@@ -1,0 +1,105 @@
+"""Perceptrons in the form that segmenting runs: on strips of samples that stay in cache."""
+
+import platform
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hmfseg._kernels import helper, inline, kernel
+from hmfseg._kernels.simd import LANES, aligned, apply_layer, load, load_some, store, store_some
+from hmfseg._kernels.simd.sizes import LARGEST_INPUT, STRIP, UNIT_STEP
+from hmfseg.arrays import Array, Floats, Indices
+
+# Other processors multiply 16-bit integers no faster than floats.
+INTEGERS_PAY = platform.machine().lower() in ("x86_64", "amd64")
+_LARGEST_SUM = 0.98 * 2**31  # the rest allows for the rounding of thousands of weights
+
+
+class PackedLayers(NamedTuple):
+    """Layers end to end. Their strips live in a `room`, which is three parts of `height` rows."""
+
+    weights: Array  # int16 or float32, flat, as `apply_layer` takes them
+    biases: Floats
+    steps: Floats  # (layers,): what a weight of 1 stands for
+    table: Indices  # (layers, 4): inputs, padded outputs, and where weights and biases start
+    height: int
+
+    @classmethod
+    def of(cls, weights: Sequence[Floats], biases: Sequence[Floats], exact: bool) -> "PackedLayers":
+        """Unless `exact`, logits may be off by about a thousandth of their spread."""
+        matrices = [np.pad(each, [(0, 0), (0, -each.shape[1] % UNIT_STEP)]) for each in weights]
+        biases = [np.pad(each, (0, -len(each) % UNIT_STEP)) for each in biases]
+        stored: list[Array] = matrices
+        steps = [1.0] * len(matrices)
+        if INTEGERS_PAY and not exact:
+            steps = [_step(each) for each in matrices]
+            stored = [_in_pairs(each / step) for each, step in zip(matrices, steps, strict=True)]
+        sizes = np.array([each.shape for each in matrices])
+        lengths = np.array([[each.size for each in stored], list(map(len, biases))]).T
+        table = np.hstack([sizes, lengths.cumsum(axis=0) - lengths])
+        flat = np.concatenate([each.ravel() for each in stored])
+        numbers = np.concatenate(biases, dtype=np.float32), np.array(steps, np.float32)
+        return cls(flat, *numbers, np.ascontiguousarray(table), int(sizes.max()))
+
+    def room(self) -> Floats:
+        room = aligned((3 * self.height, STRIP), np.float32)
+        room[:] = 0
+        return room
+
+    def outputs(self, inputs: Floats, count: int) -> Floats:
+        """The first `count` outputs of each sample, from (inputs, samples) float32."""
+        out = np.empty((count, inputs.shape[1]), np.float32)
+        _through_all(self, np.ascontiguousarray(inputs), self.room(), out)
+        return out
+
+
+def _step(weights: Floats) -> float:
+    """The finest at which each weight fits int16, and no sum can overflow int32."""
+    sizes = np.abs(weights, dtype=np.float64)
+    return max(sizes.max() / 32767, sizes.sum(axis=0).max() * LARGEST_INPUT / _LARGEST_SUM, 1e-30)
+
+
+def _in_pairs(weights: Floats) -> Indices:
+    whole = np.pad(np.rint(weights).astype(np.int16), [(0, len(weights) % 2), (0, 0)])
+    return whole.reshape(-1, 2, weights.shape[1]).transpose(0, 2, 1)
+
+
+@helper
+def through_strip(
+    net: PackedLayers, layer: int, room: Floats, source: int, is_biased: bool, floor: float
+) -> None:
+    """From part 0 or 1 of the room to the other. If not biased, add to what is there."""
+    inputs, outputs = net.table[layer, 0], net.table[layer, 1]
+    weights, start = net.weights[net.table[layer, 2] :], net.table[layer, 3]
+    biases = net.biases[start : start + outputs * is_biased]
+    rows = source * net.height, (1 - source) * net.height, 2 * net.height
+    apply_layer(room, rows, (inputs, outputs), weights, biases, net.steps[layer], floor)
+
+
+@inline
+def finish_strip(net: PackedLayers, first: int, room: Floats, source: int) -> int:
+    """Run the layers from `first` on. Returns the offset of their outputs in the room."""
+    for layer in range(first, len(net.table)):
+        floor = 0.0 if layer + 1 < len(net.table) else -np.inf
+        through_strip(net, layer, room, source, True, floor)
+        source = 1 - source
+    return source * net.height * STRIP
+
+
+@kernel
+def _through_all(net: PackedLayers, inputs: Floats, room: Floats, out: Floats) -> None:
+    samples = inputs.shape[1]
+    for start in range(0, samples, STRIP):
+        lanes = range(0, min(STRIP, samples - start), LANES)
+        for lane in lanes:
+            for n in range(len(inputs)):
+                at = start + lane
+                store(room, n * STRIP + lane, load_some(inputs, n * samples + at, samples - at))
+        found = finish_strip(net, 0, room, 0)
+        for lane in lanes:
+            for k in range(len(out)):
+                at = start + lane
+                store_some(
+                    out, k * samples + at, load(room, found + k * STRIP + lane), samples - at
+                )

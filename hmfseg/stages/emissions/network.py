@@ -1,0 +1,90 @@
+"""A perceptron on the feature pyramid, which gives each block its class logits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hmfseg.arrays import Floats, Indices
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.records import Record
+from hmfseg.stages.emissions.descent import Descent
+from hmfseg.stages.features.pyramid import Level
+from hmfseg.stages.protocols import Emission, FeatureMaps, Features
+
+POSITIONS = 2
+
+
+def position_features(rows: Floats, columns: Floats) -> Floats:
+    """(..., 2), from fractions of the image's height and width. Left and right are alike."""
+    return np.stack(np.broadcast_arrays(rows, _off_centre(columns)), axis=-1).astype(np.float32)
+
+
+def _off_centre(columns: Floats) -> Floats:
+    return np.abs(columns - 0.5)
+
+
+def block_places(maps: FeatureMaps) -> tuple[Floats, Floats]:
+    """Of the rows and the columns of blocks, as fractions of the image."""
+    window, (height, width), step = maps.tile.padded, maps.tile.image_shape, maps.features.stride
+    rows, columns = (
+        np.arange(window.top, window.bottom, step),
+        np.arange(window.left, window.right, step),
+    )
+    return (rows + 0.5) / height, (columns + 0.5) / width
+
+
+def with_places(levels: Sequence[Level], places: tuple[Floats, ...]) -> list[Level]:
+    """For a network alone: the position comes before the first level's own features."""
+    finest, columns = levels[0].features, levels[0].shape[1]
+    features = np.empty((POSITIONS + len(finest), *finest.shape[1:]), np.float32)
+    features[:POSITIONS, :, columns:], features[POSITIONS:] = 0, finest
+    features[0, :, :columns], features[1, :, :columns] = places[0][:, None], _off_centre(places[1])
+    return [replace(levels[0], features=features), *levels[1:]]
+
+
+@dataclass(frozen=True, eq=False)
+class PyramidNetwork(Emission):
+    """Its inputs are perhaps the position, then the features of each level, finest first."""
+
+    perceptron: Perceptron
+    uses_position: bool
+    _descents: list[Descent] = field(default_factory=list, init=False, repr=False)  # made once
+
+    tag = "network"
+
+    @classmethod
+    def read(cls, record: Record, features: Features) -> "PyramidNetwork":
+        position = record.flag("uses_position")
+        inputs = POSITIONS * position + sum(features.widths)
+        perceptron = Perceptron.read(record.part("perceptron"), inputs)
+        record.require(features.planes, "perceptron", "does not fit the features")
+        return cls(perceptron, position)
+
+    def record(self) -> dict[str, Any]:
+        return {"uses_position": self.uses_position, "perceptron": self.perceptron.record()}
+
+    def describe(self) -> dict[str, Any]:
+        return {"emission": "network", "position": self.uses_position}
+
+    @property
+    def classes(self) -> int:
+        return len(self.perceptron.biases[-1])
+
+    @property
+    def owners(self) -> Indices:
+        return np.arange(self.classes)
+
+    def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
+        return [self.logits(maps.levels, block_places(maps))]
+
+    def logits(self, levels: Sequence[Level], places: tuple[Floats, ...]) -> Floats:
+        """(classes, rows, columns) on the first level, whose rows and columns lie at `places`."""
+        levels = with_places(levels, places) if self.uses_position else levels
+        widths = [len(level.features) for level in levels]
+        out = np.zeros((self.classes, *levels[0].shape), np.float32)
+        if not self._descents:  # in floats, so that files of format 1 keep their labels
+            self._descents.append(Descent.of(self.perceptron, widths, exact=True))
+        self._descents[0].add_logits(levels, out)
+        return out

@@ -1,0 +1,93 @@
+"""The committee's opinion, and that of a linear classifier on a pretrained network's tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmfseg.arrays import Floats, Indices
+from hmfseg.records import Record
+from hmfseg.stages.emissions.committee import Committee
+from hmfseg.stages.features.pretrained.stage import PretrainedFeatures, TokenMaps
+from hmfseg.stages.features.pretrained.tokens import TokenWindow, blended
+from hmfseg.stages.protocols import Emission, FeatureMaps, Features
+from hmfseg.windows import Shape, Window
+
+
+class Probe(NamedTuple):
+    """A linear classifier."""
+
+    weights: Floats  # (width, classes) float32
+    biases: Floats
+
+    def logits(self, tokens: Floats) -> Floats:
+        """(..., classes), from (..., width)."""
+        flat = tokens.reshape(-1, len(self.weights)).astype(np.float32)
+        return (flat @ self.weights + self.biases).reshape(*tokens.shape[:-1], -1)
+
+    def across(self, windows: Sequence[TokenWindow]) -> tuple[Window, Floats]:
+        """The windows' extent in tokens, and their blended (classes, rows, columns) logits."""
+        cells, tokens = zip(*windows, strict=True)
+        return blended(cells, [self.logits(each) for each in tokens])
+
+
+@dataclass(frozen=True, eq=False)
+class TwoOpinions(Emission):
+    committee: Committee
+    probe: Probe  # already weighted
+    trust: float  # in the tokens; the committee's logits are multiplied by 1 - trust
+
+    tag = "committee-and-tokens"
+
+    @classmethod
+    def read(cls, record: Record, features: Features) -> "TwoOpinions":
+        record.require(isinstance(features, PretrainedFeatures), "tag", "does not fit the features")
+        assert isinstance(features, PretrainedFeatures)
+        committee = Committee.read(record.part("committee"), features)
+        probe = Probe(
+            record.array("weights", np.float32, (features.tokeniser.width, committee.classes)),
+            record.array("biases", np.float32, (committee.classes,)),
+        )
+        return cls(committee, probe, record.number("trust", 0, 1))
+
+    def record(self) -> dict[str, Any]:
+        return {"committee": self.committee.record(), "trust": self.trust} | self.probe._asdict()
+
+    def describe(self) -> dict[str, Any]:
+        return self.committee.describe() | {"features_trust": self.trust}
+
+    def needs_whole(self, shape: Shape) -> bool:
+        return self.committee.needs_whole(shape)
+
+    def renumbered(self, order: Indices) -> "TwoOpinions":
+        probe = Probe(*(each.take(order, axis=-1) for each in self.probe))
+        return TwoOpinions(self.committee.renumbered(order), probe, self.trust)
+
+    @property
+    def classes(self) -> int:
+        return self.committee.classes
+
+    @property
+    def owners(self) -> Indices:
+        return self.committee.owners
+
+    def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
+        assert isinstance(maps, TokenMaps)
+        assert isinstance(maps.features, PretrainedFeatures)
+        (logits,) = self.committee.log_likelihoods(maps)
+        whole, coarse = self.probe.across(maps.windows)
+        scale = maps.features.stride / maps.features.tokeniser.cell
+        for axis, (block, token) in enumerate(
+            zip(maps.corner, (whole.top, whole.left), strict=True), 1
+        ):
+            centres = (block + np.arange(logits.shape[axis]) + 0.5) * scale - 0.5
+            coarse = _between(coarse, centres - token, axis)
+        return [logits * np.float32(1 - self.trust) + coarse]
+
+
+def _between(values: Floats, places: Floats, axis: int) -> Floats:
+    """Linear interpolation along the rows (axis 1) or the columns (axis 2)."""
+    shares, before = np.modf(places.clip(0, values.shape[axis] - 1))
+    first, second = (values.take(before.astype(int) + n, axis, mode="clip") for n in (0, 1))
+    return first + (second - first) * shares.astype("f").reshape(-1, *[1] * (2 - axis))

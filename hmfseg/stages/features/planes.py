@@ -1,0 +1,153 @@
+"""Turning an image's channels into a few planes of unit spread, the same way for every image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hmfseg._kernels.simd import LANES, aligned
+from hmfseg.arrays import Array, Bools, Floats
+from hmfseg.errors import InputError
+from hmfseg.pixels import Pixels, Planes, full_scale
+from hmfseg.records import Record
+from hmfseg.stages.features.layers import LayeredProjection, is_layered
+from hmfseg.stages.features.projection import Projection, UnmadePlanes, empty_planes
+
+MAX_PLANES = 16
+_MOST_STORED = 48  # planes, with a volume's differences along Z
+_WEAKEST_PLANE = 0.02  # of the first plane's spread: a duplicated band must not magnify noise
+_FAR = 1e4  # spreads from the mean; beyond it, cubes would overflow float32
+_FARTHEST_BLACK = 1e18  # spreads; beyond it, squares would overflow float32
+_FILL_LEVELS = 7
+_BOUND = 6  # training ranges from the mean; less tames hot pixels more, but clips a brighter image
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ColourSpace:
+    """Brightness, then the principal components of what brightness leaves out.
+
+    It works on values from 0 to 255, so that 8-bit pixels need no conversion.
+    """
+
+    centre: Floats  # (channels,)
+    matrix: Floats  # (planes, channels)
+    differences: int = 0  # the last planes, which no change of level moves; only training asks
+    bound: Floats | None = None  # (channels,): values further than this from the centre are clipped
+
+    @classmethod
+    def read(cls, record: Record) -> "ColourSpace":
+        centre = record.array("centre", np.float32, (None,), -np.inf, np.inf)
+        matrix = record.array("matrix", np.float32, (None, len(centre)), -np.inf, np.inf)
+        black = np.abs(matrix).astype(np.float64) @ np.abs(centre)
+        record.require(len(matrix) <= _MOST_STORED and black.max() < _FARTHEST_BLACK, "matrix")
+        if not record.has("bound"):
+            return cls(centre, matrix)
+        return cls(centre, matrix, 0, record.array("bound", np.float32, (len(centre),), 0, np.inf))
+
+    def record(self) -> dict[str, Any]:
+        return {"centre": self.centre, "matrix": self.matrix, "bound": self.bound}
+
+    @classmethod
+    def fit(cls, sample: Floats) -> "ColourSpace":
+        """From (pixels, channels) unit values."""
+        values = sample.astype(np.float64) * 255
+        low, high = np.quantile(values, [0.001, 0.999], axis=0)
+        # A hot pixel must not set the scale; but where the rest is flat, it is the only signal.
+        reach = np.where(high > low, 10 * (high - low), np.inf)
+        values = np.clip(values, low - reach, high + reach)
+        centre, spread = values.mean(axis=0), values.std(axis=0)
+        constant = spread <= 1e-7 * np.abs(centre)  # whose rounding must not outweigh the others
+        spread[constant] = np.maximum(spread.max() or 1.0, np.abs(centre[constant]) / _FAR)
+        covariance = np.atleast_2d(np.cov((values - centre) / spread, rowvar=False, bias=True))
+        channels = len(centre)
+        brightness = np.full(channels, channels**-0.5)
+        if brightness @ covariance @ brightness < 0.5:  # channels that cancel, such as fractions
+            brightness = np.linalg.eigh(covariance)[1][:, -1]
+        rest = np.linalg.svd(brightness[None])[2][1:]
+        axes = np.vstack([brightness, np.linalg.eigh(rest @ covariance @ rest.T)[1].T[::-1] @ rest])
+        axes = axes[:MAX_PLANES]
+        scale = np.sqrt(np.maximum(np.einsum("pc,cd,pd->p", axes, covariance, axes), 0))
+        scale = np.maximum(scale, _WEAKEST_PLANE * scale.max() or 1.0)
+        matrix = axes / spread / scale[:, None]
+        if max(np.abs(values).max(), np.abs(matrix).max()) > float(np.finfo(np.float32).max):
+            raise InputError(
+                f"the training images' values, {sample.min():.3g} to {sample.max():.3g}, are too "
+                "large or too small to compute with; rescale them, or name a fill with --nodata"
+            )
+        return cls(centre.astype("f"), matrix.astype("f"))
+
+    def bounded(self, seen: Sequence[Pixels], span: float) -> "ColourSpace":
+        """So that one hot pixel cannot set the contrast of all its surroundings.
+
+        No pixel that was `seen` is clipped. `span` is the range of nearly all, in unit values.
+        """
+        bound = np.full(len(self.centre), _BOUND * 255 * span or np.inf)
+        for pixels in seen:
+            values, scale = pixels.values, 255 / full_scale(pixels.values.dtype)
+            if values.dtype == np.uint8:  # which is never clipped, so nor are its equals
+                bound = np.maximum(bound, 255)
+            elif (own := values if pixels.valid is None else values[pixels.valid]).size:
+                ends = np.array([own.min(), own.max()], float)[:, None] * scale
+                bound = np.maximum(bound, np.abs(ends - self.centre).max(axis=0))
+        return replace(self, bound=np.minimum(bound, self._reach).astype(np.float32))
+
+    @property
+    def black(self) -> Floats:
+        """Where a pixel with no light falls in each plane."""
+        return -self.matrix @ self.centre
+
+    def planes(self, pixels: Pixels) -> Planes:
+        planes = empty_planes(len(self.matrix), pixels.shape)
+        self._projection(pixels).fill(planes)
+        if pixels.valid is not None and not pixels.valid.all():
+            _fill(planes, pixels.valid)
+        return planes
+
+    def planes_on_demand(self, pixels: Pixels) -> Planes:
+        """The same, but left unmade where the pyramid can make them a few rows at a time."""
+        is_whole = pixels.valid is None
+        return UnmadePlanes(self._projection(pixels)) if is_whole else self.planes(pixels)
+
+    @property
+    def _reach(self) -> Floats:
+        safe = _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
+        return safe if self.bound is None else np.minimum(safe, self.bound)
+
+    def _projection(self, pixels: Pixels) -> Projection | LayeredProjection:
+        if is_layered(pixels):
+            return LayeredProjection.of(pixels, self.centre, self._reach, self.matrix)
+        values: Array = pixels.values
+        if values.dtype != np.uint8:
+            values = pixels.unit_values()
+            with np.errstate(over="ignore"):
+                values *= 255
+            np.clip(values, self.centre - self._reach, self.centre + self._reach, out=values)
+        rows = np.ascontiguousarray(values).reshape(len(values), -1)
+        rows.flags.writeable = False  # one compiled kernel, wherever the pixels came from
+        bands = aligned((len(self.centre), LANES), np.float32)
+        return Projection(rows, self.centre, np.ascontiguousarray(self.matrix), bands)
+
+
+def _fill(planes: Planes, valid: Bools) -> None:
+    """Give pixels with no data the mean of the nearest data, so that their border is no edge."""
+    _, rows, columns = planes.values.shape
+    valid = np.pad(valid, [(0, rows - valid.shape[0]), (0, columns - valid.shape[1])], "edge")
+    for plane in planes.values:
+        plane[:] = _filled(np.where(valid, plane, 0), valid.astype("f"), _FILL_LEVELS)
+
+
+def _filled(sums: Floats, weights: Floats, levels: int) -> Floats:
+    rows, columns = sums.shape
+    if levels and not weights.all():
+        coarse = _filled(_sum_squares(sums), _sum_squares(weights), levels - 1)
+        means = coarse.repeat(2, axis=0).repeat(2, axis=1)[:rows, :columns]
+    else:
+        means = np.zeros_like(sums)
+    return np.divide(sums, weights, out=means, where=weights > 0)
+
+
+def _sum_squares(values: Floats) -> Floats:
+    values = np.pad(values, [(0, size % 2) for size in values.shape])
+    values = values[::2] + values[1::2]
+    return values[:, ::2] + values[:, 1::2]

@@ -1,0 +1,127 @@
+"""Colour moments and DCT energies of 4 x 4 blocks, on an image halved again and again.
+
+A level holds, for each block: its shape (means and signed low frequencies), its texture (skew,
+coherence and log energies), and the texture of all finer levels averaged over the block.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from hmfseg._kernels.simd import aligned, padded
+from hmfseg.arrays import Floats
+from hmfseg.pixels import Planes
+from hmfseg.stages.features.describing import (
+    BLOCK,
+    BRIGHTNESS_ENERGIES,
+    BRIGHTNESS_SHAPES,
+    DETAILED,
+    RATIOS,
+    LevelJob,
+    describe_layers,
+    describe_pixels,
+    describe_planes,
+    halve,
+)
+from hmfseg.stages.features.layers import LayeredProjection
+from hmfseg.stages.features.projection import UnmadePlanes, empty_planes
+from hmfseg.windows import Shape
+
+ENERGY_FLOOR = 2e-4  # per coefficient, in squared spreads: about the rounding noise of 8 bits
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Level:
+    features: Floats  # (features, rows, padded columns) float32
+    shape: Shape  # in blocks, without the padding
+    planes: int
+
+    @property
+    def means(self) -> Floats:
+        """(planes, rows, columns)"""
+        return self.features[: self.planes, :, : self.shape[1]]
+
+    @property
+    def log_variance(self) -> Floats:
+        """(rows, columns), of brightness."""
+        return self.features[self.variance_index, :, : self.shape[1]]
+
+    @property
+    def variance_index(self) -> int:
+        return _counts(self.planes)[0] + RATIOS
+
+
+def _counts(planes: int) -> tuple[int, int]:
+    """How many features of a block describe its shape, and how many its texture."""
+    colours = min(planes, DETAILED) - 1
+    return planes + BRIGHTNESS_SHAPES + 2 * colours, RATIOS + BRIGHTNESS_ENERGIES + colours
+
+
+def feature_count(planes: int, level: int) -> int:
+    shapes, textures = _counts(planes)
+    return shapes + (level + 1) * textures
+
+
+class Role(NamedTuple):
+    """How a feature answers to a change in the gain and level of its plane."""
+
+    kind: str  # "mean", "slope", "ratio", "log energy" or "log spread"
+    plane: int
+    level: int  # on which it was measured
+
+
+def feature_roles(planes: int, level: int) -> list[Role]:
+    colours = range(1, min(planes, DETAILED))
+    roles = [Role("mean", plane, level) for plane in range(planes)]
+    roles += [Role("ratio", 0, level)] * BRIGHTNESS_SHAPES
+    roles += [Role("slope", plane, level) for plane in colours for _ in range(2)]
+    for source in range(level, -1, -1):
+        roles += [Role("ratio", 0, source)] * RATIOS
+        roles += [
+            Role("log energy", plane, source) for plane in [0] * BRIGHTNESS_ENERGIES + [*colours]
+        ]
+    return roles
+
+
+def pyramid(
+    planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR, spare: Sequence[int] = ()
+) -> list[Level]:
+    """Levels 0 to depth - 1, with blocks of 4, 8, 16... pixels, and room for `spare` features."""
+    count = len(planes.projection.matrix if isinstance(planes, UnmadePlanes) else planes.values)
+    shapes, textures = _counts(count)
+    levels, shape = [], _halved(planes.shape)
+    for level in range(depth):
+        rows, columns = shape = _halved(shape)
+        own = feature_count(count, level) + (spare[level] if spare else 0)
+        levels.append(Level(aligned((own, rows, padded(columns)), "f"), shape, count))
+    for level in range(depth):
+        is_last = level + 1 == depth
+        coarser = empty_planes(0 if is_last else count, _halved(planes.shape))
+        end = 0 if is_last else feature_count(count, level + 1)
+        pooled = levels[min(level + 1, depth - 1)].features[shapes + textures : end]
+        job = LevelJob(
+            planes.shape, shapes, energy_floor, levels[level].features, pooled, coarser.values
+        )
+        if isinstance(planes, UnmadePlanes):
+            band = empty_planes(count, (BLOCK, planes.shape[1])).values
+            if isinstance(planes.projection, LayeredProjection):
+                describe_layers(planes.projection, band, job)
+            else:
+                describe_pixels(planes.projection, band, job)
+        else:
+            describe_planes(planes.values, job)
+        planes = coarser
+    return levels
+
+
+def halved(values: Floats, shape: Shape) -> Floats:
+    """The means of 2 x 2 squares within `shape` of (planes, rows, columns) values, padded."""
+    rows, columns = _halved(shape)
+    halve(values, shape, out := np.empty((len(values), rows, padded(columns)), np.float32))
+    return out
+
+
+def _halved(shape: Shape) -> Shape:
+    return (shape[0] + 1) // 2, (shape[1] + 1) // 2

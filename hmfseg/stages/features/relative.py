@@ -1,0 +1,128 @@
+"""The pyramid, with each block's colour also given relative to its surroundings.
+
+Those features do not change with exposure. Unlike statistics of a whole image, they are the same
+in any tile, and they follow uneven lighting.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hmfseg._kernels import kernel
+from hmfseg._kernels.simd import LANES, exp, load, splat, store
+from hmfseg.arrays import Floats
+from hmfseg.pixels import Planes
+from hmfseg.records import Record
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pyramid import (
+    DETAILED,
+    Level,
+    Role,
+    feature_count,
+    feature_roles,
+    halved,
+)
+from hmfseg.stages.features.pyramid_features import PyramidFeatures
+from hmfseg.stages.features.stretching import blend, rows_around, widened
+
+CELL = 64  # pixels; the surroundings are 3 x 3 cells, which a tile's margin of 128 holds
+_QUIET_PERCENT = 10  # of the training spread: flatter surroundings magnify a block no further
+
+
+@dataclass(frozen=True, eq=False)
+class RelativeFeatures(PyramidFeatures):
+    """Levels up to `CELL` end with their relative spread and means.
+
+    Before those, the level of that size has the means and the log spread of the surroundings.
+    """
+
+    tag = "relative-pyramid"
+
+    @classmethod
+    def of(cls, colours: ColourSpace, block: int) -> Self:
+        return cls(colours, block, 2 * CELL)
+
+    @classmethod
+    def read(cls, record: Record) -> Self:
+        record.expect(cell=CELL, quiet_percent=_QUIET_PERCENT, coarsest=2 * CELL)
+        return super().read(record)
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"cell": CELL, "quiet_percent": _QUIET_PERCENT}
+
+    def bytes_per_pixel(self, stride: int, states: int) -> float:
+        """Its planes are seldom stored. A refiner that reads them counts some of its own."""
+        return super().bytes_per_pixel(stride, states) - 3 * min(self.planes, 3)
+
+    def roles(self) -> list[list[Role]]:
+        """For each level, of each feature."""
+        colours = range(min(self.planes, DETAILED))
+        roles = [feature_roles(self.planes, level) for level in self.scales]
+        roles[-2] += [*(Role("mean", plane, 0) for plane in colours), Role("log spread", 0, 0)]
+        for level in roles[:-1]:
+            level.extend(Role("ratio", plane, 0) for plane in (0, *colours))
+        return roles
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        own = (feature_count(self.planes, level) for level in self.scales)
+        return tuple(count + more for count, more in zip(own, self._added, strict=True))
+
+    @property
+    def _added(self) -> list[int]:
+        colours = min(self.planes, DETAILED)
+        return [colours + 1] * (len(self.scales) - 2) + [2 * colours + 2, 0]
+
+    def levels(self, planes: Planes, spare: Sequence[int] = ()) -> list[Level]:
+        levels = super().levels(planes, [0] * self.scales.start + self._added)
+        colours, finest, cells = min(self.planes, DETAILED), levels[0], levels[-2]
+        power = np.zeros_like(finest.features[:1])
+        power[0, :, : finest.shape[1]] = np.square(finest.means[0]) + np.exp(finest.log_variance)
+        for level in levels[:-2]:
+            power = halved(power, level.shape)
+        around = mean_around(np.concatenate([cells.means[:colours], power[..., : cells.shape[1]]]))
+        variance = np.maximum(around[-1] - np.square(around[0]), 0)
+        around[-1] = np.log(variance + (_QUIET_PERCENT / 100) ** 2) / 2
+        columns = np.arange(cells.features.shape[2])
+        cells.features[-2 * colours - 2 : -colours - 1] = around.take(columns, 2, mode="clip")
+        around[-1] = np.exp(-around[-1])
+        for number, level in enumerate(levels[:-1]):
+            factor = CELL // (self.block << number)
+            wide = widened(around, factor, level.shape[1])
+            _relate(wide, factor, level.variance_index, level.features)
+        return levels
+
+
+@kernel
+def _relate(around: Floats, factor: int, variance_index: int, features: Floats) -> None:
+    """Fill the last features of a level, from the means around its blocks and 1 / their spread."""
+    (count, rows, columns), colours = features.shape, len(around) - 1
+    size = rows * columns
+    for r in range(rows):
+        cells = rows_around(around, r, factor)
+        for c in range(0, columns, LANES):
+            at, gain = r * columns + c, blend(around, cells, colours, c)
+            spread = exp(load(features, variance_index * size + at) * splat(0.5))
+            store(features, (count - colours - 1) * size + at, spread * gain)
+            for p in range(colours):
+                offset = load(features, p * size + at) - blend(around, cells, p, c)
+                store(features, (count - colours + p) * size + at, offset * gain)
+
+
+def surroundings(levels: Sequence[Level]) -> Floats:
+    """(2, rows, columns) of cells: the mean of brightness, and its log spread."""
+    cells, colours = levels[-2], min(levels[0].planes, DETAILED)
+    return np.ascontiguousarray(
+        cells.features[[-2 * colours - 2, -colours - 2], :, : cells.shape[1]]
+    )
+
+
+def mean_around(values: Floats) -> Floats:
+    """The mean of 3 x 3 cells, with the edge repeated."""
+    for axis in (1, 2):
+        places = np.arange(values.shape[axis])
+        before, after = (values.take(places + step, axis, mode="clip") for step in (-1, 1))
+        values = (before + values + after) / 3
+    return values

@@ -1,0 +1,142 @@
+"""Dependency trees through a stack of planes: a block's parent may lie in the plane before."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmfseg.arrays import Floats
+from hmfseg.field.potts import PottsEnsemble
+from hmfseg.field.softmax import softmax
+from hmfseg.nn.perceptron import Perceptron
+from hmfseg.records import LARGE, Record
+from hmfseg.settings import SegmentSettings
+from hmfseg.stages.features.relative import CELL, surroundings
+from hmfseg.stages.features.stretching import stretched
+from hmfseg.stages.priors.borders import BorderPrior, potts_edges
+from hmfseg.stages.priors.edges import FLOOR, edge_weights
+from hmfseg.stages.priors.potts import apply_rule, potts_ensemble
+from hmfseg.stages.protocols import Emission, Evidence, Features
+
+CROSSING_INPUTS = 3
+FROM_CLASSES = slice(1, 3)  # the inputs that compare the two blocks' class probabilities
+_MIN_PROBABILITY = 1e-5  # of a border, or of none
+
+
+class Sheet(NamedTuple):
+    """What the edges between planes need to know of one plane. Each is (..., rows, columns)."""
+
+    colours: Floats
+    gain: Floats  # 1 / the spread of the surroundings
+    probabilities: Floats
+
+    @classmethod
+    def of(cls, evidence: Evidence, colours: int) -> "Sheet":
+        maps, finest = evidence.maps, evidence.maps.levels[0]
+        gain = np.exp(-surroundings(maps.levels)[1:])
+        gain = stretched(gain, CELL // maps.features.stride, finest.shape)[0]
+        return cls(finest.means[:colours].copy(), gain, softmax(evidence.logs[0], 0.5))
+
+    def inputs(self, before: "Sheet") -> Floats:
+        """Return the inputs of `VolumePrior.crossings`, as (CROSSING_INPUTS, rows, columns).
+
+        They are the logs of the contrast with the plane before, and of two measures of how their
+        class probabilities differ.
+        """
+        out = np.empty((CROSSING_INPUTS, *self.gain.shape), np.float32)
+        out[0] = np.sqrt(np.square(self.colours - before.colours).sum(axis=0))
+        out[0] *= np.minimum(self.gain, before.gain)
+        out[1] = np.abs(self.probabilities - before.probabilities).sum(axis=0)
+        out[2] = 1 - (self.probabilities * before.probabilities).sum(axis=0)
+        return np.log(out + FLOOR)
+
+
+class Stack(NamedTuple):
+    """The logits and edges of some consecutive planes, from which their trees are built."""
+
+    logits: Floats  # (classes, planes, rows, columns)
+    change: Floats  # (3, planes, rows, columns): each edge's switch probability
+    parent_weight: Floats  # (3, planes, rows, columns)
+    corner: tuple[int, int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class VolumePrior(BorderPrior):
+    """A `BorderPrior` with a second network, for the edges from one plane to the next."""
+
+    crossings: Perceptron = field(kw_only=True)  # as `borders`, from `Sheet.inputs`
+    colours: int = field(kw_only=True)  # the planes of the features whose contrast counts
+    pull: float = field(kw_only=True)  # the weight of a parent in the plane before, in training
+    slab: int = 16  # the most planes of a brick; more take more memory
+    overlap: int = 1  # planes on each side that its field also covers; more take more time
+
+    tag = "borders-in-volume"
+
+    @classmethod
+    def read(cls, record: Record, features: Features, emission: Emission) -> "VolumePrior":
+        return cls(
+            **vars(BorderPrior.read(record, features, emission)),
+            crossings=Perceptron.read(record.part("crossings"), CROSSING_INPUTS, 2),
+            colours=record.integer("colours", 1, features.planes),
+            pull=record.number("pull", 1 / LARGE, LARGE),
+            slab=record.integer("slab", 1, 64),
+            overlap=record.integer("overlap", 0, 16),
+        )
+
+    def record(self) -> dict[str, Any]:
+        numbers = {name: getattr(self, name) for name in ("colours", "pull", "slab", "overlap")}
+        return super().record() | numbers | {"crossings": self.crossings.record()}
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"dimensions": 3}
+
+    def stack(self, planes: Iterable[Evidence], count: int, first: int, spacing: float) -> Stack:
+        """Gather the logits and edges of `count` planes, without keeping any plane's features.
+
+        The planes start at index `first`, and are `spacing` times as far apart as in training.
+        """
+        before = None
+        for number, evidence in enumerate(planes):
+            logits, sheet = evidence.logs[0], Sheet.of(evidence, self.colours)
+            if before is None:
+                sizes = len(logits), 3, 3
+                arrays = [np.ones((n, count, *logits.shape[1:]), np.float32) for n in sizes]
+                stack = Stack(arrays[0], arrays[1], arrays[2], (first, *evidence.maps.corner))
+            stack.logits[:, number] = logits
+            edges = edge_weights(evidence.maps, logits, self.borders.packed)
+            stack.change[1:, number], stack.parent_weight[1:, number] = edges
+            if before is not None:
+                across = self.crossing(sheet.inputs(before), len(logits), spacing)
+                stack.change[0, number], stack.parent_weight[0, number] = across
+            before = sheet
+        return stack
+
+    def crossing(self, inputs: Floats, states: int, spacing: float = 1) -> tuple[Floats, Floats]:
+        """Return the switch probability and parent weight of each edge to the plane before.
+
+        An edge `spacing` times as long as in training meets more borders, and is chosen less.
+        """
+        logits = self.crossings.packed.outputs(inputs.reshape(CROSSING_INPUTS, -1), 2)
+        spacing = min(max(spacing, 0.1), 1000)
+        logits[1] += np.float32(np.log(spacing))
+        border = softmax(logits, floor=_MIN_PROBABILITY)[1]
+        switch_probability, parent_weight = potts_edges(border, inputs[0], states)
+        return switch_probability, parent_weight * np.float32(self.pull / spacing)
+
+    def volume_field(self, stack: Stack, settings: SegmentSettings) -> PottsEnsemble:
+        """Build the trees through a stack."""
+        edges = stack.change, stack.parent_weight
+        return potts_ensemble(len(stack.logits), edges, stack.corner, self.trees, settings)
+
+    def posteriors(
+        self, stack: Stack, wanted: slice, block: int, settings: SegmentSettings
+    ) -> list[Floats]:
+        """Return the `posterior` of each `wanted` plane. It overwrites the stack's logits."""
+        logits, weight = stack.logits, np.float32(self.likelihood_weight)
+        logits *= weight
+        found = apply_rule(self.volume_field(stack, settings), logits, settings)
+        return [
+            self.calibrated(logits[:, p] / weight, found[:, p].copy(), block, settings)
+            for p in range(logits.shape[1])[wanted]
+        ]
