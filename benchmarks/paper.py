@@ -20,7 +20,7 @@ from hmfseg.io.labels.pairing import find_files, find_masks, pair
 from hmfseg.io.maps.forms import as_rgb, overlay
 from hmfseg.io.training_set import read_training_set
 from hmfseg.metrics import Scores, confusion
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.study import REFERENCE_TREES
 from hmfseg.pixels import Pixels
 from hmfseg.reports import study, text
@@ -49,7 +49,7 @@ Example = tuple[Pixels, Indices]  # with the truth in the model's class indices
 @dataclass(frozen=True)
 class Result:
     name: str
-    model: Model
+    model: Pipeline
     training_seconds: float
     by_rule: dict[str, tuple[Scores, float]]  # with the CPU seconds an image
 
@@ -62,7 +62,7 @@ def choose(split: Path, count: int | None) -> tuple[list[Path], list[Path]]:
 
 
 def read_examples(
-    files: tuple[list[Path], list[Path]], model: Model, reading: dict[str, Any]
+    files: tuple[list[Path], list[Path]], model: Pipeline, reading: dict[str, Any]
 ) -> list[Example]:
     found = read_training_set(*files, TrainSettings(**reading))
     assert found.classes
@@ -81,13 +81,15 @@ def read_examples(
     return examples
 
 
-def label(model: Model, pixels: Pixels, rule: str) -> Indices:
+def label(model: Pipeline, pixels: Pixels, rule: str) -> Indices:
     settings = SegmentSettings(rule=rule)
     model.check(settings)
     return model.scorer.segment(pixels, Tile.whole(pixels.shape), settings)[0].indices
 
 
-def try_rules(model: Model, examples: list[Example]) -> Iterator[tuple[str, tuple[Scores, float]]]:
+def try_rules(
+    model: Pipeline, examples: list[Example]
+) -> Iterator[tuple[str, tuple[Scores, float]]]:
     for rule in RULES:
         try:
             label(model, examples[0][0], rule)  # compiles, off the clock
@@ -130,7 +132,7 @@ def tables(results: list[Result]) -> list[study.Section]:
     ]
 
 
-def pictures(model: Model, example: Example) -> Html:
+def pictures(model: Pipeline, example: Example) -> Html:
     pixels, truth = example
     rgb = as_rgb(pixels, model.value_range.low, model.value_range.high)
     maps = {"truth": truth} | {rule: label(model, pixels, rule) for rule in ("closest", "global")}

@@ -47,12 +47,12 @@ def row(problems: list[Problem], features: str | None, clock: ForwardClock) -> l
     counts, sums = np.zeros((CLASSES, CLASSES + 1), np.int64), Counter[str]()
     for problem in problems:
         images, masks = map(list, zip(*problem.train, strict=True))
-        stage.CACHE, start = TokenCache(stage.CACHE.room), time.process_time()
+        stage.CACHE, start = TokenCache(stage.CACHE.capacity), time.process_time()
         model = hmfseg.train(images, masks, unlabelled=255, features=features, jobs=1)
         sums["train"] += (time.process_time() - start) / len(problems)
         sums["trust"] += model.describe()["settings"].get("features_trust", 0) / len(problems)
         model.segment(read_planes(problem.test[0][0])[0], jobs=1)  # loads the compiled kernels
-        stage.CACHE = TokenCache(stage.CACHE.room)
+        stage.CACHE = TokenCache(stage.CACHE.capacity)
         planes = (zip(read_planes(a), read_mask(b), strict=True) for a, b in problem.test)
         for image, truth in chain.from_iterable(planes):
             start, forward = time.process_time(), clock.seconds

@@ -10,9 +10,9 @@ _EXPORTS = {
     "Field": "hmfseg.field",
     "HmfsegError": "hmfseg.errors",
     "Mixture": "hmfseg.field",
-    "Model": "hmfseg.model.model",
+    "Model": "hmfseg.model.pipeline",
     "TrainingWarning": "hmfseg.errors",
-    "load": "hmfseg.model.model",
+    "load": "hmfseg.model.pipeline",
     "train": "hmfseg.training.train",
 }
 __all__ = list(_EXPORTS)
@@ -21,7 +21,7 @@ __all__ = list(_EXPORTS)
 def __getattr__(name: str) -> Any:
     if name not in _EXPORTS:
         raise AttributeError(f"module 'hmfseg' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    return getattr(import_module(_EXPORTS[name]), "Pipeline" if name == "Model" else name)
 
 
 def __dir__() -> list[str]:

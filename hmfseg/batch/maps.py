@@ -22,7 +22,7 @@ from hmfseg.io.images.stored import Stored, check_limit
 from hmfseg.io.maps import forms
 from hmfseg.io.maps.reordering import as_stored
 from hmfseg.limits import MAX_DECODED_PIXELS
-from hmfseg.model.model import Segmentation
+from hmfseg.model.pipeline import Segmentation
 from hmfseg.settings import SegmentSettings
 from hmfseg.units import Overrides
 from hmfseg.windows import Tile, Window
@@ -154,7 +154,7 @@ class MapMaker:
             blank = Segmentation(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
             yield from [blank] * len(rasters)
             return
-        results = model.segment_brick(rasters, tile, self.settings)
+        results = model.segment_chunk(rasters, tile, self.settings)
         for found, left_out in zip(results, outside, strict=True):
             if left_out is not None:
                 found.indices[left_out] = UNLABELLED

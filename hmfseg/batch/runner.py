@@ -140,8 +140,8 @@ def _decoding_ahead(tasks: Iterable[_Task], workers: Workers) -> Iterator[_Task]
 def _submit(tasks: Iterable[_Task], workers: Workers) -> Iterator[tuple[_Task, Any]]:
     pending: deque[tuple[_Task, Any]] = deque()
     for task in tasks:
-        is_brick = any(len(planes) > 1 for planes, _ in task.parts)  # whose results are large
-        while len(pending) >= (workers.threads() + 1 if is_brick else workers.in_flight):
+        is_slab = any(len(planes) > 1 for planes, _ in task.parts)  # whose results are large
+        while len(pending) >= (workers.threads() + 1 if is_slab else workers.in_flight):
             yield pending.popleft()
         if not task.source.has_failed:
             pending.append((task, workers.submit(_perform, task)))

@@ -13,7 +13,7 @@ from hmfseg.errors import ClusterError
 from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
-from hmfseg.model.model import Model, load
+from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Window
 
@@ -32,12 +32,12 @@ def _size(path: Path) -> int | None:
 
 class SavedModel:
     def __init__(self, path: str | Path) -> None:
-        self._model: Model | None = load(path)
+        self._model: Pipeline | None = load(path)
         self.path = Path(path).absolute()
         self.digest = digest(self.path)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Pipeline:
         return self._model or _load_on_worker(self.path, self.digest)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class SavedModel:
 
 
 @lru_cache(maxsize=64)
-def _load_on_worker(path: Path, expected: str) -> Model:
+def _load_on_worker(path: Path, expected: str) -> Pipeline:
     if not os.access(path, os.R_OK) or digest(path) != expected:
         raise _unseen(path)
     return load(path)

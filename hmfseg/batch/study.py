@@ -19,7 +19,7 @@ from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.maps.forms import as_rgb
 from hmfseg.model import study
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.study import Study, TreeScores
 from hmfseg.threads import Progress
 from hmfseg.units import NO_OVERRIDES, Overrides
@@ -30,7 +30,7 @@ from hmfseg.windows import Tile
 class Comparer:
     """The `PlaneWork` of scoring each tile in every way."""
 
-    model: Model
+    model: Pipeline
     trees: int
     seed: int
     stated: Overrides = NO_OVERRIDES  # by the user

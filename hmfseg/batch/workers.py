@@ -43,7 +43,7 @@ def reuse_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
-        mallopt(_M_TOP_PAD, 64 * 2**20)  # keeps a thread's further heaps, which a brick fills
+        mallopt(_M_TOP_PAD, 64 * 2**20)  # keeps a thread's further heaps, which a chunk fills
 
 
 @contextmanager

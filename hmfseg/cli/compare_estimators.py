@@ -44,7 +44,7 @@ def compare_estimators(
     from hmfseg.batch.outputs import check_output
     from hmfseg.batch.study import Comparer, compare_files
     from hmfseg.batch.workers import start_workers
-    from hmfseg.model.model import load
+    from hmfseg.model.pipeline import load
     from hmfseg.model.study import REFERENCE_TREES
     from hmfseg.reports import study, text
 

@@ -14,7 +14,7 @@ def info(model_path: str, as_json: bool) -> None:
       hmfseg info model.hmf
       hmfseg info model.hmf --json | jq .training.held_out
     """
-    from hmfseg.model.model import load
+    from hmfseg.model.pipeline import load
     from hmfseg.reports.model import model_report
 
     description = {"model": model_path, **load(model_path).describe()}

@@ -1,4 +1,4 @@
-"""The parts of `Model.describe`, as JSON values."""
+"""The parts of `Pipeline.describe`, as JSON values."""
 
 from typing import Any
 

@@ -164,7 +164,7 @@ class Whitener:
         return np.column_stack(parts), distances
 
 
-def doubt(labels: PixelLabels, unfamiliar: Bools, classes: int) -> None:
+def lower_confidence(labels: PixelLabels, unfamiliar: Bools, classes: int) -> None:
     """Move the probabilities of unfamiliar pixels most of the way to even odds, in place."""
     for chances in labels.confidence, labels.probabilities:
         if chances is not None and unfamiliar.any():

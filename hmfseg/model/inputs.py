@@ -1,4 +1,4 @@
-"""What the library's `Model.segment` and `Model.score` take: a file or an array."""
+"""What the library's `Pipeline.segment` and `Pipeline.score` take: a file or an array."""
 
 from typing import Any
 

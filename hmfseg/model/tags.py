@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from hmfseg.stages.emissions.committee import Committee
+from hmfseg.stages.emissions.ensemble import PerceptronEnsemble
 from hmfseg.stages.emissions.gaussian import GaussianEmission
 from hmfseg.stages.emissions.network import PyramidNetwork
-from hmfseg.stages.emissions.pretrained import TwoOpinions
+from hmfseg.stages.emissions.pretrained import EnsembleWithProbe
 from hmfseg.stages.features.moments import MomentFeatures
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
 from hmfseg.stages.features.pyramid_features import PyramidFeatures
@@ -15,13 +15,13 @@ from hmfseg.stages.priors.contrast import ContrastPrior
 from hmfseg.stages.priors.tied import TiedPrior
 from hmfseg.stages.priors.volume import VolumePrior
 from hmfseg.stages.refiners.bilinear import Bilinear
-from hmfseg.stages.refiners.expert import PixelExpert
 from hmfseg.stages.refiners.network import PixelNetwork
+from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
 from hmfseg.stages.refiners.whole_blocks import WholeBlocks
 
 STAGES: dict[str, list[Any]] = {
     "features": [MomentFeatures, PyramidFeatures, RelativeFeatures, PretrainedFeatures],
-    "emission": [GaussianEmission, PyramidNetwork, Committee, TwoOpinions],
+    "emission": [GaussianEmission, PyramidNetwork, PerceptronEnsemble, EnsembleWithProbe],
     "prior": [TiedPrior, ContrastPrior, BorderPrior, VolumePrior],
-    "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelExpert],
+    "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelClassifier],
 }

@@ -14,14 +14,14 @@ _AS_ADAM = 0.2  # the root mean square of a step, at which the two can share the
 
 
 def muon_step(
-    values: Floats, gradient: Floats, momentum: Floats, rate: float, decay: float
+    values: Floats, gradient: Floats, momentum: Floats, learning_rate: float, weight_decay: float
 ) -> None:
     """On one layer, in place. It clears the gradient."""
     momentum *= _MOMENTUM
     momentum += gradient + 1e-12  # keeps a dead unit's numbers from decaying into subnormals
     gradient += _MOMENTUM * momentum
-    values *= 1 - rate * decay
-    values -= rate * _AS_ADAM * max(values.shape) ** 0.5 * orthogonalised(gradient)
+    values *= 1 - learning_rate * weight_decay
+    values -= learning_rate * _AS_ADAM * max(values.shape) ** 0.5 * orthogonalised(gradient)
     gradient[:] = 0
 
 

@@ -97,14 +97,17 @@ def through_layer(inputs: Floats, layer: Floats, is_last: bool, out: Floats) -> 
 
 @kernel
 def _forward(values: Floats, sizes: Indices, inputs: Floats, out: Floats) -> None:
-    room, last = np.empty((2, _CHUNK * sizes[1:].max()), np.float32), len(sizes) - 2
+    workspace, last = np.empty((2, _CHUNK * sizes[1:].max()), np.float32), len(sizes) - 2
     for start in range(0, len(inputs), _CHUNK):
         count = min(_CHUNK, len(inputs) - start)
-        units = room[0, : count * sizes[1]].reshape(count, -1)
+        units = workspace[0, : count * sizes[1]].reshape(count, -1)
         some = inputs[start : start + count]
         through_layer(some, layer_of(values, sizes, 0), last == 0, units)
         for layer in range(1, last + 1):
-            before, units = units, room[layer % 2, : count * sizes[layer + 1]].reshape(count, -1)
+            before, units = (
+                units,
+                workspace[layer % 2, : count * sizes[layer + 1]].reshape(count, -1),
+            )
             through_layer(before, layer_of(values, sizes, layer), layer == last, units)
         for k in range(len(out)):
             for n in range(count):

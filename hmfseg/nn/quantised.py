@@ -17,7 +17,7 @@ _LARGEST_SUM = 0.98 * 2**31  # the rest allows for the rounding of thousands of 
 
 
 class PackedLayers(NamedTuple):
-    """Layers end to end. Their strips live in a `room`, which is three parts of `height` rows."""
+    """Layers end to end. Their strips live in a `workspace`: three parts of `height` rows."""
 
     weights: Array  # int16 or float32, flat, as `apply_layer` takes them
     biases: Floats
@@ -42,15 +42,15 @@ class PackedLayers(NamedTuple):
         numbers = np.concatenate(biases, dtype=np.float32), np.array(steps, np.float32)
         return cls(flat, *numbers, np.ascontiguousarray(table), int(sizes.max()))
 
-    def room(self) -> Floats:
-        room = aligned((3 * self.height, STRIP), np.float32)
-        room[:] = 0
-        return room
+    def workspace(self) -> Floats:
+        workspace = aligned((3 * self.height, STRIP), np.float32)
+        workspace[:] = 0
+        return workspace
 
     def outputs(self, inputs: Floats, count: int) -> Floats:
         """The first `count` outputs of each sample, from (inputs, samples) float32."""
         out = np.empty((count, inputs.shape[1]), np.float32)
-        _through_all(self, np.ascontiguousarray(inputs), self.room(), out)
+        _through_all(self, np.ascontiguousarray(inputs), self.workspace(), out)
         return out
 
 
@@ -67,39 +67,41 @@ def _in_pairs(weights: Floats) -> Indices:
 
 @helper
 def through_strip(
-    net: PackedLayers, layer: int, room: Floats, source: int, is_biased: bool, floor: float
+    net: PackedLayers, layer: int, workspace: Floats, source: int, is_biased: bool, floor: float
 ) -> None:
-    """From part 0 or 1 of the room to the other. If not biased, add to what is there."""
+    """From part 0 or 1 of the workspace to the other. If not biased, add to what is there."""
     inputs, outputs = net.table[layer, 0], net.table[layer, 1]
     weights, start = net.weights[net.table[layer, 2] :], net.table[layer, 3]
     biases = net.biases[start : start + outputs * is_biased]
     rows = source * net.height, (1 - source) * net.height, 2 * net.height
-    apply_layer(room, rows, (inputs, outputs), weights, biases, net.steps[layer], floor)
+    apply_layer(workspace, rows, (inputs, outputs), weights, biases, net.steps[layer], floor)
 
 
 @inline
-def finish_strip(net: PackedLayers, first: int, room: Floats, source: int) -> int:
-    """Run the layers from `first` on. Returns the offset of their outputs in the room."""
+def finish_strip(net: PackedLayers, first: int, workspace: Floats, source: int) -> int:
+    """Run the layers from `first` on. Returns the offset of their outputs in the workspace."""
     for layer in range(first, len(net.table)):
         floor = 0.0 if layer + 1 < len(net.table) else -np.inf
-        through_strip(net, layer, room, source, True, floor)
+        through_strip(net, layer, workspace, source, True, floor)
         source = 1 - source
     return source * net.height * STRIP
 
 
 @kernel
-def _through_all(net: PackedLayers, inputs: Floats, room: Floats, out: Floats) -> None:
+def _through_all(net: PackedLayers, inputs: Floats, workspace: Floats, out: Floats) -> None:
     samples = inputs.shape[1]
     for start in range(0, samples, STRIP):
         lanes = range(0, min(STRIP, samples - start), LANES)
         for lane in lanes:
             for n in range(len(inputs)):
                 at = start + lane
-                store(room, n * STRIP + lane, load_some(inputs, n * samples + at, samples - at))
-        found = finish_strip(net, 0, room, 0)
+                store(
+                    workspace, n * STRIP + lane, load_some(inputs, n * samples + at, samples - at)
+                )
+        found = finish_strip(net, 0, workspace, 0)
         for lane in lanes:
             for k in range(len(out)):
                 at = start + lane
                 store_some(
-                    out, k * samples + at, load(room, found + k * STRIP + lane), samples - at
+                    out, k * samples + at, load(workspace, found + k * STRIP + lane), samples - at
                 )

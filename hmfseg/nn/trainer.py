@@ -46,10 +46,10 @@ class Variants(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class Schedule:
     samples: int  # seen in all
-    rate: float  # at the start; it falls to 0
-    decay: float  # of the weights, for each unit of rate
+    learning_rate: float  # at the start; it falls to 0
+    weight_decay: float  # of the weights, for each unit of rate
     batch: int = 256
     muon: bool = False  # for the hidden layers: it needs fewer samples, but many labels
 
@@ -58,12 +58,12 @@ class Course:
         return max(self.samples // self.batch, 1)
 
 
-def roomy(hidden: tuple[int, ...], classes: int) -> tuple[int, ...]:
+def layer_sizes(hidden: tuple[int, ...], classes: int) -> tuple[int, ...]:
     """Sizes in which no hidden layer is much narrower than the classes are many."""
     return (*(max(size, min(classes, 64)) for size in hidden), classes)
 
 
-class Learner:
+class Trainer:
     """Its network takes (inputs - centre) * scale, which gives `sample` unit spread.
 
     With `corrects`, the last inputs are logits of the classes, and it learns what to add to them.
@@ -99,30 +99,38 @@ class Learner:
         self,
         pool: Samples,
         variants: Variants,
-        course: Course,
+        schedule: Schedule,
         random: np.random.Generator,
         steps: range | None = None,
     ) -> None:
-        """Take all the steps of a course, or some of them, each on rows of a shuffled pool."""
-        done = np.array(range(course.steps) if steps is None else steps) + 1
+        """Take all the steps of a schedule, or some of them, each on rows of a shuffled pool."""
+        done = np.array(range(schedule.steps) if steps is None else steps) + 1
         if done[0] == 1:
             self.state[1:] = 0
-        rates = course.rate * np.minimum(done / _WARM_UP, 1 - (done - 1) / course.steps)
+        rates = schedule.learning_rate * np.minimum(
+            done / _WARM_UP, 1 - (done - 1) / schedule.steps
+        )
         unbiased = rates * (1 - 0.99**done) ** 0.5 / (1 - 0.9**done)
         picks = np.array(
             [
-                _in_runs(len(each), len(done), course.batch, random)
+                _in_runs(len(each), len(done), schedule.batch, random)
                 for each in (pool[0], variants[0])
             ]
         )
-        schedule = np.column_stack([unbiased, 1 - rates * course.decay])
-        hidden = [*zip(*map(self._layers, range(3)), strict=True)][:-1] if course.muon else []
+        step_sizes = np.column_stack([unbiased, 1 - rates * schedule.weight_decay])
+        hidden = [*zip(*map(self._layers, range(3)), strict=True)][:-1] if schedule.muon else []
         first, stride = sum(each[0].size for each in hidden), BATCHES if hidden else len(done)
         for some in (slice(start, start + stride) for start in range(0, len(done), stride)):
-            batches = picks[:, some].copy(), schedule[some]
+            batches = picks[:, some].copy(), step_sizes[some]
             _train(self.state, self.sizes, pool, variants, *batches, self.corrects, first)
             for values, gradient, momentum in hidden:
-                muon_step(values, gradient, momentum, float(rates[some].sum()), float(course.decay))
+                muon_step(
+                    values,
+                    gradient,
+                    momentum,
+                    float(rates[some].sum()),
+                    float(schedule.weight_decay),
+                )
 
     def result(self, width: int | None = None) -> Perceptron:
         """A copy that takes raw inputs, and heeds only the first `width` of them."""
@@ -147,7 +155,7 @@ def _train(
     pool: Samples,
     variants: Variants,
     picks: Indices,
-    schedule: Floats,
+    step_sizes: Floats,
     corrects: bool,
     first: int,
 ) -> None:
@@ -155,7 +163,7 @@ def _train(
     batch, layers = picks.shape[2], len(sizes) - 1
     units = [np.zeros((batch, size), np.float32) for size in sizes]
     errors = [np.zeros((batch, size), np.float32) for size in sizes]
-    for step in range(len(schedule)):
+    for step in range(len(step_sizes)):
         for n in range(batch):
             row, seen = pool.inputs[picks[0, step, n]], units[0][n]
             factors, terms = variants.factors[picks[1, step, n]], variants.terms[picks[1, step, n]]
@@ -174,7 +182,7 @@ def _train(
             if layer:
                 _pass_back(error, layer_of(state[0], sizes, layer), units[layer], errors[layer])
         moved = state[0, first:], state[1, first:], state[2, first:], state[3, first:]
-        _adam(*moved, schedule[step, 0], schedule[step, 1])
+        _adam(*moved, step_sizes[step, 0], step_sizes[step, 1])
 
 
 @kernel
@@ -212,7 +220,12 @@ def _pass_back(error: Floats, layer: Floats, units: Floats, out: Floats) -> None
 
 @kernel
 def _adam(
-    values: Floats, gradient: Floats, momentum: Floats, power: Floats, rate: float, keep: float
+    values: Floats,
+    gradient: Floats,
+    momentum: Floats,
+    power: Floats,
+    learning_rate: float,
+    keep: float,
 ) -> None:
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019). It clears the gradient."""
     tiny = np.float32(1e-12)  # keeps a dead unit's numbers from decaying into subnormals
@@ -221,4 +234,4 @@ def _adam(
         momentum[i] = np.float32(0.9) * momentum[i] + np.float32(0.1) * slope
         power[i] = np.float32(0.99) * power[i] + np.float32(0.01) * slope * slope
         move = momentum[i] / (np.sqrt(power[i]) + np.float32(1e-6))
-        values[i] = values[i] * np.float32(keep) - np.float32(rate) * move
+        values[i] = values[i] * np.float32(keep) - np.float32(learning_rate) * move

@@ -90,12 +90,12 @@ class Layers:
             *np.ceil(middle + half).astype(int).tolist(),
         )
 
-    def frame(self, window: Window, room: float = 1.05) -> None:
+    def frame(self, window: Window, margin: float = 1.05) -> None:
         self.viewer.scene.camera.center = (
             (window.top + window.bottom) / 2,
             (window.left + window.right) / 2,
         )
-        self.viewer.scene.camera.zoom = float(np.min(self._screen() / window.shape)) / room
+        self.viewer.scene.camera.zoom = float(np.min(self._screen() / window.shape)) / margin
 
     def mark(self, place: Place) -> None:
         rim = np.pad(np.zeros(place.window.shape, np.uint8), 1, constant_values=1)

@@ -68,10 +68,10 @@ class PaintedParts:
     def read(self, painting: Painting, latest: int, earlier: Patches) -> Patches:
         """If they do not all fit in memory, those of the image `latest` come first."""
         patches: Patches = {}
-        room = BUDGET
+        bytes_left = BUDGET
         for image in sorted(self.images, key=lambda image: image != latest):
             for example, tile in self._painted_tiles(painting, image):
-                if room <= 0:
+                if bytes_left <= 0:
                     return patches
                 assert example.labels
                 known = earlier.get(key := (image, example.plane, tile))
@@ -81,7 +81,7 @@ class PaintedParts:
                 if pixels.valid is not None:
                     labels[~pixels.valid] = UNLABELLED
                 if labels.min() != UNLABELLED:
-                    room -= pixels.values.nbytes + labels.nbytes
+                    bytes_left -= pixels.values.nbytes + labels.nbytes
                     patches[key] = Patch(pixels, labels, tile, image, example.plane)
         return patches
 

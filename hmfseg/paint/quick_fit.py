@@ -10,7 +10,7 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Stored
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
@@ -22,11 +22,11 @@ from hmfseg.stages.features.pretrained.stage import Tokeniser
 from hmfseg.stages.features.pretrained.tokens import CACHE
 from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
+from hmfseg.training.network.crops import CropSampler
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.views import Views
 from hmfseg.training.patches import labels_of
 from hmfseg.training.pretrained.fitting import add_tokens
 from hmfseg.training.pretrained.probes import TokenStore
@@ -36,7 +36,7 @@ _SAMPLES = 20_000  # that the network sees
 _FROM_NOTHING = 2.5  # times as many, for a network with no earlier weights
 _PIXEL_SAMPLES = 60_000
 _CARE = 0.2
-_RECENT = 0.3  # of the views lie around new strokes, which so brief a fit might otherwise miss
+_RECENT = 0.3  # of the crops lie around new strokes, which so brief a fit might otherwise miss
 _SAMPLED = 50_000  # pixels from which the colours are learned
 _TOKEN_BYTES = 2**30  # of cached tokens: more than `train`, which runs again and again, can need
 
@@ -53,9 +53,9 @@ class QuickFit:
         self._weights = None if settings.features is None else Weights.fetch(settings.features)
         self._tokens: TokenStore | None = None
         if self._weights:
-            CACHE.room = max(CACHE.room, _TOKEN_BYTES)
+            CACHE.capacity = max(CACHE.capacity, _TOKEN_BYTES)
 
-    def fit(self, painting: Painting, latest: int, progress: Progress) -> Model:
+    def fit(self, painting: Painting, latest: int, progress: Progress) -> Pipeline:
         """A model that segments, but is not for saving. Two classes must have strokes.
 
         If the painted parts do not all fit in memory, those of the image `latest` come first.
@@ -71,36 +71,38 @@ class QuickFit:
         sample = np.concatenate([patch.pixels.sample(each) for patch in patches.values()])
         with one_blas_thread():
             colours = self._last.features.colours if self._last else ColourSpace.fit(sample)
-            views = Views(list(patches.values()), len(numbers), colours)
-            self._favour_new(views, patches)
-            plan = first_plan(views, self.settings.block)
+            sampler = CropSampler(list(patches.values()), len(numbers), colours)
+            self._favour_new(sampler, patches)
+            plan = first_plan(sampler, self.settings.block)
             shape = numbers, plan.dense, bool(plan.framing), plan.recipes[0].reach
             start = self._last if shape == self._shape else None
             job = FitJob(self.settings.seed, 1, progress).part(self._fits)
             plan = _brief(plan, 1 if start else _FROM_NOTHING)
-            fitted = fit(plan, views, job, start)
+            fitted = fit(plan, sampler, job, start)
             segmenter = fitted.segmenter()
-            if tokens := self._tokens_of(views, sample, job):
-                segmenter = add_tokens(fitted, plan, views, tokens, job, np.arange(len(numbers)))
+            if tokens := self._tokens_of(sampler, sample, job):
+                segmenter = add_tokens(fitted, plan, sampler, tokens, job, np.arange(len(numbers)))
         self._last = fitted
         self._patches, self._shape, self._fits = patches, shape, self._fits + 1
-        value_range = ValueRange.fit(sample, views.patches[0].pixels.values.dtype)
+        value_range = ValueRange.fit(sample, sampler.patches[0].pixels.values.dtype)
         images, kind = len(self._painted.images), self._painted.kind
         record = TrainingRecord(__version__, self.settings.seed, images, 0, None, {})
         no_scorer = cast(Scorer, None)
-        return Model(brushes.classes(), value_range, segmenter, no_scorer, record, kind)
+        return Pipeline(brushes.classes(), value_range, segmenter, no_scorer, record, kind)
 
-    def _tokens_of(self, views: Views, sample: Floats, job: FitJob) -> TokenStore | None:
+    def _tokens_of(self, sampler: CropSampler, sample: Floats, job: FitJob) -> TokenStore | None:
         """With --features. Only a patch that is newly painted goes through the network."""
         if not self._weights:
             return None
         if not self._tokens:
-            shapes = [patch.tile.image_shape for patch in views.patches]
-            self._tokens = TokenStore(Tokeniser.fit(self._weights, sample, views.colours, shapes))
-        self._tokens.update(views.patches, replace(job, jobs=self.settings.jobs or usable_cores()))
+            shapes = [patch.tile.image_shape for patch in sampler.patches]
+            self._tokens = TokenStore(Tokeniser.fit(self._weights, sample, sampler.colours, shapes))
+        self._tokens.update(
+            sampler.patches, replace(job, jobs=self.settings.jobs or usable_cores())
+        )
         return self._tokens
 
-    def _favour_new(self, views: Views, patches: Patches) -> None:
+    def _favour_new(self, sampler: CropSampler, patches: Patches) -> None:
         news = []
         for key, patch in patches.items() if self._last else ():
             labels, earlier = labels_of(patch), self._patches.get(key)
@@ -108,13 +110,13 @@ class QuickFit:
             is_new = (labels != UNLABELLED) & (labels != before)
             news.append((patch, np.flatnonzero(is_new)))
         if news and len((most := max(news, key=lambda new: len(new[1])))[1]):
-            views.favour(*most, _RECENT)
+            sampler.favour(*most, _RECENT)
 
 
 def _brief(plan: NetworkPlan, effort: float) -> NetworkPlan:
-    """With one network of the committee: the most doubtful, which helps to suggest places."""
-    recipe = max(plan.recipes, key=lambda each: each.doubt)
-    recipe = recipe.shortened(effort * _SAMPLES / recipe.course.samples)
+    """With one network of the ensemble: the most doubtful, which helps to suggest places."""
+    recipe = max(plan.recipes, key=lambda each: each.unlabelled_ratio)
+    recipe = recipe.shortened(effort * _SAMPLES / recipe.schedule.samples)
     # Muon would take too few steps, and widening would lose the favour shown to new strokes.
-    recipe = replace(recipe, course=replace(recipe.course, muon=False), widening=None)
+    recipe = replace(recipe, schedule=replace(recipe.schedule, muon=False), widening=None)
     return replace(plan, recipes=(recipe,), pixel_samples=_PIXEL_SAMPLES, care=_CARE)

@@ -19,9 +19,9 @@ from hmfseg.errors import HmfsegError, InputError, ModelFileError
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
-from hmfseg.model.model import load
+from hmfseg.model.pipeline import load
+from hmfseg.paint.background_trainer import BackgroundTrainer
 from hmfseg.paint.brushes import Brushes
-from hmfseg.paint.follower import Follower
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.stack import opening_plane, stack_axes
@@ -72,9 +72,11 @@ class Session:
         self._was_asked_to_save = False
         self._passed: list[Place] = []
         self._random = np.random.default_rng(settings.seed)
-        self._follower = Follower(self.scribbles, options, pause, lambda: self.on_change())
+        self._background_trainer = BackgroundTrainer(
+            self.scribbles, options, pause, lambda: self.on_change()
+        )
         self.open(self.image)
-        self._follower.follow(self.painting, self.image)
+        self._background_trainer.follow(self.painting, self.image)
 
     def __enter__(self) -> Self:
         return self
@@ -83,11 +85,11 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        self._follower.close()
+        self._background_trainer.close()
 
     def wait(self) -> None:
         """Until all work in the background is done."""
-        self._follower.wait()
+        self._background_trainer.wait()
 
     # What there is to show
 
@@ -109,17 +111,17 @@ class Session:
 
     @property
     def preview(self) -> Preview | None:
-        preview = self._follower.preview
+        preview = self._background_trainer.preview
         return preview if preview and preview.canvas is self.canvas else None
 
     @property
     def is_busy(self) -> bool:
-        return self._follower.is_busy
+        return self._background_trainer.is_busy
 
     @property
     def is_final(self) -> bool:
         """Whether the preview is that of the very model that saving would write."""
-        fitted, preview = self._follower.fitted, self.preview
+        fitted, preview = self._background_trainer.fitted, self.preview
         if not (fitted and preview and preview.model is fitted.model):
             return False
         return fitted.is_final and fitted.painting is self.painting
@@ -134,7 +136,7 @@ class Session:
         if self.refusal:
             return [self.refusal]
         used = self.painting.used()
-        found = [*self._problems.values(), *self._follower.problems.copy().values()]
+        found = [*self._problems.values(), *self._background_trainer.problems.copy().values()]
         if not used:
             found.append("Choose a class, and draw a stroke on it. Labels need two classes.")
         elif len(used) == 1:
@@ -173,7 +175,7 @@ class Session:
             if not old or old.plane is not source or old.window != window:
                 old = Canvas(self.image, source, window, source.read(window))
             self.canvas, view = old, (old, visible)
-        self._follower.look(view)
+        self._background_trainer.look(view)
 
     def look(self, visible: Window) -> None:
         """After panning or zooming."""
@@ -191,16 +193,16 @@ class Session:
         """Where a stroke would teach the most. Asked again, it gives the next best place."""
 
         def search() -> Place:
-            if not (fitted := self._follower.fitted):
+            if not (fitted := self._background_trainer.fitted):
                 raise InputError("Where next? needs strokes of two classes.")
             state = self.scribbles, self.painting, self._passed, self._random
-            if not (place := suggest(fitted.model, *state, self._follower.jobs)):
+            if not (place := suggest(fitted.model, *state, self._background_trainer.jobs)):
                 self._passed.clear()
                 raise InputError("No unpainted place is left to suggest.")
             self._passed.append(place)
             return place
 
-        return self._follower.submit("suggest", search)
+        return self._background_trainer.submit("suggest", search)
 
     # Changing the painting
 
@@ -267,12 +269,12 @@ class Session:
                 raise InputError("Not saved: a model needs strokes of two classes.")
             if "write" in self._problems:
                 raise InputError("Not saved: the newest strokes are not in their files.")
-            fitted = self._follower.final_model()
+            fitted = self._background_trainer.final_model()
             fitted.model.save(self.output)
             self.saved = fitted.painting
             return self.output
 
-        return self._follower.submit("save", write, slow=True)
+        return self._background_trainer.submit("save", write, slow=True)
 
     def _edit_classes(self, change: Callable[[], Brushes]) -> None:
         def changed() -> Painting:
@@ -335,7 +337,7 @@ class Session:
         self.painting = painting
         self._undos.clear()
         self._redos.clear()
-        self._follower.follow(painting, self.image)
+        self._background_trainer.follow(painting, self.image)
 
     def _return_to(self, painting: Painting) -> None:
         """And go to the plane on which that changes the strokes, so that it is not done unseen."""
@@ -350,10 +352,10 @@ class Session:
 
     def _become(self, painting: Painting) -> None:
         self.painting = painting
-        self._follower.hold()
+        self._background_trainer.hold()
         with self._reporting("write"):
             self.scribbles.write(painting)
-        self._follower.follow(painting, self.image)
+        self._background_trainer.follow(painting, self.image)
 
     @contextmanager
     def _reporting(self, step: str) -> Iterator[None]:

@@ -17,12 +17,12 @@ from hmfseg.arrays import Array, Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.scribbles import Scribbles
 from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages.emissions.pretrained import TwoOpinions
+from hmfseg.stages.emissions.pretrained import EnsembleWithProbe
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
 from hmfseg.stages.priors.volume import VolumePrior
 from hmfseg.stages.refiners.bilinear import Bilinear
@@ -51,13 +51,13 @@ class Place:
 class _Searched:
     region: Place
     area: Floats  # (classes,): expected pixels
-    doubt: Floats  # (rows, columns, classes): in the place that starts at each cell
+    uncertainty: Floats  # (rows, columns, classes): in the place that starts at each cell
     looks: Floats  # (rows, columns, features)
     is_painted: Array  # (rows, columns): of those places
 
 
 def suggest(
-    model: Model,
+    model: Pipeline,
     scribbles: Scribbles,
     painting: Painting,
     passed: Collection[Place],
@@ -66,9 +66,11 @@ def suggest(
 ) -> Place | None:
     """None if every place has strokes, or is one of those `passed` over before."""
     blocks = replace(model.segmenter, refiner=Bilinear())
-    if isinstance(blocks.emission, TwoOpinions) and isinstance(blocks.features, PretrainedFeatures):
+    if isinstance(blocks.emission, EnsembleWithProbe) and isinstance(
+        blocks.features, PretrainedFeatures
+    ):
         # The pretrained network would take a minute over so many pixels.
-        blocks = replace(blocks, features=blocks.features.alone, emission=blocks.emission.committee)
+        blocks = replace(blocks, features=blocks.features.alone, emission=blocks.emission.ensemble)
     if isinstance(blocks.prior, VolumePrior):  # its field over nearby planes would be slow
         blocks = replace(blocks, prior=replace(blocks.prior, overlap=0))
     model = replace(model, segmenter=blocks, familiarity=None)
@@ -85,7 +87,7 @@ def suggest(
     for each in searched:
         squares = painting.on(each.region.image).squares
         painted = sum(plane == each.region.plane for plane, _, _ in squares)
-        worths.append(np.sqrt(each.doubt / area).sum(axis=2).ravel() / np.sqrt(1 + painted))
+        worths.append(np.sqrt(each.uncertainty / area).sum(axis=2).ravel() / np.sqrt(1 + painted))
     is_painted = np.concatenate([each.is_painted.ravel() for each in searched])
     looks = np.vstack([each.looks.reshape(each.is_painted.size, -1) for each in searched])
     worth = np.concatenate(worths) * ~is_painted
@@ -115,7 +117,7 @@ def _newly_covered(
 
 
 def _tiles(
-    model: Model, scribbles: Scribbles, random: np.random.Generator
+    model: Pipeline, scribbles: Scribbles, random: np.random.Generator
 ) -> Iterator[tuple[int, Plane, Tile]]:
     """One from each image in turn, in random order, until enough pixels have been searched."""
 
@@ -139,7 +141,7 @@ def _tiles(
 
 
 def _search(
-    model: Model,
+    model: Pipeline,
     painting: Painting,
     passed: Collection[Place],
     image: int,

@@ -10,7 +10,7 @@ import numpy as np
 from hmfseg.arrays import Array, Bools, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.planes import Plane, probe, some_planes
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.paint.brushes import Brushes
 from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
@@ -80,14 +80,14 @@ class Preview:
     """What a model says of a canvas. Outside the tiles that are `done`, all is 0."""
 
     canvas: Canvas
-    model: Model
+    model: Pipeline
     numbers: Indices  # of the brushes; 0 also where there is no data
     confidence: Floats
     unfamiliar: Bools
     done: frozenset[Tile] = frozenset()
 
     @classmethod
-    def blank(cls, canvas: Canvas, model: Model) -> "Preview":
+    def blank(cls, canvas: Canvas, model: Pipeline) -> "Preview":
         numbers, confidence, unfamiliar = (np.zeros(canvas.window.shape, kind) for kind in "Bf?")
         return cls(canvas, model, numbers, confidence, unfamiliar)
 

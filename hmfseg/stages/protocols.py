@@ -23,7 +23,7 @@ class FeatureMaps:
     features: "Features"
     levels: Sequence[Any]  # finest first, each with the `features` of its blocks
     tile: Tile
-    pixels: Pixels | None  # None for a training view, which has only planes
+    pixels: Pixels | None  # None for a training crop, which has only planes
     planes: Planes | None = None  # if the features have `planes`
 
     @property

@@ -77,16 +77,16 @@ def read_patches(
 ) -> list[Patch]:
     """Every labelled part of the images if they fit in `budget` bytes, else a sample of them."""
     examples = training_set.examples
-    room = budget // (training_set.channels * examples[0].image().dtype.itemsize + 2)
-    room = min(room, most_pixels or room)
-    fits = sum(math.prod(example.shape) for example in examples) <= room
-    size = 2048 if fits else min(max(math.isqrt(room // 256) // 64 * 64, 64), 512)
+    capacity = budget // (training_set.channels * examples[0].image().dtype.itemsize + 2)
+    capacity = min(capacity, most_pixels or capacity)
+    fits = sum(math.prod(example.shape) for example in examples) <= capacity
+    size = 2048 if fits else min(max(math.isqrt(capacity // 256) // 64 * 64, 64), 512)
     candidates: list[_Candidate] = []
     for source, example in enumerate(examples):
         tiles = [Tile.whole(example.shape)] if whole_images else cut_tiles(example.shape, size)
         candidates += _survey(example, source, tiles, min(_MARGIN, size // 2))
         progress("Finding labels", source + 1, len(examples))
-    chosen = _choose(candidates, room, np.random.default_rng(seed))
+    chosen = _choose(candidates, capacity, np.random.default_rng(seed))
     patches: list[Patch] = []
     for source, group in groupby(chosen, lambda candidate: candidate.source):
         patches += _read(examples[source], [candidate.tile for candidate in group])
@@ -120,7 +120,7 @@ def _survey(example: Example, source: int, tiles: list[Tile], margin: int) -> It
 
 
 def _choose(
-    candidates: Sequence[_Candidate], room: int, random: np.random.Generator
+    candidates: Sequence[_Candidate], capacity: int, random: np.random.Generator
 ) -> list[_Candidate]:
     """Keep taking a random candidate that shows the class with the fewest pixels so far."""
     waiting: dict[int, list[int]] = {}
@@ -129,7 +129,7 @@ def _choose(
             waiting.setdefault(label, []).append(index)
     gathered = np.zeros(UNLABELLED, np.int64)
     chosen: set[int] = set()
-    while waiting and room > 0:
+    while waiting and capacity > 0:
         label = min(waiting, key=lambda label: gathered[label])
         index = waiting[label].pop()
         if not waiting[label]:
@@ -137,7 +137,7 @@ def _choose(
         if index not in chosen:
             chosen.add(index)
             gathered[candidates[index].classes] += candidates[index].counts
-            room -= candidates[index].tile.padded.area
+            capacity -= candidates[index].tile.padded.area
     return [candidates[index] for index in sorted(chosen)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.model.segmenter import Segmenter
-from hmfseg.nn.trainer import Course, Learner, Samples
+from hmfseg.nn.trainer import Samples, Schedule, Trainer
 from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.planes import ColourSpace
@@ -25,7 +25,7 @@ _SURE = 0.85  # from which a pixel teaches; any higher, a region one block wide 
 _UNSURE = 0.98  # under which the network decides; higher moves borders further, and takes longer
 _SIDE = 12  # of a collage, in blocks
 _COLLAGES, _PIXELS_EACH = 128, 1000
-_COURSE = Course(samples=400_000, rate=0.005, decay=0.02)
+_SCHEDULE = Schedule(samples=400_000, learning_rate=0.005, weight_decay=0.02)
 _FEW_TREES = SegmentSettings(trees=2)
 
 
@@ -67,14 +67,14 @@ def teach_refiner(
     pool, truth, classes = np.concatenate(inputs), np.concatenate(targets), blocks.emission.classes
     if len(np.unique(truth)) < 2:
         return None
-    learner, shares = Learner(pool, (32, 16, classes), random), np.eye(classes, dtype=np.float32)
-    learner.train(
+    trainer, shares = Trainer(pool, (32, 16, classes), random), np.eye(classes, dtype=np.float32)
+    trainer.train(
         Samples.shuffled([Samples(pool, shares[truth])], random),
-        learner.standardising(),
-        _COURSE,
+        trainer.standardising(),
+        _SCHEDULE,
         random,
     )
-    return PixelNetwork(learner.result(), _UNSURE, colours)
+    return PixelNetwork(trainer.result(), _UNSURE, colours)
 
 
 def _paste(first: Array, second: Array, where: Array) -> Array:

@@ -12,7 +12,7 @@ from hmfseg.classes import Classes
 from hmfseg.errors import InputError, TrainingWarning
 from hmfseg.io.training_set import read_training_set
 from hmfseg.metrics import Scores
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import HeldOut, TrainingRecord
@@ -27,9 +27,9 @@ from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
 from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.network.choosing import choose_plan
+from hmfseg.training.network.crops import CropSampler
 from hmfseg.training.network.fitting import fit
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import (
     BUDGET,
@@ -52,7 +52,7 @@ from hmfseg.training.volumes import (
 
 def train(
     images: Any, masks: Any = None, *, progress: Progress = no_progress, **options: Any
-) -> Model:
+) -> Pipeline:
     """Learn to segment from images and their masks or scribbles, or from images alone.
 
     `images` and `masks` are each a file, a folder, an array, or a list of files or arrays. The
@@ -105,21 +105,21 @@ def train(
             segmenter: Segmenter = scorer
             notes = {"training": settings.training or "baum-welch", "em_steps": steps}
         else:
-            views = Views(
+            sampler = CropSampler(
                 whole, len(classes), layered_colours(colours, depth) if depth else colours
             )
-            plan, start, scores, _ = choice = choose_plan(views, settings, job)
+            plan, start, scores, _ = choice = choose_plan(sampler, settings, job)
             if weights:
                 shapes = [example.shape for example in training_set.examples]
                 tokeniser = Tokeniser.fit(weights, sample, colours, shapes)
-                segmenter, scores = fit_with_tokens(choice, views, tokeniser, job, ranks)
+                segmenter, scores = fit_with_tokens(choice, sampler, tokeniser, job, ranks)
             else:
-                segmenter = fit(plan, views, job, start).segmenter(ranks)
+                segmenter = fit(plan, sampler, job, start).segmenter(ranks)
             segmenter = _bounded(segmenter, whole, value_range)
             if depth:
                 segmenter = with_volume_field(segmenter, training_set, whole, plan.dense, job)
             if depth and depth.neighbours:  # for images that have none
-                alone = Views(patches, len(classes), colours)
+                alone = CropSampler(patches, len(classes), colours)
                 fitted = fit(plan, alone, replace(job, title="Fitting single planes"))
                 flat = _bounded(fitted.segmenter(ranks), patches, value_range)
             held_out = _held_out(scores, ranks) if scores else None
@@ -134,7 +134,7 @@ def train(
         __version__, settings.seed, *counts, held_out, notes, on_nodata, suspicions
     )
     kind = training_set.kind
-    return Model(
+    return Pipeline(
         classes,
         value_range,
         segmenter,

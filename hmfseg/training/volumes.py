@@ -15,26 +15,32 @@ from hmfseg.io.examples import Example, TrainingSet
 from hmfseg.io.images.volume import Depth, LayeredPlane, Slab, VolumePlane
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.nn.perceptron import Perceptron
-from hmfseg.nn.trainer import Course, Learner, Samples
+from hmfseg.nn.trainer import Samples, Schedule, Trainer
 from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.priors.borders import BorderPrior
-from hmfseg.stages.priors.volume import CROSSING_INPUTS, FROM_CLASSES, Sheet, Stack, VolumePrior
+from hmfseg.stages.priors.volume import (
+    CROSSING_INPUTS,
+    FROM_CLASSES,
+    PlaneSummary,
+    Stack,
+    VolumePrior,
+)
+from hmfseg.training.network.crops import GAP
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.views import GAP
 from hmfseg.training.patches import Patch, labels_of
 from hmfseg.windows import Tile, Window
 
-LAYERED_BUDGET = 200 * 2**20  # bytes of patches; less than for images, since the views hold more
+LAYERED_BUDGET = 200 * 2**20  # bytes of patches; less than for images, since the crops hold more
 _COLOURS = 3, 2  # whose differences are taken, to the nearest neighbours and to the others
 _MOST_BLUR = 0.5  # the weight of the two nearest neighbours in a plane, against noise
-_PLANES, _SIDE = 6, 256  # of a brick that teaches the edges
-_VOXELS, _BRICKS = 2_000_000, 60  # the most, in all of those
+_PLANES, _SIDE = 6, 256  # of a chunk that teaches the edges
+_VOXELS, _CHUNKS = 2_000_000, 60  # the most, in all of those
 _EDGES, _STEPS = 40_000, 3  # that each M step learns from; and those steps, after strokes
-_COURSE = Course(samples=60_000, rate=0.03, decay=0.01)
+_SCHEDULE = Schedule(samples=60_000, learning_rate=0.03, weight_decay=0.01)
 _FIRST_CHANCE = 0.05  # of a border between two planes, from which EM starts
-_PULL = 4.0  # of the plane before on a block, if that is as near as the blocks beside it
+_DEPTH_WEIGHT = 4.0  # of the plane before on a block, if that is as near as the blocks beside it
 
 
 def layered(training_set: TrainingSet, depth: Depth) -> TrainingSet:
@@ -90,36 +96,38 @@ def with_volume_field(
         **vars(flat),
         crossings=Perceptron(layers, (np.zeros(16, "f"), odds)),
         colours=min(training_set.channels, 4),
-        pull=float(np.clip(_PULL * segmenter.features.stride / depth.step, 1e-3, 64)),
+        depth_weight=float(
+            np.clip(_DEPTH_WEIGHT * segmenter.features.stride / depth.step, 1e-3, 64)
+        ),
     )
-    bricks = [_observe(segmenter, prior, *each) for each in _bricks(training_set, patches, random)]
-    if not bricks:
+    chunks = [_observe(segmenter, prior, *each) for each in _chunks(training_set, patches, random)]
+    if not chunks:
         return replace(segmenter, prior=prior)
-    pool = np.hstack([inputs.reshape(CROSSING_INPUTS, -1) for _, inputs, _ in bricks]).T
+    pool = np.hstack([inputs.reshape(CROSSING_INPUTS, -1) for _, inputs, _ in chunks]).T
     if not dense:  # they would only teach the field to agree with the networks
         pool[:, FROM_CLASSES] = 0
-    learner = Learner(pool[:: len(pool) // 4000 | 1], (16, 2), random)
+    trainer = Trainer(pool[:: len(pool) // 4000 | 1], (16, 2), random)
     for _ in range(1 if dense else _STEPS):
-        used, differ = np.hstack([_crossing_counts(prior, *each) for each in bricks])
+        used, differ = np.hstack([_crossing_counts(prior, *each) for each in chunks])
         if not used.any():
             break
         picks = random.choice(len(used), _EDGES, p=used.astype(float) / used.sum(dtype=float))
         chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
         samples = Samples(np.ascontiguousarray(pool[picks]), np.column_stack([1 - chance, chance]))
-        learner.train(samples, learner.standardising(), _COURSE, random)
-        found = learner.result()
+        trainer.train(samples, trainer.standardising(), _SCHEDULE, random)
+        found = trainer.result()
         found.weights[0][~pool.any(axis=0)] = 0  # training left these at random
         prior = replace(prior, crossings=found)
     return replace(segmenter, prior=prior)
 
 
-def _bricks(
+def _chunks(
     training_set: TrainingSet, patches: Sequence[Patch], random: np.random.Generator
 ) -> Iterator[tuple[Sequence[Example], Window]]:
     """Planes in a row, and a window of them, around random labels."""
     examples, voxels = training_set.examples, 0
     numbers = {(each.file, each.plane): number for number, each in enumerate(examples)}
-    for patch in (patches[n] for n in random.integers(len(patches), size=_BRICKS)):
+    for patch in (patches[n] for n in random.integers(len(patches), size=_CHUNKS)):
         number, padded = numbers[patch.file, patch.plane], patch.tile.padded
         first = number - min(examples[number].place, _PLANES // 2)
         planes = examples[first : first + _PLANES]
@@ -148,15 +156,15 @@ def _observe(
         pixels, own = slab.layered(example.place), example.labels().read(window)
         seen.append(segmenter.evidence(pixels, Tile.whole(window.shape)))
         labels.append((own if pixels.valid is None else np.where(pixels.valid, own, GAP))[middles])
-    sheets = [Sheet.of(each, prior.colours) for each in seen]
-    inputs = np.stack(list(map(Sheet.inputs, sheets[1:], sheets)), axis=1)
+    summaries = [PlaneSummary.of(each, prior.colours) for each in seen]
+    inputs = np.stack(list(map(PlaneSummary.inputs, summaries[1:], summaries)), axis=1)
     return prior.stack(seen, len(seen), first.place, 1), inputs, np.array(labels)
 
 
 def _crossing_counts(prior: VolumePrior, stack: Stack, inputs: Floats, labels: Indices) -> Floats:
     """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
     classes = len(stack.logits)
-    stack.change[0, 1:], _ = prior.crossing(inputs, classes)
+    stack.switch_probability[0, 1:], _ = prior.crossing(inputs, classes)
     is_own = labels == np.arange(classes)[:, None, None, None]
     logs = np.where(labels < classes, np.where(is_own, 0, np.float32(-30)), stack.logits)
     field = prior.volume_field(stack, SegmentSettings(trees=GROUP))

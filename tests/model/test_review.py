@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage, special
 
 from hmfseg.nn.perceptron import Perceptron
-from hmfseg.stages.priors.review import Review, opinions
+from hmfseg.stages.priors.review import Review, review_inputs
 from tests.stages.emissions.test_network import random_network, slow_logits
 
 CLASSES = 3
@@ -35,7 +35,7 @@ def test_opinions(block, shape):
     own = np.maximum(special.softmax(logits, axis=0), 1e-6)
     near, far = slow_shares(own, 16 // block, 1), slow_shares(own, 64 // block, 3)
     expected = [near, far, np.log(own), np.log(own * posterior) / 2]
-    np.testing.assert_allclose(opinions(logits, posterior, block), expected, atol=1e-3)
+    np.testing.assert_allclose(review_inputs(logits, posterior, block), expected, atol=1e-3)
 
 
 def test_renumbering_the_classes_only_reorders_the_result():
@@ -51,7 +51,7 @@ def test_renumbering_the_classes_only_reorders_the_result():
 @pytest.mark.parametrize("shape", [(1, 1), (9, 58), (37, 70)])
 def test_the_kernel_gives_the_logits_of_the_opinions(shape):
     network, (logits, posterior) = random_network(4 * CLASSES, 16, CLASSES), evidence(shape)
-    inputs = opinions(logits, posterior, 4).reshape(4 * CLASSES, -1)
+    inputs = review_inputs(logits, posterior, 4).reshape(4 * CLASSES, -1)
     expected = slow_logits(network, inputs.T).T + inputs[-CLASSES:]
     found = Review(network).logits(logits, posterior, 4)
     np.testing.assert_allclose(found.reshape(CLASSES, -1), expected, atol=5e-3)

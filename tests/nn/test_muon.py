@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hmfseg.nn.muon import orthogonalised
-from hmfseg.nn.trainer import Course, Learner, Samples
+from hmfseg.nn.trainer import Samples, Schedule, Trainer
 
 
 @pytest.mark.parametrize("shape", [(300, 96), (65, 64), (20, 32)])
@@ -24,9 +24,9 @@ def test_it_teaches_the_hidden_layers_to_pick_two_inputs_out_of_many():
     random = np.random.default_rng(0)
     inputs = random.normal(size=(20_000, 40)).astype("f")
     truth = (inputs[:, 0] * inputs[:, 1] > 0).astype(int)
-    learner = Learner(inputs, (32, 16, 2), random)
-    course = Course(500_000, 0.003, 0.1, muon=True)
-    learner.train(
-        Samples(inputs, np.eye(2, dtype="f")[truth]), learner.standardising(), course, random
+    trainer = Trainer(inputs, (32, 16, 2), random)
+    schedule = Schedule(500_000, 0.003, 0.1, muon=True)
+    trainer.train(
+        Samples(inputs, np.eye(2, dtype="f")[truth]), trainer.standardising(), schedule, random
     )
-    assert np.mean(learner.result().logits(inputs).argmax(axis=0) == truth) > 0.9
+    assert np.mean(trainer.result().logits(inputs).argmax(axis=0) == truth) > 0.9

@@ -1,8 +1,8 @@
 import pytest
 
-from hmfseg.paint.follower import Follower
+from hmfseg.paint.background_trainer import BackgroundTrainer
 
 
 @pytest.fixture
 def no_fits(in_tmp_path, monkeypatch):
-    monkeypatch.setattr(Follower, "follow", lambda *_: None)
+    monkeypatch.setattr(BackgroundTrainer, "follow", lambda *_: None)

@@ -13,7 +13,7 @@ from rasterio.transform import from_origin
 
 import hmfseg
 from hmfseg.io.training_set import read_training_set
-from hmfseg.paint import follower, quick_fit, viewing
+from hmfseg.paint import background_trainer, quick_fit, viewing
 from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -30,7 +30,7 @@ def test_the_kernel_for_a_new_class_is_compiled_before_its_first_stroke(monkeypa
         draw(session, 2)
         session.wait()
         compiled = []
-        monkeypatch.setattr(follower, "compile_for", compiled.append)
+        monkeypatch.setattr(background_trainer, "compile_for", compiled.append)
         session.add_class()
         session.wait()
         assert compiled == [3]
@@ -106,11 +106,11 @@ def test_a_newer_stroke_supersedes_a_running_fit(monkeypatch):
     write_stripes("a.png")
     started, release, finished, fit = threading.Event(), threading.Event(), [], quick_fit.fit
 
-    def held_fit(plan, views, job, start):
+    def held_fit(plan, sampler, job, start):
         started.set()
         assert release.wait(60)
-        found = fit(plan, views, job, start)
-        finished.append(views.classes)
+        found = fit(plan, sampler, job, start)
+        finished.append(sampler.classes)
         return found
 
     monkeypatch.setattr(quick_fit, "fit", held_fit)

@@ -42,7 +42,7 @@ def test_a_file_that_changes_despite_the_lock_is_not_replaced(monkeypatch):
     with open_session() as first, open_session() as second:
         draw(first, 1)
         with monkeypatch.context() as patch:  # the second painter slips in just before the write
-            patch.setattr(first._follower, "hold", lambda: draw(second, 2))
+            patch.setattr(first._background_trainer, "hold", lambda: draw(second, 2))
             draw(first, 1, stroke(3))
         assert "not saved yet" in first.messages()[0]
         draw(first, 2, np.s_[:1])
@@ -52,8 +52,8 @@ def test_a_file_that_changes_despite_the_lock_is_not_replaced(monkeypatch):
 def test_painters_in_two_processes_lose_no_stroke():
     write_stripes("a.png")
     code = (
-        "import sys; from hmfseg.paint import follower, session\n"
-        "follower.Follower.follow = lambda *_: None\n"
+        "import sys; from hmfseg.paint import background_trainer, session\n"
+        "background_trainer.BackgroundTrainer.follow = lambda *_: None\n"
         "painter, number = session.Session('images', 'strokes', 'm.hmf'), int(sys.argv[1])\n"
         "for row in range(number - 1, 64, 2):\n"
         "    numbers = painter.strokes(); numbers[row] = number; painter.paint(numbers)\n"

@@ -23,12 +23,12 @@ from hmfseg.stages.features.pretrained.tokens import (
     blended,
     token_windows,
 )
+from hmfseg.training.network.crops import Augmentation, CropSampler
 from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.views import Style, Views
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained import probes
-from hmfseg.training.pretrained.opinions import TokenOpinion, cross_fit
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe, labelled_tokens
+from hmfseg.training.pretrained.token_logits import TokenLogits, cross_fit
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import error_of, run, run_json, scene, write_images
 from tests.model.test_archive import array_bytes, rewritten
@@ -69,7 +69,7 @@ def test_one_window_fades_into_the_next():
 
 
 def test_the_cache_computes_once_and_forgets_the_oldest():
-    cache, computed = TokenCache(room=20), []
+    cache, computed = TokenCache(capacity=20), []
 
     def get(key):
         return cache.get(key, lambda: computed.append(key) or np.full(10, key, np.uint8))[0]
@@ -104,21 +104,21 @@ def test_the_later_stages_get_no_logits_that_were_learned_by_heart(files):
         patches.append(Patch(pixels, labels, Tile.whole((18, 18)), file))
         windows[pixels] = [(Window(0, 0, 18, 18), random.normal(size=(18, 18, 900)).astype("f2"))]
     store = SimpleNamespace(windows=windows, tokeniser=SimpleNamespace(cell=1, width=900))
-    probe, opinion = cross_fit(labelled_tokens(store, patches, 2, random), store, patches)
+    probe, token_logits = cross_fit(labelled_tokens(store, patches, 2, random), store, patches)
     first = patches[0]
     assert np.mean(probe.across(windows[first.pixels])[1].argmax(axis=0) == first.labels) > 0.7
-    assert np.mean(opinion.logits[first.pixels].argmax(axis=0) == first.labels) < 0.6
+    assert np.mean(token_logits.logits[first.pixels].argmax(axis=0) == first.labels) < 0.6
 
 
-def test_an_opinion_follows_a_view_through_every_turn():
+def test_an_opinion_follows_a_crop_through_every_turn():
     random = np.random.default_rng(0)
     labels = random.integers(3, size=(90, 140), dtype=np.uint8)
     patch = Patch(Pixels(labels[..., None]), labels, Tile.whole(labels.shape), 0)
-    views = Views([patch], 3, ColourSpace.fit(patch.pixels.sample(100)))
-    opinion = TokenOpinion({patch.pixels: np.eye(3, dtype="f")[:, labels].copy()}, 1)
+    sampler = CropSampler([patch], 3, ColourSpace.fit(patch.pixels.sample(100)))
+    token_logits = TokenLogits({patch.pixels: np.eye(3, dtype="f")[:, labels].copy()}, 1)
     for _ in range(12):
-        view = views.draw(Style(64, 1, 1, 0.5, 0.5, 0.2), random)
-        assert np.array_equal(opinion.of_view(view, 1).argmax(axis=0), view.labels)
+        crop = sampler.draw(Augmentation(64, 1, 1, 0.5, 0.5, 0.2), random)
+        assert np.array_equal(token_logits.of_crop(crop, 1).argmax(axis=0), crop.labels)
 
 
 def test_a_sample_of_the_tokens_keeps_a_rare_class(monkeypatch):

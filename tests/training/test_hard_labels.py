@@ -14,15 +14,15 @@ from hmfseg.pixels import Pixels
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.edges import edge_inputs
+from hmfseg.training.network.crops import CropSampler
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.transitions import (
-    SeenView,
+    ObservedCrop,
     estimate_counts,
     fit_prior,
     local_shares,
     variety,
 )
-from hmfseg.training.network.views import Views
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
 from hmfseg.windows import Tile
@@ -151,9 +151,9 @@ def test_position_counts_only_in_an_image_that_is_framed_as_in_training(tmp_path
 def test_files_that_share_no_framing_get_no_position():
     random = np.random.default_rng(0)
     masks = [regions(random) for _ in range(10)]
-    plan = first_plan(Views(patches_of([paint(random, m) for m in masks], masks), 2, COLOURS))
+    plan = first_plan(CropSampler(patches_of([paint(random, m) for m in masks], masks), 2, COLOURS))
     assert plan.framing is None
-    assert plan.recipes[0].style.turned
+    assert plan.recipes[0].augmentation.turned
 
 
 @pytest.mark.parametrize("labels", [strokes, np.copy])
@@ -199,7 +199,7 @@ def test_a_second_class_that_lies_only_on_nodata_is_refused(emission):
 
 def unlabelled(image, logits):
     maps = RelativeFeatures.of(COLOURS, 4).of_planes(COLOURS.planes(Pixels(image[..., None])))
-    return SeenView(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
+    return ObservedCrop(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
 
 
 def test_em_finds_the_shares_of_classes_that_overlap():
@@ -208,7 +208,7 @@ def test_em_finds_the_shares_of_classes_that_overlap():
     seen = unlabelled(np.zeros((240, 240), np.uint8), -((values - [[[0]], [[2]]]) ** 2) / 2)
     counts = estimate_counts(seen)
     assert_allclose(counts / counts.sum(), [0.85, 0.15], atol=0.025)
-    # Two classes of one total: the first fills a single view, and the second is thin in all.
+    # Two classes of one total: the first fills a single crop, and the second is thin in all.
     thick, thin, _ = local_shares(np.array([[80.0, 10, 10]] + [[0, 10, 90]] * 7))
     assert thick > 5 * thin
     assert variety(np.array([[90.0, 10], [9, 1]])) == pytest.approx(0, abs=1e-9)
@@ -224,7 +224,7 @@ def test_the_chance_of_a_border_is_learned_and_follows_the_contrast(from_masks):
     seen = unlabelled(paint(random, mask), np.array([0 * logit, logit]))
     seen = seen._replace(labels=mask) if from_masks else seen
     plan = first_plan(
-        Views(patches_of([mask], [mask if from_masks else strokes(mask)]), 2, COLOURS)
+        CropSampler(patches_of([mask], [mask if from_masks else strokes(mask)]), 2, COLOURS)
     )
     inputs = edge_inputs(seen.maps, seen.logits)[:, 0, 1:]
     same, border = fit_prior([seen], plan, random).borders.logits(inputs.reshape(len(inputs), -1).T)

@@ -1,4 +1,4 @@
-"""What training draws from its patches: views, blocks, variations and held-out labels."""
+"""What training draws from its patches: crops, blocks, variations and held-out labels."""
 
 from itertools import chain
 
@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hmfseg.nn.trainer import Learner, Variants
+from hmfseg.nn.trainer import Trainer, Variants
 from hmfseg.pixels import Pixels
 from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.training.network import warps
+from hmfseg.training.network.crops import GAP, Augmentation, CropSampler
 from hmfseg.training.network.held_out import hold_out
 from hmfseg.training.network.picking import pick_anywhere, pick_labelled
 from hmfseg.training.network.variations import exposure_variants, for_learner
-from hmfseg.training.network.views import GAP, Style, Views
 from hmfseg.training.patches import Patch, class_counts
 from hmfseg.windows import Tile
 from tests.stages.features.test_pyramid import random_planes
@@ -37,11 +37,13 @@ def squares(classes, seed=0):
     "shares",
     [{}, {"mirrored": 1}, {"mirrored": 1, "turned": 1, "tilted": 1, "pasted": 1}, {"alone": 1}],
 )
-def test_labels_follow_the_pixels_however_a_view_is_drawn(shares):
+def test_labels_follow_the_pixels_however_a_crop_is_drawn(shares):
     source = patch(squares([0, 1, 2]))
-    views = Views([source], 3, COLOURS)
+    sampler = CropSampler([source], 3, COLOURS)
     for seed in range(20):
-        planes, labels, origin = views.draw(Style(100, **shares), np.random.default_rng(seed))
+        planes, labels, origin = sampler.draw(
+            Augmentation(100, **shares), np.random.default_rng(seed)
+        )
         assert planes.shape == labels.shape
         values = planes.values[0, : labels.shape[0], : labels.shape[1]]
         assert np.mean(np.round(values) == labels) > 0.96
@@ -69,7 +71,7 @@ def test_pixels_with_no_data_teach_nothing():
     labels = np.full((30, 40), 255, np.uint8)
     labels[20, 5], valid = 0, np.indices((30, 40))[0] >= 15
     source = Patch(Pixels(labels[..., None], valid), labels, Tile.whole((30, 40)), 0)
-    ((_, found, _),) = Views([source], 1, COLOURS).survey(1000, np.random.default_rng(0))
+    ((_, found, _),) = CropSampler([source], 1, COLOURS).survey(1000, np.random.default_rng(0))
     assert_array_equal(found == GAP, ~valid)
     assert pick_anywhere(found, 200, np.random.default_rng(0))[0].min() == 15
 
@@ -129,8 +131,8 @@ def test_varying_features_equals_varying_the_image():
 
 def test_coarse_inputs_are_hidden_from_half_of_the_samples():
     random = np.random.default_rng(0)
-    learner = Learner(np.float32([[0.5] * 6, [1.5] * 6]), (16, 2), random)
+    trainer = Trainer(np.float32([[0.5] * 6, [1.5] * 6]), (16, 2), random)
     plain = Variants(np.ones((1024, 6), "f"), np.zeros((1024, 6), "f"))
-    inputs = for_learner(plain, learner, 0, [4], random).apply(np.full((400, 6), 4, "f"), random)
+    inputs = for_learner(plain, trainer, 0, [4], random).apply(np.full((400, 6), 4, "f"), random)
     assert np.unique(inputs, axis=0).tolist() == [[6, 6, 6, 6, 0, 0], [6] * 6]
     assert 0.4 < np.mean(inputs[:, -1] == 0) < 0.6

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from hmfseg.stages.features.planes import ColourSpace
-from hmfseg.training.network.views import Views
+from hmfseg.training.network.crops import CropSampler
 from hmfseg.training.network.widening import ALIKE, STEPS, flood, widened
 from hmfseg.training.patches import Patch
 from tests.model.scenes import whole
@@ -33,8 +33,10 @@ def test_open_regions_are_widened_up_to_their_borders_and_gaps_and_thin_lines_ar
     strokes = np.full_like(truth, 255)
     strokes[60:100, 55], strokes[40:80, 105], strokes[40:80, 141] = 0, 1, 2
     pixels, tile = whole(image)
-    views = Views([Patch(pixels, strokes, tile, 0)], 3, ColourSpace.fit(pixels.sample(5000)))
-    labels = widened(views, [0.55])[0.55].patches[0].labels
+    sampler = CropSampler(
+        [Patch(pixels, strokes, tile, 0)], 3, ColourSpace.fit(pixels.sample(5000))
+    )
+    labels = widened(sampler, [0.55])[0.55].patches[0].labels
     assert np.all(labels[60:80, 30:79] == 0)
     assert np.all(labels[60:80, 81:130] == 1)
     assert np.all((labels == truth) | (labels == 255))

@@ -64,7 +64,8 @@ def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
     assert model.describe()["settings"]["intensity"] == "absolute"
     assert accuracy(model) > 0.85
     joined, apart = (
-        each.segment(IMAGE, state_map=True).states for each in (model, with_prior(model, pull=1e-6))
+        each.segment(IMAGE, state_map=True).states
+        for each in (model, with_prior(model, depth_weight=1e-6))
     )
     assert np.mean(joined[1:] != joined[:-1]) < 0.95 * np.mean(apart[1:] != apart[:-1])
 
@@ -90,7 +91,7 @@ def test_the_command_gives_the_librarys_labels_with_time_points_apart(saved, mod
     assert len({row["plane"] for row in summary()}) == 72
 
 
-def test_bricks_leave_no_seam_and_threads_change_nothing(saved, model):
+def test_chunks_leave_no_seam_and_threads_change_nothing(saved, model):
     image = np.tile(IMAGE[:20], (1, 2, 8))
     whole = with_prior(model, slab=64).segment(image).labels
     assert accuracy(model, image, whole, tile=256) > 0.998

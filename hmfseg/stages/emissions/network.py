@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.records import Record
-from hmfseg.stages.emissions.descent import Descent
+from hmfseg.stages.emissions.pyramid_forward import PyramidForward
 from hmfseg.stages.features.pyramid import Level
 from hmfseg.stages.protocols import Emission, FeatureMaps, Features
 
@@ -50,7 +50,9 @@ class PyramidNetwork(Emission):
 
     perceptron: Perceptron
     uses_position: bool
-    _descents: list[Descent] = field(default_factory=list, init=False, repr=False)  # made once
+    _forwards: list[PyramidForward] = field(
+        default_factory=list, init=False, repr=False
+    )  # made once
 
     tag = "network"
 
@@ -84,7 +86,7 @@ class PyramidNetwork(Emission):
         levels = with_places(levels, places) if self.uses_position else levels
         widths = [len(level.features) for level in levels]
         out = np.zeros((self.classes, *levels[0].shape), np.float32)
-        if not self._descents:  # in floats, so that files of format 1 keep their labels
-            self._descents.append(Descent.of(self.perceptron, widths, exact=True))
-        self._descents[0].add_logits(levels, out)
+        if not self._forwards:  # in floats, so that files of format 1 keep their labels
+            self._forwards.append(PyramidForward.of(self.perceptron, widths, exact=True))
+        self._forwards[0].add_logits(levels, out)
         return out

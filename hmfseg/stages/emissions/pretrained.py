@@ -1,4 +1,4 @@
-"""The committee's opinion, and that of a linear classifier on a pretrained network's tokens."""
+"""The ensemble's opinion, and that of a linear classifier on a pretrained network's tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.records import Record
-from hmfseg.stages.emissions.committee import Committee
+from hmfseg.stages.emissions.ensemble import PerceptronEnsemble
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures, TokenMaps
 from hmfseg.stages.features.pretrained.tokens import TokenWindow, blended
 from hmfseg.stages.protocols import Emission, FeatureMaps, Features
@@ -33,49 +33,49 @@ class Probe(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TwoOpinions(Emission):
-    committee: Committee
+class EnsembleWithProbe(Emission):
+    ensemble: PerceptronEnsemble
     probe: Probe  # already weighted
-    trust: float  # in the tokens; the committee's logits are multiplied by 1 - trust
+    trust: float  # in the tokens; the ensemble's logits are multiplied by 1 - trust
 
     tag = "committee-and-tokens"
 
     @classmethod
-    def read(cls, record: Record, features: Features) -> "TwoOpinions":
+    def read(cls, record: Record, features: Features) -> "EnsembleWithProbe":
         record.require(isinstance(features, PretrainedFeatures), "tag", "does not fit the features")
         assert isinstance(features, PretrainedFeatures)
-        committee = Committee.read(record.part("committee"), features)
+        ensemble = PerceptronEnsemble.read(record.part("committee"), features)
         probe = Probe(
-            record.array("weights", np.float32, (features.tokeniser.width, committee.classes)),
-            record.array("biases", np.float32, (committee.classes,)),
+            record.array("weights", np.float32, (features.tokeniser.width, ensemble.classes)),
+            record.array("biases", np.float32, (ensemble.classes,)),
         )
-        return cls(committee, probe, record.number("trust", 0, 1))
+        return cls(ensemble, probe, record.number("trust", 0, 1))
 
     def record(self) -> dict[str, Any]:
-        return {"committee": self.committee.record(), "trust": self.trust} | self.probe._asdict()
+        return {"committee": self.ensemble.record(), "trust": self.trust} | self.probe._asdict()
 
     def describe(self) -> dict[str, Any]:
-        return self.committee.describe() | {"features_trust": self.trust}
+        return self.ensemble.describe() | {"features_trust": self.trust}
 
     def needs_whole(self, shape: Shape) -> bool:
-        return self.committee.needs_whole(shape)
+        return self.ensemble.needs_whole(shape)
 
-    def renumbered(self, order: Indices) -> "TwoOpinions":
+    def renumbered(self, order: Indices) -> "EnsembleWithProbe":
         probe = Probe(*(each.take(order, axis=-1) for each in self.probe))
-        return TwoOpinions(self.committee.renumbered(order), probe, self.trust)
+        return EnsembleWithProbe(self.ensemble.renumbered(order), probe, self.trust)
 
     @property
     def classes(self) -> int:
-        return self.committee.classes
+        return self.ensemble.classes
 
     @property
     def owners(self) -> Indices:
-        return self.committee.owners
+        return self.ensemble.owners
 
     def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
         assert isinstance(maps, TokenMaps)
         assert isinstance(maps.features, PretrainedFeatures)
-        (logits,) = self.committee.log_likelihoods(maps)
+        (logits,) = self.ensemble.log_likelihoods(maps)
         whole, coarse = self.probe.across(maps.windows)
         scale = maps.features.stride / maps.features.tokeniser.cell
         for axis, (block, token) in enumerate(

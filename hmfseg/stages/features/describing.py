@@ -46,7 +46,7 @@ def describe_planes(planes: Floats, job: LevelJob) -> None:
 
 @kernel
 def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
-    """`band` is room for the planes of one row of blocks."""
+    """`band` is workspace for the planes of one row of blocks."""
     for r in range(job.features.shape[1]):
         project_rows(source, BLOCK * r, band)
         _finish_row(band, BLOCK * r, job, r)

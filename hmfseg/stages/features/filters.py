@@ -41,7 +41,7 @@ class Filters(NamedTuple):
     around: Floats  # (3, rows of cells, columns): the mean, the log spread, and 1 / spread
     cells: Floats  # (layers, rows of blocks, columns): interpolated along with the filters
     block: int
-    line: Floats  # room for a row
+    line: Floats  # workspace for a row
     wrap: int  # a row of `blurred` is kept at its number & wrap
 
     @classmethod

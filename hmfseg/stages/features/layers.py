@@ -36,7 +36,7 @@ class LayeredProjection(NamedTuple):
     reach: Floats
     matrix: Floats  # (planes, terms): only the weights that are not 0, and then some that are
     channels: Indices  # of those weights
-    bands: Floats  # room for a row of each channel
+    bands: Floats  # workspace for a row of each channel
 
     @classmethod
     def of(

@@ -71,8 +71,8 @@ def _of_pictures(
     values.flags.writeable = False  # one compiled kernel, wherever the pixels came from
     starts = ((tops[:, None] * pixels.shape[1] + lefts) * channels).ravel()
     out = np.empty((len(starts), feature_count(channels, BLOCK) + 1))
-    room = aligned((channels + 2, BLOCK, BLOCK), np.float32)
-    _describe(values, full_scale(values.dtype), starts, _bases(channels), room, out)
+    workspace = aligned((channels + 2, BLOCK, BLOCK), np.float32)
+    _describe(values, full_scale(values.dtype), starts, _bases(channels), workspace, out)
     return out[:, :-1], out[:, -1], True
 
 
@@ -99,7 +99,7 @@ def _describe(
     white: float,
     starts: Indices,
     bases: tuple[Floats, ...],
-    room: Floats,
+    workspace: Floats,
     out: Floats,
 ) -> None:
     (_, width, channels), (mixes, cosines, turned, bands) = values.shape, bases
@@ -109,16 +109,16 @@ def _describe(
             at = starts[n] + r * width * channels
             if channels == 3:
                 red, green, blue = load_triples(values, at)
-                store(room, r * BLOCK, red)
-                store(room, _AREA + r * BLOCK, green)
-                store(room, 2 * _AREA + r * BLOCK, blue)
+                store(workspace, r * BLOCK, red)
+                store(workspace, _AREA + r * BLOCK, green)
+                store(workspace, 2 * _AREA + r * BLOCK, blue)
             else:
-                store(room, r * BLOCK, load(values, at))
+                store(workspace, r * BLOCK, load(values, at))
         ends = zero
         for b in range(channels):
             level = zero
             for at in range(b * _AREA, (b + 1) * _AREA, BLOCK):
-                value = load(room, at)
+                value = load(workspace, at)
                 level += value
                 ends += where_less(
                     value, one, splat(-1), where_less(value, splat(white), zero, one)
@@ -126,24 +126,24 @@ def _describe(
             mean = total(level) / _AREA
             out[n, b] = mean / white
             for at in range(b * _AREA, (b + 1) * _AREA, BLOCK):
-                store(room, at, load(room, at) - splat(mean))
+                store(workspace, at, load(workspace, at) - splat(mean))
         out[n, -1] = total(ends)
-        for p in range(channels - 1, -1, -1):  # brightness comes last, and stays in the room
+        for p in range(channels - 1, -1, -1):  # brightness comes last, and stays in the workspace
             squares, cubes = zero, zero
             for at in range(0, _AREA, BLOCK):
                 value = zero
                 for b in range(channels):
-                    value += splat_at(mixes, p * channels + b) * load(room, b * _AREA + at)
-                store(room, plane + at, value)
+                    value += splat_at(mixes, p * channels + b) * load(workspace, b * _AREA + at)
+                store(workspace, plane + at, value)
                 squares, cubes = squares + value * value, cubes + value * value * value
             energy = total(squares)
             out[n, channels + p] = np.sqrt(energy / _AREA) / white
             out[n, 2 * channels + p] = total(cubes) / energy / white if energy > 0 else 0
-        _multiply(room, plane, turned, 0, room, spare)
-        _multiply(cosines, 0, room, spare, room, plane)
+        _multiply(workspace, plane, turned, 0, workspace, spare)
+        _multiply(cosines, 0, workspace, spare, workspace, plane)
         for band in range(len(bands)):
             squares = zero
             for at in range(0, _AREA, BLOCK):
-                value = load(room, plane + at)
+                value = load(workspace, plane + at)
                 squares += value * value * load(bands, band * _AREA + at)
             out[n, 3 * channels + band] = np.sqrt(total(squares) / _AREA) / white

@@ -23,7 +23,7 @@ class Projection(NamedTuple):
     rows: Array  # (rows, columns * channels) of uint8 or float32
     centre: Floats
     matrix: Floats
-    bands: Floats  # room for a vector of each channel
+    bands: Floats  # workspace for a vector of each channel
 
     @property
     def shape(self) -> Shape:

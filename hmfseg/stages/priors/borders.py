@@ -25,7 +25,7 @@ class BorderPrior(Prior):
 
     borders: Perceptron  # from `edge_inputs` to the logits of no border, and of a border
     likelihood_weight: float  # the power on the emissions, under 1 since blocks share pixels
-    sharpness: float = 1.0  # the inverse temperature that calibrates the posterior
+    inverse_temperature: float = 1.0  # the inverse temperature that calibrates the posterior
     trees: int = GROUP
     review: Review | None = None  # it takes masks to learn one
 
@@ -46,7 +46,7 @@ class BorderPrior(Prior):
     def record(self) -> dict[str, Any]:
         numbers = {
             "temper": self.likelihood_weight,
-            "sharpness": self.sharpness,
+            "sharpness": self.inverse_temperature,
             "trees": self.trees,
         }
         networks = {
@@ -74,8 +74,8 @@ class BorderPrior(Prior):
     def posterior(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
         logits = evidence.logs[0]
         if settings.rule == "closest":
-            # Unreviewed, the field about doubles the odds' logarithm; `sharpness` allows for that.
-            return softmax(logits, self.sharpness * (1 if self.review else 2))
+            # Unreviewed, the field about doubles the log odds, and the calibration allows for that.
+            return softmax(logits, self.inverse_temperature * (1 if self.review else 2))
         found = self.over_trees(evidence, settings)
         return self.calibrated(logits, found, evidence.maps.features.stride, settings)
 
@@ -105,8 +105,8 @@ class BorderPrior(Prior):
         if settings.rule == "viterbi":
             return posterior
         if self.review:
-            return softmax(self.review.logits(logits, posterior, block), self.sharpness)
-        return softmax(np.log(posterior + np.float32(FLOOR**2)), self.sharpness)
+            return softmax(self.review.logits(logits, posterior, block), self.inverse_temperature)
+        return softmax(np.log(posterior + np.float32(FLOOR**2)), self.inverse_temperature)
 
 
 def potts_edges(border: Floats, log_contrast: Floats, states: int) -> tuple[Floats, Floats]:

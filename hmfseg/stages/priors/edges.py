@@ -65,7 +65,7 @@ def _over_edges(maps: FeatureMaps, logits: Floats, network: PackedLayers, output
     buffers = aligned((3, layers, finest.features.shape[2] + 2 * LANES), np.float32)
     out = np.empty((outputs, 2, *finest.shape), np.float32)
     blocks = finest.features, finest.variance_index, softmax(logits, 0.5)
-    _describe_edges(blocks, log_spread, factor, (buffers, network.room()), network, out)
+    _describe_edges(blocks, log_spread, factor, (buffers, network.workspace()), network, out)
     return out
 
 

@@ -23,25 +23,25 @@ from hmfseg.stages.features.relative import CELL, mean_around
 from hmfseg.stages.features.stretching import blend, rows_around, stretched, widened
 from hmfseg.stages.priors.edges import FLOOR
 
-OPINIONS = 4  # inputs for each class
+INPUTS_PER_CLASS = 4  # inputs for each class
 NEAR = 16  # pixels in a cell of the near surroundings; the far ones are 3 x 3 of `CELL`
 _LEAST = FLOOR**2  # of a probability
 
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    perceptron: Perceptron  # from `opinions`, to what it adds to the last of them
+    perceptron: Perceptron  # from `review_inputs`, to what it adds to the last of them
 
     @classmethod
     def read(cls, record: Record, classes: int) -> Self:
         record.expect(near=NEAR)
-        return cls(Perceptron.read(record.part("perceptron"), OPINIONS * classes, classes))
+        return cls(Perceptron.read(record.part("perceptron"), INPUTS_PER_CLASS * classes, classes))
 
     def record(self) -> dict[str, object]:
         return {"near": NEAR, "perceptron": self.perceptron.record()}
 
     def renumbered(self, order: Indices) -> "Review":
-        inputs = np.arange(OPINIONS)[:, None] * len(order) + order
+        inputs = np.arange(INPUTS_PER_CLASS)[:, None] * len(order) + order
         return Review(self.perceptron.reordered(order, inputs.ravel()))
 
     def logits(self, logits: Floats, posterior: Floats, block: int) -> Floats:
@@ -51,17 +51,17 @@ class Review:
             (widened(roots, factor, logits.shape[2]), factor)
             for roots, factor in _pooled(shares, block)
         )
-        _review(network, (near, far), np.ascontiguousarray(posterior), network.room(), shares)
+        _review(network, (near, far), np.ascontiguousarray(posterior), network.workspace(), shares)
         return shares
 
 
-def opinions(logits: Floats, posterior: Floats, block: int) -> Floats:
-    """(OPINIONS, classes, rows, columns).
+def review_inputs(logits: Floats, posterior: Floats, block: int) -> Floats:
+    """(INPUTS_PER_CLASS, classes, rows, columns).
 
     They are the roots of the classes' shares near and far, the block's own log probabilities, and
     the mean of those and the trees'.
     """
-    out = np.empty((OPINIONS, *logits.shape), np.float32)
+    out = np.empty((INPUTS_PER_CLASS, *logits.shape), np.float32)
     shares = softmax(logits, floor=_LEAST)
     for part, (roots, factor) in zip(out, _pooled(shares, block), strict=False):
         part[:] = stretched(roots, factor, logits.shape[1:])
@@ -85,9 +85,9 @@ def _pooled(shares: Floats, block: int) -> Iterator[tuple[Floats, int]]:
 
 @kernel
 def _review(
-    network: PackedLayers, pooled: Any, posterior: Floats, room: Floats, shares: Floats
+    network: PackedLayers, pooled: Any, posterior: Floats, workspace: Floats, shares: Floats
 ) -> None:
-    """Replace the blocks' own `shares` with their reviewed logits. `opinions` are never stored."""
+    """Replace the blocks' own `shares` with their reviewed logits."""
     (classes, rows, columns), ((near, near_factor), (far, far_factor)) = shares.shape, pooled
     size = classes * STRIP
     for r in range(rows):
@@ -99,15 +99,17 @@ def _review(
                     at, to = (k * rows + r) * columns + c, k * STRIP + c - start
                     own = maximum(load_some(shares, at, columns - c), splat(_LEAST))
                     trees = maximum(load_some(posterior, at, columns - c), splat(_LEAST))
-                    store(room, to, blend(near, near_rows, k, c))
-                    store(room, size + to, blend(far, far_rows, k, c))
-                    store(room, 2 * size + to, log(own))
+                    store(workspace, to, blend(near, near_rows, k, c))
+                    store(workspace, size + to, blend(far, far_rows, k, c))
+                    store(workspace, 2 * size + to, log(own))
                     mean = log(own * trees) * splat(0.5)
-                    store(room, 3 * size + to, mean)
+                    store(workspace, 3 * size + to, mean)
                     store_some(shares, at, mean, columns - c)
-            found = finish_strip(network, 0, room, 0) - start
+            found = finish_strip(network, 0, workspace, 0) - start
             for c in vectors:
                 for k in range(classes):
                     at = (k * rows + r) * columns + c
-                    value = load_some(shares, at, columns - c) + load(room, found + k * STRIP + c)
+                    value = load_some(shares, at, columns - c) + load(
+                        workspace, found + k * STRIP + c
+                    )
                     store_some(shares, at, value, columns - c)

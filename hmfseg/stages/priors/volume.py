@@ -24,7 +24,7 @@ FROM_CLASSES = slice(1, 3)  # the inputs that compare the two blocks' class prob
 _MIN_PROBABILITY = 1e-5  # of a border, or of none
 
 
-class Sheet(NamedTuple):
+class PlaneSummary(NamedTuple):
     """What the edges between planes need to know of one plane. Each is (..., rows, columns)."""
 
     colours: Floats
@@ -32,13 +32,13 @@ class Sheet(NamedTuple):
     probabilities: Floats
 
     @classmethod
-    def of(cls, evidence: Evidence, colours: int) -> "Sheet":
+    def of(cls, evidence: Evidence, colours: int) -> "PlaneSummary":
         maps, finest = evidence.maps, evidence.maps.levels[0]
         gain = np.exp(-surroundings(maps.levels)[1:])
         gain = stretched(gain, CELL // maps.features.stride, finest.shape)[0]
         return cls(finest.means[:colours].copy(), gain, softmax(evidence.logs[0], 0.5))
 
-    def inputs(self, before: "Sheet") -> Floats:
+    def inputs(self, before: "PlaneSummary") -> Floats:
         """Return the inputs of `VolumePrior.crossings`, as (CROSSING_INPUTS, rows, columns).
 
         They are the logs of the contrast with the plane before, and of two measures of how their
@@ -56,7 +56,7 @@ class Stack(NamedTuple):
     """The logits and edges of some consecutive planes, from which their trees are built."""
 
     logits: Floats  # (classes, planes, rows, columns)
-    change: Floats  # (3, planes, rows, columns): each edge's switch probability
+    switch_probability: Floats  # (3, planes, rows, columns): each edge's switch probability
     parent_weight: Floats  # (3, planes, rows, columns)
     corner: tuple[int, int, int]
 
@@ -65,10 +65,12 @@ class Stack(NamedTuple):
 class VolumePrior(BorderPrior):
     """A `BorderPrior` with a second network, for the edges from one plane to the next."""
 
-    crossings: Perceptron = field(kw_only=True)  # as `borders`, from `Sheet.inputs`
+    crossings: Perceptron = field(kw_only=True)  # as `borders`, from `PlaneSummary.inputs`
     colours: int = field(kw_only=True)  # the planes of the features whose contrast counts
-    pull: float = field(kw_only=True)  # the weight of a parent in the plane before, in training
-    slab: int = 16  # the most planes of a brick; more take more memory
+    depth_weight: float = field(
+        kw_only=True
+    )  # the weight of a parent in the plane before, in training
+    slab: int = 16  # the most planes of a chunk; more take more memory
     overlap: int = 1  # planes on each side that its field also covers; more take more time
 
     tag = "borders-in-volume"
@@ -79,13 +81,18 @@ class VolumePrior(BorderPrior):
             **vars(BorderPrior.read(record, features, emission)),
             crossings=Perceptron.read(record.part("crossings"), CROSSING_INPUTS, 2),
             colours=record.integer("colours", 1, features.planes),
-            pull=record.number("pull", 1 / LARGE, LARGE),
+            depth_weight=record.number("pull", 1 / LARGE, LARGE),
             slab=record.integer("slab", 1, 64),
             overlap=record.integer("overlap", 0, 16),
         )
 
     def record(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("colours", "pull", "slab", "overlap")}
+        numbers = {
+            "colours": self.colours,
+            "pull": self.depth_weight,
+            "slab": self.slab,
+            "overlap": self.overlap,
+        }
         return super().record() | numbers | {"crossings": self.crossings.record()}
 
     def describe(self) -> dict[str, Any]:
@@ -98,18 +105,18 @@ class VolumePrior(BorderPrior):
         """
         before = None
         for number, evidence in enumerate(planes):
-            logits, sheet = evidence.logs[0], Sheet.of(evidence, self.colours)
+            logits, summary = evidence.logs[0], PlaneSummary.of(evidence, self.colours)
             if before is None:
                 sizes = len(logits), 3, 3
                 arrays = [np.ones((n, count, *logits.shape[1:]), np.float32) for n in sizes]
                 stack = Stack(arrays[0], arrays[1], arrays[2], (first, *evidence.maps.corner))
             stack.logits[:, number] = logits
             edges = edge_weights(evidence.maps, logits, self.borders.packed)
-            stack.change[1:, number], stack.parent_weight[1:, number] = edges
+            stack.switch_probability[1:, number], stack.parent_weight[1:, number] = edges
             if before is not None:
-                across = self.crossing(sheet.inputs(before), len(logits), spacing)
-                stack.change[0, number], stack.parent_weight[0, number] = across
-            before = sheet
+                across = self.crossing(summary.inputs(before), len(logits), spacing)
+                stack.switch_probability[0, number], stack.parent_weight[0, number] = across
+            before = summary
         return stack
 
     def crossing(self, inputs: Floats, states: int, spacing: float = 1) -> tuple[Floats, Floats]:
@@ -122,11 +129,11 @@ class VolumePrior(BorderPrior):
         logits[1] += np.float32(np.log(spacing))
         border = softmax(logits, floor=_MIN_PROBABILITY)[1]
         switch_probability, parent_weight = potts_edges(border, inputs[0], states)
-        return switch_probability, parent_weight * np.float32(self.pull / spacing)
+        return switch_probability, parent_weight * np.float32(self.depth_weight / spacing)
 
     def volume_field(self, stack: Stack, settings: SegmentSettings) -> PottsEnsemble:
         """Build the trees through a stack."""
-        edges = stack.change, stack.parent_weight
+        edges = stack.switch_probability, stack.parent_weight
         return potts_ensemble(len(stack.logits), edges, stack.corner, self.trees, settings)
 
     def posteriors(

@@ -66,7 +66,7 @@ def interpolate_at(posterior: Floats, block: int, rows: Indices, columns: Indice
 def _interpolate(
     posterior: Floats, block: int, top: int, taps: Taps, lines: Floats, out: Any
 ) -> None:
-    """`lines` is room for two rows of blocks, stretched to pixels."""
+    """`lines` is workspace for two rows of blocks, stretched to pixels."""
     (classes, block_rows, block_columns), (indices, confidence, everything) = posterior.shape, out
     (rows, columns), stride, stretched = indices.shape, lines.shape[2], -1
     for r in range(rows):

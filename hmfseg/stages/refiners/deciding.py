@@ -1,4 +1,4 @@
-"""The kernel of the pixel expert, which gathers the unsure pixels into batches."""
+"""The kernel of the pixel classifier, which gathers the unsure pixels into batches."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class _Batch(NamedTuple):
     inputs: Floats  # (inputs, pixels). The last rows are the blocks' log probabilities
     results: Floats  # (2 + classes, pixels): the winner, its probability, and each class's odds
     runs: Indices  # (runs, 2): the row and the column at which each starts
-    room: Floats  # for the network
+    workspace: Floats  # for the network
 
 
 def decide(
@@ -50,7 +50,7 @@ def decide(
         for rows in (int(network.table[0, 0]), 2 + len(filters.cells))
     )
     inputs[:] = results[:] = 0  # lanes past the last pixel must not be slow subnormals
-    batch = _Batch(inputs, results, np.empty((_BATCH, 2), np.intp), network.room())
+    batch = _Batch(inputs, results, np.empty((_BATCH, 2), np.intp), network.workspace())
     _decide(network, filters, corner, np.float32(threshold), batch, labels)
 
 
@@ -82,18 +82,18 @@ def _decide(
 @inline
 def _judge(network: PackedLayers, batch: _Batch, pixels: int) -> None:
     """From the inputs to the results."""
-    inputs, results, _, room = batch
+    inputs, results, _, workspace = batch
     (count, size), classes = inputs.shape, len(results) - 2
     for start in range(0, pixels, STRIP):
         for n in range(count):
-            store(room, n * STRIP, load(inputs, n * size + start))
-            store(room, n * STRIP + LANES, load(inputs, n * size + start + LANES))
-        found = finish_strip(network, 0, room, 0) - start
+            store(workspace, n * STRIP, load(inputs, n * size + start))
+            store(workspace, n * STRIP + LANES, load(inputs, n * size + start + LANES))
+        found = finish_strip(network, 0, workspace, 0) - start
         for at in range(start, start + STRIP, LANES):
             peak, winner, number, odds = splat(-np.inf), splat(0), splat(0), splat(0)
             for k in range(classes):
                 value = load(inputs, (count - classes + k) * size + at) + load(
-                    room, found + k * STRIP + at
+                    workspace, found + k * STRIP + at
                 )
                 winner, peak = where_less(peak, value, number, winner), maximum(peak, value)
                 number += splat(1)

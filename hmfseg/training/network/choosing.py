@@ -13,20 +13,20 @@ import numpy as np
 from hmfseg.metrics import Scores
 from hmfseg.settings import TrainSettings
 from hmfseg.training.network import held_out, warps
+from hmfseg.training.network.crops import Augmentation, Crop, CropSampler
 from hmfseg.training.network.first_plan import MILD_JITTER, first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
-from hmfseg.training.network.plan import STROKE_SHARPNESS, NetworkPlan
-from hmfseg.training.network.transitions import SeenView
-from hmfseg.training.network.views import Style, View, Views
+from hmfseg.training.network.plan import STROKE_INVERSE_TEMPERATURE, NetworkPlan
+from hmfseg.training.network.transitions import ObservedCrop
 
 _TRIAL = 0.25  # of the samples of a fit to masks
-_TESTED_PIXELS, _TESTED_VIEWS = 5_000_000, 12  # of held-out masks, and of held-out strokes
+_TESTED_PIXELS, _TESTED_CROPS = 5_000_000, 12  # of held-out masks, and of held-out strokes
 JUDGES = 4  # held-out files; fewer cannot be trusted to drop the pixel stage
 # Differences of mean IoU: what the pixel stage must gain for its time, and the loss which shows
-# that a way of turning views hides a class.
-_EXPERT_COST, _CLEAR_LOSS = 0.02, 0.03
+# that a way of turning crops hides a class.
+_REFINER_COST, _CLEAR_LOSS = 0.02, 0.03
 _BLOCK_NOISE, _PIXEL_NOISE = 0.3, 1.0  # in spreads of the inputs; more blurs true outlines too
 _MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
 _UNFORESEEN = 1.6  # errors on new images, for each that a model expects on the painted ones
@@ -36,21 +36,25 @@ class Choice(NamedTuple):
     plan: NetworkPlan
     trial: NetworkFit | None = None
     scores: Scores | None = None  # what new images can be expected to get
-    parts: tuple[Views, Views] | None = None  # what the trial learned from, and was tested on
+    parts: tuple[CropSampler, CropSampler] | None = (
+        None  # what the trial learned from, and was tested on
+    )
 
 
-def choose_plan(views: Views, settings: TrainSettings, job: FitJob) -> Choice:
-    plan = replace(first_plan(views, settings.block), trees=settings.trees)
-    parts = held_out.hold_out(views.patches, views.classes, job.random())
+def choose_plan(sampler: CropSampler, settings: TrainSettings, job: FitJob) -> Choice:
+    plan = replace(first_plan(sampler, settings.block), trees=settings.trees)
+    parts = held_out.hold_out(sampler.patches, sampler.classes, job.random())
     if not all(parts):
         return Choice(plan)
-    training, testing = (Views(part, views.classes, views.colours) for part in parts)
+    training, testing = (CropSampler(part, sampler.classes, sampler.colours) for part in parts)
     job = replace(job.part(len(plan.recipes) + 1), title="Testing on held-out labels")
     choice = (_try_on_masks if plan.dense else _try_on_strokes)(plan, training, testing, job)
     return choice._replace(parts=(training, testing))
 
 
-def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:
+def _try_on_strokes(
+    plan: NetworkPlan, training: CropSampler, testing: CropSampler, job: FitJob
+) -> Choice:
     """Of two estimates, each too high in its own way, the lower counts.
 
     One tests the strokes beside pasted borders and in other light, weighed by the classes' areas.
@@ -58,18 +62,24 @@ def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: Fit
     """
     recipe, random = plan.recipes[0].shortened(0.5), job.random()
     brief = replace(plan, recipes=(recipe,), pixel_samples=plan.pixel_samples // 3)
-    trial, hard = fit(brief, training, job), replace(recipe.style, pasted=1, exposed=1, alone=0)
-    seen = [trial.observe(testing.draw(hard, random)) for _ in range(_TESTED_VIEWS)]
+    trial, hard = (
+        fit(brief, training, job),
+        replace(recipe.augmentation, pasted=1, exposed=1, alone=0),
+    )
+    seen = [trial.observe(testing.draw(hard, random)) for _ in range(_TESTED_CROPS)]
     counts, _ = held_out.test(trial.segmenter(), seen)
     if not counts.any():
         return Choice(plan, trial)
     tested = Scores.of(counts * (trial.shares / np.maximum(counts.sum(axis=1), 1))[:, None])
-    plan = replace(plan, sharpness=float(np.interp(tested.accuracy, (0, 1), STROKE_SHARPNESS)))
+    plan = replace(
+        plan,
+        inverse_temperature=float(np.interp(tested.accuracy, (0, 1), STROKE_INVERSE_TEMPERATURE)),
+    )
 
     seen = [
-        trial.observe(view) for part in (training, testing) for view in part.survey(200_000, random)
+        trial.observe(crop) for part in (training, testing) for crop in part.survey(200_000, random)
     ]
-    honest = trial.sharpened(plan.sharpness / brief.sharpness)
+    honest = trial.sharpened(plan.inverse_temperature / brief.inverse_temperature)
     expected = held_out.expect(honest.segmenter(), seen)
     own = Scores.of(np.where(np.eye(*expected.shape), expected, _UNFORESEEN * expected))
     iou, accuracy = np.minimum(tested.iou, own.iou), min(tested.accuracy, own.accuracy)
@@ -78,29 +88,35 @@ def _try_on_strokes(plan: NetworkPlan, training: Views, testing: Views, job: Fit
     return Choice(plan, trial, Scores(accuracy, iou, float(mean_iou)))
 
 
-def _try_on_masks(plan: NetworkPlan, training: Views, testing: Views, job: FitJob) -> Choice:
+def _try_on_masks(
+    plan: NetworkPlan, training: CropSampler, testing: CropSampler, job: FitJob
+) -> Choice:
     (recipe,) = plan.recipes
-    # Many views stay as they are, so that the trial learns whatever turning would hide.
-    mixed = replace(recipe.shortened(_TRIAL), style=replace(recipe.style, mirrored=0.6))
+    # Many crops stay as they are, so that the trial learns whatever turning would hide.
+    mixed = replace(
+        recipe.shortened(_TRIAL), augmentation=replace(recipe.augmentation, mirrored=0.6)
+    )
     brief = replace(plan, recipes=(mixed,), pixel_samples=0)
-    trial = fit(replace(brief, reviewed_views=plan.reviewed_views // 3), training, job)
+    trial = fit(replace(brief, reviewed_crops=plan.reviewed_crops // 3), training, job)
     windows = list(testing.survey(_TESTED_PIXELS, job.random()))
-    seen = [trial.observe(view) for view in windows]
+    seen = [trial.observe(crop) for crop in windows]
     files = len({patch.file for patch in testing.patches})
 
     trial = calibrated(trial, seen, files)
     scores = _scores(trial, seen)
-    style = _safe_turns(recipe.style, trial, windows, scores.mean_iou)
-    recipe = replace(recipe.shortened(1 - _TRIAL), style=style)
-    plan = replace(plan, recipes=(recipe,), sharpness=_MATURE * trial.prior.sharpness)
+    augmentation = _safe_turns(recipe.augmentation, trial, windows, scores.mean_iou)
+    recipe = replace(recipe.shortened(1 - _TRIAL), augmentation=augmentation)
+    plan = replace(
+        plan, recipes=(recipe,), inverse_temperature=_MATURE * trial.prior.inverse_temperature
+    )
 
     brief = replace(plan, pixel_samples=plan.pixel_samples // 3)
-    expert = fit_on_blocks(trial.prior, training, brief, trial.observe, job.part(1))
-    refined = _scores(replace(trial, expert=expert), seen)
-    if files >= JUDGES and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
+    refiner = fit_on_blocks(trial.prior, training, brief, trial.observe, job.part(1))
+    refined = _scores(replace(trial, refiner=refiner), seen)
+    if files >= JUDGES and refined.mean_iou < scores.mean_iou + _REFINER_COST:
         return Choice(replace(plan, pixel_samples=0), trial, scores)
     unseen = {patch.file for patch in testing.patches} - {patch.file for patch in training.patches}
-    if testing.patches[0].reach and unseen and refined.mean_iou < scores.mean_iou + _EXPERT_COST:
+    if testing.patches[0].reach and unseen and refined.mean_iou < scores.mean_iou + _REFINER_COST:
         return Choice(_cautious(plan), trial, refined)
     return Choice(plan, trial, refined)
 
@@ -115,26 +131,32 @@ def _cautious(plan: NetworkPlan) -> NetworkPlan:
     return replace(plan, recipes=recipes, pixel_noise=_PIXEL_NOISE, jitter=MILD_JITTER)
 
 
-def calibrated(trial: NetworkFit, seen: Sequence[SeenView], files: int) -> NetworkFit:
+def calibrated(trial: NetworkFit, seen: Sequence[ObservedCrop], files: int) -> NetworkFit:
     factor = held_out.calibrate(lambda factor: trial.sharpened(factor).segmenter(), seen)
-    # One odd file says little of the next, so few files move the sharpness only part of the way.
+    # One odd file says little of the next, so few files move the temperature only part of the way.
     return trial.sharpened(factor ** (files**2 / (files**2 + JUDGES)))
 
 
-def _scores(trial: NetworkFit, seen: Sequence[SeenView]) -> Scores:
+def _scores(trial: NetworkFit, seen: Sequence[ObservedCrop]) -> Scores:
     return Scores.of(held_out.test(trial.segmenter(), seen)[0])
 
 
-def _safe_turns(style: Style, trial: NetworkFit, windows: Sequence[View], plain: float) -> Style:
+def _safe_turns(
+    augmentation: Augmentation, trial: NetworkFit, windows: Sequence[Crop], plain: float
+) -> Augmentation:
     """Without the turns under which the trial fails, as when classes differ only in direction."""
 
     def fails(transposed: bool) -> bool:
         seen = []
         for planes, labels, origin in windows:
             move = warps.flip(labels.shape, transposed)
-            seen.append(trial.observe(View(warps.moved(planes, move), labels.take(move), origin)))
+            seen.append(trial.observe(Crop(warps.moved(planes, move), labels.take(move), origin)))
         return _scores(trial, seen).mean_iou < plain - _CLEAR_LOSS
 
     if fails(transposed=False):
-        return replace(style, mirrored=0, turned=0)
-    return replace(style, turned=0) if style.turned and fails(transposed=True) else style
+        return replace(augmentation, mirrored=0, turned=0)
+    return (
+        replace(augmentation, turned=0)
+        if augmentation.turned and fails(transposed=True)
+        else augmentation
+    )

@@ -1,6 +1,6 @@
 """The plan that the amount and the kind of the labels call for, before any trial.
 
-Strokes get a committee of small networks, and masks one larger network. The work is a count of
+Strokes get an ensemble of small networks, and masks one larger network. The work is a count of
 samples, never a time, so that the same input and seed give the same model.
 """
 
@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED
-from hmfseg.nn.trainer import Course
+from hmfseg.nn.trainer import Schedule
+from hmfseg.training.network.crops import Augmentation, CropSampler
 from hmfseg.training.network.framing import fit_framing
 from hmfseg.training.network.plan import NetworkPlan, Recipe
-from hmfseg.training.network.views import Style, Views
 from hmfseg.training.patches import Patch, labels_of
 
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
@@ -21,87 +21,110 @@ MILD_JITTER = 0.3  # networks that see the least cannot tell other light from an
 _WARY = 0.5  # and from so few regions, single pixels mislead where the field would not
 _ROOM = 0.27, 0.55  # a bold network widens most classes, and a careful one only the open ones
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
-_VIEW, _VIEW_COST = 256**2, 3000  # pixels of a usual view; and as many as take the time to draw one
+_CROP, _CROP_COST = 256**2, 3000  # pixels of a usual crop; and as many as take the time to draw one
 
 
-def first_plan(views: Views, block: int | None = None) -> NetworkPlan:
-    framing = fit_framing(views.patches, views.classes)
-    make = _for_masks if _shows_borders(views.patches) else _for_strokes
-    plan = make(views, block or 4, upright=framing is not None)
+def first_plan(sampler: CropSampler, block: int | None = None) -> NetworkPlan:
+    framing = fit_framing(sampler.patches, sampler.classes)
+    make = _for_masks if _shows_borders(sampler.patches) else _for_strokes
+    plan = make(sampler, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
         plan = _for_few_regions(plan)
-    if views.patches[0].reach:
-        plan = _for_small_planes(plan, views)
-    files = len({patch.file for patch in views.patches})
+    if sampler.patches[0].reach:
+        plan = _for_small_planes(plan, sampler)
+    files = len({patch.file for patch in sampler.patches})
     return replace(plan, framing=framing if files >= _FRAMED_FILES else None)
 
 
 def _for_few_regions(plan: NetworkPlan) -> NetworkPlan:
-    """Luck counts for much, so strokes get more networks, which small views pay for."""
+    """Luck counts for much, so strokes get more networks, which small crops pay for."""
     plan = replace(plan, jitter=MILD_JITTER, pixel_trust=_WARY)
     if plan.dense:
         return plan
     recipes = tuple(
-        replace(each, style=replace(each.style, side=128), pixels=each.pixels // 2, widening=None)
+        replace(
+            each,
+            augmentation=replace(each.augmentation, side=128),
+            pixels=each.pixels // 2,
+            widening=None,
+        )
         for each in plan.recipes[:3]
     )
     return replace(plan, recipes=2 * recipes)
 
 
-def _for_small_planes(plan: NetworkPlan, views: Views) -> NetworkPlan:
-    """A volume's planes are often far smaller than a view, and so give few samples each.
+def _for_small_planes(plan: NetworkPlan, sampler: CropSampler) -> NetworkPlan:
+    """A volume's planes are often far smaller than a crop, and so give few samples each.
 
     Blocks larger than such a plane would only tell which plane it is.
     """
-    area = views.area / len(views.patches)
-    side = int(np.median([min(patch.tile.image_shape) for patch in views.patches]))
+    area = sampler.area / len(sampler.patches)
+    side = int(np.median([min(patch.tile.image_shape) for patch in sampler.patches]))
     reach = max(2 ** (side.bit_length() - 1), 2 * plan.block)
     recipes = tuple(replace(each, reach=min(each.reach, reach)) for each in plan.recipes)
-    return replace(plan, recipes=recipes, redraws=max(round(_VIEW / (area + _VIEW_COST)), 1))
+    return replace(plan, recipes=recipes, redraws=max(round(_CROP / (area + _CROP_COST)), 1))
 
 
-def _for_strokes(views: Views, block: int, upright: bool) -> NetworkPlan:
+def _for_strokes(sampler: CropSampler, block: int, upright: bool) -> NetworkPlan:
     """Three networks that go wrong in different ways: one stays upright, and two see less.
 
     The last learns from the bare strokes, in case the widened ones have leaked.
     """
-    amount = max(min(views.area / 800_000, 6), views.counts.sum() / 100_000)
+    amount = max(min(sampler.area / 800_000, 6), sampler.counts.sum() / 100_000)
     effort = float(np.clip(amount**0.5, 0.5, 8))
     # Past a point, more networks steady the result and longer training does not.
-    committees = 1 if effort < 1.5 else 2
-    reach = _reach(views, block)
-    course = Course(int(300_000 * effort / committees), 0.004, 1.0, muon=reach >= 64)
-    style = Style(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
+    ensembles = 1 if effort < 1.5 else 2
+    reach = _reach(sampler, block)
+    schedule = Schedule(int(300_000 * effort / ensembles), 0.004, 1.0, muon=reach >= 64)
+    augmentation = Augmentation(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
     first = Recipe(
-        style, course, (64, 32), 40 * course.samples, reach, noise=0.3, widening=_ROOM[0]
+        augmentation, schedule, (64, 32), 40 * schedule.samples, reach, noise=0.3, widening=_ROOM[0]
     )
-    turned = style if upright else replace(style, turned=1, tilted=0.8)
-    second = replace(first, style=replace(turned, pasted=0.5), doubt=0.25)
+    turned = augmentation if upright else replace(augmentation, turned=1, tilted=0.8)
+    second = replace(first, augmentation=replace(turned, pasted=0.5), unlabelled_ratio=0.25)
     recipes = (
         first,
         replace(second, reach=min(reach, 64), widening=_ROOM[1]),
         replace(second, reach=min(reach, 16), widening=None),
     )
     return NetworkPlan(
-        False, committees * recipes, int(200_000 * effort), block, tilt=0.6, sharpness=0.35
+        False,
+        ensembles * recipes,
+        int(200_000 * effort),
+        block,
+        class_prior_power=0.6,
+        inverse_temperature=0.35,
     )
 
 
-def _for_masks(views: Views, block: int, upright: bool) -> NetworkPlan:
-    effort = float(np.clip((views.area / 512**2) ** 0.75, 0.3, 18))
+def _for_masks(sampler: CropSampler, block: int, upright: bool) -> NetworkPlan:
+    effort = float(np.clip((sampler.area / 512**2) ** 0.75, 0.3, 18))
     samples = int(1_400_000 * min(effort, effort**0.7))
     # Few labels, or few steps for the decay to act in, call for more of it.
-    few_labels = np.clip((1e6 / views.counts.sum()) ** 0.2, 1, 2)
-    decay = 0.5 * (4e6 / np.clip(samples, 1e6, 4e6)) ** 0.5 * few_labels
+    few_labels = np.clip((1e6 / sampler.counts.sum()) ** 0.2, 1, 2)
+    weight_decay = 0.5 * (4e6 / np.clip(samples, 1e6, 4e6)) ** 0.5 * few_labels
     is_large = effort > 2
-    course = Course(samples, 0.003, float(decay), batch=512 if is_large else 256, muon=is_large)
-    # Some views stay as they are, since light and shadow often have a direction.
-    style = Style(384, mirrored=1 if upright else 0.6, turned=0 if upright else 1, alone=0.03)
-    recipe = Recipe(style, course, (96, 48, 32), int(75e6 * effort), _reach(views, block))
+    schedule = Schedule(
+        samples, 0.003, float(weight_decay), batch=512 if is_large else 256, muon=is_large
+    )
+    # Some crops stay as they are, since light and shadow often have a direction.
+    augmentation = Augmentation(
+        384, mirrored=1 if upright else 0.6, turned=0 if upright else 1, alone=0.03
+    )
+    recipe = Recipe(
+        augmentation, schedule, (96, 48, 32), int(75e6 * effort), _reach(sampler, block)
+    )
     pixel_samples = int(400_000 * np.clip(effort, 1, 6))
     reviewed = int(60 + 40 * effort)
     return NetworkPlan(
-        True, (recipe,), pixel_samples, block, reviewed, tilt=1.0, temper=0.25, sharpness=0.8
+        True,
+        (recipe,),
+        pixel_samples,
+        block,
+        reviewed,
+        class_prior_power=1.0,
+        likelihood_weight=0.25,
+        inverse_temperature=0.8,
     )
 
 
@@ -120,14 +143,14 @@ def _shows_borders(patches: Sequence[Patch]) -> bool:
     return borders > ends or 2 * labelled > area
 
 
-def _reach(views: Views, block: int) -> int:
+def _reach(sampler: CropSampler, block: int) -> int:
     """The largest block of which a typical class has enough with labels."""
-    blocks = {size: np.zeros(views.classes) for size in (128, 64, 32, 16)}
-    for patch in views.patches:
+    blocks = {size: np.zeros(sampler.classes) for size in (128, 64, 32, 16)}
+    for patch in sampler.patches:
         labels = labels_of(patch)
         rows, columns = np.nonzero(labels != UNLABELLED)
         for size, counts in blocks.items():
-            seen = np.zeros((views.classes, *(n // size + 1 for n in labels.shape)), bool)
+            seen = np.zeros((sampler.classes, *(n // size + 1 for n in labels.shape)), bool)
             seen[labels[rows, columns], rows // size, columns // size] = True
             counts += seen.sum(axis=(1, 2))
         if np.median(blocks[128]) >= _REACHED_BLOCKS:

@@ -10,12 +10,12 @@ from hmfseg.metrics import confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.protocols import PixelLabels
-from hmfseg.training.network.transitions import SeenView
-from hmfseg.training.network.views import GAP
+from hmfseg.training.network.crops import GAP
+from hmfseg.training.network.transitions import ObservedCrop
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
 from hmfseg.windows import Window
 
-_FACTORS = 0.25, 2.0  # the least and the most by which the sharpness is changed
+_FACTORS = 0.25, 2.0  # the least and the most by which the inverse temperature is changed
 _PARTS = 3, 5  # the fewest and the most into which labels are divided, to hold one out
 
 
@@ -66,12 +66,12 @@ def _distant(testing: list[Patch], training: Sequence[Patch], classes: int) -> l
     return [patch for patch, gap in zip(testing, gaps, strict=True) if gap >= least]
 
 
-def test(segmenter: Segmenter, seen: Sequence[SeenView]) -> tuple[Floats, Floats]:
+def test(segmenter: Segmenter, seen: Sequence[ObservedCrop]) -> tuple[Floats, Floats]:
     """The confusion over labelled pixels, and the sum of the confidence for each true class."""
     classes = segmenter.emission.classes
     counts, sure = np.zeros((classes, classes + 1)), np.zeros(classes)
     for each in seen:
-        found, labels = label_view(segmenter, each, SegmentSettings()), each.labels
+        found, labels = label_crop(segmenter, each, SegmentSettings()), each.labels
         known = np.flatnonzero(labels < classes)
         known = known[:: len(known) // 20_000 | 1]
         truth, weight = labels.take(known), np.count_nonzero(labels < classes) / max(len(known), 1)
@@ -80,12 +80,12 @@ def test(segmenter: Segmenter, seen: Sequence[SeenView]) -> tuple[Floats, Floats
     return counts, sure
 
 
-def expect(segmenter: Segmenter, seen: Sequence[SeenView]) -> Floats:
+def expect(segmenter: Segmenter, seen: Sequence[ObservedCrop]) -> Floats:
     """The confusion over all pixels, if the model's probabilities are true."""
     classes = segmenter.emission.classes
     counts = np.zeros((classes, classes + 1))
     for each in seen:
-        indices, _, probabilities = label_view(segmenter, each, SegmentSettings(probabilities=True))
+        indices, _, probabilities = label_crop(segmenter, each, SegmentSettings(probabilities=True))
         assert probabilities is not None
         some = np.flatnonzero(each.labels != GAP)[::7]
         counts[:, :-1] += (
@@ -94,14 +94,14 @@ def expect(segmenter: Segmenter, seen: Sequence[SeenView]) -> Floats:
     return counts
 
 
-def label_view(segmenter: Segmenter, seen: SeenView, settings: SegmentSettings) -> PixelLabels:
+def label_crop(segmenter: Segmenter, seen: ObservedCrop, settings: SegmentSettings) -> PixelLabels:
     evidence = seen.evidence
     posterior = np.ascontiguousarray(segmenter.prior.posterior(evidence, settings))
     return segmenter.refiner.refine(evidence, posterior, Window.whole(seen.labels.shape), settings)
 
 
-def calibrate(segmenter_of: Callable[[float], Segmenter], seen: Sequence[SeenView]) -> float:
-    """The factor on the sharpness at which the mean confidence equals the accuracy."""
+def calibrate(segmenter_of: Callable[[float], Segmenter], seen: Sequence[ObservedCrop]) -> float:
+    """The factor on the inverse temperature at which the mean confidence equals the accuracy."""
     low, high = _FACTORS
     for _ in range(5):
         counts, sure = test(segmenter_of(middle := (low * high) ** 0.5), seen)

@@ -28,7 +28,7 @@ class FitJob:
 
     def stream(self, draw: Callable[[np.random.Generator], Drawn]) -> Iterator[Drawn]:
         """Endless draws, each from a seed of its own, so that they do not depend on `jobs`."""
-        generators = (self.part(view).random() for view in count())
+        generators = (self.part(crop).random() for crop in count())
         if self.jobs == 1:
             return map(draw, generators)
         return ordered_map(draw, generators, min(self.jobs, 4))

@@ -1,10 +1,10 @@
-"""Choosing the blocks or pixels of a view to learn from."""
+"""Choosing the blocks or pixels of a crop to learn from."""
 
 import numpy as np
 
 from hmfseg._kernels import kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.training.network.views import GAP
+from hmfseg.training.network.crops import GAP
 
 _RAREST = 0.02  # higher finds more of a rare class, and more that is not
 

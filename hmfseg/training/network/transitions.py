@@ -13,33 +13,33 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.field.potts import GROUP
 from hmfseg.field.softmax import softmax
 from hmfseg.nn.perceptron import Perceptron
-from hmfseg.nn.trainer import Course, Learner, Samples
+from hmfseg.nn.trainer import Samples, Schedule, Trainer
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
 from hmfseg.stages.protocols import Emission, Evidence, FeatureMaps
+from hmfseg.training.network.crops import GAP, Crop
 from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.views import GAP, View
 
 _SHARE_STEPS, _BORDER_STEPS = 30, 3
 _EVEN = 0.005  # added to each share, so that no class is ruled out
 _EDGES = 40_000  # that each M step learns from
-_COURSE = Course(samples=60_000, rate=0.03, decay=0.01)
+_SCHEDULE = Schedule(samples=60_000, learning_rate=0.03, weight_decay=0.01)
 _FIRST_CHANCE = 0.05  # of a border at any edge, from which EM starts
 
 
-class SeenView(NamedTuple):
-    """A view, and what the networks say of it."""
+class ObservedCrop(NamedTuple):
+    """A crop, and what the networks say of it."""
 
     maps: FeatureMaps
     logits: Floats  # (classes, rows, columns)
     labels: Indices  # of its pixels
 
     @classmethod
-    def of(cls, view: View, features: RelativeFeatures, emission: Emission) -> "SeenView":
-        maps = features.of_planes(view.planes)
-        return cls(maps, emission.log_likelihoods(maps)[0], view.labels)
+    def of(cls, crop: Crop, features: RelativeFeatures, emission: Emission) -> "ObservedCrop":
+        maps = features.of_planes(crop.planes)
+        return cls(maps, emission.log_likelihoods(maps)[0], crop.labels)
 
     @property
     def evidence(self) -> Evidence:
@@ -52,10 +52,10 @@ class SeenView(NamedTuple):
         return self.labels.take(next(middles), 0, mode="clip").take(next(middles), 1, mode="clip")
 
 
-Observe = Callable[[View], SeenView]
+Observe = Callable[[Crop], ObservedCrop]
 
 
-def estimate_counts(seen: SeenView) -> Floats:
+def estimate_counts(seen: ObservedCrop) -> Floats:
     """The blocks of each class, from log likelihoods (Saerens, Latinne and Decaestecker, 2002).
 
     The lengths of strokes say nothing of the classes' shares.
@@ -70,7 +70,7 @@ def estimate_counts(seen: SeenView) -> Floats:
 
 
 def local_shares(counts: Floats) -> Floats:
-    """How much of its view each class fills where it occurs, from (views, classes) counts.
+    """How much of its crop each class fills where it occurs, from (crops, classes) counts.
 
     That tells a thin class, which should yield at its borders, from one that is in few images.
     """
@@ -90,7 +90,7 @@ def variety(counts: Floats) -> float:
 
 
 def fit_prior(
-    seen: Sequence[SeenView], plan: NetworkPlan, random: np.random.Generator
+    seen: Sequence[ObservedCrop], plan: NetworkPlan, random: np.random.Generator
 ) -> BorderPrior:
     classes = len(seen[0].logits)
     inputs = [edge_inputs(each.maps, each.logits) for each in seen]
@@ -98,11 +98,13 @@ def fit_prior(
         for each in inputs:
             each[FROM_CLASSES] = 0
     flat = np.hstack([each.reshape(EDGE_INPUTS, -1) for each in inputs])
-    learner = Learner(flat[:, :: flat.shape[1] // 4000 | 1].T, (16, 2), random)
-    start = learner.result().scaled(0, np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE]))
-    prior = BorderPrior(start, plan.temper, plan.sharpness, plan.trees or GROUP)
+    trainer = Trainer(flat[:, :: flat.shape[1] // 4000 | 1].T, (16, 2), random)
+    start = trainer.result().scaled(0, np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE]))
+    prior = BorderPrior(
+        start, plan.likelihood_weight, plan.inverse_temperature, plan.trees or GROUP
+    )
     edges = int(plan.care * _EDGES)
-    course = replace(_COURSE, samples=int(plan.care * _COURSE.samples))
+    schedule = replace(_SCHEDULE, samples=int(plan.care * _SCHEDULE.samples))
     for _ in range(1 if plan.dense else max(round(plan.care * _BORDER_STEPS), 1)):
         counts = [_edge_counts(prior, *pair, classes) for pair in zip(seen, inputs, strict=True)]
         used, differ = np.hstack(counts)
@@ -111,12 +113,12 @@ def fit_prior(
         picks = random.choice(len(used), edges, p=used.astype(float) / used.sum(dtype=float))
         chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
         pool = Samples(np.ascontiguousarray(flat.T[picks]), np.column_stack([1 - chance, chance]))
-        learner.train(pool, learner.standardising(), course, random)
-        prior = replace(prior, borders=_blind(learner.result(), flat))
+        trainer.train(pool, trainer.standardising(), schedule, random)
+        prior = replace(prior, borders=_blind(trainer.result(), flat))
     return prior
 
 
-def _edge_counts(prior: BorderPrior, seen: SeenView, inputs: Floats, classes: int) -> Floats:
+def _edge_counts(prior: BorderPrior, seen: ObservedCrop, inputs: Floats, classes: int) -> Floats:
     """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
     # Tempered evidence would yield to the field, which would then grow stiffer at each step.
     labels, logs = seen.block_labels, seen.logits

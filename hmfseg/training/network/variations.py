@@ -1,11 +1,11 @@
-"""Other exposures, contrasts, tints and focus: for whole views, or more cheaply for samples."""
+"""Other exposures, contrasts, tints and focus: for whole crops, or more cheaply for samples."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from hmfseg.arrays import Floats
-from hmfseg.nn.trainer import Learner, Variants
+from hmfseg.nn.trainer import Trainer, Variants
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.pyramid import Role
 
@@ -58,7 +58,7 @@ def exposure_variants(
 
 def for_learner(
     variants: Variants,
-    learner: Learner,
+    trainer: Trainer,
     noise: float,
     widths: Sequence[int],
     random: np.random.Generator,
@@ -68,7 +68,7 @@ def for_learner(
     Coarse inputs come last. With few labels they tell one stroke from another, so hiding them
     makes the network use the fine ones.
     """
-    factors, terms = learner.standardising(variants)
+    factors, terms = trainer.standardising(variants)
     terms += noise * np.minimum(_EACH_STRENGTH, 1) * random.standard_normal(terms.shape, np.float32)
     if widths:
         half = len(factors) // 2

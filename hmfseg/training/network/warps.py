@@ -1,4 +1,4 @@
-"""Ways to move the pixels of a view. A move holds the flat index of each new pixel's source."""
+"""Ways to move the pixels of a crop. A move holds the flat index of each new pixel's source."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from hmfseg.windows import Shape
 
 _STEEPEST = 0.4  # radians
 _BLOBS = 3, 6  # the range of their sizes, in pixels, as powers of two
-_COVER = 0.17  # noise above this is pasted over: two fifths of a view
-_PIECES = 8, 16  # sides of the squares in a view of one class: purer, or with more texture
+_COVER = 0.17  # noise above this is pasted over: two fifths of a crop
+_PIECES = 8, 16  # sides of the squares in a crop of one class: purer, or with more texture
 
 
 def tilt(shape: Shape, random: np.random.Generator) -> Indices:
@@ -27,7 +27,7 @@ def flip(shape: Shape, transposed: bool) -> Indices:
 
 
 def paste(shape: Shape, random: np.random.Generator) -> Indices:
-    """Cover the view with blobs of a shifted copy of itself."""
+    """Cover the crop with blobs of a shifted copy of itself."""
     size = int(2 ** random.uniform(*_BLOBS))
     noise = random.standard_normal((1, shape[0] // size + 1, shape[1] // size + 1), np.float32)
     places = np.arange(shape[0] * shape[1], dtype=np.uint32).reshape(shape)
@@ -89,7 +89,7 @@ def _rotation(rows: int, columns: int, angle: float) -> Indices:
         down = np.float32(r) + half - height * half
         for c in range(columns):
             across = np.float32(c) + half - width * half
-            # Beyond its edges the view is mirrored.
+            # Beyond its edges the crop is mirrored.
             row = height - abs(height - abs(down * cosine - across * sine + height * half))
             column = width - abs(width - abs(down * sine + across * cosine + width * half))
             row, column = min(max(row, zero), height - one), min(max(column, zero), width - one)

@@ -10,36 +10,38 @@ import numpy as np
 
 from hmfseg._kernels import inline, kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.training.network.views import GAP, Views
+from hmfseg.training.network.crops import GAP, CropSampler
 from hmfseg.training.patches import labels_of
 
 STEPS = 28  # from a stroke; more find more of a region, and leak more often into the next
 ALIKE = 0.3  # the most by which a pixel's colours differ from its stroke's, in spreads
 
 
-def widened(views: Views, needs: Collection[float | None]) -> dict[float | None, Views]:
-    """For each need, views in which the classes with more room than that are widened.
+def widened(
+    sampler: CropSampler, needs: Collection[float | None]
+) -> dict[float | None, CropSampler]:
+    """For each need, crops in which the classes with more room than that are widened.
 
     A class's room is the share of the steps that its strokes get, on average. One that is hemmed
     in leaks into its neighbours. With no need, the strokes stay as they are.
     """
-    found = dict.fromkeys(needs, views)
+    found = dict.fromkeys(needs, sampler)
     if found.keys() == {None}:
         return found
     flooded, counts = [], np.zeros((2, UNLABELLED + 1))
-    for patch in views.patches:
+    for patch in sampler.patches:
         labels, valid = labels_of(patch).copy(), patch.pixels.valid
         if valid is not None:
             labels[~valid] = GAP
-        flood(views.colours.planes(patch.pixels).values[:3], labels, counts)
+        flood(sampler.colours.planes(patch.pixels).values[:3], labels, counts)
         flooded.append(labels)
     for need in found:
         if need is not None and (is_open := counts[1] > need * STEPS * counts[0]).any():
             patches = [
                 replace(patch, labels=np.where(is_open[labels], labels, labels_of(patch)))
-                for patch, labels in zip(views.patches, flooded, strict=True)
+                for patch, labels in zip(sampler.patches, flooded, strict=True)
             ]
-            found[need] = Views(patches, views.classes, views.colours)
+            found[need] = CropSampler(patches, sampler.classes, sampler.colours)
     return found
 
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.nn.perceptron import Perceptron, add_product
 from hmfseg.nn.quantised import PackedLayers
-from hmfseg.stages.emissions.descent import Descent
 from hmfseg.stages.emissions.network import PyramidNetwork, position_features
+from hmfseg.stages.emissions.pyramid_forward import PyramidForward
 from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.pyramid import pyramid
 from tests.stages.features.test_pyramid import random_planes
@@ -93,5 +93,5 @@ def test_a_descent_in_integers_adds_the_logits_of_the_levels_that_it_reads(shape
         np.ones((5, *levels[0].shape), "f"),
     )
     widths = [len(level.features) for level in levels]
-    Descent.of(perceptron, widths, exact=False).add_logits(levels, found)
+    PyramidForward.of(perceptron, widths, exact=False).add_logits(levels, found)
     assert_allclose(found.reshape(5, -1).T, 1 + slow_logits(perceptron, inputs), atol=5e-3)

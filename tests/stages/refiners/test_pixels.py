@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import map_coordinates
 from scipy.special import softmax
 
-from hmfseg.nn.trainer import Learner
+from hmfseg.nn.trainer import Trainer
 from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.moments import MomentFeatures
@@ -86,7 +86,7 @@ def test_only_unsure_pixels_are_decided_again():
     surroundings = Surroundings.of(evidence, posterior)
     random = np.random.default_rng(0)
     sample = random.normal(size=(99, input_count(3, 3))).astype("f")
-    stage = PixelNetwork(Learner(sample, (8, 3), random).result(), 0.7)
+    stage = PixelNetwork(Trainer(sample, (8, 3), random).result(), 0.7)
     window = Window(2, 3, 60, 66)
     indices, confidence, probabilities = interpolate(posterior, 4, window, keep=True)
     fine = stage.probabilities(surroundings.at(*np.mgrid[window.slices].reshape(2, -1)))

@@ -63,8 +63,8 @@ class _Entry:
 class TokenCache:
     """The latest windows. Neighbouring tiles share some, and the painter sees the same again."""
 
-    def __init__(self, room: int) -> None:
-        self.room, self._lock = room, threading.Lock()
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self._lock = capacity, threading.Lock()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._sizes: dict[Hashable, int] = {}
         self._used = 0
@@ -83,7 +83,7 @@ class TokenCache:
         with self._lock:
             if self._entries.get(key) is entry:
                 self._sizes[key], self._used = size, self._used + size
-            while self._used > self.room:
+            while self._used > self.capacity:
                 self._used -= self._sizes.pop(self._entries.popitem(last=False)[0], 0)
 
 

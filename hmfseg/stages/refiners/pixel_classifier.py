@@ -19,14 +19,14 @@ from hmfseg.windows import Window
 
 
 @dataclass(frozen=True, eq=False)
-class PixelExpert(Refiner):
+class PixelClassifier(Refiner):
     perceptron: Perceptron  # reads the filters, then the log probabilities that it adds to
     threshold: float = 1.0  # it decides the pixels of which the blocks are no surer than this
 
     tag = "pixel-expert"
 
     @classmethod
-    def read(cls, record: Record, features: Features, emission: Emission) -> "PixelExpert":
+    def read(cls, record: Record, features: Features, emission: Emission) -> "PixelClassifier":
         record.require(isinstance(features, RelativeFeatures), "tag", "does not fit the features")
         record.expect(scales=SCALES, colour_scales=COLOUR_SCALES)
         inputs = len(filter_roles(features.planes)) + emission.classes
@@ -43,10 +43,10 @@ class PixelExpert(Refiner):
     def bytes_per_pixel(self, stride: int, states: int) -> float:
         return 12 + 4 * states / stride
 
-    def renumbered(self, order: Indices) -> "PixelExpert":
+    def renumbered(self, order: Indices) -> "PixelClassifier":
         inputs = np.arange(len(self.perceptron.weights[0]))
         inputs[-len(order) :] = inputs[-len(order) :][order]
-        return PixelExpert(self.perceptron.reordered(order, inputs), self.threshold)
+        return PixelClassifier(self.perceptron.reordered(order, inputs), self.threshold)
 
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings

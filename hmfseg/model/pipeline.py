@@ -19,9 +19,9 @@ from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Stored
 from hmfseg.io.images.volume import Depth, Slab, VolumePlane
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
-from hmfseg.model.bricks import brick_side, cut_slabs, label_brick
+from hmfseg.model.chunks import chunk_side, cut_slabs, label_chunk
 from hmfseg.model.description import describe_classes, describe_training, in_shown_order
-from hmfseg.model.familiarity import Familiarity, doubt
+from hmfseg.model.familiarity import Familiarity, lower_confidence
 from hmfseg.model.hot_pixels import OutlierLimits
 from hmfseg.model.inputs import open_input
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
@@ -40,7 +40,7 @@ from hmfseg.windows import Shape, Tile, Window
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Model:
+class Pipeline:
     """Made by `hmfseg.train` or `hmfseg.load`."""
 
     classes: Classes
@@ -55,7 +55,7 @@ class Model:
     hot_pixels: OutlierLimits | None = None  # if the training images had any
 
     @classmethod
-    def read(cls, record: Record, version: int) -> "Model":
+    def read(cls, record: Record, version: int) -> "Pipeline":
         classes, own = Classes.read(record.part("classes")), not record.has("scorer")
         scorer = Scorer.read(record.part("segmenter" if own else "scorer"))
         segmenter = scorer if own else Segmenter.read(record.part("segmenter"))
@@ -126,13 +126,13 @@ class Model:
                 self.tiles(file.stored, settings.tile),
             )
 
-            def label(brick: tuple[range, Tile]) -> list[tuple[int, Window, Segmentation]]:
-                planes, tile = brick
-                parts = self.segment_brick([rasters[n] for n in planes], tile, settings)
+            def label(chunk: tuple[range, Tile]) -> list[tuple[int, Window, Segmentation]]:
+                planes, tile = chunk
+                parts = self.segment_chunk([rasters[n] for n in planes], tile, settings)
                 return [(n, tile.core, part) for n, part in zip(planes, parts, strict=True)]
 
-            bricks = ordered_map(label, product(self.slabs(file.header), tiles), _threads(jobs))
-            return Segmentation.joined(self.classes, file.header, chain.from_iterable(bricks))
+            chunks = ordered_map(label, product(self.slabs(file.header), tiles), _threads(jobs))
+            return Segmentation.joined(self.classes, file.header, chain.from_iterable(chunks))
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """log P(image | model), in nats. The options are those of `ScoreSettings`."""
@@ -155,7 +155,7 @@ class Model:
         """Write the model file. If that fails, an earlier file at `path` stays whole."""
         if not overwrite and Path(path).exists():
             raise OutputError(f"{path}: exists; add --overwrite to replace it")
-        write_archive(self.record(), Path(path), Model.read)
+        write_archive(self.record(), Path(path), Pipeline.read)
 
     def describe(self) -> dict[str, Any]:
         """What `hmfseg info` shows, as JSON values."""
@@ -216,7 +216,7 @@ class Model:
         shape, working = image.header.shape, self.working_shape(image)
         segmenter = self._segmenter_for(image)
         if self.kind and isinstance(prior := segmenter.prior, VolumePrior) and not size:
-            size = brick_side(segmenter, prior, self.kind, self.channels)
+            size = chunk_side(segmenter, prior, self.kind, self.channels)
         if working == shape:
             return segmenter.tiles(shape, size)
         return scaled_tiles(segmenter, shape, working, size)
@@ -229,9 +229,9 @@ class Model:
 
     def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Segmentation:
         """Label the core of one tile of an accepted plane."""
-        return next(self.segment_brick([raster], tile, settings))
+        return next(self.segment_chunk([raster], tile, settings))
 
-    def segment_brick(
+    def segment_chunk(
         self, rasters: Sequence[Raster], tile: Tile, settings: SegmentSettings
     ) -> Iterator[Segmentation]:
         """`segment_tile` of each accepted plane of one of the `slabs`."""
@@ -242,16 +242,16 @@ class Model:
         elif isinstance(first := rasters[0], VolumePlane):
             slab = Slab(first.volume, tile.padded)
             places = range(first.place, first.place + len(rasters))
-            results = label_brick(self.segmenter, slab, places, tile, settings)
+            results = label_chunk(self.segmenter, slab, places, tile, settings)
             for raster, place, (found, states) in zip(rasters, places, results, strict=True):
-                unfamiliar = self._doubt(found, raster, slab.alone(place), tile)
+                unfamiliar = self._flag_unfamiliar(found, raster, slab.alone(place), tile)
                 yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(
                     slab.alone(place), tile
                 )
         else:
             pixels = first.read(tile.padded)
             found, states = (self.flat or self.segmenter).segment(pixels, tile, settings)
-            unfamiliar = self._doubt(found, first, pixels, tile)
+            unfamiliar = self._flag_unfamiliar(found, first, pixels, tile)
             yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 
     def _at_own_size(
@@ -266,7 +266,7 @@ class Model:
             for each in rasters
         ]
         for raster, inner in zip(
-            rasters, self.segment_brick(resized, tile.inner, asked), strict=True
+            rasters, self.segment_chunk(resized, tile.inner, asked), strict=True
         ):
             labels = PixelLabels(inner.indices, inner.confidence, inner.probabilities)
             found = tile.labels(labels, settings.probabilities)
@@ -276,7 +276,7 @@ class Model:
                 raster.read(tile.padded), tile
             )
 
-    def _doubt(
+    def _flag_unfamiliar(
         self, found: PixelLabels, raster: Raster, pixels: Pixels, tile: Tile
     ) -> Bools | None:
         """Find the unfamiliar pixels of a tile's core, and lower their confidence."""
@@ -289,7 +289,7 @@ class Model:
         else:
             pixels = raster.read(window)
         unfamiliar = self.familiarity.unfamiliar(pixels, tile.image_shape)[core]
-        doubt(found, unfamiliar, len(self.classes))
+        lower_confidence(found, unfamiliar, len(self.classes))
         return unfamiliar
 
 
@@ -304,6 +304,6 @@ def _threads(jobs: int | None) -> int:
     return checked("jobs", jobs) or usable_cores()
 
 
-def load(path: str | PathLike[str]) -> Model:
+def load(path: str | PathLike[str]) -> Pipeline:
     """Read a model file."""
-    return read_archive(Path(path), Model.read)
+    return read_archive(Path(path), Pipeline.read)

@@ -10,23 +10,25 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.field.softmax import softmax
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.records import Record
-from hmfseg.stages.emissions.descent import Descent
 from hmfseg.stages.emissions.framing import NOWHERE, Framing
 from hmfseg.stages.emissions.network import POSITIONS, block_places, with_places
+from hmfseg.stages.emissions.pyramid_forward import PyramidForward
 from hmfseg.stages.protocols import Emission, FeatureMaps, Features
 from hmfseg.windows import Shape
 
 
 @dataclass(frozen=True, eq=False)
-class Committee(Emission):
+class PerceptronEnsemble(Emission):
     members: tuple[Perceptron, ...]  # each reads the finest levels, as many as its inputs cover
     framing: Framing | None = None  # with it, their first inputs are the position
-    _descents: list[Descent] = field(default_factory=list, init=False, repr=False)  # made once
+    _forwards: list[PyramidForward] = field(
+        default_factory=list, init=False, repr=False
+    )  # made once
 
     tag = "committee"
 
     @classmethod
-    def read(cls, record: Record, features: Features) -> "Committee":
+    def read(cls, record: Record, features: Features) -> "PerceptronEnsemble":
         widths = list(accumulate(features.widths, initial=POSITIONS * record.has("framing")))
 
         def member(items: Record, index: int) -> Perceptron:
@@ -54,9 +56,9 @@ class Committee(Emission):
     def needs_whole(self, shape: Shape) -> bool:
         return self.framing is not None and self.framing.admits(shape)
 
-    def renumbered(self, order: Indices) -> "Committee":
+    def renumbered(self, order: Indices) -> "PerceptronEnsemble":
         members = tuple(member.reordered(order) for member in self.members)
-        return Committee(members, self.framing and self.framing.renumbered(order))
+        return PerceptronEnsemble(members, self.framing and self.framing.renumbered(order))
 
     @property
     def classes(self) -> int:
@@ -76,10 +78,12 @@ class Committee(Emission):
 
     def _logits(self, maps: FeatureMaps, places: tuple[Floats, ...]) -> Floats:
         levels = with_places(maps.levels, places) if self.framing else maps.levels
-        if not self._descents:
+        if not self._forwards:
             widths = [len(level.features) for level in levels]
-            self._descents[:] = [Descent.of(each, widths, exact=False) for each in self.members]
+            self._forwards[:] = [
+                PyramidForward.of(each, widths, exact=False) for each in self.members
+            ]
         logits = np.zeros((self.classes, *levels[0].shape), np.float32)
-        for descent in tuple(self._descents):
-            descent.add_logits(levels, logits)
+        for forward in tuple(self._forwards):
+            forward.add_logits(levels, logits)
         return logits

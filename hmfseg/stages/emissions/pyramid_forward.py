@@ -34,12 +34,12 @@ _KEPT = 4  # rows of sums
 _ROWS, _COLUMNS, _START, _STRIDE, _DONE, _WANTED = range(6)
 
 
-class Descent(NamedTuple):
+class PyramidForward(NamedTuple):
     layers: PackedLayers  # the first layer's part for each level, and then the other layers
     depth: int  # levels
 
     @classmethod
-    def of(cls, perceptron: Perceptron, widths: Sequence[int], exact: bool) -> "Descent":
+    def of(cls, perceptron: Perceptron, widths: Sequence[int], exact: bool) -> "PyramidForward":
         """`widths` are the inputs from each level, of which it may read only the first few."""
         first, *others = perceptron.weights
         parts = [part for part in np.split(first, np.cumsum(widths)) if len(part)]
@@ -57,7 +57,7 @@ class Descent(NamedTuple):
             size += _KEPT * units * stride * (len(table) > 1)
         sums = aligned((size,), np.float32)
         features = tuple(levels[min(n, len(levels) - 1)].features for n in range(_MOST_LEVELS))
-        _descend(self.layers, features, np.array(table), sums, self.layers.room(), out)
+        _pyramid_forward(self.layers, features, np.array(table), sums, self.layers.workspace(), out)
 
 
 @inline
@@ -67,12 +67,12 @@ def _row_of_sums(table: Indices, level: int, row: int, units: int) -> int:
 
 
 @kernel
-def _descend(
+def _pyramid_forward(
     net: PackedLayers,
     features: tuple[Floats, ...],
     table: Indices,
     sums: Floats,
-    room: Floats,
+    workspace: Floats,
     out: Floats,
 ) -> None:
     """Rows 2n - 1 and 2n make pair n, and one strip. They lie between the same two coarser rows."""
@@ -95,14 +95,14 @@ def _descend(
                 ahead = LANES if c + LANES < columns else 2 * width - c
                 for n in range(count):
                     first, second = (n * rows + upper) * width + c, (n * rows + lower) * width + c
-                    store(room, n * STRIP, load(source, first))
-                    store(room, n * STRIP + LANES, load(source, second))
+                    store(workspace, n * STRIP, load(source, first))
+                    store(workspace, n * STRIP + LANES, load(source, second))
                     prefetch(source, first + ahead)
                     prefetch(source, second + ahead)
                 if not is_top:
-                    _double(table, level + 1, c, units, sums, room, made)
-                through_strip(net, level, room, 0, is_top, -np.inf if level else 0.0)
-                found = made if level else finish_strip(net, depth, room, 1)
+                    _double(table, level + 1, c, units, sums, workspace, made)
+                through_strip(net, level, workspace, 0, is_top, -np.inf if level else 0.0)
+                found = made if level else finish_strip(net, depth, workspace, 1)
                 for half in range(int(pair == 0), 2 - int(2 * pair == rows)):
                     row, at = 2 * pair - 1 + half, found + half * LANES
                     if level:
@@ -111,11 +111,13 @@ def _descend(
                             table[level, _STRIDE],
                         )
                         for u in range(units):
-                            store(sums, to + u * stride, load(room, at + u * STRIP))
+                            store(sums, to + u * stride, load(workspace, at + u * STRIP))
                     else:
                         for k in range(len(out)):
                             to = (k * rows + row) * columns + c
-                            value = load_some(out, to, columns - c) + load(room, at + k * STRIP)
+                            value = load_some(out, to, columns - c) + load(
+                                workspace, at + k * STRIP
+                            )
                             store_some(out, to, value, columns - c)
             for half in range(2 if level else 0):
                 to = _row_of_sums(table, level, lower if half else upper, units)
@@ -125,7 +127,7 @@ def _descend(
 
 @inline
 def _double(
-    table: Indices, level: int, column: int, units: int, sums: Floats, room: Floats, to: int
+    table: Indices, level: int, column: int, units: int, sums: Floats, workspace: Floats, to: int
 ) -> None:
     """From a level's sums to the strip at `column` of the next finer level's current pair."""
     pair, stride, start = table[level - 1, _WANTED], table[level, _STRIDE], column // 2 - 1
@@ -137,5 +139,5 @@ def _double(
             doubled(load(sums, below + u * stride)),
         )
         step = (second - first) * splat(0.25)
-        store(room, to + u * STRIP, first + step)
-        store(room, to + u * STRIP + LANES, second - step)
+        store(workspace, to + u * STRIP, first + step)
+        store(workspace, to + u * STRIP + LANES, second - step)

@@ -1,4 +1,4 @@
-"""Fitting the pixel expert to strokes, apart from the blocks, and weighing it against them.
+"""Fitting the pixel classifier to strokes, apart from the blocks, and weighing it against them.
 
 Strokes lie where the blocks are right, so a network that saw the blocks would copy them.
 """
@@ -10,10 +10,11 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.nn.perceptron import Perceptron
-from hmfseg.nn.trainer import Course, Learner, Samples, roomy
+from hmfseg.nn.trainer import Samples, Schedule, Trainer, layer_sizes
 from hmfseg.stages.features.filters import SCALES, Filters, filter_roles
 from hmfseg.stages.features.relative import RelativeFeatures
-from hmfseg.stages.refiners.expert import PixelExpert
+from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
+from hmfseg.training.network.crops import Augmentation, CropSampler
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.picking import (
     class_weights,
@@ -23,12 +24,11 @@ from hmfseg.training.network.picking import (
 )
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.variations import exposure_variants, for_learner
-from hmfseg.training.network.views import Style, Views
 
 _HIDDEN = 32, 16
-_PIXELS_A_VIEW = 1000
-_ALONE = 0.2  # of the views; it has few, and must not find a second class in the noise of one
-_DOUBT = 0.3  # unlabelled pixels for each labelled one
+_PIXELS_PER_CROP = 1000
+_ALONE = 0.2  # of the crops; it has few, and must not find a second class in the noise of one
+_UNLABELLED_RATIO = 0.3  # unlabelled pixels for each labelled one
 _NOISE = 0.4  # added to the inputs, in their spreads
 _AS_GOOD = 0.01  # of the labelled pixels
 _EQUAL_ERROR = 0.2  # of the finest blur, at which the pixels count as much as the blocks
@@ -36,23 +36,23 @@ WEIGHTS = 1.1, 4.0  # the least and the most that they count
 
 
 def fit_beside_blocks(
-    views: Views, plan: NetworkPlan, shares: Floats, job: FitJob
-) -> tuple[PixelExpert, float]:
+    sampler: CropSampler, plan: NetworkPlan, shares: Floats, job: FitJob
+) -> tuple[PixelClassifier, float]:
     """Also gives the weight, against that of the blocks, by which its logits are multiplied."""
-    random, roles = job.random(), filter_roles(len(views.colours.matrix))
-    plain, pool, drawn = _samples(views, plan, shares, job)
-    exposures = exposure_variants(roles, views.colours, random, plan.jitter)
-    sizes = roomy(_HIDDEN, views.classes)
-    learner = Learner(exposures.apply(pool.inputs[:4000], random), sizes, random)
+    random, roles = job.random(), filter_roles(len(sampler.colours.matrix))
+    plain, pool, drawn = _samples(sampler, plan, shares, job)
+    exposures = exposure_variants(roles, sampler.colours, random, plan.jitter)
+    sizes = layer_sizes(_HIDDEN, sampler.classes)
+    trainer = Trainer(exposures.apply(pool.inputs[:4000], random), sizes, random)
     widths = [len(roles) - 4 * hidden for hidden in range(SCALES, 0, -1)]
-    variants = for_learner(exposures, learner, _NOISE, widths, random)
-    course = Course(plan.pixel_samples // 2, 0.01, 0.3)
-    learner.train(pool, variants, course, random)
+    variants = for_learner(exposures, trainer, _NOISE, widths, random)
+    schedule = Schedule(plan.pixel_samples // 2, 0.01, 0.3)
+    trainer.train(pool, variants, schedule, random)
     truth, (least, most) = plain.shares.argmax(axis=1), WEIGHTS
 
     def error(width: int | None, inputs: Floats = plain.inputs) -> float:
         """Of the first `width` inputs alone: the mean over the classes."""
-        found = learner.result(width).scaled(1, without_prior(drawn)).logits(inputs).argmax(axis=0)
+        found = trainer.result(width).scaled(1, without_prior(drawn)).logits(inputs).argmax(axis=0)
         return float(np.mean([np.mean(found[truth == k] != k) for k in np.unique(truth)]))
 
     # The better the finest blur does alone, the more the pixels count against the blocks.
@@ -65,32 +65,36 @@ def fit_beside_blocks(
     allowed = [*widths, len(roles)][: scales + 1]
     width = next((each for each in allowed if error(each) <= enough), allowed[-1])
     variants.factors[:, width:] = variants.terms[:, width:] = 0
-    learner.train(pool, variants, course, random)
+    trainer.train(pool, variants, schedule, random)
 
-    bias = plan.tilt * (weight - least) * np.log(shares)
-    network = learner.result(width).scaled(weight, bias + weight * without_prior(drawn))
-    first = np.pad(network.weights[0], [(0, views.classes), (0, 0)])
+    bias = plan.class_prior_power * (weight - least) * np.log(shares)
+    network = trainer.result(width).scaled(weight, bias + weight * without_prior(drawn))
+    first = np.pad(network.weights[0], [(0, sampler.classes), (0, 0)])
     network = Perceptron((first, *network.weights[1:]), network.biases)
-    return PixelExpert(network.scaled(plan.pixel_trust)), weight
+    return PixelClassifier(network.scaled(plan.pixel_trust)), weight
 
 
 def _samples(
-    views: Views, plan: NetworkPlan, shares: Floats, job: FitJob
+    sampler: CropSampler, plan: NetworkPlan, shares: Floats, job: FitJob
 ) -> tuple[Samples, Samples, Floats]:
     """The strokes' own pixels; a pool that also teaches doubt; and its labels of each class."""
-    features, classes = RelativeFeatures.of(views.colours, plan.block), views.classes
-    weights, nothing = class_weights(views.counts, 0.5), np.empty((0, 1, 1), np.float32)
+    features, classes = RelativeFeatures.of(sampler.colours, plan.block), sampler.classes
+    weights, nothing = class_weights(sampler.counts, 0.5), np.empty((0, 1, 1), np.float32)
 
-    def draw(style: Style, random: np.random.Generator) -> tuple[Samples, Floats]:
-        planes, labels, _ = views.draw(style, random)
-        picks, targets = pick_labelled(labels, weights, classes, 1, _PIXELS_A_VIEW, random.random())
+    def draw(augmentation: Augmentation, random: np.random.Generator) -> tuple[Samples, Floats]:
+        planes, labels, _ = sampler.draw(augmentation, random)
+        picks, targets = pick_labelled(
+            labels, weights, classes, 1, _PIXELS_PER_CROP, random.random()
+        )
         filters = Filters.of(features.of_planes(planes), nothing)
-        others = filters.at(*pick_anywhere(labels, round(_DOUBT * len(picks)), random))
+        others = filters.at(*pick_anywhere(labels, round(_UNLABELLED_RATIO * len(picks)), random))
         return Samples(filters.at(*np.divmod(picks, labels.shape[1])), targets), others
 
     count, random = max(round(plan.care * (30 + 2 * classes)), 2 * classes), job.part(2).random()
-    plain, others = zip(*islice(job.part(0).stream(partial(draw, Style())), count), strict=True)
-    alone = islice(job.part(1).stream(partial(draw, Style(alone=1))), round(_ALONE * count))
+    plain, others = zip(
+        *islice(job.part(0).stream(partial(draw, Augmentation())), count), strict=True
+    )
+    alone = islice(job.part(1).stream(partial(draw, Augmentation(alone=1))), round(_ALONE * count))
     labelled, anywhere = [*plain, *(samples for samples, _ in alone)], np.vstack(others)
     drawn = np.sum([each.shares.sum(axis=0) for each in labelled], axis=0)
     # What looks like no stroke, as the side of a border does, is likely of a common class.

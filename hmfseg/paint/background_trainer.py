@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from hmfseg.errors import HmfsegError
 from hmfseg.field.potts import compile_for
-from hmfseg.model.model import Model
+from hmfseg.model.pipeline import Pipeline
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.quick_fit import QuickFit
 from hmfseg.paint.scribbles import Scribbles
@@ -25,11 +25,11 @@ class Superseded(Exception):
 
 class Fitted(NamedTuple):
     painting: Painting
-    model: Model
+    model: Pipeline
     is_final: bool  # it is what `hmfseg train` gives, and not a quick fit
 
 
-class Follower:
+class BackgroundTrainer:
     """One thread makes quick fits and labels. Another runs `train`, so that it holds up neither."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Follower:
         self._quick = QuickFit(scribbles.stored, scribbles.settings)
         self._painting: Painting | None = None
         self._view: tuple[Canvas, Window] | None = None
-        self._final: Model | None = None
+        self._final: Pipeline | None = None
         self._changed = threading.Condition()
         self._pending: set[Future[Any]] = set()
         self._closed = False

@@ -1,4 +1,4 @@
-"""Random views of the training patches: cropped, turned, zoomed, and pasted together."""
+"""Random crops of the training patches: cropped, turned, zoomed, and pasted together."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,27 +16,27 @@ from hmfseg.training.network.variations import exposed
 from hmfseg.training.patches import Patch, class_counts, labels_of
 from hmfseg.windows import Window, cut_tiles
 
-GAP = UNLABELLED - 1  # in a view's labels, a pixel with no data
+GAP = UNLABELLED - 1  # in a crop's labels, a pixel with no data
 _ANCHORS = 128  # labelled pixels remembered for each class of each patch
 _SURVEY_SIDE = 512
 
 
 @dataclass(frozen=True, slots=True)
-class Style:
-    """How views are drawn. But for the side, each number is a share of the views."""
+class Augmentation:
+    """How crops are drawn. But for the side, each number is a share of the crops."""
 
     side: int = 256
     mirrored: float = 0  # at random left to right, and zoomed
     turned: float = 0  # of those: also upside down or transposed, at random
     tilted: float = 0  # by a small angle
     pasted: float = 0  # with blobs from elsewhere, which give strokes the borders that they lack
-    alone: float = 0  # one class fills the view, so that none is known only by its neighbours
+    alone: float = 0  # one class fills the crop, so that none is known only by its neighbours
     exposed: float = 0  # to other light; single samples can be, at less cost
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Origin:
-    """Where a view's pixels came from."""
+    """Where a crop's pixels came from."""
 
     pixels: Pixels  # of the whole patch
     crop: Window
@@ -56,7 +56,7 @@ class Origin:
         return np.array(labels, order="C")
 
     def sources(self, rows: Indices, columns: Indices) -> tuple[Indices, Indices]:
-        """Where some pixels of the view lie in the patch."""
+        """Where some pixels of the crop lie in the patch."""
         for move in reversed(self.moves):
             rows, columns = np.divmod(move[rows, columns], move.shape[1])
         if self.grid:
@@ -72,14 +72,14 @@ class Origin:
         return (window.top + rows + 0.5) / height, (window.left + columns + 0.5) / width
 
 
-class View(NamedTuple):
+class Crop(NamedTuple):
     planes: Planes
     labels: Indices
     origin: Origin
 
 
-class Views:
-    """Draws each view around a labelled pixel, of a rare class more often than its share."""
+class CropSampler:
+    """Draws each crop around a labelled pixel, of a rare class more often than its share."""
 
     def __init__(self, patches: Sequence[Patch], classes: int, colours: ColourSpace) -> None:
         self.patches, self.classes, self.colours = patches, classes, colours
@@ -94,26 +94,30 @@ class Views:
         self._cumulative = np.cumsum((counts * np.maximum(self.counts, 1) ** -0.25)[counts > 0])
 
     def favour(self, patch: Patch, places: Indices, share: float) -> None:
-        """Draw this share of all views around some labelled pixels, given by their flat indices."""
+        """Draw this share of all crops around some labelled pixels, given by their flat indices."""
         self._anchors.append((patch, places[np.arange(_ANCHORS) * len(places) // _ANCHORS]))
         self._cumulative = np.append(self._cumulative, self._cumulative[-1] / (1 - share))
 
-    def draw(self, style: Style, random: np.random.Generator) -> View:
+    def draw(self, augmentation: Augmentation, random: np.random.Generator) -> Crop:
         chosen = self._cumulative.searchsorted(random.random() * self._cumulative[-1])
         patch, anchors = self._anchors[chosen]
         anchor = divmod(int(anchors[random.integers(_ANCHORS)]), patch.pixels.shape[1])
         (top, bottom), (left, right) = (
-            _span(*pair, style.side, random)
+            _span(*pair, augmentation.side, random)
             for pair in zip(anchor, patch.pixels.shape, strict=True)
         )
-        mirrored = random.random() < style.mirrored
-        turned = mirrored and random.random() < style.turned
+        mirrored = random.random() < augmentation.mirrored
+        turned = mirrored and random.random() < augmentation.turned
         origin = Origin(patch.pixels, Window(top, left, bottom, right), turned and _toss(random))
         pixels = patch.pixels.crop(origin.crop.slices)
         if origin.transposed:
             valid = None if pixels.valid is None else pixels.valid.T
             pixels = Pixels(_transposed(pixels.values), valid)
-        colours = exposed(self.colours, random) if random.random() < style.exposed else self.colours
+        colours = (
+            exposed(self.colours, random)
+            if random.random() < augmentation.exposed
+            else self.colours
+        )
         planes = colours.planes(pixels)
         if mirrored:
             rows, columns = _zoomed(planes.shape, random)
@@ -125,17 +129,17 @@ class Views:
             origin = replace(origin, grid=(rows.astype(np.intp), columns.astype(np.intp)))
 
         labels, moves = origin.labels(patch), []
-        if random.random() < style.tilted:
+        if random.random() < augmentation.tilted:
             moves.append(warps.tilt(labels.shape, random))
-        if random.random() < style.pasted:
+        if random.random() < augmentation.pasted:
             moves.append(warps.paste(labels.shape, random))
-        if random.random() < style.alone:
+        if random.random() < augmentation.alone:
             moves = [warps.alone(planes, labels, labels_of(patch)[anchor], self.classes, random)]
         for move in moves:
             planes, labels = warps.moved(planes, move), labels.take(move)
-        return View(planes, labels, replace(origin, moves=tuple(moves)))
+        return Crop(planes, labels, replace(origin, moves=tuple(moves)))
 
-    def survey(self, pixels: int, random: np.random.Generator) -> Iterator[View]:
+    def survey(self, pixels: int, random: np.random.Generator) -> Iterator[Crop]:
         """Windows as they are, about so many `pixels` in all. Each class is in one at least."""
         side = min(max(math.isqrt(pixels // self.classes) // 64 * 64, 64), _SURVEY_SIDE)
         windows = [
@@ -154,7 +158,7 @@ class Views:
                 pixels, missing = pixels - window.area, missing & ~shown
                 origin = Origin(patch.pixels, window)
                 planes = self.colours.planes(patch.pixels.crop(window.slices))
-                yield View(planes, origin.labels(patch), origin)
+                yield Crop(planes, origin.labels(patch), origin)
 
 
 def _toss(random: np.random.Generator) -> bool:

@@ -6,7 +6,7 @@ from scipy.special import softmax
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.filters import Filters, filter_roles
 from hmfseg.stages.protocols import Evidence
-from hmfseg.stages.refiners.expert import PixelExpert
+from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
 from hmfseg.windows import Window
 from tests.stages.emissions.test_network import random_network, slow_logits
 from tests.stages.features.test_relative import maps_of, slow_stretch
@@ -27,7 +27,9 @@ def test_unsure_pixels_get_the_product_and_sure_ones_keep_the_blocks(core, thres
     expected = np.where(blocks.max(axis=2, keepdims=True) <= threshold, product, blocks)[
         core.slices
     ]
-    found = PixelExpert(NETWORK, threshold).refine(Evidence(MAPS, []), POSTERIOR, core, SETTINGS)
+    found = PixelClassifier(NETWORK, threshold).refine(
+        Evidence(MAPS, []), POSTERIOR, core, SETTINGS
+    )
     assert_allclose(found.probabilities, expected, atol=5e-4)
     assert_allclose(found.confidence, expected.max(axis=2), atol=5e-4)
     chosen = np.take_along_axis(expected, found.indices[..., None], axis=2)[..., 0]
@@ -35,7 +37,7 @@ def test_unsure_pixels_get_the_product_and_sure_ones_keep_the_blocks(core, thres
 
 
 def test_renumbering_moves_the_classes_in_the_inputs_and_the_outputs():
-    expert, order, core = PixelExpert(NETWORK), np.array([2, 0, 1]), Window(0, 0, 70, 90)
-    before = expert.refine(Evidence(MAPS, []), POSTERIOR, core, SETTINGS)
-    after = expert.renumbered(order).refine(Evidence(MAPS, []), POSTERIOR[order], core, SETTINGS)
+    refiner, order, core = PixelClassifier(NETWORK), np.array([2, 0, 1]), Window(0, 0, 70, 90)
+    before = refiner.refine(Evidence(MAPS, []), POSTERIOR, core, SETTINGS)
+    after = refiner.renumbered(order).refine(Evidence(MAPS, []), POSTERIOR[order], core, SETTINGS)
     assert_allclose(after.probabilities, before.probabilities[..., order], atol=1e-5)

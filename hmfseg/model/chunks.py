@@ -1,4 +1,4 @@
-"""Labelling a volume a brick at a time: one tile of a slab of planes."""
+"""Labelling a volume a chunk at a time: one tile of a slab of planes."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from hmfseg.stages.protocols import Evidence, FeatureMaps, PixelLabels
 from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.windows import TILE_STEP, Tile
 
-_BRICK_BYTES = 400 * 2**20
+_CHUNK_BYTES = 400 * 2**20
 _LARGEST_SIDE = 1024
 
 
@@ -28,19 +28,19 @@ def cut_slabs(planes: range, prior: VolumePrior) -> list[range]:
     return [planes[a:b] for a, b in pairwise(n * len(planes) // count for n in range(count + 1))]
 
 
-def brick_side(segmenter: Segmenter, prior: VolumePrior, kind: ImageKind, channels: int) -> int:
-    """The largest tile whose brick fits in memory."""
+def chunk_side(segmenter: Segmenter, prior: VolumePrior, kind: ImageKind, channels: int) -> int:
+    """The largest tile whose chunk fits in memory."""
     assert kind.depth
     planes, classes = prior.slab + 2 * prior.overlap, segmenter.emission.classes
     read = planes + 2 * max(kind.depth.neighbours, default=0) + kind.depth.layers
     stored = read * channels * np.dtype(kind.storage).itemsize
     field = planes * (20 * classes + 48) / segmenter.features.stride**2
-    affordable = math.isqrt(int(_BRICK_BYTES / (stored + field + 5 * segmenter.features.planes)))
+    affordable = math.isqrt(int(_CHUNK_BYTES / (stored + field + 5 * segmenter.features.planes)))
     side = min(affordable, _LARGEST_SIDE, segmenter.tiling(None)[0])
     return max(side // TILE_STEP, 1) * TILE_STEP
 
 
-def label_brick(
+def label_chunk(
     segmenter: Segmenter,
     slab: Slab,
     places: range,

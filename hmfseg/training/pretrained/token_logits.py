@@ -1,4 +1,4 @@
-"""What the tokens say of training views, from classifiers that have not seen their labels."""
+"""What the tokens say of training crops, from classifiers that have not seen their labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.pixels import Pixels
 from hmfseg.stages.emissions.pretrained import Probe
 from hmfseg.stages.refiners.bilinear import interpolate_at
-from hmfseg.training.network.views import View
+from hmfseg.training.network.crops import Crop
 from hmfseg.training.patches import Patch, independent_groups
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe
 
@@ -19,29 +19,29 @@ _SQUARE = 6  # tokens along the pieces into which a file is cut, where files can
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class TokenOpinion:
+class TokenLogits:
     logits: Mapping[Pixels, Floats]  # (classes, rows, columns) for the tokens of each patch
     cell: int
 
-    def of_view(self, view: View, block: int) -> Floats:
-        """(classes, rows, columns) at its blocks. A view never goes through the network."""
+    def of_crop(self, crop: Crop, block: int) -> Floats:
+        """(classes, rows, columns) at its blocks. A crop never goes through the network."""
         middles = (
-            np.minimum(np.arange(0, n, block) + block // 2, n - 1) for n in view.labels.shape
+            np.minimum(np.arange(0, n, block) + block // 2, n - 1) for n in crop.labels.shape
         )
         grid = np.meshgrid(*middles, indexing="ij")
-        rows, columns = view.origin.sources(grid[0].ravel(), grid[1].ravel())
-        found = interpolate_at(self.logits[view.origin.pixels], self.cell, rows, columns)
+        rows, columns = crop.origin.sources(grid[0].ravel(), grid[1].ravel())
+        found = interpolate_at(self.logits[crop.origin.pixels], self.cell, rows, columns)
         return found.reshape(-1, *grid[0].shape)
 
 
-def opinion_of(probe: Probe, store: TokenStore, patches: Sequence[Patch]) -> TokenOpinion:
+def predict_tokens(probe: Probe, store: TokenStore, patches: Sequence[Patch]) -> TokenLogits:
     logits = {patch.pixels: probe.across(store.windows[patch.pixels])[1] for patch in patches}
-    return TokenOpinion(logits, store.tokeniser.cell)
+    return TokenLogits(logits, store.tokeniser.cell)
 
 
 def cross_fit(
     samples: LabelledTokens, store: TokenStore, patches: Sequence[Patch]
-) -> tuple[Probe, TokenOpinion]:
+) -> tuple[Probe, TokenLogits]:
     """The mean of some classifiers, and for each token the logits of the one that left it out.
 
     A classifier is too sure of its own samples, and the later stages would learn to obey it.
@@ -62,4 +62,4 @@ def cross_fit(
         each = np.split(together.across(store.windows[patch.pixels])[1], _FOLDS)
         logits[patch.pixels] = np.choose(folds(number, *np.indices(each[0].shape[1:])), each)
     mean = Probe(*(np.mean(each, axis=0) for each in zip(*probes, strict=True)))
-    return mean, TokenOpinion(logits, store.tokeniser.cell)
+    return mean, TokenLogits(logits, store.tokeniser.cell)
