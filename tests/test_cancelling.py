@@ -5,8 +5,11 @@ import threading
 import numpy as np
 import pytest
 
+from hmfseg.io.images.opening import open_stored
+from hmfseg.io.images.stored import Cache
 from hmfseg.measuring import components
 from hmfseg.threads import Cancelled, check_cancelled, ordered_map, thread_pool
+from hmfseg.windows import Window
 from tests.measuring.frames import frame_of, properties
 
 
@@ -26,7 +29,14 @@ def measuring(started):
     properties(frame_of(np.zeros((10_000, 1), np.uint8)))
 
 
-@pytest.mark.parametrize("task", [until_cancelled, in_an_inner_pool, measuring])
+def reading(started):
+    stored = open_stored(np.zeros((1, 1)))
+    started.set()
+    for _ in range(1_000_000):
+        stored.read(0, Window(0, 0, 1, 1), Cache())
+
+
+@pytest.mark.parametrize("task", [until_cancelled, in_an_inner_pool, measuring, reading])
 @pytest.mark.parametrize("signal", [KeyboardInterrupt, SystemExit])
 def test_an_interrupted_pool_ends_its_running_tasks(task, signal, monkeypatch):
     monkeypatch.setattr(components, "BAND_PIXELS", 1)

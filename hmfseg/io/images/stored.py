@@ -14,6 +14,7 @@ from hmfseg import limits
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import HmfsegError, InputError, LimitError
 from hmfseg.io.images.header import Header
+from hmfseg.threads import check_cancelled
 from hmfseg.windows import Window
 
 Key = TypeVar("Key", bound=Hashable)
@@ -121,6 +122,7 @@ class Stored:
 
     def upright(self, decode: Decode, plane: int, window: Window, cache: Cache) -> Array:
         """Read an upright window through a function that takes windows as they are stored."""
+        check_cancelled()
         rows, columns = self.header.shape
         top, left, bottom, right = window.top, window.left, window.bottom, window.right
         row_step = column_step = 1
