@@ -7,8 +7,8 @@ import click
 import numpy as np
 
 from benchmarks.sets import SAMPLES, Problem, find_sets
-from hmfseg.io.images.opening import open_image
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.opening import open_image
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.model.familiarity import NAMED_SHARE, Familiarity
 from hmfseg.pixels import Pixels
 from hmfseg.reports.text import table

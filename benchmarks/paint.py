@@ -14,7 +14,7 @@ from benchmarks import forest
 from benchmarks.painter import Painter, read_truth
 from benchmarks.sets import SAMPLES
 from hmfseg.io.folders import find_images
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.metrics import Scores, confusion
 from hmfseg.paint.session import Session
 from hmfseg.reports.text import table

@@ -17,8 +17,8 @@ from hmfseg.batch.workers import start_workers
 from hmfseg.cli import console
 from hmfseg.errors import HmfsegError, UsageError
 from hmfseg.io.labels.pairing import find_files, find_masks, pair
-from hmfseg.io.maps.forms import as_rgb, overlay
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.maps.specs import as_rgb, overlay
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.metrics import Scores, confusion
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.study import REFERENCE_TREES

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from hmfseg.io.folders import find_images
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.windows import Window
 
 SAMPLES = Path(__file__).parent.parent / "sample_images"

@@ -23,7 +23,7 @@ from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Pair, Problem, find_sets, read_pairs
 from hmfseg.batch.workers import reuse_freed_memory
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.protocols import Evidence

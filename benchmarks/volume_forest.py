@@ -10,10 +10,10 @@ from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.forest import TRAINING_PIXELS
 from benchmarks.sets import Problem, read_mask
-from hmfseg.io.examples import TrainingSet
-from hmfseg.io.images.opening import open_image, open_stored
 from hmfseg.io.images.volume import step_in_pixels
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.opening import open_image, open_stored
+from hmfseg.io.training_data.examples import TrainingSet
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.metrics import confusion
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -39,7 +39,9 @@ def features(path: Path, training_set: TrainingSet) -> np.ndarray:
     Intensity is relative where hmfseg's is.
     """
     with open_image(path) as file:
-        rasters = (training_set.kind.conformed(one, training_set.channels) for one in file.planes)
+        rasters = (
+            training_set.input_spec.conformed(one, training_set.channels) for one in file.planes
+        )
         volume = np.array([each.read(Window.whole(each.shape)).values for each in rasters], "f")
     found, steps = [], 1 / np.float32(scaled(path, 1))
     for channel, sigma in product(np.moveaxis(volume, 3, 0), SIGMAS):

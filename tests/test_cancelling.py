@@ -5,8 +5,8 @@ import threading
 import numpy as np
 import pytest
 
-from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache
+from hmfseg.io.opening import open_stored
 from hmfseg.measuring import components
 from hmfseg.threads import Cancelled, check_cancelled, ordered_map, thread_pool
 from hmfseg.windows import Window

@@ -10,7 +10,7 @@ from hmfseg.batch.overlaps import SharedGround
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.legends import with_noted_size
+from hmfseg.io.labels.legends import with_recorded_size
 from hmfseg.measuring.adjusted import Adjusted, adjust
 
 
@@ -25,7 +25,7 @@ def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
     counts = evaluation.confusion[:, :-1].T
     if not (evaluation.at_points and counts.any()):
         return None
-    headers = [with_noted_size(file.labels).header for file in evaluation.files]
+    headers = [with_recorded_size(file.labels).header for file in evaluation.files]
     units = {header.area_unit for header in headers}
     unit = units.pop() if len(units) == 1 else None
     mapped = np.zeros(len(counts) + 1)

@@ -14,20 +14,20 @@ from hmfseg.batch.overlaps import Neighbour, SharedGround, find_neighbours
 from hmfseg.batch.references import find_references
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.folders import FoundFile
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import UNPAINTED, colour_code, mask_windows
-from hmfseg.io.labels.legends import Note, read_note
+from hmfseg.io.labels.legends import MapMetadata, read_map_metadata
 from hmfseg.io.labels.masks import (
-    NO_PRECEDENT,
+    NO_KNOWN_CODES,
     UNSETTLED,
+    KnownCodes,
     MaskReading,
-    Precedent,
     listed_codes,
     parse_unlabelled,
     read_masks,
 )
-from hmfseg.io.labels.survey import Survey, survey, survey_labels
+from hmfseg.io.labels.summary import MaskSummary, summarise_labels, summarise_mask
 from hmfseg.metrics import Scores
 from hmfseg.settings import MaskSettings
 from hmfseg.threads import Progress, no_progress, ordered_map
@@ -46,9 +46,9 @@ class ScoredClass:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ScoredFile:
-    found: Found  # the label map
-    labels: Stored
-    mask: Stored
+    found: FoundFile  # the label map
+    labels: StoredImage
+    mask: StoredImage
     pixels: int  # those that the mask labels
     accuracy: float  # NaN if there are none
     mean_iou: float
@@ -68,15 +68,15 @@ class Evaluation:
     found: MaskReading
     columns: Indices  # for each class index of `found`, or UNLABELLED: its column in `confusion`
     at_points: bool  # whether the truth is a sample of points
-    neighbours: dict[Stored, list[Neighbour]]  # of the label maps that share ground
+    neighbours: dict[StoredImage, list[Neighbour]]  # of the label maps that share ground
     pixels_shared: int  # that were left out of the totals, because a neighbour counts them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Pair:
-    found: Found
-    labels: Survey
-    mask: Survey
+    found: FoundFile
+    labels: MaskSummary
+    mask: MaskSummary
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -127,10 +127,10 @@ def evaluate(
             else:
                 yield items[index], result
 
-    def look(file: Found) -> _Pair:
+    def look(file: FoundFile) -> _Pair:
         label_map, mask = references.open(file)
-        held = survey_labels(label_map, listed)
-        return _Pair(file, held, survey(mask, listed, painted=not references.are_shapes))
+        held = summarise_labels(label_map, listed)
+        return _Pair(file, held, summarise_mask(mask, listed, painted=not references.are_shapes))
 
     for problem in references.problems:
         fail(*problem)
@@ -139,14 +139,16 @@ def evaluate(
     if not pairs:
         raise InputError(f"no label map in {labels} could be compared with a mask in {masks}")
 
-    notes = list(dict.fromkeys(filter(None, (read_note(both.labels.mask) for both in pairs))))
-    precedent = NO_PRECEDENT if match else _precedent(notes, [both.labels for both in pairs])
+    notes = list(
+        dict.fromkeys(filter(None, (read_map_metadata(both.labels.mask) for both in pairs)))
+    )
+    precedent = NO_KNOWN_CODES if match else _precedent(notes, [both.labels for both in pairs])
     surveys = [both.mask for both in pairs]
     truth = read_masks(surveys, unlabelled, references.legend, precedent, settings.rest, True)
     if not len(truth.classes):
         raise InputError(f"{masks}: every pixel is unlabelled, so there is nothing to score")
     # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
-    dense = Precedent(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
+    dense = KnownCodes(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
     found = read_masks([both.labels for both in pairs], None, None, dense, listed=listed)
     neighbours = find_neighbours([(both.labels.mask, both.mask.mask) for both in pairs])
 
@@ -191,22 +193,22 @@ def evaluate(
     )
 
 
-def _precedent(notes: list[Note], labels: list[Survey]) -> Precedent:
+def _precedent(notes: list[MapMetadata], labels: list[MaskSummary]) -> KnownCodes:
     """Our own label maps say how their model read its masks. Others only show their values."""
     if not notes:
-        return Precedent(frozenset(c for found in labels for c in found.counts if 0 <= c != 255))
+        return KnownCodes(frozenset(c for found in labels for c in found.counts if 0 <= c != 255))
     classes = {
         colour_code(entry.colour) if note.by_colour and entry.colour else entry.value or 0
         for note in notes
         for entry in note.entries
     }
     ignored = {code for note in notes for code in note.ignored}
-    return Precedent(frozenset(classes), frozenset(ignored - classes))
+    return KnownCodes(frozenset(classes), frozenset(ignored - classes))
 
 
 def _count(
-    labels: Stored,
-    mask: Stored,
+    labels: StoredImage,
+    mask: StoredImage,
     found: MaskReading,
     truth: MaskReading,
     shared: SharedGround | None,
@@ -229,7 +231,7 @@ def _count(
     return _Counts(*np.concatenate(rows, axis=1))
 
 
-def _as_background(counts: _Counts, mask: Stored, truth: MaskReading) -> _Counts:
+def _as_background(counts: _Counts, mask: StoredImage, truth: MaskReading) -> _Counts:
     if mask not in truth.unsettled:
         return counts
     background = truth.indices[mask][min(truth.unsettled[mask])]
@@ -241,7 +243,7 @@ def _refuse_unsettled(both: _Pair, counts: _Counts, truth: MaskReading, columns:
     mask = both.mask.mask
     is_wrong = _as_background(counts, mask, truth).true != columns[counts.label]
     planes = counts.plane[is_wrong & (counts.true == UNSETTLED)].tolist()
-    if blank := sorted(truth.surveys[mask].unpainted.intersection(planes)):
+    if blank := sorted(truth.summaries[mask].unpainted.intersection(planes)):
         where = f"plane {blank[0] + 1}" + (" and others" if len(blank) > 1 else "")
     elif planes and truth.unsettled[mask] == {UNPAINTED}:
         where = "some slices"

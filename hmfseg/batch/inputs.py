@@ -8,7 +8,7 @@ from pathlib import Path
 from hmfseg.batch.journal import NAME, Journal, digest
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
-from hmfseg.io.folders import Found, find_images, is_foreign, unreadable
+from hmfseg.io.folders import FoundFile, find_images, is_foreign, unreadable
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +19,9 @@ class Failure:
 
 def find_inputs(
     paths: Iterable[Path], combine: str | None = None
-) -> tuple[list[Found], list[Failure]]:
+) -> tuple[list[FoundFile], list[Failure]]:
     """Each image once, without the maps that earlier runs left among them; and the bad paths."""
-    images: list[Found] = []
+    images: list[FoundFile] = []
     failures = []
     paths = list(paths)
     for path in paths:
@@ -39,7 +39,7 @@ def find_inputs(
     return list(dict.fromkeys(images)), failures
 
 
-def _without_results(root: Path, images: list[Found]) -> list[Found]:
+def _without_results(root: Path, images: list[FoundFile]) -> list[FoundFile]:
     @cache
     def journals_over(folder: Path) -> list[Journal]:
         above = [] if folder == root else journals_over(folder.parent)

@@ -16,7 +16,7 @@ from typing import Any
 from hmfseg.errors import InputError
 from hmfseg.io.atomic import writing
 from hmfseg.io.bands import band_files, quality_files, slice_files
-from hmfseg.io.images.companions import companions, sidecars
+from hmfseg.io.formats.gdal.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
 from hmfseg.io.zarr_folders import files_of, is_zarr
 

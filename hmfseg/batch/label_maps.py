@@ -7,13 +7,13 @@ from pathlib import Path
 
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
-from hmfseg.io.labels.legends import Legend, read_note, with_noted_size
-from hmfseg.io.labels.masks import MaskReading, Precedent, listed_codes, read_masks
-from hmfseg.io.labels.survey import Survey, instance_masks, survey, survey_labels
+from hmfseg.io.labels.legends import Legend, read_map_metadata, with_recorded_size
+from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
+from hmfseg.io.labels.summary import MaskSummary, instance_masks, summarise_labels, summarise_mask
 from hmfseg.io.labels.voxels import check_holds_labels
+from hmfseg.io.opening import open_stored
 from hmfseg.measuring.frames import ReadKeys
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
@@ -21,8 +21,8 @@ from hmfseg.windows import Window
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LabelMap:
-    survey: Survey  # of its classes
-    ids: Stored | None = None  # the file itself, if it has a number for each object
+    survey: MaskSummary  # of its classes
+    ids: StoredImage | None = None  # the file itself, if it has a number for each object
 
 
 def open_label_map(
@@ -35,13 +35,13 @@ def open_label_map(
     """Open and survey a map. With `objects`, its numbers are objects however few they are."""
     stored = open_stored(source, name, replace(overrides, fourth_axis="time"))
     check_holds_labels(stored)
-    stored = stored if overrides.pixel_size else with_noted_size(stored)
-    held = None if objects else survey_labels(stored, listed_codes(legend))
+    stored = stored if overrides.pixel_size else with_recorded_size(stored)
+    held = None if objects else summarise_labels(stored, listed_codes(legend))
     return as_instances(stored) if held is None or held.has_instances else LabelMap(held)
 
 
-def as_instances(stored: Stored) -> LabelMap:
-    held = survey(as_binary(stored), painted=False)
+def as_instances(stored: StoredImage) -> LabelMap:
+    held = summarise_mask(as_binary(stored), painted=False)
     held.counts.update({0: 0, 1: 0})
     return LabelMap(held, stored)
 
@@ -61,7 +61,7 @@ def with_all_instances(maps: Sequence[LabelMap], legend: Legend | None) -> list[
     ]
 
 
-def with_ids(read: ReadKeys, stored: Stored, plane: int, cache: Cache) -> ReadKeys:
+def with_ids(read: ReadKeys, stored: StoredImage, plane: int, cache: Cache) -> ReadKeys:
     """Return keys that keep touching objects apart, from the class indices of `as_binary`."""
 
     def keys(window: Window) -> Array:
@@ -77,7 +77,7 @@ def read_together(
     """All maps share their classes, unless they say that they come from different models."""
     groups = defaultdict(list)
     for one in maps:
-        note = read_note(one.survey.mask)
+        note = read_map_metadata(one.survey.mask)
         groups[INSTANCE_LEGEND.entries if one.ids else note.entries if note else ()].append(one)
     is_one_model = sum(map(bool, groups)) < 2 and INSTANCE_LEGEND.entries not in groups
     readings: dict[LabelMap, MaskReading] = {}
@@ -86,5 +86,5 @@ def read_together(
         if not any(code >= 0 for held in surveys for code in held.counts):
             raise InputError(f"{surveys[0].mask.name}: every pixel is unlabelled")
         rules = (None, INSTANCE_LEGEND) if group[0].ids else (unlabelled, legend)
-        readings |= dict.fromkeys(group, read_masks(surveys, *rules, Precedent(is_dense=True)))
+        readings |= dict.fromkeys(group, read_masks(surveys, *rules, KnownCodes(is_dense=True)))
     return readings

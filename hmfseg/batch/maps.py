@@ -18,8 +18,8 @@ from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.header import NO_SHEAR, Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Stored, check_limit
-from hmfseg.io.maps import forms
+from hmfseg.io.images.stored import StoredImage, check_limit
+from hmfseg.io.maps import specs
 from hmfseg.io.maps.reordering import as_stored
 from hmfseg.limits import MAX_DECODED_PIXELS
 from hmfseg.model.pipeline import Segmentation
@@ -34,7 +34,7 @@ _WITHOUT_AFFINE = ("png", "tif", "zarr")
 @dataclass(frozen=True, slots=True, eq=False)
 class TileMaps:
     plane: int
-    pieces: list[forms.MapPiece]  # in the order of `MapMaker.forms`
+    pieces: list[specs.MapPiece]  # in the order of `MapMaker.forms`
     totals: Floats  # from `class_totals`
     areas: Floats  # (classes,), in the header's unit
     unfamiliar: int  # pixels
@@ -65,31 +65,31 @@ class MapMaker:
         text = repr((__version__, self.saved.digest, options, settings.overrides, self.format))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def forms(self, header: Header) -> dict[str, forms.MapForm]:
+    def forms(self, header: Header) -> dict[str, specs.MapSpec]:
         model = self.saved.model
-        header = forms.with_suffix(header, f".{self.format}") if self.format else header
+        header = specs.with_suffix(header, f".{self.format}") if self.format else header
         if model.sees_volumes:
             header = header.as_volumes()  # so that `measure` joins the planes too
-        by_kind = {LABELS: forms.label_form(model.classes, header)}
+        by_kind = {LABELS: specs.label_spec(model.classes, header)}
         if self.settings.probabilities:
-            by_kind["probabilities"] = forms.probability_form(model.classes, header)
+            by_kind["probabilities"] = specs.probability_spec(model.classes, header)
         if self.confidence:
-            by_kind["confidence"] = forms.confidence_form(header)
+            by_kind["confidence"] = specs.confidence_spec(header)
         if self.overlay:
-            by_kind["overlay"] = forms.overlay_form(header)
+            by_kind["overlay"] = specs.overlay_spec(header)
         if self.settings.state_map:
             states = len(model.segmenter.emission.owners)
-            by_kind["state-map"] = forms.state_form(states, header)
+            by_kind["state-map"] = specs.state_spec(states, header)
         return by_kind
 
     def suffixes(self, header: Header) -> dict[str, str]:
         return {kind: form.suffix for kind, form in self.forms(header).items()}
 
-    def parts(self, image: Stored) -> list[Tile]:
+    def parts(self, image: StoredImage) -> list[Tile]:
         self._check_format(image)
         return self.saved.model.tiles(image, self.settings.tile)
 
-    def _check_format(self, image: Stored) -> None:
+    def _check_format(self, image: StoredImage) -> None:
         """Refuse a format that cannot hold the image's maps."""
         header = image.header
         if self.format in _WITHOUT_AFFINE:
@@ -119,7 +119,7 @@ class MapMaker:
     def accept(self, plane: Plane) -> Raster:
         return self.saved.model.accept(plane)
 
-    def slabs(self, image: Stored) -> list[range]:
+    def slabs(self, image: StoredImage) -> list[range]:
         return self.saved.model.slabs(image.header)
 
     def run_slab(
@@ -172,8 +172,8 @@ class MapMaker:
         if kind == "overlay":
             seen = self.saved.model.value_range
             low, high = (0, 1) if seen.storage == "uint8" else (seen.low, seen.high)
-            picture = forms.as_rgb(raster.read(tile.core), low, high)
-            values = forms.overlay(picture, found.indices, found.classes.colours)
+            picture = specs.as_rgb(raster.read(tile.core), low, high)
+            values = specs.overlay(picture, found.indices, found.classes.colours)
         else:
             values = getattr(found, "states" if kind == "state-map" else kind)
         return values, None if valid.all() else valid

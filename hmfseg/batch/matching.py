@@ -8,7 +8,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.labels.codes import code_colour
 from hmfseg.io.labels.instances import instances_error, may_hold_instances, numbers_are_objects
 from hmfseg.io.labels.masks import MaskReading
-from hmfseg.io.labels.survey import SMALL
+from hmfseg.io.labels.summary import SMALL
 
 _FOREGROUNDS = (1, 255, 65535)
 
@@ -94,7 +94,7 @@ def refuse_few_instances(found: MaskReading, truth: MaskReading, same: dict[int,
     for side, other in ((found, truth), (truth, found)):
         is_binary = len(set(other.classes.values) - {0}) == 1
         if is_binary and len(side.classes) - len(same) > 1 and not any(side.named[2:]):
-            masks = [one.mask for one in side.surveys.values() if max(one.counts) > 1]
+            masks = [one.mask for one in side.summaries.values() if max(one.counts) > 1]
             if masks and all(may_hold_instances(m) and numbers_are_objects(m) for m in masks):
                 raise instances_error(masks[0])
 

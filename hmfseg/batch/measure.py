@@ -19,7 +19,7 @@ from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
 from hmfseg.io.atomic import locked, replacing, writing
 from hmfseg.io.bands import as_scenes
-from hmfseg.io.folders import Found, is_foreign
+from hmfseg.io.folders import FoundFile, is_foreign
 from hmfseg.io.labels.legends import find_legend
 from hmfseg.io.labels.masks import parse_unlabelled
 from hmfseg.io.labels.pairing import find_maps
@@ -76,7 +76,7 @@ class MeasureJob:
         self.legend = find_legend(
             settings.legend, [labels, *folders] if labels.is_dir() else folders
         )
-        self.vector_names: dict[Found, str] = {}
+        self.vector_names: dict[FoundFile, str] = {}
         if settings.vectors:
             readable = [found for found in self.maps if not is_foreign(found.path)]
             targets = plan_targets(readable, lambda header: {"": f".{settings.vectors}"}, {})
@@ -91,8 +91,10 @@ class MeasureJob:
         """Measure every map. Nothing enters the folder until then, so its files belong together."""
         failures: list[Failure] = []
 
-        def each(stage: str, work: Callable[[Found], Any], maps: list[Found]) -> dict[Found, Any]:
-            def attempt(found: Found) -> Any:
+        def each(
+            stage: str, work: Callable[[FoundFile], Any], maps: list[FoundFile]
+        ) -> dict[FoundFile, Any]:
+            def attempt(found: FoundFile) -> Any:
                 try:
                     return work(found)
                 except InputError as error:
@@ -108,7 +110,7 @@ class MeasureJob:
                     results[maps[number]] = result
             return results
 
-        def open_map(found: Found) -> LabelMap:
+        def open_map(found: FoundFile) -> LabelMap:
             settings = self.settings
             return open_label_map(found.path, settings.overrides, self.legend, settings.objects)
 
@@ -121,7 +123,7 @@ class MeasureJob:
         with drafts_folder(self.output) as drafts, writing(self.output):
             stems = {found: drafts / str(number) for number, found in enumerate(maps)}
 
-            def measure(found: Found) -> Measured:
+            def measure(found: FoundFile) -> Measured:
                 source = sources[found]
                 return self._measure(found, source, backgrounds[source.classes], stems[found])
 
@@ -138,7 +140,7 @@ class MeasureJob:
         return list(measured.values()), failures
 
     def _measure(
-        self, found: Found, source: Source, background: Background, stem: Path
+        self, found: FoundFile, source: Source, background: Background, stem: Path
     ) -> Measured:
         """Measure one map into the file `stem`, and draft its polygons beside that."""
         form, batches, columns, add = self.settings.vectors, [], dict[str, None](), None

@@ -10,24 +10,24 @@ from pathlib import Path
 
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
-from hmfseg.io.folders import Found, is_image, walk
+from hmfseg.io.folders import FoundFile, is_image, walk
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.opening import container_of, is_tiff
 from hmfseg.io.labels.legends import LEGEND_NAMES
-from hmfseg.io.labels.shapes.files import has_shape_ending
+from hmfseg.io.labels.shapes.files import has_shape_suffix
+from hmfseg.io.opening import container_of, is_tiff
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    image: Found
+    image: FoundFile
     names: tuple[str, ...]  # of its maps inside the output folder, the label map first
     region: Path | None = None
 
 
 def plan_targets(
-    images: Iterable[Found],
+    images: Iterable[FoundFile],
     suffixes: Callable[[Header], Mapping[str, str]],
-    regions: Mapping[Found, Path],
+    regions: Mapping[FoundFile, Path],
 ) -> list[Target]:
     """`suffixes(header)` has the file ending of each map, by its subfolder."""
 
@@ -78,7 +78,7 @@ def check_output(path: Path, inputs: Sequence[Path], overwrite: bool, option: st
         if os.path.lexists(path):
             legend = [path] if path.name.lower() in LEGEND_NAMES else []
             inside = (file for place in inputs if place.is_dir() for file in walk(place))
-            files = (file for file in inside if is_image(file) or has_shape_ending(file))
+            files = (file for file in inside if is_image(file) or has_shape_suffix(file))
             refuse_inputs([path], chain(legend, inputs, files), option)
             if not overwrite:
                 raise OutputError(f"{path}: exists; add --overwrite to replace it")

@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Bools, Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.ground import on_map, projected
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.masks import MaskPlane, MaskReading
 from hmfseg.windows import Window
@@ -21,12 +21,14 @@ _SAME_GROUND = 0.9  # of both maps: those that share so much are two dates, not 
 class Neighbour:
     """Another map that shares ground with a map."""
 
-    labels: Stored
-    mask: Stored | None  # None if the truth is shapes, which lie on both maps alike
+    labels: StoredImage
+    mask: StoredImage | None  # None if the truth is shapes, which lie on both maps alike
     is_earlier: bool  # in the order of the files
 
 
-def find_neighbours(pairs: Sequence[tuple[Stored, Stored]]) -> dict[Stored, list[Neighbour]]:
+def find_neighbours(
+    pairs: Sequence[tuple[StoredImage, StoredImage]],
+) -> dict[StoredImage, list[Neighbour]]:
     """Return the neighbours of each label map that has any, given each map with its truth.
 
     Maps of the same ground with a truth each are separate dates, and no neighbours.
@@ -36,7 +38,7 @@ def find_neighbours(pairs: Sequence[tuple[Stored, Stored]]) -> dict[Stored, list
         return {}
     boxes = np.array([_bounds(labels, placed[0][0]) for labels, _ in placed])
     areas = np.diff(boxes, axis=1).prod(axis=(1, 2))
-    neighbours: dict[Stored, list[Neighbour]] = {}
+    neighbours: dict[StoredImage, list[Neighbour]] = {}
     for index, (labels, mask) in enumerate(placed):
         sides = np.minimum(boxes[:, 1], boxes[index, 1]) - np.maximum(boxes[:, 0], boxes[index, 0])
         for other in np.flatnonzero((sides > 0).all(axis=1)).tolist():
@@ -55,7 +57,7 @@ def find_neighbours(pairs: Sequence[tuple[Stored, Stored]]) -> dict[Stored, list
     return neighbours
 
 
-def _bounds(labels: Stored, first: Stored) -> Floats:
+def _bounds(labels: StoredImage, first: StoredImage) -> Floats:
     """Return the least and greatest x and y of a map's pixel centres, in the system of `first`."""
     grid, target = labels.header.grid, first.header.grid
     assert grid
@@ -74,7 +76,9 @@ class SharedGround:
     As in a mosaic, a place belongs to the first map that gives it a class, or else to the first.
     """
 
-    def __init__(self, labels: Stored, neighbours: Sequence[Neighbour], found: MaskReading) -> None:
+    def __init__(
+        self, labels: StoredImage, neighbours: Sequence[Neighbour], found: MaskReading
+    ) -> None:
         self._found = found
         self._placed = []
         for one in neighbours:

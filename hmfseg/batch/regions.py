@@ -4,17 +4,17 @@ from pathlib import Path
 
 from hmfseg.batch.inputs import Failure
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, is_folder
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.folders import FoundFile, is_folder
 from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
 from hmfseg.io.labels.shapes.regions import region_files
 from hmfseg.io.labels.sources import find_shapes, find_strokes
+from hmfseg.io.opening import open_stored
 from hmfseg.units import Overrides
 
 
 def pair_regions(
-    images: list[Found], place: Path, overrides: Overrides
-) -> tuple[dict[Found, Path], list[Failure]]:
+    images: list[FoundFile], place: Path, overrides: Overrides
+) -> tuple[dict[FoundFile, Path], list[Failure]]:
     """One file serves every image. A mask that lies among the images is not one of them."""
     if (files := find_shapes([place], images)) and not find_strokes([place]):
         return _pair_shapes(images, place, files, overrides)
@@ -38,8 +38,8 @@ def pair_regions(
 
 
 def _pair_shapes(
-    images: list[Found], place: Path, files: list[Path], overrides: Overrides
-) -> tuple[dict[Found, Path], list[Failure]]:
+    images: list[FoundFile], place: Path, files: list[Path], overrides: Overrides
+) -> tuple[dict[FoundFile, Path], list[Failure]]:
     if not images:
         return {}, []
     found, problems = region_files(

@@ -12,7 +12,7 @@ from hmfseg.batch.workers import Workers
 from hmfseg.errors import ClusterError, InputError, UsageError, WeightsError
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.threads import Progress
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
@@ -30,7 +30,7 @@ class Work(Protocol):
     def overrides(self) -> Overrides:
         """How its images are opened."""
 
-    def parts(self, image: Stored) -> Sequence[Any]:
+    def parts(self, image: StoredImage) -> Sequence[Any]:
         """Cut the work on a plane into parts that can run in any order."""
 
     def accept(self, plane: Plane) -> Raster:
@@ -44,7 +44,7 @@ class PlaneWork(Work, Protocol):
 class SlabWork(Work, Protocol):
     """Work that may need several planes of a volume at once."""
 
-    def slabs(self, image: Stored) -> Sequence[range]:
+    def slabs(self, image: StoredImage) -> Sequence[range]:
         """Each plane is in one."""
 
     def run_slab(

@@ -14,11 +14,11 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.sources import SavedModel, Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
-from hmfseg.io.images.kind import SAME_SIZE
+from hmfseg.io.images.input_spec import SAME_SIZE
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.settings import ScoreSettings
 from hmfseg.threads import Progress
 from hmfseg.windows import Tile
@@ -37,7 +37,9 @@ class FileScorer:
         scorers = [saved.model.scorer for saved in models]
         for scorer in scorers:
             scorers[0].check_comparable(scorer)
-        for first, second in combinations(filter(None, (saved.model.kind for saved in models)), 2):
+        for first, second in combinations(
+            filter(None, (saved.model.input_spec for saved in models)), 2
+        ):
             first.check_comparable(second)
         # An average over a few trees lies far below the truth, so it cannot stand beside a mesh.
         if len({scorer.estimator(settings) for scorer in scorers}) > 1:
@@ -47,10 +49,12 @@ class FileScorer:
         self.overrides = settings.overrides.for_channels(models[0].model.channels)
         self.structures_differ = len({scorer.prior.geometry for scorer in scorers}) > 1
 
-    def parts(self, image: Stored) -> list[Tile]:
+    def parts(self, image: StoredImage) -> list[Tile]:
         """Models must score the same pixels, so an image is resampled only if they agree on it."""
         models = [saved.model for saved in self.models]
-        shapes = sorted(m.working_shape(image) for m in models if m.kind and m.kind.pixel_size)
+        shapes = sorted(
+            m.working_shape(image) for m in models if m.input_spec and m.input_spec.pixel_size
+        )
         agree = shapes and np.allclose(shapes[0], shapes[-1], rtol=SAME_SIZE - 1)
         return models[0].scorer.score_tiles(shapes[0] if agree else image.header.shape)
 

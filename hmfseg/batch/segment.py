@@ -24,7 +24,7 @@ from hmfseg.batch.outputs import Target, plan_targets
 from hmfseg.batch.runner import run_images
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError, OutputError
-from hmfseg.io.folders import Found
+from hmfseg.io.folders import FoundFile
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.threads import Progress, submit_in_order, thread_pool
 
@@ -65,7 +65,7 @@ class SegmentJob:
     ) -> None:
         self.maker = maker
         found, self.bad_paths = find_inputs(images, maker.settings.combine)
-        regions: dict[Found, Path] = {}
+        regions: dict[FoundFile, Path] = {}
         if region:
             from hmfseg.batch.regions import pair_regions  # late, for a quick start
 

@@ -10,9 +10,9 @@ from typing import Any
 from hmfseg.arrays import Bools
 from hmfseg.batch.journal import digest
 from hmfseg.errors import ClusterError
-from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.opening import open_image
 from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Window

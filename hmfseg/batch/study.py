@@ -12,12 +12,12 @@ from hmfseg.batch.runner import run_images
 from hmfseg.batch.sources import Source
 from hmfseg.batch.workers import Workers
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
-from hmfseg.io.images.stored import Stored
-from hmfseg.io.maps.forms import as_rgb
+from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.maps.specs import as_rgb
+from hmfseg.io.opening import open_image
 from hmfseg.model import study
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.study import Study, TreeScores
@@ -43,7 +43,7 @@ class Comparer:
     def overrides(self) -> Overrides:
         return self.stated.for_channels(self.model.channels)
 
-    def parts(self, image: Stored) -> list[Tile]:
+    def parts(self, image: StoredImage) -> list[Tile]:
         return self.model.scorer.score_tiles(self.model.working_shape(image))
 
     def accept(self, plane: Plane) -> Raster:

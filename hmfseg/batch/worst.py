@@ -9,13 +9,13 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Array
 from hmfseg.batch.evaluate import Evaluation, ScoredFile
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.planes import ImageFile
-from hmfseg.io.labels.fitting import check_same_size
+from hmfseg.io.labels.conforming import check_same_size
 from hmfseg.io.labels.pairing import pair
 from hmfseg.io.labels.voxels import on_voxels
-from hmfseg.io.maps.forms import as_rgb
+from hmfseg.io.maps.specs import as_rgb
+from hmfseg.io.opening import open_stored
 from hmfseg.pixels import Pixels
 from hmfseg.units import Overrides
 from hmfseg.windows import Shape, Window, cut_tiles
@@ -38,7 +38,7 @@ class Comparison:
 
 def worst_files(
     evaluation: Evaluation,
-    images: list[Found],
+    images: list[FoundFile],
     on_failure: Callable[[str], None],
     overrides: Overrides,
 ) -> list[Comparison]:

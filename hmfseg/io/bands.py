@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, PathLike, find_images, format_of, is_folder, is_image, walk
+from hmfseg.io.folders import FoundFile, PathLike, find_images, format_of, is_folder, is_image, walk
 from hmfseg.io.quality import quality_table
 from hmfseg.io.zarr_folders import is_zarr
 
@@ -58,17 +58,17 @@ def _is_stack(path: Path) -> bool:
     return False
 
 
-def as_volumes(root: Path, files: Iterable[Found]) -> list[Found]:
+def as_volumes(root: Path, files: Iterable[FoundFile]) -> list[FoundFile]:
     """The folders of the slices that were found in `root`. A stack is a volume already."""
-    volumes: dict[Found, None] = {}
+    volumes: dict[FoundFile, None] = {}
     for file in files:
         below = file.relative.parent
-        folder = Found(root / below, below if below.parts else Path(root.resolve().name))
+        folder = FoundFile(root / below, below if below.parts else Path(root.resolve().name))
         volumes[folder if folder in volumes or not _is_stack(file.path) else file] = None
     return list(volumes)
 
 
-def as_scenes(root: Path, files: Iterable[Found], combine: str = "bands") -> list[Found]:
+def as_scenes(root: Path, files: Iterable[FoundFile], combine: str = "bands") -> list[FoundFile]:
     """The folders of the files that were found in `root`. A file given itself stays as it is."""
     if not is_folder(root):
         return list(files)
@@ -78,10 +78,10 @@ def as_scenes(root: Path, files: Iterable[Found], combine: str = "bands") -> lis
     below = [Path(*scene.parts[1:]) for scene in scenes if scene]
     if not below:
         raise InputError(f"{root}: holds only quality masks and previews, and no bands")
-    return [Found(root / one, one if one.parts else Path(root.resolve().name)) for one in below]
+    return [FoundFile(root / one, one if one.parts else Path(root.resolve().name)) for one in below]
 
 
-def find_scenes(places: Iterable[PathLike], combine: str = "bands") -> list[Found]:
+def find_scenes(places: Iterable[PathLike], combine: str = "bands") -> list[FoundFile]:
     return [one for place in places for one in as_scenes(Path(place), find_images(place), combine)]
 
 

@@ -43,7 +43,7 @@ _NO_IMAGES = (".ovr", ".msk", ".aux", ".rrd", ".bak", ".part", ".tmp", ".crdownl
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
-class Found(NamedTuple):
+class FoundFile(NamedTuple):
     path: Path
     relative: Path  # from the folder that was given; the bare name of a file given itself
 
@@ -96,7 +96,7 @@ def is_image(path: Path) -> bool:
     return not name.endswith(_NO_IMAGES) and bool(format_of(path))
 
 
-def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
+def find_images(paths: PathLike | Iterable[PathLike]) -> list[FoundFile]:
     """The files given, and the images in the folders given and their subfolders, sorted by name."""
     found = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
@@ -105,10 +105,10 @@ def find_images(paths: PathLike | Iterable[PathLike]) -> list[Found]:
                 inside = [file for file in walk(path) if is_image(file)]
                 if not inside:
                     raise InputError(f"{path}: no images in this folder")
-                found += [Found(file, file.relative_to(path)) for file in inside]
+                found += [FoundFile(file, file.relative_to(path)) for file in inside]
             else:
                 path.stat()
-                found.append(Found(path, Path(path.name)))
+                found.append(FoundFile(path, Path(path.name)))
         except OSError as error:
             raise InputError(f"{error.filename}: cannot be read: {error.strerror}") from error
     return found

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from hmfseg.arrays import Indices
-from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.volume import Slab
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
@@ -28,12 +28,14 @@ def cut_slabs(planes: range, prior: VolumePrior) -> list[range]:
     return [planes[a:b] for a, b in pairwise(n * len(planes) // count for n in range(count + 1))]
 
 
-def chunk_side(segmenter: Segmenter, prior: VolumePrior, kind: ImageKind, channels: int) -> int:
+def chunk_side(
+    segmenter: Segmenter, prior: VolumePrior, input_spec: InputSpec, channels: int
+) -> int:
     """The largest tile whose chunk fits in memory."""
-    assert kind.depth
+    assert input_spec.depth
     planes, classes = prior.slab + 2 * prior.overlap, segmenter.emission.classes
-    read = planes + 2 * max(kind.depth.neighbours, default=0) + kind.depth.layers
-    stored = read * channels * np.dtype(kind.storage).itemsize
+    read = planes + 2 * max(input_spec.depth.neighbours, default=0) + input_spec.depth.layers
+    stored = read * channels * np.dtype(input_spec.storage).itemsize
     field = planes * (20 * classes + 48) / segmenter.features.stride**2
     affordable = math.isqrt(int(_CHUNK_BYTES / (stored + field + 5 * segmenter.features.planes)))
     side = min(affordable, _LARGEST_SIDE, segmenter.tiling(None)[0])

@@ -3,9 +3,9 @@
 from typing import Any
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.arrays import stored_volume
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.arrays import stored_volume
 from hmfseg.io.images.planes import ImageFile
+from hmfseg.io.opening import open_image
 from hmfseg.units import Overrides
 
 _PICTURE_CHANNELS = 1, 3, 4  # of a grey picture, as it may be stored

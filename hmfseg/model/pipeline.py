@@ -12,12 +12,12 @@ from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.planes import ImageFile, Plane, some_planes
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
-from hmfseg.io.images.stored import Stored
-from hmfseg.io.images.volume import Depth, Slab, VolumePlane
+from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.images.volume import DepthSpec, Slab, VolumePlane
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
 from hmfseg.model.chunks import chunk_side, cut_slabs, label_chunk
 from hmfseg.model.description import describe_classes, describe_training, in_shown_order
@@ -48,7 +48,7 @@ class Pipeline:
     segmenter: Segmenter
     scorer: Scorer  # for a Gaussian model, the segmenter itself
     training: TrainingRecord
-    kind: ImageKind | None = None  # files of format 1 do not describe their training images
+    input_spec: InputSpec | None = None  # files of format 1 do not describe their training images
     familiarity: Familiarity | None = None
     format_version: int = FORMAT_VERSION  # of the file that it came from
     flat: Segmenter | None = None  # of a model of volumes, for planes that have no neighbours
@@ -60,9 +60,9 @@ class Pipeline:
         scorer = Scorer.read(record.part("segmenter" if own else "scorer"))
         segmenter = scorer if own else Segmenter.read(record.part("segmenter"))
         channels, images = scorer.features.channels, record.part("images")
-        kind = ImageKind.read(images.part("kind"), channels) if images.has("kind") else None
+        input_spec = InputSpec.read(images.part("kind"), channels) if images.has("kind") else None
         sizes = segmenter.features.channels, segmenter.emission.classes, scorer.emission.classes
-        fits = sizes == (channels * _layers(segmenter, kind), len(classes), len(classes))
+        fits = sizes == (channels * _layers(segmenter, input_spec), len(classes), len(classes))
         fits = fits and scorer.prior.tag == "tied"
         record.require(fits, "segmenter", "does not fit the classes and the scorer")
         value_range = ValueRange.read(images.part("value_range"), channels)
@@ -79,7 +79,16 @@ class Pipeline:
         if images.has("hot_pixels"):
             hot = OutlierLimits.read(images.part("hot_pixels"), channels)
         return cls(
-            classes, value_range, segmenter, scorer, training, kind, familiarity, version, flat, hot
+            classes,
+            value_range,
+            segmenter,
+            scorer,
+            training,
+            input_spec,
+            familiarity,
+            version,
+            flat,
+            hot,
         )
 
     def record(self) -> dict[str, Any]:
@@ -87,7 +96,7 @@ class Pipeline:
             "classes": self.classes.record(),
             "images": {  # what training saw
                 "value_range": self.value_range.record(),
-                "kind": self.kind and self.kind.record(),
+                "kind": self.input_spec and self.input_spec.record(),
                 "hot_pixels": self.hot_pixels and self.hot_pixels.record(),
             },
             "segmenter": self.segmenter.record(),
@@ -103,12 +112,12 @@ class Pipeline:
 
     @property
     def channels(self) -> int:
-        return self.segmenter.features.channels // _layers(self.segmenter, self.kind)
+        return self.segmenter.features.channels // _layers(self.segmenter, self.input_spec)
 
     @property
-    def depth(self) -> Depth | None:
+    def depth(self) -> DepthSpec | None:
         """None if it was trained on single planes."""
-        return self.kind.depth if self.kind else None
+        return self.input_spec.depth if self.input_spec else None
 
     @property
     def sees_volumes(self) -> bool:
@@ -161,16 +170,16 @@ class Pipeline:
         """What `hmfseg info` shows, as JSON values."""
         classes, record = self.classes, self.training
         settings = self.segmenter.describe() | record.notes | {"seed": record.seed}
-        kind = (self.kind or ImageKind()).record()
+        input_spec = (self.input_spec or InputSpec()).record()
         if self.depth:
-            settings["intensity"] = "relative" if kind["relative"] else "absolute"
+            settings["intensity"] = "relative" if input_spec["relative"] else "absolute"
         return {
             "format_version": self.format_version,
             "hmfseg_version": record.hmfseg_version,
             "channels": self.channels,
-            "channel_names": kind["channel_names"] or None,
-            "pixel_size": kind["pixel_size"],
-            "volumes": kind["depth"] if self.sees_volumes else None,
+            "channel_names": input_spec["channel_names"] or None,
+            "pixel_size": input_spec["pixel_size"],
+            "volumes": input_spec["depth"] if self.sees_volumes else None,
             **describe_classes(classes),
             "settings": in_shown_order(settings),
             "training": describe_training(record, classes),
@@ -183,8 +192,8 @@ class Pipeline:
 
     def conformed(self, plane: Plane) -> Raster:
         """The plane, at its own size, with the channels and units of training."""
-        if self.kind:
-            return self.kind.conformed(plane, self.channels)
+        if self.input_spec:
+            return self.input_spec.conformed(plane, self.channels)
         # The training images of format 1 were read with their display settings.
         has_marks = plane.stored.palette is not None and not plane.stored.has_display_table
         shown = Plane(plane.stored, plane.index, plane.cache, as_shown=True)
@@ -192,31 +201,33 @@ class Pipeline:
 
     def accept(self, plane: Plane) -> Raster:
         """`conformed`, or an InputError that says why the plane cannot be used."""
-        if self.kind and isinstance(self._segmenter_for(plane.stored).prior, VolumePrior):
-            accepted: Raster = self.kind.in_volume(plane, self.channels)
+        if self.input_spec and isinstance(self._segmenter_for(plane.stored).prior, VolumePrior):
+            accepted: Raster = self.input_spec.in_volume(plane, self.channels)
         else:
             accepted = self.conformed(plane)
         self.value_range.check(accepted, map(self.conformed, some_planes(plane)))
         return accepted
 
-    def _segmenter_for(self, image: Stored) -> Segmenter:
+    def _segmenter_for(self, image: StoredImage) -> Segmenter:
         """Networks that learned from differences along Z are lost where there are none."""
         if self.flat and len(image.header.volume_of(0, assumed=True)) == 1:
             return self.flat
         return self.segmenter
 
-    def working_shape(self, image: Stored) -> Shape:
+    def working_shape(self, image: StoredImage) -> Shape:
         """The size of an image at the scale of training."""
         return (
-            self.kind.working_shape(image.header, image.name) if self.kind else image.header.shape
+            self.input_spec.working_shape(image.header, image.name)
+            if self.input_spec
+            else image.header.shape
         )
 
-    def tiles(self, image: Stored, size: int | None = None) -> list[Tile]:
+    def tiles(self, image: StoredImage, size: int | None = None) -> list[Tile]:
         """The units of work for one plane, whose cores cover it at its own size."""
         shape, working = image.header.shape, self.working_shape(image)
         segmenter = self._segmenter_for(image)
-        if self.kind and isinstance(prior := segmenter.prior, VolumePrior) and not size:
-            size = chunk_side(segmenter, prior, self.kind, self.channels)
+        if self.input_spec and isinstance(prior := segmenter.prior, VolumePrior) and not size:
+            size = chunk_side(segmenter, prior, self.input_spec, self.channels)
         if working == shape:
             return segmenter.tiles(shape, size)
         return scaled_tiles(segmenter, shape, working, size)
@@ -293,11 +304,11 @@ class Pipeline:
         return unfamiliar
 
 
-def _layers(segmenter: Segmenter, kind: ImageKind | None) -> int:
+def _layers(segmenter: Segmenter, input_spec: InputSpec | None) -> int:
     """How many planes it reads at once. Only a model of volumes reads several."""
     if not isinstance(segmenter.prior, VolumePrior):
         return 1
-    return kind.depth.layers if kind and kind.depth else 0
+    return input_spec.depth.layers if input_spec and input_spec.depth else 0
 
 
 def _threads(jobs: int | None) -> int:

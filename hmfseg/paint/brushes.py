@@ -9,7 +9,7 @@ from itertools import chain, count, repeat
 from hmfseg import limits
 from hmfseg.classes import Classes, Colour, distinct_colours
 from hmfseg.errors import InputError
-from hmfseg.io.labels.legends import Legend, Meaning
+from hmfseg.io.labels.legends import Legend, LegendEntry
 from hmfseg.io.labels.painter_record import HEADINGS, RECORD_HEADING, PainterRecord
 
 _NUMBERS = range(1, limits.MAX_CLASSES + 1)
@@ -31,7 +31,7 @@ class Brushes:
 
     each: tuple[Brush, ...] = ()
     unlabelled: int = 0  # the value of an unpainted pixel in the painter's files
-    void: tuple[Meaning, ...] = ()  # what else marks such pixels in other programs' masks
+    void: tuple[LegendEntry, ...] = ()  # what else marks such pixels in other programs' masks
     held: frozenset[int] = frozenset()  # values in the folder's files, which no new class gets
     record: PainterRecord = field(default_factory=PainterRecord)
 
@@ -72,7 +72,7 @@ class Brushes:
         name = " ".join(name.split())
         if not name:
             raise InputError("a class needs a name")
-        if not Meaning(None, name).is_class:
+        if not LegendEntry(None, name).is_class:
             raise InputError(f"{name!r} means no class in a legend; choose another name")
         if (other := self.find(name=name)) and other.number != number:
             raise InputError(f"there is a class named {name!r} already")
@@ -97,8 +97,10 @@ class Brushes:
         return replace(self.without(number), record=replace(self.record, removed=values))
 
     def legend(self) -> Legend:
-        classes = (Meaning(brush.value, brush.name, brush.colour) for brush in self)
-        return Legend("the legend", (Meaning(self.unlabelled, "unlabelled"), *self.void, *classes))
+        classes = (LegendEntry(brush.value, brush.name, brush.colour) for brush in self)
+        return Legend(
+            "the legend", (LegendEntry(self.unlabelled, "unlabelled"), *self.void, *classes)
+        )
 
     def classes(self) -> Classes:
         values, names, colours = zip(*((b.value, b.name, b.colour) for b in self), strict=True)

@@ -10,7 +10,7 @@ from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import COLOUR, TRANSPARENT, UNPAINTED, code_colour, parse_code
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.masks import MaskReading, parse_unlabelled, read_masks
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.inventory import Inventory, Source
@@ -48,10 +48,10 @@ class Interpretation:
         """Return the classes of the masks and of the legend, numbered as they were `earlier`."""
         legend, record = self.inventory.legend, self.inventory.record
         listed = legend.entries if legend else ()
-        classes: list[Meaning] = []
+        classes: list[LegendEntry] = []
         if self.reading:
             found = self.reading.classes
-            classes += map(Meaning, found.values, found.names, found.colours)
+            classes += map(LegendEntry, found.values, found.names, found.colours)
         rows = self.reading.classes.reading if self.reading else ()
         seen = {row.name for row in rows}
         classes += [entry for entry in listed if entry.is_class and entry.name not in seen]
@@ -61,9 +61,9 @@ class Interpretation:
         for code in (parse_code(row.value) for row in rows if not row.is_class):
             if code is not None and code >= 0 and self.reading:
                 by_colour = self.reading.by_colour
-                entry = Meaning(None, "unlabelled", code_colour(code)) if by_colour else None
+                entry = LegendEntry(None, "unlabelled", code_colour(code)) if by_colour else None
                 if not any(e.colour == entry.colour if entry else e.value == code for e in void):
-                    void.append(entry or Meaning(code, "unlabelled"))
+                    void.append(entry or LegendEntry(code, "unlabelled"))
         held = {code for one in self.sources if not one.is_own for code in one.survey.counts}
         # Shapes that come later may bring a background, which is 0.
         order = chain(

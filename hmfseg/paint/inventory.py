@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hmfseg.errors import HmfsegError, InputError
-from hmfseg.io.folders import Found, is_folder, is_image, walk
-from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Stored, reading
-from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import Legend, find_legend, read_note
+from hmfseg.io.folders import FoundFile, is_folder, is_image, walk
+from hmfseg.io.images.stored import StoredImage, reading
+from hmfseg.io.labels.conforming import conform_mask
+from hmfseg.io.labels.legends import Legend, find_legend, read_map_metadata
 from hmfseg.io.labels.masks import listed_codes
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented
@@ -25,7 +24,8 @@ from hmfseg.io.labels.painted_shapes import (
 from hmfseg.io.labels.painter_record import PainterRecord, read_record
 from hmfseg.io.labels.pairing import file_digest, find_masks, is_strokes, pair
 from hmfseg.io.labels.sources import find_shapes, find_strokes
-from hmfseg.io.labels.survey import Survey, survey
+from hmfseg.io.labels.summary import MaskSummary, summarise_mask
+from hmfseg.io.opening import open_stored
 from hmfseg.settings import MaskSettings
 
 Stamp = tuple[int, int, int]
@@ -50,13 +50,13 @@ class Source:
     """One mask, or one image's shapes."""
 
     path: Path
-    survey: Survey
+    survey: MaskSummary
     image: int | None  # None if its image is not open, so that the painter cannot change it
     is_own: bool = False
     digest: str = ""  # of another program's labels; or of those that an own file stands in for
 
     @property
-    def mask(self) -> Stored:
+    def mask(self) -> StoredImage:
         return self.survey.mask
 
 
@@ -78,8 +78,8 @@ class FolderReader:
     """Takes the inventory, and surveys no file again that has not changed since the last."""
 
     folder: Path
-    images: list[Found]
-    stored: Callable[[int], Stored]
+    images: list[FoundFile]
+    stored: Callable[[int], StoredImage]
     is_one: bool
     combine: str | None
     _known: dict[tuple[Path, Stamp | None, int | None], Source] = field(default_factory=dict)
@@ -112,7 +112,7 @@ class FolderReader:
             self._add_shapes(found, shapes, settings)
         return found
 
-    def _paired(self, found: Inventory, masks: list[Found]) -> dict[Found, int]:
+    def _paired(self, found: Inventory, masks: list[FoundFile]) -> dict[FoundFile, int]:
         with suppress(InputError):  # a lone image with no mask
             pairing = pair(self.images, masks, self.is_one, False)
             messages = [message for _, message in pairing.problems]
@@ -147,7 +147,7 @@ class FolderReader:
         upright = oriented(pictures, [mask for _, mask in opened.values()])
         for key, image, mask in zip(opened, pictures, upright, strict=True):
             try:
-                known[key] = _source(key[0], fit_mask(image, mask), key[2], found.legend)
+                known[key] = _source(key[0], conform_mask(image, mask), key[2], found.legend)
             except HmfsegError as error:
                 self._refuse(found, key[2], error)
         for path, _, number in (key for key in keys if key not in known):
@@ -195,7 +195,7 @@ class FolderReader:
         for image, (_, mask) in drawn.pairs.items():
             strokes = own.get(number := numbers[image])
             if not strokes or have_changed(mask, digest, strokes.mask):
-                counted, noted = survey(mask, painted=False), shapes_digest(mask, digest)
+                counted, noted = summarise_mask(mask, painted=False), shapes_digest(mask, digest)
                 found.sources.append(Source(Path(mask.name), counted, number, False, noted))
             elif not strokes.digest:  # a file from 0.2.0, which notes them once it is next written
                 noted = shapes_digest(mask, digest)
@@ -216,11 +216,11 @@ class FolderReader:
         )
 
 
-def _other_owner(mask: Found, image: Found) -> Path | None:
+def _other_owner(mask: FoundFile, image: FoundFile) -> Path | None:
     """Return the image outside IMAGES that a mask is really for, although the names pair."""
     owners = []
     with suppress(InputError, ValueError, TypeError):
-        if noted := json.loads(open_stored(mask.path).note or "{}").get("image"):
+        if noted := json.loads(open_stored(mask.path).metadata or "{}").get("image"):
             owners = [(mask.path.parent.resolve() / noted).resolve()]
     if not owners and mask.relative.parent not in (Path(), image.relative.parent):
         above = image.path.resolve().parents
@@ -229,9 +229,9 @@ def _other_owner(mask: Found, image: Found) -> Path | None:
     return owner if owner and not filecmp.cmp(owner, image.path) else None
 
 
-def _source(path: Path, mask: Stored, image: int | None, legend: Legend | None) -> Source:
-    note = read_note(mask)
+def _source(path: Path, mask: StoredImage, image: int | None, legend: Legend | None) -> Source:
+    note = read_map_metadata(mask)
     if note and note.is_strokes:  # it marks what is unpainted, so no plane is presumed to be
-        counted = survey(replace(mask, background=None), listed_codes(legend))
+        counted = summarise_mask(replace(mask, background=None), listed_codes(legend))
         return Source(path, counted, image, True, note.continues or "")
-    return Source(path, survey(mask, listed_codes(legend)), image, False, file_digest(path))
+    return Source(path, summarise_mask(mask, listed_codes(legend)), image, False, file_digest(path))

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Indices
-from hmfseg.io.common_kind import common_kind
-from hmfseg.io.examples import Example
-from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.raster import LabelRaster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing
-from hmfseg.io.images.stored import Stored
-from hmfseg.io.training_set import make_examples
-from hmfseg.io.volume_kind import with_volumes
+from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.training_data.common_spec import common_spec
+from hmfseg.io.training_data.examples import Example
+from hmfseg.io.training_data.reading import make_examples
+from hmfseg.io.training_data.volume_spec import with_volumes
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.strokes import Strokes
 from hmfseg.training.patches import BUDGET, Patch
@@ -41,9 +41,9 @@ class _StrokeRaster:
 class PaintedParts:
     """Each plane is taken alone: so brief a fit gains nothing from its neighbours."""
 
-    def __init__(self, stored: Callable[[int], Stored], overrides: Overrides) -> None:
+    def __init__(self, stored: Callable[[int], StoredImage], overrides: Overrides) -> None:
         self._stored, self._overrides = stored, overrides
-        self.kind, self.channels = ImageKind(), 0
+        self.input_spec, self.channels = InputSpec(), 0
         self.images: list[int] = []
         self._described: object = None
 
@@ -55,14 +55,24 @@ class PaintedParts:
         if state == self._described:
             return False
         stored = list(map(self._stored, images))
-        kind, channels = common_kind(stored, self._overrides)
+        input_spec, channels = common_spec(stored, self._overrides)
 
-        def examples_of(kind: ImageKind) -> list[Example]:
-            return [each for n in images for each in self._examples(painting, n, kind, channels)]
+        def examples_of(input_spec: InputSpec) -> list[Example]:
+            return [
+                each for n in images for each in self._examples(painting, n, input_spec, channels)
+            ]
 
-        kind = replace(with_volumes(kind, stored, examples_of), depth=None)
-        differ = (replace(kind, bright=self.kind.bright), channels) != (self.kind, self.channels)
-        self.images, self.kind, self.channels, self._described = images, kind, channels, state
+        input_spec = replace(with_volumes(input_spec, stored, examples_of), depth=None)
+        differ = (replace(input_spec, bright=self.input_spec.bright), channels) != (
+            self.input_spec,
+            self.channels,
+        )
+        self.images, self.input_spec, self.channels, self._described = (
+            images,
+            input_spec,
+            channels,
+            state,
+        )
         return differ
 
     def read(self, painting: Painting, latest: int, earlier: Patches) -> Patches:
@@ -87,7 +97,7 @@ class PaintedParts:
 
     def _painted_tiles(self, painting: Painting, image: int) -> Iterator[tuple[Example, Tile]]:
         strokes, own_shape = painting.on(image), self._stored(image).header.shape
-        examples = self._examples(painting, image, self.kind, self.channels)
+        examples = self._examples(painting, image, self.input_spec, self.channels)
         for example in (each for each in examples if each.plane in strokes.planes):
             resizing = Resizing(own_shape, example.shape)
             for tile in cut_tiles(example.shape, _SIDE, _MARGIN):
@@ -95,7 +105,7 @@ class PaintedParts:
                     yield example, tile
 
     def _examples(
-        self, painting: Painting, image: int, kind: ImageKind, channels: int
+        self, painting: Painting, image: int, input_spec: InputSpec, channels: int
     ) -> list[Example]:
         stored, numbers = self._stored(image), [brush.number for brush in painting.used()]
         indices = np.full(256, UNLABELLED, np.uint8)
@@ -106,5 +116,5 @@ class PaintedParts:
             resizing = Resizing(stored.header.shape, example.shape)
             return own if example.shape == stored.header.shape else RescaledLabels(own, resizing)
 
-        examples = make_examples([stored], kind, channels)
+        examples = make_examples([stored], input_spec, channels)
         return [replace(each, labels=partial(labels, each)) for each in examples]

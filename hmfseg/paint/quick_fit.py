@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Floats
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.training_record import TrainingRecord
@@ -44,7 +44,7 @@ _TOKEN_BYTES = 2**30  # of cached tokens: more than `train`, which runs again an
 class QuickFit:
     """It holds the painted parts of the images, and the last fit. One thread uses it at a time."""
 
-    def __init__(self, stored: Callable[[int], Stored], settings: TrainSettings) -> None:
+    def __init__(self, stored: Callable[[int], StoredImage], settings: TrainSettings) -> None:
         self.settings, self._painted = settings, PaintedParts(stored, settings.overrides)
         self._patches: Patches = {}
         self._last: NetworkFit | None = None
@@ -85,10 +85,10 @@ class QuickFit:
         self._last = fitted
         self._patches, self._shape, self._fits = patches, shape, self._fits + 1
         value_range = ValueRange.fit(sample, sampler.patches[0].pixels.values.dtype)
-        images, kind = len(self._painted.images), self._painted.kind
+        images, input_spec = len(self._painted.images), self._painted.input_spec
         record = TrainingRecord(__version__, self.settings.seed, images, 0, None, {})
         no_scorer = cast(Scorer, None)
-        return Pipeline(brushes.classes(), value_range, segmenter, no_scorer, record, kind)
+        return Pipeline(brushes.classes(), value_range, segmenter, no_scorer, record, input_spec)
 
     def _tokens_of(self, sampler: CropSampler, sample: Floats, job: FitJob) -> TokenStore | None:
         """With --features. Only a patch that is newly painted goes through the network."""

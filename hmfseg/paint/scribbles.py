@@ -20,16 +20,16 @@ from hmfseg.arrays import Indices
 from hmfseg.errors import HmfsegError, InputError, OutputError, UsageError
 from hmfseg.io.atomic import locked, replacing, writing
 from hmfseg.io.bands import find_scenes
-from hmfseg.io.folders import Found
-from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.folders import FoundFile
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import read_runs
-from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import LEGEND_NAMES, read_note
+from hmfseg.io.labels.conforming import conform_mask
+from hmfseg.io.labels.legends import LEGEND_NAMES, read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.painter_record import read_record
 from hmfseg.io.labels.pairing import PAINTED_SUFFIX, find_files, is_strokes
 from hmfseg.io.maps.sidecars import aux_xml
+from hmfseg.io.opening import open_stored
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.interpretation import Interpretation
 from hmfseg.paint.inventory import FolderReader, Inventory, Source, Stamp, stamp, stamps
@@ -57,7 +57,7 @@ class Scribbles:
         self.refusals: dict[int, str] = {}  # why an image cannot be painted on
         self.saved = Painting(Brushes())  # what the files mean
         self.merged: dict[int, str] = {}  # a message for each image whose merge is not yet written
-        self._stored: dict[int, Stored] = {}
+        self._stored: dict[int, StoredImage] = {}
         self._reader = FolderReader(folder, self.images, self.stored, is_one, settings.combine)
         self._meaning = Interpretation(Inventory(), self.options)
         self._stamps: dict[Path, Stamp | None] = {}
@@ -67,7 +67,7 @@ class Scribbles:
         self._uncopied: dict[int, tuple[Strokes, Brushes]] = {}  # other programs' labels, as read
         self._checked: Brushes | None = None  # the classes with which no file is misread
 
-    def stored(self, image: int) -> Stored:
+    def stored(self, image: int) -> StoredImage:
         if image not in self._stored:
             path = self.images[image].path
             self._stored[image] = open_stored(path, overrides=self.settings.overrides)
@@ -119,8 +119,8 @@ class Scribbles:
             return labels.merged(Strokes(), own)
         with suppress(HmfsegError):
             mask = open_mask(_base_path(self._paths[image]), self.stored(image))
-            if (note := read_note(mask)) and note.continues == self._continues[image]:
-                base = _by_value(fit_mask(self.stored(image), mask), note.unlabelled, brushes)
+            if (note := read_map_metadata(mask)) and note.continues == self._continues[image]:
+                base = _by_value(conform_mask(self.stored(image), mask), note.unlabelled, brushes)
                 return labels.merged(base, own)
         # Nothing tells the user's strokes from the old labels, so the new objects go on top.
         background = brushes.find(value=0)
@@ -219,7 +219,7 @@ class Scribbles:
         path = self._paths.get(image) or self._new_path(image, form.suffix)
         with suppress(ValueError):  # on Windows, no relative path leads to another drive
             way = os.path.relpath(self.images[image].path.resolve(), path.parent.resolve())
-            form = replace(form, note=form.note | {"image": Path(way).as_posix()})
+            form = replace(form, metadata=form.metadata | {"image": Path(way).as_posix()})
         with self._changing(path):
             if strokes or continues:
                 write_strokes(path, form, strokes, brushes)
@@ -282,7 +282,7 @@ class Scribbles:
                 temporary.write_bytes(brushes.as_csv())
 
 
-def _folder_of(image: Found) -> Path:
+def _folder_of(image: FoundFile) -> Path:
     """With --combine, an image is a folder itself."""
     return (image.path if image.path.is_dir() else image.path.parent).resolve()
 
@@ -292,7 +292,7 @@ def _base_path(strokes: Path) -> Path:
     return strokes.with_name(f".{strokes.name}")
 
 
-def _by_value(mask: Stored, unlabelled: int | None, brushes: Brushes) -> Strokes:
+def _by_value(mask: StoredImage, unlabelled: int | None, brushes: Brushes) -> Strokes:
     number_of, cache = {b.value: b.number for b in brushes if b.value != unlabelled}, Cache()
 
     def read(plane: int, window: Window) -> Indices:

@@ -11,9 +11,9 @@ import numpy as np
 
 from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.maps.forms import MapForm, MapPiece, in_format, with_suffix
+from hmfseg.io.maps.specs import MapPiece, MapSpec, in_format, with_suffix
 from hmfseg.io.maps.writing import open_map
 from hmfseg.paint.brushes import Brushes
 from hmfseg.windows import TILE_STEP, Window
@@ -57,7 +57,7 @@ class Strokes:
     squares: Mapping[Square, _Packed] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, mask: Stored, read: Callable[[int, Window], Indices]) -> "Strokes":
+    def of(cls, mask: StoredImage, read: Callable[[int, Window], Indices]) -> "Strokes":
         """Gather the brush numbers that `read` gives for each plane and window of a mask."""
         squares: dict[Square, _Packed] = {}
         for plane, window in product(range(mask.header.planes), mask_windows(mask)):
@@ -132,7 +132,7 @@ class Strokes:
         return Strokes(kept | {key: new for key, new in changed.items() if new.counts})
 
 
-def stroke_form(image: Header, brushes: Brushes, continues: str, palette: bool) -> MapForm:
+def stroke_form(image: Header, brushes: Brushes, continues: str, palette: bool) -> MapSpec:
     """Return the form of a file of class values, whose names are in the legend alone.
 
     Among masks that tell classes apart by colour, it needs a `palette`.
@@ -145,10 +145,10 @@ def stroke_form(image: Header, brushes: Brushes, continues: str, palette: bool) 
     own = {"unlabelled": brushes.unlabelled, "strokes": True, "continues": continues}
     dtype = np.min_scalar_type(max([brushes.unlabelled, *(brush.value for brush in brushes)]))
     colours = {brush.value: brush.colour for brush in brushes if palette}
-    return MapForm(image, dtype, note | own, colours=colours, nodata=brushes.unlabelled)
+    return MapSpec(image, dtype, note | own, colours=colours, nodata=brushes.unlabelled)
 
 
-def write_strokes(path: Path, form: MapForm, strokes: Strokes, brushes: Brushes) -> None:
+def write_strokes(path: Path, form: MapSpec, strokes: Strokes, brushes: Brushes) -> None:
     values = np.full(256, brushes.unlabelled, form.dtype)
     values[[brush.number for brush in brushes]] = [brush.value for brush in brushes]
     whole = Window.whole(form.header.shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.errors import InputError
-from hmfseg.io.examples import Example, TrainingSet
+from hmfseg.io.training_data.examples import Example, TrainingSet
 from hmfseg.pixels import Pixels
 from hmfseg.threads import Progress
 from hmfseg.windows import Tile, Window, cut_tiles

@@ -10,7 +10,7 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, TrainingWarning
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.metrics import Scores
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
@@ -66,7 +66,7 @@ def train(
     classes = training_set.classes or Classes.numbered(
         settings.classes or settings.states or STATES
     )
-    depth = None if settings.is_gaussian else training_set.kind.depth
+    depth = None if settings.is_gaussian else training_set.input_spec.depth
     whole = read_patches(
         layered(training_set, depth) if depth else training_set,
         settings.preset == "paper",
@@ -133,14 +133,14 @@ def train(
     record = TrainingRecord(
         __version__, settings.seed, *counts, held_out, notes, on_nodata, suspicions
     )
-    kind = training_set.kind
+    input_spec = training_set.input_spec
     return Pipeline(
         classes,
         value_range,
         segmenter,
         scorer,
         record,
-        kind,
+        input_spec,
         familiarity,
         flat=flat,
         hot_pixels=hot_pixels,

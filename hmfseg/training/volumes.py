@@ -11,8 +11,8 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.field.potts import GROUP
-from hmfseg.io.examples import Example, TrainingSet
-from hmfseg.io.images.volume import Depth, LayeredPlane, Slab, VolumePlane
+from hmfseg.io.images.volume import DepthSpec, LayeredPlane, Slab, VolumePlane
+from hmfseg.io.training_data.examples import Example, TrainingSet
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.nn.trainer import Samples, Schedule, Trainer
@@ -43,7 +43,7 @@ _FIRST_CHANCE = 0.05  # of a border between two planes, from which EM starts
 _DEPTH_WEIGHT = 4.0  # of the plane before on a block, if that is as near as the blocks beside it
 
 
-def layered(training_set: TrainingSet, depth: Depth) -> TrainingSet:
+def layered(training_set: TrainingSet, depth: DepthSpec) -> TrainingSet:
     """Whose images also hold their neighbours."""
 
     def with_neighbours(example: Example) -> LayeredPlane:
@@ -65,7 +65,7 @@ def without_neighbours(patch: Patch, channels: int) -> Patch:
     return replace(patch, pixels=Pixels(values, patch.pixels.valid))
 
 
-def layered_colours(colours: ColourSpace, depth: Depth) -> ColourSpace:
+def layered_colours(colours: ColourSpace, depth: DepthSpec) -> ColourSpace:
     """An image's planes, blurred a little along Z; then curvature and slope at each distance."""
     layers = np.eye(depth.layers)
     blur = min(_MOST_BLUR, 2 / (depth.step * min(depth.neighbours, default=np.inf)) ** 2)
@@ -86,7 +86,7 @@ def with_volume_field(
     job: FitJob,
 ) -> Segmenter:
     """Learn the chance of a border between planes, by EM over the blocks with no label."""
-    flat, depth, random = segmenter.prior, training_set.kind.depth, job.random()
+    flat, depth, random = segmenter.prior, training_set.input_spec.depth, job.random()
     assert isinstance(flat, BorderPrior)
     assert depth
     job.progress("Fitting the field between planes", 0, 1)

@@ -66,7 +66,7 @@ def test_an_image_is_scored_at_the_models_scale(tmp_path, grain_model):
 
 
 def test_a_model_that_does_not_describe_its_images_takes_them_as_stored(tmp_path, grain_model):
-    old, picture = replace(grain_model, kind=None), grain(7, 2)[0]
+    old, picture = replace(grain_model, input_spec=None), grain(7, 2)[0]
     calibrated = save_calibrated(tmp_path / "a.tif", picture, 0.5)
     save(
         "b.tif", 255 - picture, photometric="miniswhite", description="ImageJ=1.5\n", metadata=None

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
 from tests.cli.scenes import read, run, run_json, save, scene

@@ -9,7 +9,7 @@ from rasterio.transform import from_origin
 from shapely import box
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
 from tests.cli.scenes import error_of, read, run, run_json, save, scene, summary

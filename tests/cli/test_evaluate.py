@@ -9,7 +9,7 @@ from sklearn import metrics
 from hmfseg.classes import Classes
 from hmfseg.cli import main
 from hmfseg.io.images.header import Header
-from hmfseg.io.maps import forms
+from hmfseg.io.maps import specs
 from hmfseg.io.maps.writing import open_map
 from hmfseg.windows import Window
 from tests.io.files import (
@@ -53,7 +53,7 @@ def write_map(path, form, values):
 
 
 def write_labels(path, classes, indices):
-    write_map(path, forms.label_form(classes, Header(SHAPE)), classes.to_values(indices))
+    write_map(path, specs.label_spec(classes, Header(SHAPE)), classes.to_values(indices))
 
 
 def test_scores_agree_with_scikit_learn(tmp_path):
@@ -208,8 +208,8 @@ def test_the_other_files_of_segment_are_not_labels(tmp_path):
     for name in ("x", "overlay/y"):  # a user's own folder may have any name
         write_labels(tmp_path / "labels" / name, Classes.numbered(3), REGIONS)
         save(tmp_path / f"masks/{name}.png", REGIONS)
-    write_map(tmp_path / "labels/overlay/x", forms.overlay_form(Header(SHAPE)), RGB)
-    write_map(tmp_path / "labels/confidence/x", forms.confidence_form(Header(SHAPE)), GREY / 255)
+    write_map(tmp_path / "labels/overlay/x", specs.overlay_spec(Header(SHAPE)), RGB)
+    write_map(tmp_path / "labels/confidence/x", specs.confidence_spec(Header(SHAPE)), GREY / 255)
     save(tmp_path / "labels/summary.csv", b"image,class\n")
     data = scores()
     assert (data["accuracy"], len(data["images"]), data["without_mask"]) == (1, 2, [])

@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose
 
 from hmfseg.classes import Classes
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.opening import open_stored
-from hmfseg.io.labels.legends import read_note, with_noted_size
-from hmfseg.io.maps import forms
+from hmfseg.io.labels.legends import read_map_metadata, with_recorded_size
+from hmfseg.io.maps import specs
 from hmfseg.io.maps.writing import open_map
+from hmfseg.io.opening import open_stored
 from hmfseg.units import METRES, UNIT_NAMES, plain_unit
 from hmfseg.windows import Window
 from tests.cli.scenes import error_of, run, run_json, summary
@@ -57,7 +57,7 @@ def test_a_niftis_map_in_another_format_keeps_its_affine(segment, turn, ending):
     (image := nifti(VOLUME, turn)).to_filename("v.nii")
     assert "orientation" not in run(*segment, "v.nii", "-o", "own").stderr
     assert "orientation" in run(*segment, "v.nii", "-o", "out", "--format", ending).stderr
-    noted = json.loads(open_stored(f"out/v.{ending}").note)["geometry"]
+    noted = json.loads(open_stored(f"out/v.{ending}").metadata)["geometry"]
     assert_allclose(noted["affines"]["sform"], image.affine, atol=1e-5)
     labels = nibabel.load("own/v.nii")
     labels.as_reoriented([[0, -1], [1, 1], [2, -1]]).to_filename("mirrored.nii")
@@ -127,13 +127,13 @@ def test_spellings_of_units(word, metres):
 def test_every_unit_is_read_back_from_every_format(unit):
     save_zarr("v.zarr", TRUTH[0], "yx", unit=UNIT_NAMES[unit])
     header = open_stored("v.zarr").header
-    tiff = open_stored(write("a", forms.confidence_form(forms.with_suffix(header, ".tif")))).header
+    tiff = open_stored(write("a", specs.confidence_spec(specs.with_suffix(header, ".tif")))).header
     ome = Header(header.shape, True, dialect="ome").calibrated(header.pixel_size)
-    headers = [forms.with_suffix(header, ending) for ending in (".png", ".tif", ".nii")]
-    headers += [ome, forms.with_suffix(ome, ".zarr")]
+    headers = [specs.with_suffix(header, ending) for ending in (".png", ".tif", ".nii")]
+    headers += [ome, specs.with_suffix(ome, ".zarr")]
     for number, each in enumerate(headers):
-        stored = open_stored(write(str(number), forms.label_form(classes_named("ab"), each)))
-        size = with_noted_size(stored).header.pixel_size
+        stored = open_stored(write(str(number), specs.label_spec(classes_named("ab"), each)))
+        size = with_recorded_size(stored).header.pixel_size
         assert_allclose(size.metres, 0.5 * METRES[unit], rtol=1e-6)
     assert unit == "inch" or tiff.pixel_size == header.pixel_size
 
@@ -143,9 +143,9 @@ def test_awkward_text_leaves_a_tiff_readable(dialect):
     calibration = {"tunit": "µs\nimages=9"} if dialect == "imagej" else {}
     header = Header((8, 8), True, dialect=dialect, calibration=calibration, slice_names=AWKWARD)
     classes = classes_named(AWKWARD)
-    labels = write("labels", forms.label_form(classes, header))
-    assert tuple(entry.name for entry in read_note(open_stored(labels)).entries) == AWKWARD
-    probabilities = write("probabilities", forms.probability_form(classes, header))
+    labels = write("labels", specs.label_spec(classes, header))
+    assert tuple(entry.name for entry in read_map_metadata(open_stored(labels)).entries) == AWKWARD
+    probabilities = write("probabilities", specs.probability_spec(classes, header))
     names = open_stored(probabilities).header.channel_names
     assert names[:2] == ("\ufffd[32mpore\ufffd", AWKWARD[1])
     for path in labels, probabilities:
@@ -156,12 +156,12 @@ def test_awkward_text_leaves_a_tiff_readable(dialect):
 @pytest.mark.parametrize("ending", [".tif", ".png"])
 def test_awkward_text_leaves_a_georeferenced_map_readable(ending):
     save_geo(Path("scene.tif"), np.ones((8, 1024), np.uint8))
-    header = forms.with_suffix(open_stored("scene.tif").header, ending)
-    path = write("labels", forms.label_form(classes_named(AWKWARD), header))
+    header = specs.with_suffix(open_stored("scene.tif").header, ending)
+    path = write("labels", specs.label_spec(classes_named(AWKWARD), header))
     names = [one.text for one in ElementTree.parse(f"{path}.aux.xml").iter("Category")]
     assert names[1:3] == [AWKWARD[1], "two lines=\ufffd"]
-    assert tuple(entry.name for entry in read_note(open_stored(path)).entries) == AWKWARD
-    with rasterio.open(write("p", forms.probability_form(classes_named(AWKWARD), header))) as file:
+    assert tuple(entry.name for entry in read_map_metadata(open_stored(path)).entries) == AWKWARD
+    with rasterio.open(write("p", specs.probability_spec(classes_named(AWKWARD), header))) as file:
         assert list(file.descriptions) == names
 
 

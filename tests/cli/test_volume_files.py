@@ -9,9 +9,9 @@ import tifffile
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from hmfseg.io.images.opening import open_stored
 from hmfseg.io.images.stored import Cache
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.opening import open_stored
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 from tests.cli.scenes import run, run_json, save
@@ -152,4 +152,4 @@ def test_scales_with_no_unit_give_the_step():
         save_zarr(name, array, step=2, unit=None)
     assert read_training_set(
         "v.zarr", "v_mask.zarr", TrainSettings()
-    ).kind.depth.step == pytest.approx(4)
+    ).input_spec.depth.step == pytest.approx(4)

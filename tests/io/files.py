@@ -5,8 +5,8 @@ import tifffile
 from PIL import Image
 
 from hmfseg.io.images.channels import with_channels
-from hmfseg.io.images.opening import open_image
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.opening import open_image
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 

@@ -15,7 +15,7 @@ from scipy import ndimage
 from hmfseg.errors import InputError
 from hmfseg.io.images import collar
 from hmfseg.io.images.ground import class_areas
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.units import Overrides
 from hmfseg.windows import Window, cut_tiles
 from tests.io.files import GREY, RGB, SHAPE, labels_of, read, save, training_set
@@ -79,7 +79,7 @@ def test_other_formats_carry_a_coordinate_system(tmp_path, name, driver):
 def test_plain_files_do_not_load_rasterio(tmp_path):
     paths = [str(save(tmp_path / f"x.{suffix}", RGB)) for suffix in ("png", "jpg", "tif")]
     code = (
-        "import sys; from hmfseg.io.images.opening import open_image; "
+        "import sys; from hmfseg.io.opening import open_image; "
         f"[open_image(path) for path in {paths}]; sys.exit('rasterio' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

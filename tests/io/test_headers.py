@@ -6,8 +6,8 @@ from PIL import Image
 
 from hmfseg.errors import InputError, LimitError, UsageError
 from hmfseg.io.images import rescaled
-from hmfseg.io.images.kind import ImageKind
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.images.input_spec import InputSpec
+from hmfseg.io.opening import open_image
 from hmfseg.records import Record
 from hmfseg.units import Overrides, PixelSize
 from hmfseg.windows import Window, cut_tiles
@@ -98,7 +98,7 @@ def test_four_bits_span_the_whole_scale(tmp_path):
 
 
 def conformed(found, path):
-    return found.kind.conformed(open_image(path).planes[0], found.channels).read(WHOLE).values
+    return found.input_spec.conformed(open_image(path).planes[0], found.channels).read(WHOLE).values
 
 
 def save_labelled(path, picture, names):
@@ -116,7 +116,7 @@ def test_channels_are_matched_by_name(tmp_path, write):
     more = np.dstack([GREY[::-1], RGB[..., ::-1]])
     second = write(tmp_path / "b.tif", more, ["GFP", "panck", "CD3", "DAPI"])
     found = training_set([second, first], None)
-    assert found.kind.channel_names == ("DAPI", "CD3", "PanCK")
+    assert found.input_spec.channel_names == ("DAPI", "CD3", "PanCK")
     for example in found.examples:
         assert_array_equal(example.image().read(WHOLE).values, RGB)
     assert_array_equal(conformed(found, save(tmp_path / "unnamed.png", RGB)), RGB)
@@ -132,7 +132,7 @@ def test_names_that_tell_nothing_leave_channels_in_order(tmp_path, names):
         save_labelled(tmp_path / f"{stem}.tif", RGB, names.replace("{}", stem).split(","))
         for stem in "ab"
     ]
-    assert training_set(paths, None).kind.channel_names == ()
+    assert training_set(paths, None).input_spec.channel_names == ()
 
 
 COUNTS = RGB.astype(np.uint16) * 20 + 100
@@ -187,7 +187,7 @@ def test_training_images_come_to_one_scale_and_keep_thin_strokes(tmp_path):
     save(tmp_path / "masks/a.png", mask), save(tmp_path / "masks/b.png", strokes)
     found = training_set(tmp_path / "images", tmp_path / "masks")
     fine = found.examples[1]
-    assert (found.kind.pixel_size, fine.shape) == (PixelSize(2, 2, "um"), (96, 96))
+    assert (found.input_spec.pixel_size, fine.shape) == (PixelSize(2, 2, "um"), (96, 96))
     assert np.mean((fine.image().read(Window.whole((96, 96))).values[..., 0] > 125) == mask) == 1
     assert (labels_of(fine)[25, :50] == 0).all()
     assert (labels_of(fine)[30:, 50] == 1).all()
@@ -196,7 +196,7 @@ def test_training_images_come_to_one_scale_and_keep_thin_strokes(tmp_path):
 def test_a_scale_too_far_from_the_models_is_refused(tmp_path):
     header = open_image(save_calibrated(tmp_path / "x.tif", GREY, 100)).header
     with pytest.raises(LimitError, match="--pixel-size"):
-        ImageKind(pixel_size=PixelSize(1, 1, "um")).working_shape(header, "x")
+        InputSpec(pixel_size=PixelSize(1, 1, "um")).working_shape(header, "x")
 
 
 @pytest.mark.parametrize("shape", [(19, 23), (101, 90), (30, 200)])
@@ -218,11 +218,11 @@ def test_a_resolution_unit_of_0_is_none(tmp_path):
     assert open_image(tmp_path / "x.tif").header.resolution_unit == 1
 
 
-KIND = ImageKind("uint16", 9.0, ("a", "b"), (2.0, 3.0), (-1.0, 0.0), PixelSize(1, 2, "nm"), -5.0)
+KIND = InputSpec("uint16", 9.0, ("a", "b"), (2.0, 3.0), (-1.0, 0.0), PixelSize(1, 2, "nm"), -5.0)
 
 
 def test_the_kind_of_image_is_saved_whole():
-    assert ImageKind.read(Record(KIND.record(), None), 2) == KIND
+    assert InputSpec.read(Record(KIND.record(), None), 2) == KIND
 
 
 @pytest.mark.parametrize(
@@ -238,4 +238,4 @@ def test_the_kind_of_image_is_saved_whole():
 )
 def test_a_damaged_kind_is_refused(change):
     with pytest.raises(ValueError, match=next(iter(change))):
-        ImageKind.read(Record(KIND.record() | change, None), 2)
+        InputSpec.read(Record(KIND.record() | change, None), 2)

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from hmfseg import limits
 from hmfseg.errors import InputError, LimitError
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.windows import Window
 from tests.io.files import GEO_TAGS, GREY, RGB, SHAPE, nodata, paletted, read, save
 

@@ -3,14 +3,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hmfseg.errors import InputError
-from hmfseg.io.labels.legends import Meaning, read_legend
+from hmfseg.io.labels.legends import LegendEntry, read_legend
 from tests.io.files import COLOURS, REGIONS, paletted, read_mask_files, save, with_values
 
 CLEAN = "index,name,r,g,b\n0,matrix,0,0,0\n1,é=1+1,200,30,30\n2,two words,30,30,200\n"
 ENTRIES = (
-    Meaning(0, "matrix", (0, 0, 0)),
-    Meaning(1, "é=1+1", (200, 30, 30)),
-    Meaning(2, "two words", (30, 30, 200)),
+    LegendEntry(0, "matrix", (0, 0, 0)),
+    LegendEntry(1, "é=1+1", (200, 30, 30)),
+    LegendEntry(2, "two words", (30, 30, 200)),
 )
 NAMES = tuple(entry.name for entry in ENTRIES)
 CVAT = "# label:color_rgb:parts:actions\nmatrix:0,0,0::\né=1+1:200,30,30::\ntwo words:30,30,200::\n"

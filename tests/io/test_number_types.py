@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import hmfseg
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.windows import Window
 from tests.io.files import save
 from tests.io.scenes import blobs, painted, save_geo

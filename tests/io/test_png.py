@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image, open_stored
 from hmfseg.io.images.stored import Cache
+from hmfseg.io.opening import open_image, open_stored
 from hmfseg.windows import Window
 
 GREY, RGB, INDEXED, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6

@@ -7,7 +7,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.io.images.channels import with_channels
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
 from tests.io.files import labels_of, read, save, training_set

@@ -8,7 +8,7 @@ from PIL import Image
 
 from hmfseg.errors import InputError
 from hmfseg.io.folders import find_images
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from tests.io.files import GREY, REGIONS, RGB, SHAPE, read, read_mask_files, save
 from tests.io.scenes import blobs, save_geo
 

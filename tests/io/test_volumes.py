@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.opening import open_stored
 from hmfseg.units import Overrides
 
 

@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 
-from hmfseg.io.images import tiff_windows
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.formats.tiff import pages
+from hmfseg.io.opening import open_image
 from hmfseg.windows import Window, cut_tiles
 from tests.io.files import nodata, read, save
 
@@ -55,7 +55,7 @@ def test_each_strip_is_decoded_once(tmp_path, monkeypatch):
 
     path = save(tmp_path / "x.tif", SCENE, rowsperstrip=2, compression="deflate")
     monkeypatch.setattr(tifffile.TiffPage, "decode", property(counting))
-    monkeypatch.setattr(tiff_windows, "_LEAST_CACHE_BYTES", 0)
+    monkeypatch.setattr(pages, "_LEAST_CACHE_BYTES", 0)
     plane = open_image(path).planes[0]
     for tile in cut_tiles(plane.shape, 32, 8):
         plane.read(tile.padded)

@@ -10,11 +10,11 @@ from PIL import Image
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import replacing
+from hmfseg.io.formats.tiff import writer as tiff_writer
 from hmfseg.io.images.header import Grid, Header
-from hmfseg.io.images.opening import open_image
-from hmfseg.io.maps import forms
-from hmfseg.io.maps import tiff as tiff_writer
+from hmfseg.io.maps import specs
 from hmfseg.io.maps.writing import open_map
+from hmfseg.io.opening import open_image
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Window, cut_tiles
 from tests.io.files import (
@@ -54,7 +54,7 @@ def write(path, form, planes, size=256, valid=None, step=1):
 def test_a_png_has_the_users_values_in_colour(tmp_path):
     header = open_image(save(tmp_path / "x.png", LABELS, dpi=(5080, 2540))).header
     labels = np.where(np.eye(*LARGE), 255, LABELS)
-    with Image.open(write(tmp_path / "y", forms.label_form(CLASSES, header), [labels])) as picture:
+    with Image.open(write(tmp_path / "y", specs.label_spec(CLASSES, header), [labels])) as picture:
         assert_array_equal(picture, labels)
         assert picture.convert("RGB").getpixel((699, 0)) == CLASSES.colours[1]
         assert picture.info["dpi"] == pytest.approx((5080, 2540))
@@ -73,7 +73,7 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
     with rasterio.open(tmp_path / "x.tif", "w", crs=crs, transform=transform, **profile) as scene:
         scene.write(LABELS, 1)
     image = open_image(tmp_path / "x.tif")
-    path = write(tmp_path / "y", forms.label_form(CLASSES, image.header), [LABELS], size, step=-1)
+    path = write(tmp_path / "y", specs.label_spec(CLASSES, image.header), [LABELS], size, step=-1)
     with rasterio.open(path) as result, rasterio.open(tmp_path / "x.tif") as scene:
         assert (result.crs, result.transform, result.nodata) == (scene.crs, transform, 255)
         assert result.colormap(1)[7] == (200, 0, 0, 255)
@@ -90,7 +90,7 @@ def test_gdal_reads_a_geotiff_in_the_same_place(tmp_path, monkeypatch, transform
 
 def test_georeferenced_probabilities_are_named_bands_with_nan_where_there_is_no_data(tmp_path):
     valid = np.eye(*LARGE) == 0
-    form = forms.probability_form(CLASSES, Header(LARGE, grid=GRID))
+    form = specs.probability_spec(CLASSES, Header(LARGE, grid=GRID))
     with rasterio.open(write(tmp_path / "y", form, [PROBABILITIES], valid=valid)) as result:
         assert result.descriptions == CLASSES.names
         expected = np.where(valid[..., None], PROBABILITIES, np.nan)
@@ -99,7 +99,7 @@ def test_georeferenced_probabilities_are_named_bands_with_nan_where_there_is_no_
 
 def test_confidence_is_floats_in_a_tiff_and_grey_in_a_png(tmp_path):
     confidence = PROBABILITIES.max(axis=2)
-    both = [forms.confidence_form(Header(LARGE, is_tiff)) for is_tiff in (True, False)]
+    both = [specs.confidence_spec(Header(LARGE, is_tiff)) for is_tiff in (True, False)]
     tiff, png = (write(tmp_path / "y", form, [confidence]) for form in both)
     assert_allclose(tifffile.imread(tiff), confidence, atol=1e-5)
     with Image.open(png) as picture:
@@ -124,7 +124,7 @@ def test_a_stack_comes_out_as_a_stack_of_the_same_scale(tmp_path, options, size)
     source = save(tmp_path / "x.tif", np.zeros((2, 3, 2, 330, 340), np.uint8), **options)
     header = open_image(source).header
     labels = [np.roll(LABELS, -50 * plane, 1)[:330, :340] for plane in range(6)]
-    path = write(tmp_path / "y", forms.label_form(CLASSES, header), labels, size)
+    path = write(tmp_path / "y", specs.label_spec(CLASSES, header), labels, size)
     with tifffile.TiffFile(path) as tiff:
         assert tiff.series[0].axes == "TZYX"
         assert_array_equal(tiff.asarray(), np.reshape(labels, (2, 3, 330, 340)))
@@ -133,7 +133,7 @@ def test_a_stack_comes_out_as_a_stack_of_the_same_scale(tmp_path, options, size)
     assert result.header.calibration == header.calibration
 
     chances = [PROBABILITIES[plane : plane + 330, :340] for plane in range(6)]
-    form = forms.probability_form(CLASSES, header)
+    form = specs.probability_spec(CLASSES, header)
     first, second = (write(tmp_path / name, form, chances, size) for name in "pq")
     last = open_image(first).planes[5]
     assert_allclose(last.read(Window.whole(last.shape)).values, chances[5], atol=1e-5)
@@ -159,7 +159,7 @@ def test_a_label_map_trains_unchanged(tmp_path, mask, option, is_tiff):
     found = training_set(GREY, mask, unlabelled=option)
     indices = labels_of(found.examples[0])
     indices[-2:] = 255
-    form = forms.label_form(found.classes, Header(SHAPE, is_tiff))
+    form = specs.label_spec(found.classes, Header(SHAPE, is_tiff))
     again = training_set(GREY, write(tmp_path / "y", form, [found.classes.to_values(indices)]))
     for field in ("values", "names", "colours", "unlabelled"):
         assert getattr(again.classes, field) == getattr(found.classes, field)
@@ -170,20 +170,20 @@ def test_a_label_map_trains_unchanged(tmp_path, mask, option, is_tiff):
 @pytest.mark.parametrize("count", [36, 700])
 def test_a_state_map_keeps_every_state(tmp_path, count, is_tiff):
     states = np.arange(GREY.size).reshape(SHAPE) % count
-    path = write(tmp_path / "y", forms.state_form(count, Header(SHAPE, is_tiff)), [states])
+    path = write(tmp_path / "y", specs.state_spec(count, Header(SHAPE, is_tiff)), [states])
     assert_array_equal(tifffile.imread(path) if is_tiff else Image.open(path), states)
 
 
 def test_an_overlay_is_half_image_and_half_class():
     pixels = Pixels(np.array([[[1000], [1040], [1020]]], np.uint16))
-    rgb = forms.as_rgb(pixels, 1000 / 65535, 1040 / 65535)
-    mixed = forms.overlay(rgb, np.array([[1, 1, 255]], np.uint8), CLASSES.colours)
+    rgb = specs.as_rgb(pixels, 1000 / 65535, 1040 / 65535)
+    mixed = specs.overlay(rgb, np.array([[1, 1, 255]], np.uint8), CLASSES.colours)
     assert_allclose(mixed, [[(100, 0, 0), (227, 127, 127), (64, 64, 64)]], atol=1)
 
 
 @pytest.mark.parametrize("is_tiff", [False, True])
 def test_a_failure_leaves_the_earlier_file_and_nothing_else(tmp_path, is_tiff):
-    form = forms.label_form(CLASSES, Header(LARGE, is_tiff))
+    form = specs.label_spec(CLASSES, Header(LARGE, is_tiff))
     path = write(tmp_path / "y", form, [LABELS])
     before = path.read_bytes()
     with pytest.raises(ValueError, match="do not add up"):

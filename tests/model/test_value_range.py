@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_image
+from hmfseg.io.opening import open_image
 from hmfseg.model.value_range import ValueRange
 
 EIGHT_BITS = ValueRange(*np.array([[0.2], [0.3], [0.8]]), "uint8")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window

@@ -12,7 +12,7 @@ import tifffile
 from rasterio.transform import from_origin
 
 import hmfseg
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.paint import background_trainer, quick_fit, viewing
 from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import hmfseg
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.paint.stack import whereabouts
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -92,7 +92,7 @@ def test_strokes_on_other_volume_files_resume_and_train(write, name, combine):
     found = read_training_set("images", "strokes", TrainSettings(combine=combine))
     indices = found.examples[3].labels().read(Window.whole(MASK.shape[1:]))
     assert np.array_equal(indices[::5], MASK[3, ::5])
-    assert found.kind.depth
+    assert found.input_spec.depth
 
 
 def test_quick_labels_follow_volumes_on_unrelated_scales():

@@ -1,7 +1,7 @@
 import numpy as np
 
 from hmfseg.classes import Classes
-from hmfseg.io.examples import Example, TrainingSet
+from hmfseg.io.training_data.examples import Example, TrainingSet
 from hmfseg.pixels import Pixels
 from hmfseg.threads import no_progress
 from hmfseg.training.patches import read_patches

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import hmfseg
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.opening import open_stored
 from tests.cli.scenes import contents, read, run, run_json, save, summary
 from tests.cli.volume_files import nifti, save_zarr
 from tests.volumes.balls import balls, save_set, save_stack
@@ -173,8 +173,8 @@ def test_the_format_and_its_order_of_axes_do_not_change_the_labels(saved, step):
     save_zarr("in/c.zarr", image.transpose(2, 0, 1), "xzy", 3, step, chunks=(7, 9, 20))
     for plane, pixels in enumerate(image):
         save(f"in/d/{plane}.png", pixels)
-    kind = replace((model := hmfseg.load(saved)).kind, pixel_size=None)
-    replace(model, kind=kind).save("any-scale.hmf")
+    kind = replace((model := hmfseg.load(saved)).input_spec, pixel_size=None)
+    replace(model, input_spec=kind).save("any-scale.hmf")
     run("segment", "any-scale.hmf", "in/a.tif", "in/b.nii.gz", "in/c.zarr", "-o", "out")
     size = "--pixel-size", f"0.5,0.5,{step}mm"
     run("segment", "any-scale.hmf", "in/d", "-o", "slices", "--combine", "planes", *size)

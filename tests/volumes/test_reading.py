@@ -3,12 +3,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.ndimage import gaussian_filter
 
-from hmfseg.io.images.arrays import stored_volume
-from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.arrays import stored_volume
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.planes import ImageFile
-from hmfseg.io.images.volume import Depth, Slab
-from hmfseg.io.training_set import read_training_set
-from hmfseg.io.volume_kind import apparent_step
+from hmfseg.io.images.volume import DepthSpec, Slab
+from hmfseg.io.training_data.reading import read_training_set
+from hmfseg.io.training_data.volume_spec import apparent_step
 from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
 from hmfseg.stages.features.planes import ColourSpace
@@ -22,12 +22,12 @@ from tests.volumes.balls import balls, save_set, save_stack
 
 
 def kind_of(images, masks):
-    return read_training_set(images, masks, TrainSettings(jobs=1)).kind
+    return read_training_set(images, masks, TrainSettings(jobs=1)).input_spec
 
 
 def layers_at(array, place, pixel_size=None):
     planes = ImageFile(stored_volume(array, "v", Overrides.parse(pixel_size))).planes
-    plane = ImageKind(depth=Depth(2.0, (1, 3))).in_volume(planes[place], 1)
+    plane = InputSpec(depth=DepthSpec(2.0, (1, 3))).in_volume(planes[place], 1)
     return Slab(plane.volume, Window(0, 0, 2, 2)).layered(place)
 
 
@@ -59,7 +59,7 @@ def test_layers_give_the_planes_of_a_plain_product(dtype):
     layers = (200 * random.random((10, 7, 21))).astype(dtype)
     pixels = Pixels(np.moveaxis(layers, 0, 2))
     plain = ColourSpace.fit(pixels.sample(99)[:, :2])
-    colours = layered_colours(plain, Depth(1, (1, 3)))
+    colours = layered_colours(plain, DepthSpec(1, (1, 3)))
     expected = (pixels.unit_values() * 255.0 - colours.centre) @ colours.matrix.T
     found = colours.planes(pixels).values
     assert_allclose(np.moveaxis(found[:, :7, :21], 0, 2), expected, atol=1e-4)
@@ -74,7 +74,7 @@ def _slope(pixels):
 
 @pytest.mark.parametrize(("step", "neighbours"), [(0.5, (2, 6, 14)), (4, (1, 3)), (40, ())])
 def test_the_spacing_decides_which_planes_are_seen(tmp_path, step, neighbours):
-    assert kind_of(*save_set(tmp_path, [balls(0)], step=step)).depth == Depth(step, neighbours)
+    assert kind_of(*save_set(tmp_path, [balls(0)], step=step)).depth == DepthSpec(step, neighbours)
 
 
 def test_time_points_and_unrelated_pages_are_no_volume(tmp_path):
@@ -122,12 +122,12 @@ def test_volumes_that_show_different_classes_keep_their_units():
     masks[0][:, 4:], masks[1][:, 16:], masks[2][:, 28:] = 2, 2, 2
     images = [(20 * mask**3 + noise).astype(np.uint8) for mask in masks]
     settings = TrainSettings(pixel_size="1,1,1um")
-    assert not read_training_set(images, masks, settings).kind.relative
+    assert not read_training_set(images, masks, settings).input_spec.relative
 
 
 def held_out_parts(tmp_path, volumes, **options):
     found = read_training_set(*save_set(tmp_path, volumes, **options), TrainSettings())
-    patches = read_patches(layered(found, found.kind.depth), False, 0, no_progress)
+    patches = read_patches(layered(found, found.input_spec.depth), False, 0, no_progress)
     return hold_out(patches, 2, np.random.default_rng(0))
 
 

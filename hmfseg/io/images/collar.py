@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array, Bools
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.windows import Window
 
 _CHUNK = 512
@@ -30,7 +30,7 @@ class Collar:
     It is found once, when first asked for, by flooding inwards a chunk at a time.
     """
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredImage) -> None:
         self._stored, self._whole = stored, Window.whole(stored.header.shape)
         self._chunks: dict[Window, bytes] = {}  # compressed bits, of those that the flood reached
         self._is_flooded, self._lock = False, threading.Lock()

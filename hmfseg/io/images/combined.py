@@ -13,12 +13,14 @@ from hmfseg.errors import InputError
 from hmfseg.io.bands import band_names
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.header import Header, stated_names
-from hmfseg.io.images.stored import Cache, Decode, Stored
+from hmfseg.io.images.stored import Cache, Decode, StoredImage
 from hmfseg.io.quality import quality_table
 from hmfseg.windows import Window
 
 
-def combined(folder: Path, bands: Sequence[Stored], quality: Sequence[Stored] = ()) -> Stored:
+def combined(
+    folder: Path, bands: Sequence[StoredImage], quality: Sequence[StoredImage] = ()
+) -> StoredImage:
     """Join bands. A pixel takes the coarser pixel under its centre, and is a gap if any band is.
 
     What the `quality` files call fill is a gap too, and their clouds are `unseen`.
@@ -44,17 +46,17 @@ def combined(folder: Path, bands: Sequence[Stored], quality: Sequence[Stored] = 
 
         def decode(_: object) -> Any:
             numbers = np.empty((*window.shape, len(bands)), dtype)
-            valid, unseen = np.ones(window.shape, bool), np.zeros(window.shape, bool)
+            valid, obscured = np.ones(window.shape, bool), np.zeros(window.shape, bool)
             for index, lookup in enumerate(lookups):
                 parts = lookup.read(_band_window, plane, window, caches[lookup])
-                numbers[..., index], has_data, is_unseen = parts
+                numbers[..., index], has_data, is_obscured = parts
                 valid &= has_data
-                unseen |= is_unseen
+                obscured |= is_obscured
             for lookup in judges:
-                has_data, is_unseen = lookup.read(_quality_window, plane, window, caches[lookup])
+                has_data, is_obscured = lookup.read(_quality_window, plane, window, caches[lookup])
                 valid &= has_data
-                unseen |= is_unseen
-            return numbers, valid, unseen
+                obscured |= is_obscured
+            return numbers, valid, obscured
 
         # The gaps of a window are asked for just after its numbers.
         return next(caches[None].fetch([(plane, window)], decode, 2))[1]
@@ -63,7 +65,7 @@ def combined(folder: Path, bands: Sequence[Stored], quality: Sequence[Stored] = 
         return lambda plane, window, cache: read(plane, window, cache)[index]
 
     has_gaps = any(band.footprint or band.nodata is not None for band in bands)
-    stored = Stored(
+    stored = StoredImage(
         str(folder),
         _header(folder, finest.header, bands),
         len(bands),
@@ -72,23 +74,23 @@ def combined(folder: Path, bands: Sequence[Stored], quality: Sequence[Stored] = 
         windowed=all(file.windowed for file in (*bands, *quality)),
         orientation=1,
         footprint=part(1) if has_gaps or quality else None,
-        unseen=part(2) if quality or any(band.unseen for band in bands) else None,
+        obscured=part(2) if quality or any(band.obscured for band in bands) else None,
     )
     return replace(stored, collar=Collar(stored)) if finest.header.grid and not has_gaps else stored
 
 
-def _area(file: Stored) -> int:
+def _area(file: StoredImage) -> int:
     return Window.whole(file.header.shape).area
 
 
-def _finest_of_each_kind(quality: Sequence[Stored]) -> list[Stored]:
+def _finest_of_each_kind(quality: Sequence[StoredImage]) -> list[StoredImage]:
     """Leave out coarser copies: Sentinel-2 has its classes at 20 m and at 60 m."""
     kinds = {file: quality_table(Path(file.name)) for file in quality}
     largest = {kinds[file]: _area(file) for file in sorted(quality, key=_area)}
     return [file for file in quality if _area(file) == largest[kinds[file]]]
 
 
-def _band_window(band: Stored, plane: int, window: Window, cache: Cache) -> list[Array]:
+def _band_window(band: StoredImage, plane: int, window: Window, cache: Cache) -> list[Array]:
     """Return a band's numbers, where it has data, and where nothing was seen."""
     numbers = band.read(plane, window, cache)[..., 0]
     valid = np.ones(window.shape, bool) if band.nodata is None else numbers != band.nodata
@@ -97,11 +99,11 @@ def _band_window(band: Stored, plane: int, window: Window, cache: Cache) -> list
     return [
         numbers,
         valid,
-        band.unseen(plane, window, cache) if band.unseen else np.zeros_like(valid),
+        band.obscured(plane, window, cache) if band.obscured else np.zeros_like(valid),
     ]
 
 
-def _quality_window(file: Stored, plane: int, window: Window, cache: Cache) -> list[Array]:
+def _quality_window(file: StoredImage, plane: int, window: Window, cache: Cache) -> list[Array]:
     """Return where a quality file finds data, and where it finds cloud or shadow."""
     table = quality_table(Path(file.name))
     assert table
@@ -121,7 +123,7 @@ def _quality_window(file: Stored, plane: int, window: Window, cache: Cache) -> l
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Resampled:
-    band: Stored
+    band: StoredImage
     rows: Indices  # the band's row under each row of the image
     columns: Indices
 
@@ -137,7 +139,7 @@ class _Resampled:
         return [part[rows - held.top][:, columns - held.left] for part in parts]
 
 
-def _places(finest: Stored, band: Stored) -> list[Indices]:
+def _places(finest: StoredImage, band: StoredImage) -> list[Indices]:
     ours, theirs = finest.header, band.header
     shape, size = np.array(ours.shape), np.array(theirs.shape)
     steps, corner, fits = size / shape, np.zeros(2), ours.planes == theirs.planes
@@ -167,7 +169,7 @@ def _places(finest: Stored, band: Stored) -> list[Indices]:
     ]
 
 
-def _header(folder: Path, finest: Header, bands: Sequence[Stored]) -> Header:
+def _header(folder: Path, finest: Header, bands: Sequence[StoredImage]) -> Header:
     names = stated_names(band_names([Path(band.name) for band in bands]))
     scales = tuple((band.header.scales or (1.0,))[0] for band in bands)
     offsets = tuple((band.header.offsets or (0.0,))[0] for band in bands)

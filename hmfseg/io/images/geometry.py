@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg.arrays import Indices
 from hmfseg.io.images.blocks import sizes_of
 from hmfseg.io.images.header import REVERSED, Header, Layout
-from hmfseg.io.images.stored import Stored, reading
+from hmfseg.io.images.stored import StoredImage, reading
 
 GEOMETRY = "geometry"  # its key in the note
 
@@ -19,7 +19,7 @@ def grid_shape(header: Header) -> Indices:
     return np.array([sizes_of(header)[axis] for axis in "ZYX"])
 
 
-def geometry_note(header: Header) -> dict[str, Any] | None:
+def geometry_record(header: Header) -> dict[str, Any] | None:
     """Describe where a map lies. Each affine takes its (column, row, plane, 1), as in a NIfTI."""
     layout, shape = header.layout, grid_shape(header)
     if not (layout and layout.affines):
@@ -38,7 +38,7 @@ def geometry_note(header: Header) -> dict[str, Any] | None:
     }
 
 
-def with_noted_layout(stored: Stored, other: Stored) -> Stored:
+def with_recorded_layout(stored: StoredImage, other: StoredImage) -> StoredImage:
     """Give a map the layout of the file that it came from, unless its own format is `other`'s.
 
     A note is ignored if a program has changed the map's shape since.
@@ -47,11 +47,11 @@ def with_noted_layout(stored: Stored, other: Stored) -> Stored:
     if own and (own.is_turned or (theirs and own.kind == theirs.kind)):
         return stored
     with reading(stored.name):
-        noted = json.loads(stored.note or "{}").get(GEOMETRY)
-        if not noted or noted["shape"] != grid_shape(stored.header).tolist():
+        recorded = json.loads(stored.metadata or "{}").get(GEOMETRY)
+        if not recorded or recorded["shape"] != grid_shape(stored.header).tolist():
             return stored
-        from_unit = np.diag([*[noted["millimetres"] or 1] * 3, 1])
-        from_unit = from_unit @ REVERSED if noted["format"] == "zarr" else from_unit
-        affines = {form: from_unit @ each @ REVERSED for form, each in noted["affines"].items()}
-        layout = Layout(noted["format"], "ZYX", "", affines, noted["millimetres"])
+        from_unit = np.diag([*[recorded["millimetres"] or 1] * 3, 1])
+        from_unit = from_unit @ REVERSED if recorded["format"] == "zarr" else from_unit
+        affines = {form: from_unit @ each @ REVERSED for form, each in recorded["affines"].items()}
+        layout = Layout(recorded["format"], "ZYX", "", affines, recorded["millimetres"])
     return replace(stored, header=replace(stored.header, layout=layout))

@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg.arrays import Array, Bools
 from hmfseg.io.images.collar import all_zero
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Cache, Stored, reading
+from hmfseg.io.images.stored import Cache, StoredImage, reading
 from hmfseg.pixels import Pixels, full_scale
 from hmfseg.windows import Window
 
@@ -22,7 +22,7 @@ _PROBES, _PROBE_SIZE, _PROBED_PLANES = 5, 128, 16
 class ImageFile:
     """The planes of an image. It keeps no file open; closing it frees what was decoded."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredImage) -> None:
         self.stored, self.header, self.name = stored, stored.header, stored.name
         self.windowed = stored.windowed
         self._cache = Cache()
@@ -44,7 +44,9 @@ class ImageFile:
 class Plane:
     """A `Raster` of the light that a file stands for. A band that may be alpha is still in it."""
 
-    def __init__(self, stored: Stored, index: int, cache: Cache, as_shown: bool = False) -> None:
+    def __init__(
+        self, stored: StoredImage, index: int, cache: Cache, as_shown: bool = False
+    ) -> None:
         """`as_shown` keeps an inverted display, and the colours of marks on a grey image."""
         self.stored, self.index, self.cache = stored, index, cache
         self.name, self.shape = stored.plane_name(index), stored.header.shape
@@ -90,9 +92,9 @@ class Plane:
         if stored.footprint:
             with reading(stored.name):
                 yield ~stored.footprint(self.index, window, self.cache)
-        if stored.unseen:
+        if stored.obscured:
             with reading(stored.name):
-                yield stored.unseen(self.index, window, self.cache)
+                yield stored.obscured(self.index, window, self.cache)
         if stored.header.data_bar:
             rows = np.arange(window.top, window.bottom)[:, None]
             yield np.broadcast_to(rows >= self.shape[0] - stored.header.data_bar, window.shape)
@@ -129,7 +131,7 @@ def _without_marks(palette: Array) -> Array:
     return ramp
 
 
-def _missing(numbers: Array, stored: Stored) -> Iterator[Bools]:
+def _missing(numbers: Array, stored: StoredImage) -> Iterator[Bools]:
     if stored.transparent is not None:
         yield (numbers == stored.transparent).all(axis=2)
     nodata = stored.nodata

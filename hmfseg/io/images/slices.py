@@ -12,7 +12,7 @@ import numpy as np
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
 from hmfseg.io.images.blocks import BlockReader
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.spool import Box
 from hmfseg.windows import Window
 
@@ -51,7 +51,9 @@ def _first_gap(numbers: Sequence[int]) -> tuple[int, int] | None:
     return next(((low, high) for low, high in pairwise(numbers) if high - low >= 2 * step), None)
 
 
-def stacked(folder: Path, slices: Sequence[Stored | None], names: Sequence[str]) -> Stored:
+def stacked(
+    folder: Path, slices: Sequence[StoredImage | None], names: Sequence[str]
+) -> StoredImage:
     """A plane that has no slice is not covered, as where only a few have a mask."""
     slices = _with_one_palette(slices)
     first, *others = filter(None, slices)
@@ -89,10 +91,10 @@ def stacked(folder: Path, slices: Sequence[Stored | None], names: Sequence[str])
             return own.footprint(0, window, Cache())
         return np.broadcast_to(own is not None, window.shape)
 
-    def unseen(plane: int, window: Window, cache: Cache) -> Bools:
+    def obscured(plane: int, window: Window, cache: Cache) -> Bools:
         own = slices[plane]
-        if own and own.unseen:
-            return own.unseen(0, window, Cache())
+        if own and own.obscured:
+            return own.obscured(0, window, Cache())
         return np.zeros(window.shape, bool)
 
     header = replace(first.header, is_tiff=True, container="", layout=None)
@@ -109,14 +111,14 @@ def stacked(folder: Path, slices: Sequence[Stored | None], names: Sequence[str])
         orientation=1,
         channel_axis=None,
         footprint=footprint if any(not one or one.footprint for one in slices) else None,
-        unseen=unseen if any(one and one.unseen for one in slices) else None,
+        obscured=obscured if any(one and one.obscured for one in slices) else None,
         collar=None,
         lossy=any(one.lossy for one in (first, *others)),
         decode_band=None,
     )
 
 
-def _form(one: Stored) -> str:
+def _form(one: StoredImage) -> str:
     rows, columns = one.header.shape
     numbers = f"{one.bands} x {one.dtype.name}" if one.palette is None else "a palette"
     shown = ", inverted" if one.black and not one.has_display_table else ""
@@ -124,7 +126,7 @@ def _form(one: Stored) -> str:
     return f"{columns} x {rows} pixels of {numbers}{shown}{gaps}"
 
 
-def _with_one_palette(slices: Sequence[Stored | None]) -> Sequence[Stored | None]:
+def _with_one_palette(slices: Sequence[StoredImage | None]) -> Sequence[StoredImage | None]:
     """Palettes may list only the colours in use, and may number them differently."""
     palettes = [one.palette for one in slices if one and one.palette is not None]
     if not palettes or all(np.array_equal(own, palettes[0]) for own in palettes):
@@ -143,7 +145,7 @@ def _listed(palette: Array) -> int:
     return int(np.flatnonzero(palette[:, :3].any(axis=1)).max(initial=0)) + 1
 
 
-def _in_colour(one: Stored, bands: int) -> Stored:
+def _in_colour(one: StoredImage, bands: int) -> StoredImage:
     if one.palette is None:
         return one
     palette = np.pad(one.palette, [(0, 0), (0, bands - one.palette.shape[1])], constant_values=255)

@@ -19,7 +19,7 @@ from hmfseg.windows import Window
 
 Key = TypeVar("Key", bound=Hashable)
 
-NOTE = "hmfseg"  # the name under which a map that we wrote describes itself
+METADATA_KEY = "hmfseg"  # the name under which a map that we wrote describes itself
 DEFLATE_RATIO = 1032  # the most that deflate, and so PNG or gzip, can shrink anything
 ORIENTATION_TAG = 274  # in EXIF and TIFF
 # EXIF and TIFF orientations that, after any transposition, are upside down or mirrored.
@@ -72,7 +72,7 @@ Decode = Callable[[int, Window, Cache], Array]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Stored:
+class StoredImage:
     """A header, and a way to the numbers. It holds no pixels and no open file."""
 
     name: str
@@ -92,7 +92,7 @@ class Stored:
     guesses_nodata: bool = True  # where there is no such value
     footprint: Callable[[int, Window, Cache], Bools] | None = None  # upright; False at gaps
     # Upright; True under clouds and at tiles that were never scanned. Masks pay it no heed.
-    unseen: Callable[[int, Window, Cache], Bools] | None = None
+    obscured: Callable[[int, Window, Cache], Bools] | None = None
     collar: Callable[[Window], Bools] | None = None  # True at the zeros around a scene
     transparent: tuple[int, ...] | None = None  # PNG's one transparent colour
     black: int | None = None  # the number that shows as black, if 0 shows as white
@@ -102,7 +102,7 @@ class Stored:
     holds_codes: bool = False  # a mask made from shapes, whose negative numbers are kinds of gap
     background: int | None = 0  # the code that fills a mask's empty planes, if it has one
     is_partial: bool = False  # a mask that its coordinates place on only a part of the image
-    note: str | None = None  # JSON, in a map that we wrote
+    metadata: str | None = None  # JSON, in a map that we wrote
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     # What has been measured of whole volumes, so that each plane need not measure it again.
     measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

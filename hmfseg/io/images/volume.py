@@ -18,14 +18,14 @@ _BLENDED = 0.75  # planes: a neighbour that should be nearer than this is interp
 
 
 @dataclass(frozen=True, slots=True)
-class Depth:
+class DepthSpec:
     """How a model looks along Z."""
 
     step: float  # pixels between the planes of training
     neighbours: tuple[int, ...] = ()  # how many such planes away it reads one on each side
 
     @classmethod
-    def read(cls, record: Record) -> "Depth":
+    def read(cls, record: Record) -> "DepthSpec":
         neighbours = record.each("neighbours", Record.integer, 1, FARTHEST)
         record.require(len(neighbours) <= 8, "neighbours")
         return cls(record.number("step", 1e-9, 1e9), neighbours)
@@ -53,7 +53,7 @@ class Volume:
 
     plane: Callable[[int], Raster]  # by its place in Z
     planes: int
-    depth: Depth
+    depth: DepthSpec
     step: float  # its own, in pixels
 
     def around(self, place: int) -> Iterator[tuple[int, float]]:

@@ -9,7 +9,7 @@ from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.ground import on_map, projected, weights
 from hmfseg.io.images.header import Grid
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.windows import Window, cut_tiles
 
 Read = Callable[[Window], Array]
@@ -19,7 +19,7 @@ _NODE_STEP = 32  # pixels between places that are projected exactly, and not int
 _BLOCK, _MOST_PIXELS_READ = 512, 2**24
 
 
-def aligned(image: Stored, mask: Stored) -> Stored:
+def aligned(image: StoredImage, mask: StoredImage) -> StoredImage:
     """Each pixel of the image gets the mask's pixel under its centre, if both lie on a map."""
     ours, theirs = image.header.grid, mask.header.grid
     if not (ours and theirs and ours.transform and theirs.transform):
@@ -44,7 +44,7 @@ def aligned(image: Stored, mask: Stored) -> Stored:
 class _Lookup:
     ours: Grid
     theirs: Grid
-    mask: Stored
+    mask: StoredImage
 
     def in_mask(self, rows: Floats, columns: Floats) -> Floats:
         """(2, rows, columns): the mask's row and column under each centre; NaN if it has none."""

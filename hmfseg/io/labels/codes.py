@@ -11,7 +11,7 @@ import numpy as np
 from hmfseg.arrays import Array, Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.windows import Shape, Window, cut_tiles
 
 COLOUR = 1 << 32  # plus 0xRRGGBB
@@ -70,12 +70,12 @@ class Runs:
         return np.repeat(table[self.which], self.lengths).reshape(self.shape)
 
 
-def mask_windows(mask: Stored) -> list[Window]:
+def mask_windows(mask: StoredImage) -> list[Window]:
     """Return the windows in which a plane is read, in row order."""
     return [tile.core for tile in cut_tiles(mask.header.shape, _WINDOW)]
 
 
-def read_runs(mask: Stored, plane: int, window: Window, cache: Cache) -> Runs:
+def read_runs(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Runs:
     has_alpha = mask.alpha != "no"
     if mask.lossy:
         numbers = _threshold(mask, mask.read(plane, window, cache), has_alpha)
@@ -101,7 +101,7 @@ def read_runs(mask: Stored, plane: int, window: Window, cache: Cache) -> Runs:
     return Runs(codes.tolist(), which, np.diff(starts, append=window.area), window.shape)
 
 
-def _codes(mask: Stored, numbers: Array, has_alpha: bool) -> Indices:
+def _codes(mask: StoredImage, numbers: Array, has_alpha: bool) -> Indices:
     """(runs, bands) to (runs,)."""
     if mask.holds_codes:
         return numbers[:, 0]
@@ -141,7 +141,7 @@ def _codes(mask: Stored, numbers: Array, has_alpha: bool) -> Indices:
     return np.where(gaps != 0, gaps, codes)
 
 
-def _threshold(mask: Stored, numbers: Array, has_alpha: bool) -> Array:
+def _threshold(mask: StoredImage, numbers: Array, has_alpha: bool) -> Array:
     """Black and white survive lossy compression, blurred only along their borders."""
     if has_alpha:  # what lies under transparent pixels is arbitrary
         shown = numbers[..., -1:] >= 128

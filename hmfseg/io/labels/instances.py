@@ -8,36 +8,36 @@ import numpy as np
 
 from hmfseg.arrays import Array, Indices
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import COLOUR, NODATA, TRANSPARENT, Runs, mask_windows, read_runs
-from hmfseg.io.labels.legends import Legend, Meaning
+from hmfseg.io.labels.legends import Legend, LegendEntry
 from hmfseg.windows import Window
 
-INSTANCE_LEGEND = Legend("instance ids", (Meaning(0, "background"), Meaning(1, "object")))
+INSTANCE_LEGEND = Legend("instance ids", (LegendEntry(0, "background"), LegendEntry(1, "object")))
 FEWEST_INSTANCES = 20  # fewer numbers in one mask are commonly classes
 _CONNECTED = 0.8  # of an object's pixels lie in one piece; the rest may be stray pixels
 _MOST = 2 / 3  # of the objects are connected; others may be cut in two by a neighbour
 _FEWEST_PIXELS = 4  # of an object; in a 16-bit photograph, too, many numbers occur once
 
 
-def may_hold_instances(mask: Stored) -> bool:
+def may_hold_instances(mask: StoredImage) -> bool:
     """Tell whether the file leaves it open. Our own maps, and shapes, state their classes."""
-    return mask.note is None and not mask.lossy and not mask.holds_codes
+    return mask.metadata is None and not mask.lossy and not mask.holds_codes
 
 
-def is_named_as_instances(mask: Stored) -> bool:
+def is_named_as_instances(mask: StoredImage) -> bool:
     """Tell whether the file has the name that Cellpose gives to its objects."""
     return "_cp_masks." in PurePath(mask.name).name
 
 
-def instances_error(mask: Stored) -> InputError:
+def instances_error(mask: StoredImage) -> InputError:
     return InputError(
         f"{mask.name}: looks like instance ids, with a number for each object; give all objects "
         "of a class one value, or, if the numbers are classes, name them in a --legend"
     )
 
 
-def numbers_are_objects(mask: Stored, listed: Collection[int] = ()) -> bool:
+def numbers_are_objects(mask: StoredImage, listed: Collection[int] = ()) -> bool:
     """Tell whether most numbers, other than 0 and those `listed`, are one connected piece each.
 
     Reading stops once `FEWEST_INSTANCES` numbers have been seen. Each window and plane is judged
@@ -70,13 +70,13 @@ def _largest_pieces(runs: Runs) -> Indices:
     return largest
 
 
-def read_ids(mask: Stored, plane: int, window: Window, cache: Cache) -> Indices:
+def read_ids(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Indices:
     """Return each pixel's object number, with 0 for the background and below 0 for gaps."""
     runs = read_runs(mask, plane, window, cache)
     return runs.paint(_ids(mask, runs))
 
 
-def _ids(mask: Stored, runs: Runs) -> Indices:
+def _ids(mask: StoredImage, runs: Runs) -> Indices:
     ids = np.array(runs.codes)
     is_white = (ids == 255) & (mask.bands >= 3) & (ids[-1] >= COLOUR)  # the paper around colours
     ids[(ids == TRANSPARENT) | is_white] = 0
@@ -85,7 +85,7 @@ def _ids(mask: Stored, runs: Runs) -> Indices:
     return ids
 
 
-def as_binary(mask: Stored) -> Stored:
+def as_binary(mask: StoredImage) -> StoredImage:
     """Return a mask of two classes: 1 for any object, and 0 between them."""
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:

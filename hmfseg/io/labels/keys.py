@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from hmfseg.arrays import Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import (
     COLOUR,
     NODATA,
@@ -17,34 +17,34 @@ from hmfseg.io.labels.codes import (
     colour_code,
     spell,
 )
-from hmfseg.io.labels.legends import Legend, Meaning, read_note
-from hmfseg.io.labels.survey import SMALL, Survey
+from hmfseg.io.labels.legends import Legend, LegendEntry, read_map_metadata
+from hmfseg.io.labels.summary import SMALL, MaskSummary
 
 
 class MaskKeys:
     """The keys of all files: how many pixels have each, and what it looks like."""
 
-    def __init__(self, surveys: Sequence[Survey]) -> None:
-        self.surveys = surveys
-        self._pixels = {found.mask: found.counts for found in surveys}
-        has_colours = any(code >= COLOUR for found in surveys for code in found.counts)
-        self.by_palette = has_colours or _palettes_disagree(surveys)
-        self.of_code: dict[Stored, dict[int, int]] = {}
+    def __init__(self, summaries: Sequence[MaskSummary]) -> None:
+        self.summaries = summaries
+        self._pixels = {found.mask: found.counts for found in summaries}
+        has_colours = any(code >= COLOUR for found in summaries for code in found.counts)
+        self.by_palette = has_colours or _palettes_disagree(summaries)
+        self.of_code: dict[StoredImage, dict[int, int]] = {}
         self.shown: dict[int, Colour] = {}
-        self.noted: dict[int, Meaning] = {}
-        for found in surveys:
-            mask, note = found.mask, read_note(found.mask)
+        self.recorded: dict[int, LegendEntry] = {}
+        for found in summaries:
+            mask, metadata = found.mask, read_map_metadata(found.mask)
             of_code = self.of_code[mask] = {code: code for code in found.counts}
             for code in filter(lambda code: code >= 0, found.counts):
-                if note and code == note.unlabelled:
+                if metadata and code == metadata.unlabelled:
                     of_code[code] = NODATA
                 elif mask.palette is not None:
                     colour = colour_code(mask.palette[code])
                     of_code[code] = colour if self.by_palette else code
                     self.shown.setdefault(of_code[code], code_colour(colour))
-            for entry in note.entries if note else ():
+            for entry in metadata.entries if metadata else ():
                 if entry.value in of_code:
-                    self.noted.setdefault(of_code[entry.value], entry)
+                    self.recorded.setdefault(of_code[entry.value], entry)
         self._count()
         self.by_colour = max(self.counts) >= COLOUR
         if self.by_colour:
@@ -53,7 +53,7 @@ class MaskKeys:
 
     def _count(self) -> None:
         self.counts: Counter[int] = Counter()
-        for found in self.surveys:
+        for found in self.summaries:
             for code, count in found.counts.items():
                 self.counts[self.of_code[found.mask][code]] += count
 
@@ -70,7 +70,7 @@ class MaskKeys:
     def spell(self, key: int) -> str:
         return spell(key, self.by_colour)
 
-    def look_up(self, legend: Legend) -> dict[int, Meaning]:
+    def look_up(self, legend: Legend) -> dict[int, LegendEntry]:
         """Match keys to entries by value or by colour, whichever explains more of them."""
         keys = [key for key in self.counts if key >= 0]
         values = {entry.value: entry for entry in legend.entries}
@@ -83,12 +83,12 @@ class MaskKeys:
         ways = (by_colour, by_value) if self.shown else (by_value, by_colour)
         return max(ways, key=lambda way: len(set(way.values())))
 
-    def background(self, mask: Stored) -> int | None:
+    def background(self, mask: StoredImage) -> int | None:
         """Return the key of a mask's background, whether or not any pixel has it."""
         code = mask.background
         return None if code is None else self.of_code[mask].get(code, code)
 
-    def read_as_background(self, mask: Stored, code: int) -> None:
+    def read_as_background(self, mask: StoredImage, code: int) -> None:
         """Count the pixels of a mask that have this code as its background."""
         if (background := self.background(mask)) is not None:
             self.of_code[mask][code] = background
@@ -105,11 +105,11 @@ class MaskKeys:
         self._count()
 
 
-def _palettes_disagree(surveys: Sequence[Survey]) -> bool:
+def _palettes_disagree(summaries: Sequence[MaskSummary]) -> bool:
     """Whether numbers mean different things in different files, as after optimising palettes."""
     number_of: dict[int, tuple[int, Indices]] = {}
     colour_of: dict[int, int] = {}
-    for found in surveys:
+    for found in summaries:
         if (palette := found.mask.palette) is None or found.mask.has_display_table:
             continue
         used = [code for code in found.counts if code >= 0]

@@ -11,7 +11,7 @@ from pathlib import Path
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
 from hmfseg.io.folders import PathLike
-from hmfseg.io.images.stored import Stored, check_limit, reading
+from hmfseg.io.images.stored import StoredImage, check_limit, reading
 from hmfseg.io.labels.codes import code_colour, parse_code
 from hmfseg.units import PixelSize
 
@@ -30,7 +30,7 @@ _HEADINGS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Meaning:
+class LegendEntry:
     """What a legend says of one value or colour."""
 
     value: int | None
@@ -45,15 +45,15 @@ class Meaning:
 @dataclass(frozen=True, slots=True)
 class Legend:
     name: str
-    entries: tuple[Meaning, ...]
+    entries: tuple[LegendEntry, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class MapMetadata:
     """What a map that we wrote says of itself."""
 
     kind: str
-    entries: tuple[Meaning, ...] = ()
+    entries: tuple[LegendEntry, ...] = ()
     unlabelled: int | None = None
     by_colour: bool = False  # the training masks told classes apart by colour
     ignored: tuple[int, ...] = ()  # the codes that were unlabelled in them
@@ -63,34 +63,38 @@ class Note:
     channel_pages: int = 1  # as in the header of its image
 
 
-def read_note(stored: Stored) -> Note | None:
-    if stored.note is None:
+def read_map_metadata(stored: StoredImage) -> MapMetadata | None:
+    if stored.metadata is None:
         return None
     with reading(stored.name):
-        note = json.loads(stored.note)
-        if note["map"] != "labels":
-            return Note(note["map"])
+        metadata = json.loads(stored.metadata)
+        if metadata["map"] != "labels":
+            return MapMetadata(metadata["map"])
         entries = tuple(
-            Meaning(int(value), str(name), (int(red), int(green), int(blue)))
-            for value, name, (red, green, blue) in note["classes"]
+            LegendEntry(int(value), str(name), (int(red), int(green), int(blue)))
+            for value, name, (red, green, blue) in metadata["classes"]
         )
-        ignored = tuple(code for code in map(parse_code, note["ignored"]) if code is not None)
-        unlabelled, turned_by = int(note["unlabelled"]), int(note.get("turned_by", 0))
-        painter = bool(note.get("strokes")), note.get("continues")
-        known = entries, unlabelled, note["by_colour"], ignored, turned_by
-        return Note("labels", *known, *painter, max(int(note.get("channel_pages", 1)), 1))
+        ignored = tuple(code for code in map(parse_code, metadata["ignored"]) if code is not None)
+        unlabelled, turned_by = int(metadata["unlabelled"]), int(metadata.get("turned_by", 0))
+        painter = bool(metadata.get("strokes")), metadata.get("continues")
+        known = entries, unlabelled, metadata["by_colour"], ignored, turned_by
+        return MapMetadata(
+            "labels", *known, *painter, max(int(metadata.get("channel_pages", 1)), 1)
+        )
 
 
-def with_noted_size(stored: Stored) -> Stored:
+def with_recorded_size(stored: StoredImage) -> StoredImage:
     """A label map with the pixel size that its areas in summary.csv were measured by."""
     with reading(stored.name):
-        noted = json.loads(stored.note or "{}").get("pixel_size")
-        if not noted or noted["on"] != stored.header.pixels_key:
+        recorded = json.loads(stored.metadata or "{}").get("pixel_size")
+        if not recorded or recorded["on"] != stored.header.pixels_key:
             return stored
-        if noted["size"] is None:
+        if recorded["size"] is None:
             return replace(stored, header=stored.header.calibrated(None))
-        across, down, unit = noted["size"]
-        size = PixelSize(float(across), float(down), str(unit), float(noted.get("step", 0)) or None)
+        across, down, unit = recorded["size"]
+        size = PixelSize(
+            float(across), float(down), str(unit), float(recorded.get("step", 0)) or None
+        )
     return replace(stored, header=replace(stored.header, pixel_size=size, size_varies=False))
 
 
@@ -139,7 +143,7 @@ def read_legend(path: Path) -> Legend:
     return Legend(str(path), tuple(dict.fromkeys(entries)))
 
 
-def _supervisely(text: str) -> Iterator[Meaning]:
+def _supervisely(text: str) -> Iterator[LegendEntry]:
     try:
         classes = json.loads(text)
     except json.JSONDecodeError as error:
@@ -151,10 +155,14 @@ def _supervisely(text: str) -> Iterator[Meaning]:
             raise ValueError(f"{name!r} should map to a colour, such as [1, 1, 1]")
         colour = _colour(list(map(str, listed)), repr(name))
         # A grey here is an index in all three bands, and nothing to show.
-        yield (Meaning(colour[0], name) if len(set(colour)) == 1 else Meaning(None, name, colour))
+        yield (
+            LegendEntry(colour[0], name)
+            if len(set(colour)) == 1
+            else LegendEntry(None, name, colour)
+        )
 
 
-def _cvat(text: str) -> Iterator[Meaning]:
+def _cvat(text: str) -> Iterator[LegendEntry]:
     """Lines of name:r,g,b:parts:actions. Indexed masks number the classes in this order."""
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
@@ -163,10 +171,10 @@ def _cvat(text: str) -> Iterator[Meaning]:
         if len(fields) < 4:
             raise ValueError(f"line {number}: {line!r} is not of the form name:r,g,b::")
         colour = _colour(fields[1].split(","), f"line {number}") if fields[1].strip() else None
-        yield Meaning(index, fields[0].strip(), colour)
+        yield LegendEntry(index, fields[0].strip(), colour)
 
 
-def _table(text: str) -> Iterator[Meaning]:
+def _table(text: str) -> Iterator[LegendEntry]:
     lines = text.splitlines(keepends=True)
     first, delimiter, columns = _table_start(lines)
     rows = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -187,7 +195,7 @@ def _table(text: str) -> Iterator[Meaning]:
         value = _whole(cells["value"], where) if "value" in cells else None
         if value is None and colour is None:
             raise ValueError(f"{where}: has no colour")
-        yield Meaning(value, " ".join(cells["name"].split()), colour)
+        yield LegendEntry(value, " ".join(cells["name"].split()), colour)
 
 
 def _table_start(lines: list[str]) -> tuple[int, str, dict[str, int]]:

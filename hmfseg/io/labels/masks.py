@@ -11,7 +11,7 @@ from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Bools, Indices
 from hmfseg.classes import Classes, Colour, MaskValue, distinct_colours
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import (
     TRANSPARENT,
     UNCOVERED,
@@ -22,8 +22,8 @@ from hmfseg.io.labels.codes import (
 )
 from hmfseg.io.labels.instances import instances_error
 from hmfseg.io.labels.keys import MaskKeys
-from hmfseg.io.labels.legends import Legend, Meaning
-from hmfseg.io.labels.survey import SMALL, Survey, instance_masks, too_many
+from hmfseg.io.labels.legends import Legend, LegendEntry
+from hmfseg.io.labels.summary import SMALL, MaskSummary, instance_masks, too_many
 from hmfseg.io.labels.unpainted import with_unpainted
 from hmfseg.windows import Window
 
@@ -33,7 +33,7 @@ UNSETTLED = UNLABELLED - 1  # no class has this index
 
 
 @dataclass(frozen=True, slots=True)
-class Precedent:
+class KnownCodes:
     """How a model's training masks were read, so that truth masks are read the same way."""
 
     classes: frozenset[int] = frozenset()
@@ -41,25 +41,29 @@ class Precedent:
     is_dense: bool = False  # a program's labels, which cannot be scribbles
 
 
-NO_PRECEDENT = Precedent()
+NO_KNOWN_CODES = KnownCodes()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class MaskReading:
     classes: Classes
-    indices: dict[Stored, dict[int, int]]  # for each file: the class index of a code
+    indices: dict[StoredImage, dict[int, int]]  # for each file: the class index of a code
     shown: tuple[Colour | None, ...]  # how each class looks in the files
     named: tuple[bool, ...]  # whether a legend names it
     by_colour: bool
-    surveys: dict[Stored, Survey]  # which say what is unpainted
+    summaries: dict[StoredImage, MaskSummary]  # which say what is unpainted
     # For each file: those of `UNPAINTED` and `UNCOVERED` that are only presumed to be background.
-    unsettled: dict[Stored, set[int]] = field(default_factory=dict)
+    unsettled: dict[StoredImage, set[int]] = field(default_factory=dict)
 
     def raster(
-        self, mask: Stored, plane: int, cache: Cache | None = None, mark_unsettled: bool = False
+        self,
+        mask: StoredImage,
+        plane: int,
+        cache: Cache | None = None,
+        mark_unsettled: bool = False,
     ) -> "MaskPlane":
         """Return a plane's class indices, with `UNSETTLED` for presumed background if asked."""
-        found, index_of = self.surveys[mask], self.indices[mask]
+        found, index_of = self.summaries[mask], self.indices[mask]
         if mark_unsettled:
             index_of = index_of | dict.fromkeys(self.unsettled.get(mask, ()), UNSETTLED)
         if plane in found.unpainted:
@@ -71,7 +75,7 @@ class MaskReading:
 class MaskPlane:
     """A `LabelRaster`."""
 
-    mask: Stored
+    mask: StoredImage
     plane: int
     index_of: dict[int, int]
     cache: Cache
@@ -109,10 +113,10 @@ def listed_codes(legend: Legend | None) -> set[int]:
 
 
 def read_masks(
-    surveys: Sequence[Survey],
+    summaries: Sequence[MaskSummary],
     unlabelled: frozenset[int] | None,
     legend: Legend | None,
-    precedent: Precedent = NO_PRECEDENT,
+    known_codes: KnownCodes = NO_KNOWN_CODES,
     rest: str | None = None,
     for_scoring: bool = False,
     listed: Collection[int] = (),
@@ -125,39 +129,39 @@ def read_masks(
     background, and lists them as `unsettled` until an option settles it.
     Codes `listed` elsewhere as classes are not taken for instance numbers.
     """
-    _refuse_instances(surveys, {*listed, *listed_codes(legend)}, unlabelled)
+    _refuse_instances(summaries, {*listed, *listed_codes(legend)}, unlabelled)
     all_blank = unlabelled == {UNPAINTED}
     if all_blank or unlabelled is None or (unlabelled and 0 not in unlabelled and not for_scoring):
-        surveys = surveys if precedent.is_dense else with_unpainted(surveys, all_blank)
-    if all(found.mask.holds_codes for found in surveys):  # shapes say what is a class
+        summaries = summaries if known_codes.is_dense else with_unpainted(summaries, all_blank)
+    if all(found.mask.holds_codes for found in summaries):  # shapes say what is a class
         unlabelled = unlabelled or frozenset()
     elif all_blank:
         unlabelled = None
-    keys = MaskKeys(surveys)
+    keys = MaskKeys(summaries)
     entries = keys.look_up(legend) if legend else {}
     if legend and not entries and any(key > 0 and key not in _WHITES for key in keys.counts):
         found = ", ".join(keys.spell(key) for key, _ in keys.counts.most_common(4))
         raise InputError(f"{legend.name}: lists none of the values in the masks, such as {found}")
-    entries = keys.noted | entries
+    entries = keys.recorded | entries
     keys.set_nodata_aside(keep_all=unlabelled == frozenset(), keep=entries)
 
     ignored = {key for key in keys.counts if key < 0}
     for key, entry in entries.items():
         if unlabelled and entry.value in unlabelled and keys.by_colour:
             ignored.add(key)
-        if not entry.is_class and unlabelled != frozenset() and entry != keys.noted.get(key):
+        if not entry.is_class and unlabelled != frozenset() and entry != keys.recorded.get(key):
             ignored.add(key)
     if unlabelled is None:
-        ignored |= precedent.ignored - entries.keys()
-        settled = {*entries, *precedent.classes}
-        ignored |= _void(keys, settled | ignored, listed_codes(legend) | precedent.classes)
-        if not ignored & keys.counts.keys() - _BEYOND and not precedent.is_dense:
+        ignored |= known_codes.ignored - entries.keys()
+        settled = {*entries, *known_codes.classes}
+        ignored |= _void(keys, settled | ignored, listed_codes(legend) | known_codes.classes)
+        if not ignored & keys.counts.keys() - _BEYOND and not known_codes.is_dense:
             _refuse_scribbles(keys, settled)
     else:
         ignored |= unlabelled
 
     unsettled = {}
-    for one in surveys:
+    for one in summaries:
         if (background := keys.background(one.mask)) is None or background in ignored:
             continue
         is_class = background in keys.counts
@@ -167,7 +171,7 @@ def read_masks(
         if one.mask.is_partial and one.counts[UNCOVERED] and rest == "background":
             keys.read_as_background(one.mask, UNCOVERED)
         elif for_scoring and not rest and _may_be_cropped(one):
-            presumed |= {UNCOVERED} if is_class or background in precedent.classes else set()
+            presumed |= {UNCOVERED} if is_class or background in known_codes.classes else set()
         for code in presumed:
             keys.read_as_background(one.mask, code)
             unsettled[one.mask] = presumed
@@ -175,27 +179,27 @@ def read_masks(
         entries = keys.look_up(legend) | entries
 
     class_keys = sorted(keys.counts.keys() - ignored)
-    is_layer = TRANSPARENT in precedent.ignored or len(precedent.classes) > 2
+    is_layer = TRANSPARENT in known_codes.ignored or len(known_codes.classes) > 2
     is_layer |= unlabelled is not None and TRANSPARENT in unlabelled
     if len(class_keys) == 1 and TRANSPARENT in keys.counts and not is_layer:
         class_keys.insert(0, TRANSPARENT)
     if len(class_keys) > limits.MAX_CLASSES:
-        raise too_many(f"{surveys[0].mask.name}, with the other masks")
+        raise too_many(f"{summaries[0].mask.name}, with the other masks")
     if legend and not keys.by_colour:
         _refuse_legend_from_zero(legend, class_keys, entries)
     return replace(_reading(keys, class_keys, entries, legend), unsettled=unsettled)
 
 
 def _refuse_instances(
-    surveys: Sequence[Survey], listed: Collection[int], unlabelled: frozenset[int] | None
+    summaries: Sequence[MaskSummary], listed: Collection[int], unlabelled: frozenset[int] | None
 ) -> None:
     if unlabelled and 0 in unlabelled:  # strokes are one piece each, too
-        surveys = [found for found in surveys if found.has_instances]
-    if masks := instance_masks(surveys, listed):
+        summaries = [found for found in summaries if found.has_instances]
+    if masks := instance_masks(summaries, listed):
         raise instances_error(masks[0])
 
 
-def _may_be_cropped(found: Survey) -> bool:
+def _may_be_cropped(found: MaskSummary) -> bool:
     """Tell whether a mask on a part of its image has objects, and not classes side by side."""
     if not (found.mask.is_partial and found.counts[UNCOVERED]):
         return False
@@ -238,21 +242,21 @@ def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
     if blank not in ((0, 255) if keys.by_colour else (0,)) or blank in settled:
         return
     share = count / counts.total()
-    borders = sum(found.borders for found in keys.surveys)
-    hardly_touch = sum(found.inner_borders for found in keys.surveys) < 0.01 * borders
+    borders = sum(found.borders for found in keys.summaries)
+    hardly_touch = sum(found.inner_borders for found in keys.summaries) < 0.01 * borders
     if len(counts) > 2 and (share > 0.9 or (share > 0.5 and hardly_touch)):
         value = keys.spell(blank)
         typed = f"'{value}'" if blank else "0"
-        others = " and the other masks" if len(keys.surveys) > 1 else ""
+        others = " and the other masks" if len(keys.summaries) > 1 else ""
         raise InputError(
-            f"{keys.surveys[0].mask.name}{others}: {value} covers {share:.1%} and is ambiguous; "
+            f"{keys.summaries[0].mask.name}{others}: {value} covers {share:.1%} and is ambiguous; "
             f"pass --unlabelled {typed} if it was left unpainted, as around scribbles, "
             "or --unlabelled none if it is a class"
         )
 
 
 def _refuse_legend_from_zero(
-    legend: Legend, class_keys: list[int], entries: dict[int, Meaning]
+    legend: Legend, class_keys: list[int], entries: dict[int, LegendEntry]
 ) -> None:
     """A legend that counts from 0, for masks that count from 1, would misname every class."""
     count = len(class_keys)
@@ -266,7 +270,7 @@ def _refuse_legend_from_zero(
 
 
 def _reading(
-    keys: MaskKeys, class_keys: list[int], entries: dict[int, Meaning], legend: Legend | None
+    keys: MaskKeys, class_keys: list[int], entries: dict[int, LegendEntry], legend: Legend | None
 ) -> MaskReading:
     if legend and class_keys == [0, 255] and 255 not in entries:  # 0 and 1 as black and white
         one = next((entry for entry in legend.entries if entry.value == 1), None)
@@ -306,11 +310,13 @@ def _reading(
         indices[mask] = own if keys.by_palette and mask.palette is not None else index_of | own
     shown = tuple(keys.shown.get(key) for key in class_keys)
     named = tuple(key in entries for key in class_keys)
-    surveys = {found.mask: found for found in keys.surveys}
-    return MaskReading(classes, indices, shown, named, keys.by_colour, surveys)
+    summaries = {found.mask: found for found in keys.summaries}
+    return MaskReading(classes, indices, shown, named, keys.by_colour, summaries)
 
 
-def _values(class_keys: list[int], entries: dict[int, Meaning], by_colour: bool) -> dict[int, int]:
+def _values(
+    class_keys: list[int], entries: dict[int, LegendEntry], by_colour: bool
+) -> dict[int, int]:
     """What label maps hold for each key. A colour gets its number in the legend, or a free one."""
     if not by_colour:
         if TRANSPARENT in class_keys:
@@ -323,7 +329,7 @@ def _values(class_keys: list[int], entries: dict[int, Meaning], by_colour: bool)
 
 
 def _colours(
-    keys: MaskKeys, class_keys: list[int], entries: dict[int, Meaning]
+    keys: MaskKeys, class_keys: list[int], entries: dict[int, LegendEntry]
 ) -> tuple[Colour, ...]:
     """The legend's or the file's, unless they would not tell the classes apart."""
     shown = keys.shown

@@ -7,28 +7,28 @@ from pathlib import Path
 
 from hmfseg.errors import InputError
 from hmfseg.io.folders import is_folder, stem_of
-from hmfseg.io.images.opening import open_slices, open_stored
 from hmfseg.io.images.slices import stacked
-from hmfseg.io.images.stored import Stored, reading
-from hmfseg.io.labels.legends import read_note
+from hmfseg.io.images.stored import StoredImage, reading
+from hmfseg.io.labels.legends import read_map_metadata
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
+from hmfseg.io.opening import open_slices, open_stored
 from hmfseg.units import Overrides
 
 AS_LABELS = Overrides(fourth_axis="time")  # labels have no channels
 
 
-def open_mask(path: Path, image: Stored) -> Stored:
+def open_mask(path: Path, image: StoredImage) -> StoredImage:
     """`image` may be a label map. The mask has yet to be fitted to it."""
     if not is_folder(path):
         mask = open_stored(path, overrides=AS_LABELS)
-        note = read_note(mask)
+        metadata = read_map_metadata(mask)
         # The painter marks unpainted pixels itself, so none of its planes is in doubt.
-        return replace(mask, background=None) if note and note.is_strokes else mask
+        return replace(mask, background=None) if metadata and metadata.is_strokes else mask
     with reading(str(path)):
         slices = open_slices(path, AS_LABELS)
-    names = image.header.slice_names or json.loads(image.note or "{}").get("slices", ())
+    names = image.header.slice_names or json.loads(image.metadata or "{}").get("slices", ())
     stems = [stem_of(Path(one.name)) for one in slices]
-    planes: list[Stored | None] = [None] * image.header.planes
+    planes: list[StoredImage | None] = [None] * image.header.planes
     for one, plane in zip(slices, _planes(path, stems, list(names), image), strict=True):
         if other := planes[plane]:
             raise InputError(f"{other.name} and {one.name} are masks of the same slice")
@@ -36,7 +36,7 @@ def open_mask(path: Path, image: Stored) -> Stored:
     return stacked(path, planes, names)
 
 
-def _planes(folder: Path, stems: list[str], names: list[str], image: Stored) -> list[int]:
+def _planes(folder: Path, stems: list[str], names: list[str], image: StoredImage) -> list[int]:
     """By name; else in order, if every plane has a mask; else by the last number in the name."""
     endings = ["", *map(str.casefold, MASK_SUFFIXES)]
     by_name = {name.casefold() + end: at for end in endings for at, name in enumerate(names)}

@@ -13,9 +13,9 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.rescaled import at_size
-from hmfseg.io.images.stored import Cache, Stored, is_transposed
+from hmfseg.io.images.stored import Cache, StoredImage, is_transposed
 from hmfseg.io.labels.codes import mask_windows, read_runs
-from hmfseg.io.labels.legends import read_note
+from hmfseg.io.labels.legends import read_map_metadata
 from hmfseg.windows import Window
 
 Sample = tuple[Floats, Indices]  # (pixels, features), and the code of each in the mask
@@ -27,11 +27,11 @@ _CLEAR_ALONE, _CLEAR_TOGETHER = (0.2, 3.0), (0.08, 1.3)
 _MOST_TOGETHER = 16
 
 
-def oriented(images: Sequence[Stored], masks: Sequence[Stored]) -> list[Stored]:
+def oriented(images: Sequence[StoredImage], masks: Sequence[StoredImage]) -> list[StoredImage]:
     """Size decides where it can, and else how well the labels part the image's pixels."""
     masks, doubtful, habits = list(masks), {}, set()
     for index, (image, mask) in enumerate(zip(images, masks, strict=True)):
-        if image.orientation < 2 or mask.orientation or mask.note:  # our own maps are upright
+        if image.orientation < 2 or mask.orientation or mask.metadata:  # our own maps are upright
             continue
         ways = mask, _turned(mask, image.orientation)
         fits = [way.header.shape == image.header.shape for way in ways]
@@ -72,12 +72,12 @@ def oriented(images: Sequence[Stored], masks: Sequence[Stored]) -> list[Stored]:
     return masks
 
 
-def oriented_like(label_map: Stored, mask: Stored) -> Stored:
+def oriented_like(label_map: StoredImage, mask: StoredImage) -> StoredImage:
     """A truth mask is upright, like the map, unless it clearly fits as the image was stored."""
-    note = read_note(label_map)
-    if not (note and note.turned_by) or mask.orientation:
+    metadata = read_map_metadata(label_map)
+    if not (metadata and metadata.turned_by) or mask.orientation:
         return mask
-    turned = _turned(mask, note.turned_by)
+    turned = _turned(mask, metadata.turned_by)
     if turned.header.shape != label_map.header.shape:
         return mask
     if mask.header.shape != label_map.header.shape:
@@ -86,7 +86,7 @@ def oriented_like(label_map: Stored, mask: Stored) -> Stored:
     return turned if _clear([upright], [stored], *_CLEAR_ALONE) else mask
 
 
-def _turned(mask: Stored, orientation: int) -> Stored:
+def _turned(mask: StoredImage, orientation: int) -> StoredImage:
     rows, columns = mask.header.shape[:: -1 if is_transposed(orientation) else 1]
     return replace(
         mask, header=replace(mask.header, shape=(rows, columns)), orientation=orientation
@@ -124,7 +124,7 @@ def _errors(judged: Sequence[Sample], known: Sequence[Sample]) -> float:
     return float((np.bincount(classes[:own], wrong)[counts > 0] / counts[counts > 0]).mean())
 
 
-def _samples(image: Stored, masks: Sequence[Stored]) -> list[Sample]:
+def _samples(image: StoredImage, masks: Sequence[StoredImage]) -> list[Sample]:
     """Colour and local contrast at some labelled pixels of the first plane, for each mask."""
     from scipy.ndimage import uniform_filter
 
@@ -146,7 +146,7 @@ def _samples(image: Stored, masks: Sequence[Stored]) -> list[Sample]:
     return samples
 
 
-def _labelled(mask: Stored) -> Indices:
+def _labelled(mask: StoredImage) -> Indices:
     """Three rows: row, column and code, with about as many pixels of each code."""
     cache, random, parts = Cache(), np.random.default_rng(0), [np.zeros((3, 0), np.int64)]
     counts: dict[int, int] = {}

@@ -15,11 +15,11 @@ import numpy as np
 
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.folders import FoundFile
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import Legend, find_legend, read_note
+from hmfseg.io.labels.conforming import conform_mask
+from hmfseg.io.labels.legends import Legend, find_legend, read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented, oriented_like
 from hmfseg.io.labels.painter_record import PainterRecord, read_record
@@ -34,13 +34,13 @@ from hmfseg.windows import Window
 
 _COPY_SECONDS = 2  # by which the times of files that were copied together may differ
 
-OpenImage = Callable[[Found], Stored]
+OpenImage = Callable[[FoundFile], StoredImage]
 
 
 def draw_labels(
     places: Sequence[Path],
     files: Sequence[Path],
-    images: Sequence[Found],
+    images: Sequence[FoundFile],
     open_image: OpenImage,
     settings: MaskSettings,
     one_image: bool,
@@ -70,7 +70,7 @@ def draw_labels(
             stored = stored or open_image(image)
             mask = open_mask(found.path, stored)
             mask = oriented_like(stored, mask) if are_labels else oriented([stored], [mask])[0]
-            mask = fit_mask(stored, mask)
+            mask = conform_mask(stored, mask)
             if shapes and have_changed(shapes, digest, mask):
                 raise InputError(
                     f"{shapes.name}: its shapes for {image.path} are not those in the painter's "
@@ -93,7 +93,7 @@ def draw_labels(
 
 def draw_by_legend(
     files: Sequence[Path],
-    images: Sequence[Found],
+    images: Sequence[FoundFile],
     open_image: OpenImage,
     settings: MaskSettings,
     one_image: bool,
@@ -140,7 +140,7 @@ def draw_by_legend(
 
 
 def _miss_the_images(
-    files: Sequence[Path], images: Sequence[Found], open_image: OpenImage, one_image: bool
+    files: Sequence[Path], images: Sequence[FoundFile], open_image: OpenImage, one_image: bool
 ) -> bool:
     """Tell whether the files are sound, but empty or for images that were not asked for."""
     placement, names = Placement(images, open_image, one_image), ImageNames(images)
@@ -151,7 +151,7 @@ def _miss_the_images(
     return not layers or (one_image and not placement.placed)
 
 
-def _recoded(mask: Stored, values: dict[int, int]) -> Stored:
+def _recoded(mask: StoredImage, values: dict[int, int]) -> StoredImage:
     if all(old == new for old, new in values.items()):
         return mask
 
@@ -167,7 +167,7 @@ def files_digest(files: Sequence[Path]) -> str:
     return hashlib.sha256("".join(sorted(map(file_digest, files))).encode()).hexdigest()
 
 
-def shapes_digest(shapes: Stored, of_files: str) -> str:
+def shapes_digest(shapes: StoredImage, of_files: str) -> str:
     """Return what the painter's file notes of an image's shapes, given the `files_digest`.
 
     The files may change where this image's pixels do not, since one file can serve many images.
@@ -178,11 +178,11 @@ def shapes_digest(shapes: Stored, of_files: str) -> str:
     return f"{of_files}:{pixels.hexdigest()}"
 
 
-def have_changed(shapes: Stored, of_files: str, strokes: Stored) -> bool:
+def have_changed(shapes: StoredImage, of_files: str, strokes: StoredImage) -> bool:
     """Tell whether an image's shapes differ from those that the painter's file stands in for."""
-    note = read_note(strokes)
-    if note and note.continues is not None:
-        files, _, pixels = note.continues.partition(":")
+    metadata = read_map_metadata(strokes)
+    if metadata and metadata.continues is not None:
+        files, _, pixels = metadata.continues.partition(":")
         return files != of_files and shapes_digest(shapes, "") != f":{pixels}"
     # A file from 0.2.0 notes nothing of shapes, so only their age tells them from corrections.
     drawn, painted = (Path(each.name).stat().st_mtime for each in (shapes, strokes))
@@ -191,7 +191,7 @@ def have_changed(shapes: Stored, of_files: str, strokes: Stored) -> bool:
     return is_newer and any(((codes >= 0) & (codes != values)).any() for codes, values in both)
 
 
-def _windows(mask: Stored) -> Iterator[Array]:
+def _windows(mask: StoredImage) -> Iterator[Array]:
     cache = Cache()
     for plane in range(mask.header.planes):
         for window in mask_windows(mask):

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_volumes
-from hmfseg.io.folders import Found, PathLike, find_images, is_folder, is_foreign
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.folders import FoundFile, PathLike, find_images, is_folder, is_foreign
 from hmfseg.io.images.stored import reading
-from hmfseg.io.labels.legends import Note, read_note
+from hmfseg.io.labels.legends import MapMetadata, read_map_metadata
+from hmfseg.io.opening import open_stored
 from hmfseg.io.zarr_folders import files_of, label_images
 
 _TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", " - Labels", "_labelIds")
@@ -24,34 +24,34 @@ _IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelId
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
-    pairs: list[tuple[Found, Found]]  # image, mask
-    without_mask: list[Found]
+    pairs: list[tuple[FoundFile, FoundFile]]  # image, mask
+    without_mask: list[FoundFile]
     problems: list[tuple[Path, str]]  # a mask that cannot be paired, and a message that says why
 
 
-def find_files(paths: PathLike | Sequence[PathLike]) -> list[Found]:
+def find_files(paths: PathLike | Sequence[PathLike]) -> list[FoundFile]:
     """Like `find_images`, but files in a list keep the folders that tell them apart."""
     if isinstance(paths, str | os.PathLike) or len(paths) == 1:
         return find_images(paths)
     files = [found.path for found in find_images(paths)]
     root = os.path.commonpath([file.absolute().parent for file in files])
-    return [Found(file, file.absolute().relative_to(root)) for file in files]
+    return [FoundFile(file, file.absolute().relative_to(root)) for file in files]
 
 
-def without_foreign(files: list[Found]) -> list[Found]:
+def without_foreign(files: list[FoundFile]) -> list[FoundFile]:
     """Tools keep arrays and project files beside the pictures that they export."""
     return [found for found in files if not is_foreign(found.path)] or files
 
 
-def _own_labels(found: Found) -> Found:
+def _own_labels(found: FoundFile) -> FoundFile:
     """An OME-Zarr image that is given as a mask stands for the labels inside it."""
     inside = label_images(found.path) if found.path.is_dir() else []
     if len(inside) > 1:
         raise InputError(f"{found.path}: holds several label images; name one, as {inside[0]}")
-    return Found(inside[0], found.relative) if inside else found
+    return FoundFile(inside[0], found.relative) if inside else found
 
 
-def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None) -> list[Found]:
+def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None) -> list[FoundFile]:
     """Masks or label maps, without the other maps that `segment` writes beside its labels."""
     if is_file(paths):
         return list(map(_own_labels, find_files(paths)))
@@ -68,19 +68,19 @@ def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None)
     return _without_replaced([_own_labels(mask) for mask in masks if not _is_extra_map(mask)])
 
 
-def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[Found]) -> bool:
+def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[FoundFile]) -> bool:
     """Whether one was given itself, as a file or as a folder of slices."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     return is_file(paths) or [mask.path for mask in masks] == [Path(given[0])]
 
 
-def find_maps(place: Path) -> list[Found]:
+def find_maps(place: Path) -> list[FoundFile]:
     """Like `find_masks`, but files of other formats stay, so that each fails by name."""
     maps = [_own_labels(found) for found in find_images(place) if not _is_extra_map(found)]
     if not maps:
         raise InputError(f"{place}: holds no label maps")
     stacks = {  # folders of slices that were painted on as volumes
-        Found(found.path.with_name(name), found.relative.with_name(name))
+        FoundFile(found.path.with_name(name), found.relative.with_name(name))
         for found in maps
         if (name := found.stem.removesuffix(PAINTED_SUFFIX)) not in ("", found.stem)
         and found.path.with_name(name).is_dir()
@@ -97,7 +97,7 @@ def find_maps(place: Path) -> list[Found]:
     return maps
 
 
-def _beside_strokes(masks: list[Found]) -> Iterator[tuple[Found, list[Found]]]:
+def _beside_strokes(masks: list[FoundFile]) -> Iterator[tuple[FoundFile, list[FoundFile]]]:
     """Yield each of the painter's files with other programs' masks that have its image's name."""
     by_stem = defaultdict(list)
     for mask in masks:
@@ -109,7 +109,7 @@ def _beside_strokes(masks: list[Found]) -> Iterator[tuple[Found, list[Found]]]:
             yield mask, [one for one in others if not is_strokes(one.path)]
 
 
-def _without_replaced(masks: list[Found]) -> list[Found]:
+def _without_replaced(masks: list[FoundFile]) -> list[FoundFile]:
     """Drop each mask that one of the painter's files stands in for."""
     replaced = set()
     for strokes, others in _beside_strokes(masks):
@@ -118,23 +118,23 @@ def _without_replaced(masks: list[Found]) -> list[Found]:
     return [mask for mask in masks if mask not in replaced]
 
 
-def _is_extra_map(found: Found) -> bool:
+def _is_extra_map(found: FoundFile) -> bool:
     if found.relative.parent == Path():
         return False
-    note = note_of(found.path)
-    return note is not None and note.kind != "labels"
+    metadata = map_metadata_of(found.path)
+    return metadata is not None and metadata.kind != "labels"
 
 
-def note_of(path: Path) -> Note | None:
+def map_metadata_of(path: Path) -> MapMetadata | None:
     try:
-        return read_note(open_stored(path))
+        return read_map_metadata(open_stored(path))
     except InputError:
         return None  # it fails by name when it is read
 
 
 def is_strokes(path: Path) -> bool:
     """Tell whether a file says that the painter wrote it."""
-    return bool((note := note_of(path)) and note.is_strokes)
+    return bool((metadata := map_metadata_of(path)) and metadata.is_strokes)
 
 
 def file_digest(path: Path) -> str:
@@ -144,10 +144,10 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _current(masks: list[Found]) -> list[Found]:
+def _current(masks: list[FoundFile]) -> list[FoundFile]:
     """Of one image's masks, without a file that the painter has taken up, unless it has changed."""
-    notes = [note_of(mask.path) for mask in masks] if len(masks) > 1 else []
-    taken = {note.continues for note in notes if note and note.continues}
+    records = [map_metadata_of(mask.path) for mask in masks] if len(masks) > 1 else []
+    taken = {metadata.continues for metadata in records if metadata and metadata.continues}
     return [mask for mask in masks if not taken or file_digest(mask.path) not in taken]
 
 
@@ -155,25 +155,25 @@ def _folded(path: Path | str) -> str:
     return unicodedata.normalize("NFC", str(path)).casefold()
 
 
-def _stem(found: Found) -> str:
+def _stem(found: FoundFile) -> str:
     return _folded(found.stem).removesuffix(".ome")
 
 
-def _bare_stems(mask: Found) -> list[str]:
+def _bare_stems(mask: FoundFile) -> list[str]:
     """The stems of the images that a mask could be for, if it has a known suffix."""
     stem = _stem(mask)
     bare = [stem.removesuffix(end) for end in map(_folded, MASK_SUFFIXES) if stem.endswith(end)]
     return [*bare, *(name + _IMAGE_SUFFIX for name in bare)]
 
 
-def has_mask_suffix(found: Found) -> bool:
+def has_mask_suffix(found: FoundFile) -> bool:
     return bool(_bare_stems(found))
 
 
-def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairing:
+def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) -> Pairing:
     """Pair by stem, else by stem and suffix; in the same subfolder, else in any."""
     images, masks = _told_apart(images, masks)
-    by_place: dict[tuple[str | None, str], list[Found]] = defaultdict(list)
+    by_place: dict[tuple[str | None, str], list[FoundFile]] = defaultdict(list)
     for image in images:
         for folder in (_folded(image.relative.parent), None):
             by_place[folder, _stem(image)].append(image)
@@ -183,7 +183,7 @@ def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairi
                 by_place.setdefault((_folded(image.relative.parent), stem), [image])
     noun = "label map" if are_labels else "image"
 
-    masks_of: dict[Found, list[Found]] = defaultdict(list)
+    masks_of: dict[FoundFile, list[FoundFile]] = defaultdict(list)
     problems = []
     for mask in masks:
         stems = [_stem(mask), *_bare_stems(mask)]
@@ -211,7 +211,9 @@ def _by_name(images: list[Found], masks: list[Found], are_labels: bool) -> Pairi
     return Pairing(pairs, [image for image in images if image not in masks_of], problems)
 
 
-def _told_apart(images: list[Found], masks: list[Found]) -> tuple[list[Found], list[Found]]:
+def _told_apart(
+    images: list[FoundFile], masks: list[FoundFile]
+) -> tuple[list[FoundFile], list[FoundFile]]:
     """Where one folder holds the other, or both are the same, a file is found as both."""
     image_at, mask_at = (
         {found.path.parent.resolve() / found.path.name: found for found in files}
@@ -232,8 +234,8 @@ def _told_apart(images: list[Found], masks: list[Found]) -> tuple[list[Found], l
 
 
 def pair(
-    images: list[Found],
-    masks: list[Found],
+    images: list[FoundFile],
+    masks: list[FoundFile],
     one_image: bool,
     one_mask: bool,
     are_labels: bool = False,

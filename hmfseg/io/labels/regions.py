@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from hmfseg.arrays import Bools
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import read_runs
-from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import read_note
+from hmfseg.io.labels.conforming import conform_mask
+from hmfseg.io.labels.legends import read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented
-from hmfseg.io.labels.shapes.files import has_shape_ending
+from hmfseg.io.labels.shapes.files import has_shape_suffix
 from hmfseg.io.labels.shapes.regions import region_mask
 from hmfseg.windows import Window
 
@@ -20,29 +20,29 @@ from hmfseg.windows import Window
 class Region:
     """All that a mask marks with anything but 0, black or a gap. One plane serves a whole stack."""
 
-    def __init__(self, image: Stored, path: Path) -> None:
+    def __init__(self, image: StoredImage, path: Path) -> None:
         self._cache = Cache()
         self._outside: set[float | None] = {0}
-        if has_shape_ending(path):
+        if has_shape_suffix(path):
             self._mask = region_mask(image, path)
             return
         mask = open_mask(path, image)
-        note = read_note(mask)
-        self._outside = {mask.nodata, note.unlabelled if note else None}
-        self._outside |= {0} if note else _unmarked(mask)
+        metadata = read_map_metadata(mask)
+        self._outside = {mask.nodata, metadata.unlabelled if metadata else None}
+        self._outside |= {0} if metadata else _unmarked(mask)
         bands_are_planes = mask.header.is_tiff and mask.bands == image.header.planes > 1
         (mask,) = oriented([image], [mask])
         if mask.header.planes == 1 < image.header.planes and not bands_are_planes:
             flat = replace(image.header, stack_axes="", stack_shape=(), layout=None)
             image = replace(image, header=flat, channel_axis=None)
-        self._mask = fit_mask(image, mask)
+        self._mask = conform_mask(image, mask)
 
     def outside(self, plane: int, window: Window) -> Bools:
         runs = read_runs(self._mask, plane % self._mask.header.planes, window, self._cache)
         return runs.paint(np.array([code < 0 or code in self._outside for code in runs.codes]))
 
 
-def _unmarked(mask: Stored) -> set[int]:
+def _unmarked(mask: StoredImage) -> set[int]:
     """Programs that optimise a palette may give black or transparency any number."""
     if mask.palette is None or mask.has_display_table:
         return {0}

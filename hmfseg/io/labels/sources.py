@@ -5,18 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found, is_image, walk
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.folders import FoundFile, is_image, walk
 from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.pairing import has_mask_suffix, is_strokes, pair, without_foreign
-from hmfseg.io.labels.shapes.files import has_shape_ending, holds_shapes, read_shapes
+from hmfseg.io.labels.shapes.files import has_shape_suffix, holds_shapes, read_shapes
 from hmfseg.io.labels.shapes.image_names import ImageNames
-from hmfseg.io.labels.survey import survey
+from hmfseg.io.labels.summary import summarise_mask
+from hmfseg.io.opening import open_stored
 
 _TRIED = 3  # pictures in a folder, to see whether they are masks
 
 
-def find_shapes(places: Sequence[Path], images: Sequence[Found] = ()) -> list[Path]:
+def find_shapes(places: Sequence[Path], images: Sequence[FoundFile] = ()) -> list[Path]:
     """Return the files of shapes among `places`; or none, if the masks there are pictures.
 
     The painter's files do not count as such masks, since they go together with shapes.
@@ -24,7 +24,7 @@ def find_shapes(places: Sequence[Path], images: Sequence[Found] = ()) -> list[Pa
     shapes = []
     for place in places:
         if not place.is_dir():
-            shapes += [place] if has_shape_ending(place) else []
+            shapes += [place] if has_shape_suffix(place) else []
             continue
         with reading(str(place)):
             files = list(walk(place))
@@ -39,7 +39,7 @@ def find_shapes(places: Sequence[Path], images: Sequence[Found] = ()) -> list[Pa
     return shapes
 
 
-def find_strokes(places: Sequence[Path]) -> list[Found]:
+def find_strokes(places: Sequence[Path]) -> list[FoundFile]:
     """Return the painter's files in those of `places` that are folders."""
     found = []
     for place in filter(Path.is_dir, places):
@@ -48,12 +48,12 @@ def find_strokes(places: Sequence[Path]) -> list[Found]:
     return found
 
 
-def _pictures(place: Path, files: list[Path]) -> list[Found]:
-    return [Found(path, path.relative_to(place)) for path in files if is_image(path)]
+def _pictures(place: Path, files: list[Path]) -> list[FoundFile]:
+    return [FoundFile(path, path.relative_to(place)) for path in files if is_image(path)]
 
 
 def _refuse_passing_over(
-    pictures: list[Found], shapes: list[Path], images: Sequence[Found]
+    pictures: list[FoundFile], shapes: list[Path], images: Sequence[FoundFile]
 ) -> None:
     """Stop if shapes are the only labels from another program that an image has."""
     bare = set(pair(list(images), pictures, False, False, True).without_mask)
@@ -73,7 +73,7 @@ def _refuse_passing_over(
     )
 
 
-def _has_masks(pictures: list[Found], shapes: list[Path], images: Sequence[Found]) -> bool:
+def _has_masks(pictures: list[FoundFile], shapes: list[Path], images: Sequence[FoundFile]) -> bool:
     """Shapes often lie beside their photographs, and masks beside their own shapes."""
     folders, given = {path.parent for path in shapes}, {image.path.resolve() for image in images}
     near = without_foreign([one for one in pictures if one.path.parent in folders] or pictures)
@@ -82,9 +82,9 @@ def _has_masks(pictures: list[Found], shapes: list[Path], images: Sequence[Found
     return any(map(_is_mask, (suffixed or others)[:_TRIED]))
 
 
-def _is_mask(found: Found) -> bool:
+def _is_mask(found: FoundFile) -> bool:
     try:
-        survey(open_stored(found.path))
+        summarise_mask(open_stored(found.path))
     except InputError:
         return False
     return True

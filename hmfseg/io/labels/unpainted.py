@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from hmfseg.io.labels.codes import UNPAINTED
-from hmfseg.io.labels.survey import Survey
+from hmfseg.io.labels.summary import MaskSummary
 
 # Objects taper towards planes that are truly empty: the last plane that shows them has less
 # than this share of their largest section.
@@ -16,16 +16,16 @@ _TAPERED = 0.5
 _WIDE = 4  # voxels, both ways, of what is painted in a slice; less may be a stroke in the planes
 
 
-def with_unpainted(surveys: Sequence[Survey], all_blank: bool = False) -> list[Survey]:
+def with_unpainted(summaries: Sequence[MaskSummary], all_blank: bool = False) -> list[MaskSummary]:
     """Return the surveys with the blank planes that may be unpainted counted as `UNPAINTED`.
 
     Those are the planes towards which no object tapers, or with `all_blank` every blank plane.
     """
-    upright = [_with_upright_slices(found) for found in surveys]
-    planes = [_abrupt_planes(found.painted) for found in surveys]
+    upright = [_with_upright_slices(found) for found in summaries]
+    planes = [_abrupt_planes(found.painted) for found in summaries]
     is_sparse = all_blank or any(upright) or any(planes)
     result = []
-    for found, sliced, unpainted in zip(surveys, upright, planes, strict=True):
+    for found, sliced, unpainted in zip(summaries, upright, planes, strict=True):
         if len(found.painted) > 1 and (all_blank or (is_sparse and not any(found.painted))):
             unpainted = {plane for plane, pixels in enumerate(found.painted) if not pixels}
         blank = frozenset(plane for plane in unpainted if found.blank[plane])
@@ -34,7 +34,7 @@ def with_unpainted(surveys: Sequence[Survey], all_blank: bool = False) -> list[S
     return result
 
 
-def _with_upright_slices(found: Survey) -> Survey | None:
+def _with_upright_slices(found: MaskSummary) -> MaskSummary | None:
     """Handle a scan painted in coronal or sagittal slices, which cut each plane in a line."""
     thickness = [_longest_run(painted.tolist()) for _, painted in found.lines]
     if 1 not in thickness or min(max(thickness), _longest_run(found.painted)) < _WIDE:
@@ -51,7 +51,7 @@ def _longest_run(painted: Sequence[int]) -> int:
     return max((len(list(run)) for is_on, run in groupby(painted, bool) if is_on), default=0)
 
 
-def _recounted(found: Survey, unpainted: int) -> Counter[int]:
+def _recounted(found: MaskSummary, unpainted: int) -> Counter[int]:
     if not unpainted:
         return found.counts
     return found.counts + Counter({UNPAINTED: unpainted, found.mask.background or 0: -unpainted})

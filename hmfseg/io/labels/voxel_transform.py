@@ -13,7 +13,7 @@ from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.geometry import grid_shape
 from hmfseg.io.images.header import REVERSED, Header, Layout
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 
 _SAME_PLACE = 0.5  # voxels: any nearer, and the nearest voxel is the same
 _ON_LATTICE = 0.02  # voxels: more than float32 affines lose, and too little to come about by chance
@@ -22,7 +22,7 @@ _LEAST_SHARED = 0.5  # of the smaller volume: with less, the two are not in the 
 Transforms = dict[tuple[str, str], Floats]  # by the image's form and the mask's
 
 
-def voxel_transform(image: Stored, mask: Stored) -> Floats | None:
+def voxel_transform(image: StoredImage, mask: StoredImage) -> Floats | None:
     """Go by the affines if both files have one, and else by the order in which they are stored.
 
     None means that the shapes differ, and nothing says how the two fit together.
@@ -69,7 +69,7 @@ def is_same_grid(transform: Floats, ours: Header, theirs: Header) -> bool:
     return _is_on_lattice(transform, ours, _SAME_PLACE) and np.array_equal(ends, [0 * last, last])
 
 
-def _by_storage(image: Stored, mask: Stored) -> Floats | None:
+def _by_storage(image: StoredImage, mask: StoredImage) -> Floats | None:
     """Pair voxel by voxel: as ITK and Fiji give a NIfTI's array, as we do, or as nibabel does."""
     ours, theirs = image.header, mask.header
     to_file, from_file = _to_file(ours), np.linalg.inv(_to_file(theirs))
@@ -80,7 +80,7 @@ def _by_storage(image: Stored, mask: Stored) -> Floats | None:
     chosen = next(iter(fitting.values()), None)
     if chosen is not None and not np.array_equal(chosen, fitting.get("nibabel", chosen)):
         nifti, plain = (image, mask) if _is_nifti(ours) else (mask, image)
-        names_its_planes = "Z" in plain.header.stack_axes or plain.note
+        names_its_planes = "Z" in plain.header.stack_axes or plain.metadata
         if not ("itk" in fitting and names_its_planes):
             raise InputError(
                 f"{plain.name}: its planes could lie along the first or another axis of "
@@ -104,7 +104,7 @@ def _by_affines(ours: Header, theirs: Header, scale: float) -> Transforms:
     return transforms
 
 
-def _the_only(transforms: Transforms, image: Stored, mask: Stored) -> Floats:
+def _the_only(transforms: Transforms, image: StoredImage, mask: StoredImage) -> Floats:
     """Return the placement on which the forms agree, or stop."""
     alike = [one for forms, one in transforms.items() if forms[0] == forms[1]]
     for agreeing in list(transforms.values()), alike if len(alike) == 2 else []:

@@ -9,19 +9,19 @@ import numpy as np
 from hmfseg.arrays import Array, Bools, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.blocks import BlockReader, sizes_of
-from hmfseg.io.images.geometry import grid_shape, with_noted_layout
+from hmfseg.io.images.geometry import grid_shape, with_recorded_layout
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.voxel_transform import is_same_grid, voxel_transform
 from hmfseg.io.spool import BLOCK_BYTES, Box
 from hmfseg.io.zarr_folders import is_label_image
 from hmfseg.windows import Window
 
 
-def on_voxels(image: Stored, mask: Stored) -> Stored:
+def on_voxels(image: StoredImage, mask: StoredImage) -> StoredImage:
     """Lay a mask on its image's voxels. Its `footprint` is False where it does not reach."""
     check_holds_labels(mask, image)
-    image, placed = with_noted_layout(image, mask), with_noted_layout(mask, image)
+    image, placed = with_recorded_layout(image, mask), with_recorded_layout(mask, image)
     ours, theirs = image.header, placed.header
     if not (ours.layout or theirs.layout) or sizes_of(ours)["T"] != sizes_of(theirs)["T"]:
         return mask
@@ -36,9 +36,9 @@ def on_voxels(image: Stored, mask: Stored) -> Stored:
     )
 
 
-def with_slices_first(image: Stored, mask: Stored) -> Stored:
+def with_slices_first(image: StoredImage, mask: StoredImage) -> StoredImage:
     """Read a TIFF of nibabel's (i, j, k) array, whose slices pass for channels, as (k, j, i)."""
-    header = with_noted_layout(image, mask).header
+    header = with_recorded_layout(image, mask).header
     layout, own = header.layout, mask.header
     if not (layout and layout.kind == "nifti" and own.is_tiff and not own.container):
         return mask
@@ -56,7 +56,7 @@ def with_slices_first(image: Stored, mask: Stored) -> Stored:
     return replace(mask, header=stack, bands=1, alpha="no", decode=decode, orientation=1)
 
 
-def check_holds_labels(mask: Stored, image: Stored | None = None) -> None:
+def check_holds_labels(mask: StoredImage, image: StoredImage | None = None) -> None:
     """Refuse an OME-Zarr that is known to hold intensities, as it is if it is the image itself."""
     if mask.header.container != ".zarr":
         return
@@ -72,7 +72,7 @@ def _like(theirs: Header, ours: Header) -> Header:
     return replace(header, shape=ours.shape, layout=ours.layout)
 
 
-def _transposed(mask: Stored, ours: Header, transform: Indices) -> Stored:
+def _transposed(mask: StoredImage, ours: Header, transform: Indices) -> StoredImage:
     """Apply a transform that only swaps and flips axes."""
     if np.array_equal(transform, np.eye(4)):
         return mask
@@ -100,7 +100,7 @@ def _transposed(mask: Stored, ours: Header, transform: Indices) -> Stored:
 class _NearestVoxel:
     """Each voxel of the image gets the mask's voxel under its centre."""
 
-    mask: Stored
+    mask: StoredImage
     transform: Floats
     depth: int  # of the image
 

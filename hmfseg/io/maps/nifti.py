@@ -8,12 +8,12 @@ from typing import Any
 import nibabel
 import numpy as np
 
+from hmfseg.io.formats.nifti import COMMENT, UNITS, header_class
 from hmfseg.io.images.blocks import sizes_of
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.nifti import COMMENT, UNITS, header_class
-from hmfseg.io.images.stored import NOTE
-from hmfseg.io.maps.forms import MapForm
+from hmfseg.io.images.stored import METADATA_KEY
 from hmfseg.io.maps.reordering import Reordering
+from hmfseg.io.maps.specs import MapSpec
 from hmfseg.units import METRES
 
 # All that places a volume. Descriptions and extensions may name a patient, and are not passed on.
@@ -26,14 +26,14 @@ _RGB = np.dtype([(colour, "u1") for colour in "RGB"])
 
 
 class NiftiWriter(Reordering):
-    def __init__(self, form: MapForm, folder: Path) -> None:
-        layout = form.header.layout
+    def __init__(self, spec: MapSpec, folder: Path) -> None:
+        layout = spec.header.layout
         space = layout.axes if layout else "ZYX"
-        super().__init__(form, f"T{space}C" if form.is_rgb else f"CT{space}", folder)
+        super().__init__(spec, f"T{space}C" if spec.is_rgb else f"CT{space}", folder)
 
     def save(self, path: Path) -> None:
         with path.open("wb") as plain:
-            is_packed = self.form.suffix == ".nii.gz"
+            is_packed = self.spec.suffix == ".nii.gz"
             # With no name or time in it, the same map is the same file.
             with gzip.GzipFile("", "wb", 1, plain, mtime=0) if is_packed else plain as file:
                 stated = self._header()
@@ -43,8 +43,8 @@ class NiftiWriter(Reordering):
                     file.write(slab.data.cast("B"))
 
     def _header(self) -> Any:
-        form, layout = self.form, self.form.header.layout
-        sizes = sizes_of(form.header, 1 if form.is_rgb else form.bands)
+        spec, layout = self.spec, self.spec.header.layout
+        sizes = sizes_of(spec.header, 1 if spec.is_rgb else spec.bands)
         shape = [sizes[axis] for axis in (layout.axes if layout else "ZYX")[::-1]]
         if sizes["T"] > 1:
             shape.append(sizes["T"])
@@ -57,21 +57,21 @@ class NiftiWriter(Reordering):
         else:
             is_long = max(shape) > _LONGEST_FIRST_VERSION
             source = _placed(
-                (nibabel.Nifti2Header if is_long else nibabel.Nifti1Header)(), form.header
+                (nibabel.Nifti2Header if is_long else nibabel.Nifti1Header)(), spec.header
             )
         stated = type(source)()
         stated.set_data_shape(shape)
-        stated.set_data_dtype(_RGB if form.is_rgb else form.dtype)
+        stated.set_data_dtype(_RGB if spec.is_rgb else spec.dtype)
         for key in _GEOMETRY.split():
             stated[key] = source[key]
         if sizes["T"] == 1:
             stated["xyzt_units"] &= 7
             stated["pixdim"][4:] = 1
         stated.set_slope_inter(1, 0)
-        if form.note["map"] == "labels":
+        if spec.metadata["map"] == "labels":
             stated.set_intent("label")
-        note = json.dumps({NOTE: form.note}).encode()
-        stated.extensions.append(nibabel.nifti1.Nifti1Extension(COMMENT, note))
+        metadata = json.dumps({METADATA_KEY: spec.metadata}).encode()
+        stated.extensions.append(nibabel.nifti1.Nifti1Extension(COMMENT, metadata))
         return stated
 
 

@@ -8,8 +8,8 @@ import zarr
 
 from hmfseg.io.images.blocks import box_of, in_order, sizes_of
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.stored import NOTE
-from hmfseg.io.maps.forms import MapForm, MapPiece
+from hmfseg.io.images.stored import METADATA_KEY
+from hmfseg.io.maps.specs import MapPiece, MapSpec
 from hmfseg.units import METRES, UNIT_NAMES
 from hmfseg.windows import Window
 
@@ -19,22 +19,22 @@ _CHANNELS = {"axis": {"name": "c", "type": "channel"}, "scale": 1.0, "translatio
 
 
 class ZarrWriter:
-    def __init__(self, form: MapForm, path: Path) -> None:
-        self.form, self.sizes = form, sizes_of(form.header, form.bands)
-        layout = form.header.layout
-        source = json.loads(layout.record) if layout else _described(form.header)
+    def __init__(self, spec: MapSpec, path: Path) -> None:
+        self.spec, self.sizes = spec, sizes_of(spec.header, spec.bands)
+        layout = spec.header.layout
+        source = json.loads(layout.record) if layout else _described(spec.header)
         axes: dict[str, Any] = source["axes"]
-        if form.bands == 1:
+        if spec.bands == 1:
             axes.pop("C", None)
         else:  # after time, as the standard has it
             first = {"T": axes["T"]} if next(iter(axes)) == "T" else {}
             axes = axes | {"C": _CHANNELS} if "C" in axes else first | {"C": _CHANNELS} | axes
         self.axes, is_new = "".join(axes), source["zarr_format"] == 3
-        levels = ((max(form.header.shape) - 1) // _LARGEST_TOP_LEVEL).bit_length() + 1
+        levels = ((max(spec.header.shape) - 1) // _LARGEST_TOP_LEVEL).bit_length() + 1
         group = zarr.create_group(
             zarr.storage.LocalStore(path),
             zarr_format=source["zarr_format"],
-            attributes=_attributes(form, axes, levels, is_new),
+            attributes=_attributes(spec, axes, levels, is_new),
         )
         names = [own["axis"]["name"] for own in axes.values()]
         options: dict[str, Any] = {"dimension_names": names} if is_new else {}
@@ -50,7 +50,7 @@ class ZarrWriter:
                 group.create_array(
                     str(level),
                     shape=shape,
-                    dtype=form.dtype,
+                    dtype=spec.dtype,
                     chunks=chunks,
                     fill_value=0,
                     **options,
@@ -59,7 +59,7 @@ class ZarrWriter:
 
     def add(self, piece: MapPiece) -> None:
         """Write a piece to every level. They subsample, as a mean of classes is another class."""
-        core, block = piece.core, self.form.decode(piece)
+        core, block = piece.core, self.spec.decode(piece)
         for level, array in enumerate(self.levels):
             step = 2**level
             ends = core.top, core.left, core.bottom, core.right
@@ -86,7 +86,7 @@ def _described(header: Header) -> dict[str, Any]:
     return {"zarr_format": 2, "axes": axes}
 
 
-def _attributes(form: MapForm, axes: dict[str, Any], levels: int, is_new: bool) -> dict[str, Any]:
+def _attributes(spec: MapSpec, axes: dict[str, Any], levels: int, is_new: bool) -> dict[str, Any]:
     version = {} if is_new else {"version": "0.4"}
     shift = [own["translation"] for own in axes.values()]
     datasets = []
@@ -95,21 +95,25 @@ def _attributes(form: MapForm, axes: dict[str, Any], levels: int, is_new: bool) 
         steps = [{"type": "scale", "scale": scale}]
         steps += [{"type": "translation", "translation": shift}] if any(shift) else []
         datasets.append({"path": str(level), "coordinateTransformations": steps})
-    multiscale = {"name": form.note["map"], "axes": [own["axis"] for own in axes.values()]}
+    multiscale = {"name": spec.metadata["map"], "axes": [own["axis"] for own in axes.values()]}
     stated: dict[str, Any] = {"multiscales": [version | multiscale | {"datasets": datasets}]}
-    if form.note["map"] in ("labels", "states"):
-        stated["image-label"] = version | _label_table(form)
+    if spec.metadata["map"] in ("labels", "states"):
+        stated["image-label"] = version | _label_table(spec)
     else:
-        stated["omero"] = version | {"channels": _channels(form)}
-    return ({"ome": {"version": "0.5", **stated}} if is_new else stated) | {NOTE: form.note}
+        stated["omero"] = version | {"channels": _channels(spec)}
+    return ({"ome": {"version": "0.5", **stated}} if is_new else stated) | {
+        METADATA_KEY: spec.metadata
+    }
 
 
-def _label_table(form: MapForm) -> dict[str, Any]:
-    names = form.class_names
-    colours = {value: colour for value, _, colour in form.note.get("classes", ())} | form.colours
+def _label_table(spec: MapSpec) -> dict[str, Any]:
+    names = spec.class_names
+    colours = {
+        value: colour for value, _, colour in spec.metadata.get("classes", ())
+    } | spec.colours
     table: dict[str, Any] = {
         "colors": [
-            {"label-value": value, "rgba": [*map(int, colour), 0 if value == form.nodata else 255]}
+            {"label-value": value, "rgba": [*map(int, colour), 0 if value == spec.nodata else 255]}
             for value, colour in colours.items()
         ]
     }
@@ -118,12 +122,12 @@ def _label_table(form: MapForm) -> dict[str, Any]:
     return table
 
 
-def _channels(form: MapForm) -> list[dict[str, Any]]:
-    if form.is_rgb:
+def _channels(spec: MapSpec) -> list[dict[str, Any]]:
+    if spec.is_rgb:
         shown = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
     else:
-        shown = dict.fromkeys(form.band_names or [form.note["map"]], "FFFFFF")
-    most = 255 if form.is_rgb else 1
+        shown = dict.fromkeys(spec.band_names or [spec.metadata["map"]], "FFFFFF")
+    most = 255 if spec.is_rgb else 1
     window = {"min": 0, "max": most, "start": 0, "end": most}
     return [
         {"label": name, "color": colour, "active": True, "window": window}

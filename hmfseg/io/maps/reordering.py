@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hmfseg.io.images.blocks import box_of, in_order, mirrored, sizes_of, stack_header
 from hmfseg.io.images.header import Header
-from hmfseg.io.maps.forms import MapForm, MapPiece
+from hmfseg.io.maps.specs import MapPiece, MapSpec
 from hmfseg.io.spool import Spool
 from hmfseg.units import PixelSize
 from hmfseg.windows import Window
@@ -15,15 +15,15 @@ from hmfseg.windows import Window
 class Reordering:
     """Pieces wait on disk, and come back along `axes`, slowest first."""
 
-    def __init__(self, form: MapForm, axes: str, folder: Path) -> None:
-        self.form, self.axes, self.spool = form, axes, Spool(form.dtype, folder)
-        self.sizes = sizes_of(form.header, form.bands)
+    def __init__(self, spec: MapSpec, axes: str, folder: Path) -> None:
+        self.spec, self.axes, self.spool = spec, axes, Spool(spec.dtype, folder)
+        self.sizes = sizes_of(spec.header, spec.bands)
         self.shape = [self.sizes[axis] for axis in axes]
 
     def add(self, piece: MapPiece) -> None:
-        flipped = self.form.header.layout.flipped if self.form.header.layout else ""
+        flipped = self.spec.header.layout.flipped if self.spec.header.layout else ""
         box = box_of(piece.plane, piece.core, self.sizes, flipped)
-        block = in_order(mirrored(self.form.decode(piece), flipped), "YXC", self.axes)
+        block = in_order(mirrored(self.spec.decode(piece), flipped), "YXC", self.axes)
         self.spool.add(tuple(box[axis].start for axis in self.axes), block)
 
 
@@ -43,15 +43,15 @@ def as_stored(header: Header) -> Header:
 class TurningBack(Reordering):
     """Gives the pieces of the same map `as_stored`."""
 
-    def __init__(self, form: MapForm, folder: Path) -> None:
-        assert form.header.layout
-        super().__init__(form, f"T{form.header.layout.axes}C", folder)
-        note = {key: value for key, value in form.note.items() if key != "pixel_size"}
-        self.stored_form = replace(form, header=as_stored(form.header), note=note)
+    def __init__(self, spec: MapSpec, folder: Path) -> None:
+        assert spec.header.layout
+        super().__init__(spec, f"T{spec.header.layout.axes}C", folder)
+        metadata = {key: value for key, value in spec.metadata.items() if key != "pixel_size"}
+        self.stored_spec = replace(spec, header=as_stored(spec.header), metadata=metadata)
 
     def pieces(self) -> Iterator[MapPiece]:
-        whole = Window.whole(self.stored_form.header.shape)
+        whole = Window.whole(self.stored_spec.header.shape)
         slabs = self.spool.in_order(self.shape, whole_axes=3)
         planes = (plane for slab in slabs for volume in slab for plane in volume)
         for index, plane in enumerate(planes):
-            yield self.stored_form.encode(index, whole, plane)
+            yield self.stored_spec.encode(index, whole, plane)

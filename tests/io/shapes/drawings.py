@@ -9,7 +9,7 @@ from pyogrio import raw
 from rasterio.warp import transform_geom
 from roifile import ROI_TYPE, ImagejRoi, roiwrite
 
-from hmfseg.io.training_set import read_training_set
+from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 from tests.cli.scenes import save

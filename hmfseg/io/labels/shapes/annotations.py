@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hmfseg.arrays import Bools, Floats
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.settings import MaskSettings
 from hmfseg.windows import Shape, Window
 
@@ -29,14 +29,14 @@ class Annotation:
 
     geometry: Literal["polygon", "line", "points", "bitmap"]
     paths: list[Floats]  # each (points, 2), across and down; of a bitmap, its box's corners
-    meaning: Meaning | None = None  # its class; a negative value is a kind of gap
+    meaning: LegendEntry | None = None  # its class; a negative value is a kind of gap
     attributes: Mapping[str, Any] = field(default_factory=dict)  # that may hold its class
     width: int = 1  # of a line
     bitmap: Callable[[Window], Bools] | None = None  # for a window inside its box
     position: Position = field(default_factory=Position)
 
 
-Classifier = Callable[[Sequence[Annotation], MaskSettings, Path], Sequence[Meaning | None]]
+Classifier = Callable[[Sequence[Annotation], MaskSettings, Path], Sequence[LegendEntry | None]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,7 +81,7 @@ def box_of(window: Window) -> list[Floats]:
 
 
 def bitmap_annotation(
-    pixels: Bools, top: int, left: int, meaning: Meaning, **more: Any
+    pixels: Bools, top: int, left: int, meaning: LegendEntry, **more: Any
 ) -> Annotation:
     """Make an annotation of a binary array whose first pixel lies at `top`, `left`."""
     box = Window(top, left, top + pixels.shape[0], left + pixels.shape[1])

@@ -11,7 +11,7 @@ from typing import Any
 from hmfseg import limits
 from hmfseg.errors import InputError
 from hmfseg.io.labels.codes import IGNORED
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation
 from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name, name_key
 from hmfseg.settings import MaskSettings
@@ -19,7 +19,7 @@ from hmfseg.settings import MaskSettings
 _ID_FIELD = re.compile(r"(ogc_|object|unique)?f?id|uuid|geom", re.IGNORECASE)
 _CLASS_FIELD = re.compile(r"class|label|type|cover|categ", re.IGNORECASE)
 
-Column = list[Meaning | None]  # one attribute, read as a class for each feature
+Column = list[LegendEntry | None]  # one attribute, read as a class for each feature
 
 
 def classify_by_attribute(
@@ -60,20 +60,20 @@ def find_field(field: str, names: Sequence[str], path: Path) -> str:
     return field if field in alike else alike[0]
 
 
-def cell_meaning(cell: object) -> Meaning | None:
+def cell_meaning(cell: object) -> LegendEntry | None:
     """Read a cell as a class. Return None if it is empty; raise ValueError if it is no class."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return None
     if isinstance(cell, str):
         text = clean_name(cell)
         if not re.fullmatch(r"-?\d{1,9}", text):
-            return Meaning(None, text) if text else None
+            return LegendEntry(None, text) if text else None
         cell = int(text)
     if not isinstance(cell, int | float) or cell % 1 or cell >= 2**31:
         raise ValueError(
             f"it holds {str(cell)[:40]}, which is neither a name nor a small whole number"
         )
-    return Meaning(int(cell) if cell >= 0 else IGNORED, "")
+    return LegendEntry(int(cell) if cell >= 0 else IGNORED, "")
 
 
 def _table(features: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from hmfseg import limits
 from hmfseg.errors import InputError, LimitError
 from hmfseg.io.labels.codes import IGNORED
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 
-BACKGROUND, OBJECT = Meaning(None, "background"), Meaning(None, "object")
+BACKGROUND, OBJECT = LegendEntry(None, "background"), LegendEntry(None, "object")
 # Soft hyphens, zero-width spaces, direction marks and byte order marks come with pasted text.
 _INVISIBLE = re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
@@ -21,17 +21,19 @@ def clean_name(name: str) -> str:
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", name)).split())
 
 
-def name_key(meaning: Meaning) -> str:
+def name_key(meaning: LegendEntry) -> str:
     """Return what is the same for all spellings of a class's name, in any letter case."""
     key = unicodedata.normalize("NFKC", clean_name(meaning.name)).casefold()
     return BACKGROUND.name if key.strip("_") == BACKGROUND.name else key
 
 
-def is_background(meaning: Meaning) -> bool:
+def is_background(meaning: LegendEntry) -> bool:
     return name_key(meaning) == BACKGROUND.name
 
 
-def numbered(meanings: Sequence[Meaning], known: Sequence[Meaning], path: Path) -> list[Meaning]:
+def numbered(
+    meanings: Sequence[LegendEntry], known: Sequence[LegendEntry], path: Path
+) -> list[LegendEntry]:
     """Give each class the value that its pixels get, which is negative if it is no class.
 
     A name that is `known` keeps its value there. Others keep their own, or get free ones in the
@@ -46,26 +48,26 @@ def numbered(meanings: Sequence[Meaning], known: Sequence[Meaning], path: Path) 
         if entry.value != by_name[name_key(entry)].value
     }
     by_value = {entry.value: entry for entry in reversed(known)}
-    found: dict[str | int | None, Meaning] = {}
+    found: dict[str | int | None, LegendEntry] = {}
 
-    def key(meaning: Meaning) -> str | int | None:
+    def key(meaning: LegendEntry) -> str | int | None:
         if meaning.name in twins:
             return f" {meaning.name}"  # which no other key starts with
         return name_key(meaning) or meaning.value
 
-    def settle(meaning: Meaning, value: int | None, listed: Meaning | None = None) -> None:
+    def settle(meaning: LegendEntry, value: int | None, listed: LegendEntry | None = None) -> None:
         is_taken = any(value == other.value and other.name for other in found.values())
         if value is not None and key(meaning) not in found and not (is_taken and meaning.name):
             colour = (listed and listed.colour) or meaning.colour
             name = BACKGROUND.name if is_background(meaning) else meaning.name
-            found[key(meaning)] = Meaning(value, listed.name if listed else name, colour)
+            found[key(meaning)] = LegendEntry(value, listed.name if listed else name, colour)
 
     distinct = sorted(dict.fromkeys(meanings), key=lambda m: (not is_background(m), _natural(m)))
     for meaning in distinct:
         listed = by_name.get(name_key(meaning)) if meaning.name else by_value.get(meaning.value)
         listed = twins.get(meaning.name, listed)
         if not (meaning.is_class and (listed is None or listed.is_class)):
-            found[key(meaning)] = Meaning(IGNORED, "")
+            found[key(meaning)] = LegendEntry(IGNORED, "")
         elif listed:
             settle(meaning, listed.value, listed)
     for meaning in distinct:
@@ -82,17 +84,19 @@ def numbered(meanings: Sequence[Meaning], known: Sequence[Meaning], path: Path) 
     return [found[key(meaning)] for meaning in meanings]
 
 
-def is_numbered(entry: Meaning) -> bool:
+def is_numbered(entry: LegendEntry) -> bool:
     """Whether its name is the one that a class gets for want of any."""
     return entry.name == f"class {entry.value}"
 
 
-def _natural(meaning: Meaning) -> str:
+def _natural(meaning: LegendEntry) -> str:
     """Return a key that sorts "phase 2" before "phase 10"."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name_key(meaning))
 
 
-def check_shared_names(meanings: Sequence[Meaning], known: Sequence[Meaning], path: Path) -> None:
+def check_shared_names(
+    meanings: Sequence[LegendEntry], known: Sequence[LegendEntry], path: Path
+) -> None:
     """Raise an InputError if no class is named like one in the label maps."""
     names = {name_key(m): m for m in meanings if m.value is None and m.is_class}
     names.pop(BACKGROUND.name, None)

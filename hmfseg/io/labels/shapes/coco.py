@@ -9,12 +9,12 @@ import numpy as np
 from hmfseg.arrays import Bools
 from hmfseg.errors import InputError
 from hmfseg.io.labels.codes import BOXED
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Program, as_points, box_of
 from hmfseg.windows import Shape, Window
 
 COCO = Program("COCO", is_upright=True, has_background=True)
-_BOX = Meaning(BOXED, "")
+_BOX = LegendEntry(BOXED, "")
 
 
 def is_coco(content: Any) -> bool:
@@ -59,10 +59,10 @@ def read_coco(path: Path, content: dict[str, Any]) -> list[Layer]:
     ]
 
 
-def _meaning(category: dict[str, Any]) -> Meaning:
+def _meaning(category: dict[str, Any]) -> LegendEntry:
     number = category["id"]
     is_value = isinstance(number, int) and 0 <= number < 2**31
-    return Meaning(number if is_value else None, str(category.get("name") or ""))
+    return LegendEntry(number if is_value else None, str(category.get("name") or ""))
 
 
 def _outline(record: dict[str, Any]) -> Any:
@@ -75,7 +75,7 @@ def _outline(record: dict[str, Any]) -> Any:
 
 
 def _annotations(
-    record: dict[str, Any], meaning: Meaning, shape: Shape | None
+    record: dict[str, Any], meaning: LegendEntry, shape: Shape | None
 ) -> Iterator[Annotation]:
     outline = _outline(record)
     if isinstance(outline, dict):
@@ -90,7 +90,7 @@ def _annotations(
 
 
 def _run_lengths(
-    outline: dict[str, Any], meaning: Meaning, shape: Shape | None
+    outline: dict[str, Any], meaning: LegendEntry, shape: Shape | None
 ) -> Iterator[Annotation]:
     """Decode run lengths, which go down the columns, outside and inside by turns."""
     counts, (rows, columns) = outline["counts"], outline["size"]

@@ -8,8 +8,8 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.ground import projected
-from hmfseg.io.images.stored import Stored, is_transposed, reading
-from hmfseg.io.labels.legends import read_note
+from hmfseg.io.images.stored import StoredImage, is_transposed, reading
+from hmfseg.io.labels.legends import read_map_metadata
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position
 from hmfseg.windows import Shape
 
@@ -18,7 +18,7 @@ _FEW_DEGREES = 3  # shapes that span less, and could be longitude and latitude, 
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Placed:
+class PlacedShapes:
     """The annotations that meet one image, in its pixels. Later ones cover earlier ones."""
 
     annotations: list[Annotation]
@@ -28,7 +28,7 @@ class Placed:
     inside: float = 1.0  # the mean share of a shape's box that is in the image, over the layer
 
     @classmethod
-    def joined(cls, parts: Sequence["Placed"]) -> "Placed":
+    def joined(cls, parts: Sequence["PlacedShapes"]) -> "PlacedShapes":
         """Stack the layers of one image, the first lowest."""
         return cls(
             [one for part in parts for one in part.annotations],
@@ -37,7 +37,7 @@ class Placed:
             parts[0].orientation,
         )
 
-    def reordered(self, order: Indices) -> "Placed":
+    def reordered(self, order: Indices) -> "PlacedShapes":
         annotations = [self.annotations[index] for index in order]
         return replace(
             self, annotations=annotations, boxes=self.boxes[order], planes=self.planes[order]
@@ -62,12 +62,12 @@ class Placer:
         is_fine = self._fits_degrees and is_small and (self.points % 0.5).any()
         return bool(self.layer.crs or is_fine)
 
-    def on(self, image: Stored) -> Placed:
+    def on(self, image: StoredImage) -> PlacedShapes:
         """Return the annotations that meet the image, in its pixels."""
         orientation, shape = self._frame(image)
         annotations = self.layer.annotations
         if not annotations:
-            return Placed([], np.zeros((0, 4), np.int64), _planes([], image, ""), orientation)
+            return PlacedShapes([], np.zeros((0, 4), np.int64), _planes([], image, ""), orientation)
         points = self._in_pixels(image)
         reach = np.array([one.width // 2 + (one.width > 1) for one in annotations])[:, None]
         low = np.floor(np.minimum.reduceat(points, self.bounds[:-1])[:, ::-1]) - reach
@@ -83,12 +83,12 @@ class Placer:
         shares = ((boxes[:, 2:] - boxes[:, :2]) / (high[meeting] - low[meeting])).prod(axis=1)
         kept = [annotations[index] if points is self.points else moved(index) for index in meeting]
         planes = _planes([one.position for one in kept], image, str(self.layer.path))
-        return Placed(kept, boxes, planes, orientation, shares.sum() / len(annotations))
+        return PlacedShapes(kept, boxes, planes, orientation, shares.sum() / len(annotations))
 
-    def _frame(self, image: Stored) -> tuple[int, Shape]:
+    def _frame(self, image: StoredImage) -> tuple[int, Shape]:
         """Return the EXIF orientation and the size of the image as the layer's author saw it."""
-        layer, header, note = self.layer, image.header, read_note(image)
-        turned_by = note.turned_by if note else header.turned_by
+        layer, header, metadata = self.layer, image.header, read_map_metadata(image)
+        turned_by = metadata.turned_by if metadata else header.turned_by
         stored = (header.shape[1], header.shape[0]) if is_transposed(turned_by) else header.shape
         frames = [(0, header.shape), (turned_by, stored)]
         for orientation, shape in frames if layer.program.is_upright else frames[1:]:
@@ -105,7 +105,7 @@ class Placer:
             f"but {image.name} has {size(header.shape, header.planes)}"
         )
 
-    def _in_pixels(self, image: Stored) -> Floats:
+    def _in_pixels(self, image: StoredImage) -> Floats:
         """Return every point in the image's pixels, or NaN where it has no place there."""
         grid, points = image.header.grid, self.points
         if not self.layer.program.uses_maps:
@@ -125,7 +125,7 @@ class Placer:
         return ((points - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T).round(6)
 
 
-def _planes(positions: Sequence[Position], image: Stored, name: str) -> Indices:
+def _planes(positions: Sequence[Position], image: StoredImage, name: str) -> Indices:
     """Return each position's index along each of the image's stack axes, or EVERY."""
     header = image.header
     planes = np.full((len(positions), len(header.stack_shape)), EVERY, np.int64)
@@ -150,10 +150,10 @@ def _planes(positions: Sequence[Position], image: Stored, name: str) -> Indices:
     return planes
 
 
-def _channel_pages(image: Stored) -> int:
+def _channel_pages(image: StoredImage) -> int:
     """Count the pages that ImageJ shows for one plane of the image."""
-    note = read_note(image)  # a label map has one band, but stands for its image
-    return note.channel_pages if note else image.header.channel_pages
+    metadata = read_map_metadata(image)  # a label map has one band, but stands for its image
+    return metadata.channel_pages if metadata else image.header.channel_pages
 
 
 def _depths_and_times(

@@ -107,7 +107,7 @@ _FORMATS = (
 )
 
 
-def has_shape_ending(path: Path) -> bool:
+def has_shape_suffix(path: Path) -> bool:
     """Whether a file's name is that of a file of shapes."""
     return path.suffix.lower() == ".zip" or bool(_by_ending(path))
 
@@ -120,7 +120,7 @@ def holds_shapes(path: Path) -> bool:
         return any(re.search(one.signs, head) for one in _by_ending(path))
     if path.suffix.lower() == ".zip":
         return zipfile.is_zipfile(path) and any(_File(path).members(f.zipped) for f in _FORMATS)
-    return has_shape_ending(path)
+    return has_shape_suffix(path)
 
 
 def read_shapes(path: Path) -> list[Layer]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.errors import InputError
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position, Program, as_points
 from hmfseg.io.labels.shapes.attributes import cell_meaning, classify_by_attribute, read_column
 from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name
@@ -17,7 +17,7 @@ _NO_CLASS_IN_QUPATH = "Region*"  # it only outlines where to work
 
 def _classify_qupath(
     annotations: Sequence[Annotation], settings: MaskSettings, path: Path
-) -> list[Meaning | None]:
+) -> list[LegendEntry | None]:
     """Use the classifications, or the shapes' names if none is classified."""
     field = settings.class_field
     if field and field.casefold() != "classification":
@@ -117,7 +117,7 @@ def _qupath_annotations(features: list[Any], properties: list[Any]) -> list[Anno
     return sorted(annotations, key=area, reverse=True)
 
 
-def _qupath_class(stated: Any) -> Meaning | None:
+def _qupath_class(stated: Any) -> LegendEntry | None:
     if not stated:
         return None
     stated = stated if isinstance(stated, dict) else {"name": stated}
@@ -127,4 +127,4 @@ def _qupath_class(stated: Any) -> Meaning | None:
         colour = [packed >> shift for shift in (16, 8, 0)]
     if colour:
         colour = tuple(int(colour[band]) & 255 for band in range(3))
-    return None if name == _NO_CLASS_IN_QUPATH else Meaning(None, name, colour or None)
+    return None if name == _NO_CLASS_IN_QUPATH else LegendEntry(None, name, colour or None)

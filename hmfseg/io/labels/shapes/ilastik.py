@@ -11,7 +11,7 @@ import numpy as np
 from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.images.stored import check_decodable
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import (
     Annotation,
     Layer,
@@ -37,7 +37,7 @@ def read_ilastik(path: Path) -> list[Layer]:
         names = [_text(name) for name in applet.get("LabelNames", ())]
         colours = [tuple(map(int, colour[:3])) for colour in applet.get("LabelColors", ())]
         meanings = {
-            value: Meaning(value, name, colours[value - 1] if value <= len(colours) else None)  # type: ignore[arg-type]
+            value: LegendEntry(value, name, colours[value - 1] if value <= len(colours) else None)  # type: ignore[arg-type]
             for value, name in enumerate(names, 1)
         }
         lanes, axes = project["Input Data/infos"], _fixed_axes(project)
@@ -70,7 +70,7 @@ def _axes(tags: Any) -> str:
 
 
 def _lane(
-    path: Path, image: Any, blocks: Any, meanings: dict[int, Meaning], stroke_axes: str | None
+    path: Path, image: Any, blocks: Any, meanings: dict[int, LegendEntry], stroke_axes: str | None
 ) -> Layer:
     axes, shape, planes = _axes(image["axistags"][()]), None, None
     if "shape" in image:
@@ -88,7 +88,7 @@ def _lane(
 
 
 def _strokes(
-    path: Path, block: Any, axes: str, meanings: dict[int, Meaning]
+    path: Path, block: Any, axes: str, meanings: dict[int, LegendEntry]
 ) -> Iterator[Annotation]:
     """Yield a bitmap for each class on each plane of one block of strokes."""
     starts = [int(start) for start in re.findall(r"(\d+):", _text(block.attrs["blockSlice"]))]
@@ -104,6 +104,6 @@ def _strokes(
     for time, depth in np.argwhere(values.any(axis=(2, 3))).tolist():
         position = Position(corner.get("z", 0) + depth, corner.get("t", 0) + time)
         for value in filter(None, np.unique(values[time, depth]).tolist()):
-            meaning = meanings.get(value, Meaning(value, ""))
+            meaning = meanings.get(value, LegendEntry(value, ""))
             painted = values[time, depth] == value
             yield bitmap_annotation(painted, corner["y"], corner["x"], meaning, position=position)

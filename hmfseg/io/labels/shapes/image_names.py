@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from hmfseg.io.folders import EXTENSIONS, Found
+from hmfseg.io.folders import EXTENSIONS, FoundFile
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
 from hmfseg.io.labels.shapes.annotations import Layer
 
@@ -32,17 +32,17 @@ def _stems(name: str) -> Iterator[str]:
 class ImageNames:
     """An index of images by their names and folders."""
 
-    def __init__(self, images: Sequence[Found]) -> None:
+    def __init__(self, images: Sequence[FoundFile]) -> None:
         self._parts = {image: _parts(image.path.absolute()) for image in images}
-        self._by_stem: dict[str, list[Found]] = defaultdict(list)
-        self._by_folder: dict[str, list[Found]] = defaultdict(list)
+        self._by_stem: dict[str, list[FoundFile]] = defaultdict(list)
+        self._by_folder: dict[str, list[FoundFile]] = defaultdict(list)
         for image, parts in self._parts.items():
             self._by_stem[next(_stems(parts[-1]))].append(image)
             self._by_folder[parts[-2]].append(image)
         for image, parts in self._parts.items():  # a label map may carry a suffix too
             self._by_stem.setdefault(list(_stems(parts[-1]))[-1], [image])
 
-    def of(self, layer: Layer) -> tuple[list[Found], int]:
+    def of(self, layer: Layer) -> tuple[list[FoundFile], int]:
         """Return the images that fit best, and how many folders above them agree as well."""
         own = layer.path.absolute().with_suffix("")
         own = own.with_suffix("") if own.suffix.lower() == ".geojson" else own  # compressed
@@ -56,9 +56,9 @@ class ImageNames:
         return [], 0
 
     def _best(
-        self, images: list[Found], parts: tuple[str, ...], names: list[tuple[str, ...]]
-    ) -> tuple[list[Found], int]:
-        def fit(image: Found) -> tuple[int, bool]:
+        self, images: list[FoundFile], parts: tuple[str, ...], names: list[tuple[str, ...]]
+    ) -> tuple[list[FoundFile], int]:
+        def fit(image: FoundFile) -> tuple[int, bool]:
             folders = zip(self._parts[image][-2::-1], parts[-2::-1], strict=False)
             agree = [*(ours == theirs for ours, theirs in folders), False].index(False)
             return agree, any(name[-1] == self._parts[image][-1] for name in names)

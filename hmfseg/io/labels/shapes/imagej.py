@@ -12,7 +12,7 @@ import numpy as np
 from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
 from hmfseg.extras import require
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position, Program, as_points
 from hmfseg.io.labels.shapes.attributes import cell_meaning, find_field
 from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name
@@ -30,7 +30,7 @@ _MOST_NUMBERED_CLASSES = 8  # more names that differ only in a number are object
 
 def _classify(
     annotations: Sequence[Annotation], settings: MaskSettings, path: Path
-) -> list[Meaning]:
+) -> list[LegendEntry]:
     """Return each ROI's class, from its group, its name or its multi-point counter."""
     field = settings.class_field and find_field(
         settings.class_field, ("name", "group", "counter"), path
@@ -50,12 +50,14 @@ def _classify(
         return classes
     are_values = 0 not in counters  # the value 0 would pass for background
     return [
-        own if counter is None else Meaning(counter if are_values else None, f"counter {counter}")
+        own
+        if counter is None
+        else LegendEntry(counter if are_values else None, f"counter {counter}")
         for own, counter in zip(classes, counters, strict=True)
     ]
 
 
-def _by_group_or_name(annotations: Sequence[Annotation], field: str | None) -> list[Meaning]:
+def _by_group_or_name(annotations: Sequence[Annotation], field: str | None) -> list[LegendEntry]:
     groups = [int(one.attributes["group"]) for one in annotations]
     names = [clean_name(one.attributes["name"]) for one in annotations]
     # The ROI Manager adds -1, -2 to a name that is taken.
@@ -69,7 +71,7 @@ def _by_group_or_name(annotations: Sequence[Annotation], field: str | None) -> l
         if len(set(groups)) > 1 or (any(groups) and words == {OBJECT.name}):
             field = "group"
     if field == "group":
-        return [Meaning(group or None, f"group {group}") for group in groups]
+        return [LegendEntry(group or None, f"group {group}") for group in groups]
     return [cell_meaning(name) or OBJECT for name in names]
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from hmfseg.arrays import Bools
 from hmfseg.errors import InputError
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import (
     Annotation,
     Layer,
@@ -39,7 +39,7 @@ def read_labelme(path: Path, content: dict[str, Any]) -> list[Layer]:
 
 def _annotation(path: Path, shape: dict[str, Any]) -> Annotation:
     kind, points = shape.get("shape_type") or "polygon", as_points(shape["points"])
-    meaning = Meaning(None, str(shape["label"]))
+    meaning = LegendEntry(None, str(shape["label"]))
     if kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as picture:
             pixels = np.asarray(picture.convert("L")) > 0

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.folders import Found
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.folders import FoundFile
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import IGNORED, UNCOVERED
-from hmfseg.io.labels.fitting import fit_mask
-from hmfseg.io.labels.legends import Legend, Meaning, find_legend, read_note
+from hmfseg.io.labels.conforming import conform_mask
+from hmfseg.io.labels.legends import Legend, LegendEntry, find_legend, read_map_metadata
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer
 from hmfseg.io.labels.shapes.class_values import (
     BACKGROUND,
@@ -27,8 +27,8 @@ from hmfseg.settings import MaskSettings
 class DrawnMasks:
     """The masks that files of shapes give."""
 
-    pairs: dict[Found, tuple[Stored, Stored]]  # each image, opened, and its mask
-    without_mask: list[Found]
+    pairs: dict[FoundFile, tuple[StoredImage, StoredImage]]  # each image, opened, and its mask
+    without_mask: list[FoundFile]
     problems: list[tuple[Path, str]]
     legend: Legend | None  # of the values in the masks
     are_points: bool  # a sample of single pixels, and nothing else
@@ -36,8 +36,8 @@ class DrawnMasks:
 
 def draw_masks(
     files: Sequence[Path],
-    images: Sequence[Found],
-    open_image: Callable[[Found], Stored],
+    images: Sequence[FoundFile],
+    open_image: Callable[[FoundFile], StoredImage],
     settings: MaskSettings,
     one_image: bool,
     one_file: bool,
@@ -75,14 +75,16 @@ def draw_masks(
     if not meanings:
         raise InputError(_empty(files))
     meanings += [BACKGROUND] * any(has_background.values())
-    notes = [read_note(placement.opened[image]) for image in placed] if are_labels else []
-    noted = dict.fromkeys(entry for note in notes if note for entry in note.entries)
+    records = [read_map_metadata(placement.opened[image]) for image in placed] if are_labels else []
+    recorded = dict.fromkeys(
+        entry for metadata in records if metadata for entry in metadata.entries
+    )
     legend = find_legend(settings.legend, [path.parent for path in files])
-    known = [*noted, *(legend.entries if legend else ())]
+    known = [*recorded, *(legend.entries if legend else ())]
     if by_name:
         check_shared_names(meanings, known, files[0])
     classes = numbered(meanings, known, files[0])
-    class_of: dict[Meaning | None, Meaning] = dict(zip(meanings, classes, strict=True))
+    class_of: dict[LegendEntry | None, LegendEntry] = dict(zip(meanings, classes, strict=True))
     codes = {meaning: own.value or 0 for meaning, own in class_of.items()}
 
     pairs, overlaps = {}, Overlaps(class_of)
@@ -90,7 +92,7 @@ def draw_masks(
         stored, name = placement.opened[image], str(next(iter(placed[image])).path)
         rest = codes[BACKGROUND] if has_background[image] else UNCOVERED
         mask = rasterize(name, stored, overlaps.stack(placed[image], stored.header), codes, rest)
-        pairs[image] = stored, fit_mask(stored, mask)
+        pairs[image] = stored, conform_mask(stored, mask)
     overlaps.check()
     entries = tuple(dict.fromkeys(one for one in classes if one.name))
     failed = {path for path, _ in placement.problems}
@@ -105,7 +107,7 @@ def draw_masks(
 
 def with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]:
     """Give each annotation its class, judged over all files at once. Drop those that have none."""
-    classes: dict[Annotation, Meaning | None] = {}
+    classes: dict[Annotation, LegendEntry | None] = {}
     for program in dict.fromkeys(layer.program for layer in layers if layer.annotations):
         own = [layer for layer in layers if layer.program is program]
         annotations = [one for layer in own for one in layer.annotations]
@@ -127,13 +129,15 @@ def with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]
     ]
 
 
-def _cleaned(meaning: Meaning | None) -> Meaning | None:
+def _cleaned(meaning: LegendEntry | None) -> LegendEntry | None:
     """Clean a class's name. A shape with neither a name nor a value is unlabelled."""
     if meaning is None:
         return None
     name = clean_name(meaning.name)
     return (
-        Meaning(IGNORED, "") if not name and meaning.value is None else replace(meaning, name=name)
+        LegendEntry(IGNORED, "")
+        if not name and meaning.value is None
+        else replace(meaning, name=name)
     )
 
 

@@ -11,10 +11,10 @@ from hmfseg.arrays import Bools, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.header import Header
 from hmfseg.io.labels.codes import BOXED
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Layer
 from hmfseg.io.labels.shapes.class_values import is_background
-from hmfseg.io.labels.shapes.coordinates import Placed
+from hmfseg.io.labels.shapes.coordinates import PlacedShapes
 from hmfseg.io.labels.shapes.rasterize import draw, footprint, in_window, on_plane
 from hmfseg.windows import cut_tiles
 
@@ -35,21 +35,21 @@ class _Occlusion:
 class Overlaps:
     """Stacks the layers of each image, and keeps count of what each file's classes lose."""
 
-    def __init__(self, classes: Mapping[Meaning | None, Meaning]) -> None:
+    def __init__(self, classes: Mapping[LegendEntry | None, LegendEntry]) -> None:
         """`classes` gives the numbered class of each annotation's meaning."""
         self._classes = classes
-        self._area: Counter[tuple[Path, Meaning]] = Counter()
-        self._hidden: Counter[tuple[Path, Meaning]] = Counter()
-        self._buried: Counter[tuple[Path, Meaning]] = Counter()
-        self._advice: dict[tuple[Path, Meaning], str] = {}
+        self._area: Counter[tuple[Path, LegendEntry]] = Counter()
+        self._hidden: Counter[tuple[Path, LegendEntry]] = Counter()
+        self._buried: Counter[tuple[Path, LegendEntry]] = Counter()
+        self._advice: dict[tuple[Path, LegendEntry], str] = {}
 
-    def stack(self, layers: Mapping[Layer, Placed], header: Header) -> Placed:
+    def stack(self, layers: Mapping[Layer, PlacedShapes], header: Header) -> PlacedShapes:
         """Join an image's layers in the order in which they are rasterized.
 
         That is the order of the files. But if it hides most of a shape, and is not the author's
         choice, smaller shapes go on top of larger ones.
         """
-        placed = Placed.joined(list(layers.values()))
+        placed = PlacedShapes.joined(list(layers.values()))
         paths = [layer.path for layer, own in layers.items() for _ in own.annotations]
         classes = [self._classes[one.meaning] for one in placed.annotations]
         values = np.array([one.value for one in classes], np.int64)
@@ -92,21 +92,21 @@ class Overlaps:
                 )
 
 
-def _is_bare_box(meaning: Meaning | None) -> bool:
+def _is_bare_box(meaning: LegendEntry | None) -> bool:
     return meaning is not None and meaning.value == BOXED
 
 
-def _shown(meaning: Meaning) -> str:
+def _shown(meaning: LegendEntry) -> str:
     return "no class" if (meaning.value or 0) < 0 else f"class {meaning.name or meaning.value!r}"
 
 
-def _bounds(placed: Placed) -> Floats:
+def _bounds(placed: PlacedShapes) -> Floats:
     """Return the left, top, right and bottom of each whole shape, in the image or not."""
     points = (np.concatenate(one.paths) for one in placed.annotations)
     return np.reshape([(own.min(axis=0), own.max(axis=0)) for own in points], (-1, 4))
 
 
-def _occlusion(placed: Placed, values: Indices, header: Header) -> _Occlusion:
+def _occlusion(placed: PlacedShapes, values: Indices, header: Header) -> _Occlusion:
     """Count each annotation's pixels, and those of them that later annotations cover."""
     area, hidden, buried = np.zeros((3, len(values)), np.int64)
     cover, bounds = np.full(len(values), -1), _bounds(placed)
@@ -138,7 +138,7 @@ def _occlusion(placed: Placed, values: Indices, header: Header) -> _Occlusion:
     return _Occlusion(area, hidden, buried, cover)
 
 
-def _distinct_planes(placed: Placed, header: Header) -> list[Bools]:
+def _distinct_planes(placed: PlacedShapes, header: Header) -> list[Bools]:
     """Return which annotations lie on a plane, once for all the planes that have the same."""
     every = (on_plane(placed, header, plane) for plane in range(header.planes))
     return list({np.flatnonzero(chosen).tobytes(): chosen for chosen in every}.values())

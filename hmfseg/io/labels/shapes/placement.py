@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.folders import FoundFile
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.shapes.annotations import Layer
-from hmfseg.io.labels.shapes.coordinates import Placed, Placer
+from hmfseg.io.labels.shapes.coordinates import PlacedShapes, Placer
 from hmfseg.io.labels.shapes.files import read_shapes
 from hmfseg.io.labels.shapes.image_names import ImageNames
 
@@ -18,8 +18,8 @@ class Placement:
 
     def __init__(
         self,
-        images: Sequence[Found],
-        open_image: Callable[[Found], Stored],
+        images: Sequence[FoundFile],
+        open_image: Callable[[FoundFile], StoredImage],
         one_image: bool,
         must_fit: bool = False,
     ) -> None:
@@ -29,11 +29,11 @@ class Placement:
         """
         self._must_fit = must_fit
         self.images, self.one_image = images, one_image
-        self.placed: dict[Found, dict[Layer, Placed]] = defaultdict(dict)
-        self.opened: dict[Found, Stored] = {}
+        self.placed: dict[FoundFile, dict[Layer, PlacedShapes]] = defaultdict(dict)
+        self.opened: dict[FoundFile, StoredImage] = {}
         self.problems: list[tuple[Path, str]] = []
         self._open_image, self._names = open_image, ImageNames(images)
-        self._unreadable: set[Found] = set()
+        self._unreadable: set[FoundFile] = set()
 
     def read(self, files: Sequence[Path]) -> list[Layer]:
         layers = []
@@ -54,7 +54,7 @@ class Placement:
         for layer in layers:
             by_file[layer.path].append(layer)
         named = {layer: self._names.of(layer) for layer in layers}
-        closest: dict[Found, int] = defaultdict(int)
+        closest: dict[FoundFile, int] = defaultdict(int)
         for images, agreement in named.values():
             for image in images:
                 closest[image] = max(closest[image], agreement)
@@ -83,7 +83,7 @@ class Placement:
         is_subset = self.one_image or any(layer.names for layer in layers)
         self.problems += [] if self.placed and is_subset else unasked
 
-    def _open(self, image: Found) -> Stored | None:
+    def _open(self, image: FoundFile) -> StoredImage | None:
         if image not in self.opened and image not in self._unreadable:
             try:
                 self.opened[image] = self._open_image(image)
@@ -92,7 +92,7 @@ class Placement:
                 self.problems.append((image.path, str(error)))
         return self.opened.get(image)
 
-    def _by_name(self, layer: Layer, images: Sequence[Found]) -> str | None:
+    def _by_name(self, layer: Layer, images: Sequence[FoundFile]) -> str | None:
         """Place a layer on its image, or note the problem."""
         image, path = images[0], layer.path
         others = [one for one in self.placed.get(image, ()) if not one.program.has_several_files]
@@ -111,7 +111,7 @@ class Placement:
             self.problems.append((path, str(error)))
         return None
 
-    def _check_fit(self, layer: Layer, placed: Placed, image: Stored) -> None:
+    def _check_fit(self, layer: Layer, placed: PlacedShapes, image: StoredImage) -> None:
         """Raise an InputError if shapes in pixels were drawn at another scale or offset."""
         # A file that states its image's size has proved its scale.
         fits = layer.shape or placed.inside >= 0.5 or not self._must_fit
@@ -128,7 +128,11 @@ class Placement:
         )
 
     def _on_map(
-        self, layer: Layer, images: Sequence[Found], named: Sequence[Found], keep_missed: bool
+        self,
+        layer: Layer,
+        images: Sequence[FoundFile],
+        named: Sequence[FoundFile],
+        keep_missed: bool,
     ) -> str | None:
         """Place a layer on each image that it meets, or say why there is none.
 

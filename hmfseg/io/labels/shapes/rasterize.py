@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw
 from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import UNCOVERED
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation
-from hmfseg.io.labels.shapes.coordinates import EVERY, Placed
+from hmfseg.io.labels.shapes.coordinates import EVERY, PlacedShapes
 from hmfseg.windows import Window
 
 # A pixel whose centre lies on an outline goes to the polygon on its left or above it, as in
@@ -27,8 +27,12 @@ _RASTERIO_LOCK = threading.Lock()  # it silences a warning of its own in a way t
 
 
 def rasterize(
-    name: str, image: Stored, placed: Placed, codes: Mapping[Meaning | None, int], rest: int
-) -> Stored:
+    name: str,
+    image: StoredImage,
+    placed: PlacedShapes,
+    codes: Mapping[LegendEntry | None, int],
+    rest: int,
+) -> StoredImage:
     """Return a mask with each annotation's code, and `rest` outside them all.
 
     Pixels are made when they are read.
@@ -47,17 +51,17 @@ def rasterize(
 
     own = Header(header.shape, stack_axes=header.stack_axes, stack_shape=header.stack_shape)
     dtype = np.dtype(np.int32)
-    mask = Stored(name, own, 1, dtype, decode, True, placed.orientation or 1, holds_codes=True)
+    mask = StoredImage(name, own, 1, dtype, decode, True, placed.orientation or 1, holds_codes=True)
     return replace(mask, background=None if rest == UNCOVERED else rest)
 
 
-def on_plane(placed: Placed, header: Header, plane: int) -> Bools:
+def on_plane(placed: PlacedShapes, header: Header, plane: int) -> Bools:
     """Return which annotations lie on a plane."""
     place = np.unravel_index(plane, header.stack_shape)
     return np.all((placed.planes == EVERY) | (placed.planes == place), axis=1)
 
 
-def in_window(placed: Placed, chosen: Bools, window: Window) -> Iterator[tuple[int, Window]]:
+def in_window(placed: PlacedShapes, chosen: Bools, window: Window) -> Iterator[tuple[int, Window]]:
     """Yield the index of each chosen annotation that meets a window, and its box in that window."""
     meets = chosen & (placed.boxes[:, :2] < (window.bottom, window.right)).all(axis=1)
     meets &= (placed.boxes[:, 2:] > (window.top, window.left)).all(axis=1)

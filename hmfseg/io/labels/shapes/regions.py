@@ -6,13 +6,13 @@ from functools import lru_cache
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import Found
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.folders import FoundFile
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import BOXED
-from hmfseg.io.labels.legends import Meaning
+from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Layer, Position
 from hmfseg.io.labels.shapes.class_values import is_background
-from hmfseg.io.labels.shapes.coordinates import Placed, Placer
+from hmfseg.io.labels.shapes.coordinates import PlacedShapes, Placer
 from hmfseg.io.labels.shapes.files import read_shapes
 from hmfseg.io.labels.shapes.image_names import ImageNames
 from hmfseg.io.labels.shapes.placement import Placement
@@ -36,10 +36,10 @@ def _areas(path: Path) -> list[Layer]:
 
 def region_files(
     files: Sequence[Path],
-    images: Sequence[Found],
-    open_image: Callable[[Found], Stored],
+    images: Sequence[FoundFile],
+    open_image: Callable[[FoundFile], StoredImage],
     alone: bool,
-) -> tuple[dict[Found, list[Path]], list[tuple[Path, str]]]:
+) -> tuple[dict[FoundFile, list[Path]], list[tuple[Path, str]]]:
     """Return the files for each image, and the problems. A file `alone` serves every image."""
     placement, layers = Placement(images, open_image, one_image=True), []
     for path in files:
@@ -71,23 +71,23 @@ def _placers(path: Path, version: tuple[int, int]) -> list[Placer]:
     return list(map(Placer, _areas(path)))
 
 
-def region_mask(image: Stored, path: Path) -> Stored:
+def region_mask(image: StoredImage, path: Path) -> StoredImage:
     """Return a mask that is 1 inside the region."""
     status = path.stat()
     placers = _placers(path.absolute(), (status.st_size, status.st_ctime_ns))
     if len(placers) > 1 and not placers[0].layer.program.uses_maps:
-        names = ImageNames([Found(Path(image.name), Path(image.name))])
+        names = ImageNames([FoundFile(Path(image.name), Path(image.name))])
         fits = [names.of(placer.layer) for placer in placers]
         placers = [placers[max(range(len(fits)), key=lambda i: (len(fits[i][0]), fits[i][1]))]]
     grid = image.header.grid
     if placers[0].needs_map and not (grid and grid.transform):
         raise InputError(f"{image.name}: is not georeferenced, so {path} cannot be placed on it")
-    placed = Placed.joined([placer.on(image) for placer in placers])
+    placed = PlacedShapes.joined([placer.on(image) for placer in placers])
     codes = {one.meaning: int(_is_inside(one.meaning)) for one in placed.annotations}
     return rasterize(str(path), image, placed, codes, 0)
 
 
-def _is_inside(meaning: Meaning | None) -> bool:
+def _is_inside(meaning: LegendEntry | None) -> bool:
     if meaning is None:
         return True
     return meaning.is_class and meaning.value != BOXED and not is_background(meaning)

@@ -6,16 +6,16 @@ import numpy as np
 
 from hmfseg.errors import InputError
 from hmfseg.io.images.channels import is_grey, with_channels
-from hmfseg.io.images.kind import ImageKind, stored_sample, with_named_bands
+from hmfseg.io.images.input_spec import InputSpec, stored_sample, with_named_bands
 from hmfseg.io.images.number_types import brightness
 from hmfseg.io.images.planes import Plane, probe, some_planes
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.units import Overrides, PixelSize
 
 TRAINING_SET = "the training set"
 
 
-def common_kind(images: Sequence[Stored], overrides: Overrides) -> tuple[ImageKind, int]:
+def common_spec(images: Sequence[StoredImage], overrides: Overrides) -> tuple[InputSpec, int]:
     """And the number of channels."""
     names, named_in = _names(images)
     images = [with_named_bands(image, names, named_in) for image in images]
@@ -24,7 +24,7 @@ def common_kind(images: Sequence[Stored], overrides: Overrides) -> tuple[ImageKi
     reference = min(images, key=lambda image: _stated_offset(image, channels))
     raster = with_channels(Plane(reference, 0, Cache()), channels, TRAINING_SET)
     has_units = len(reference.header.scales) >= channels and reference.palette is None
-    kind = ImageKind(
+    input_spec = InputSpec(
         raster.dtype.name,
         brightness(stored_sample(raster)),
         names if len(names) == channels else (),
@@ -33,17 +33,17 @@ def common_kind(images: Sequence[Stored], overrides: Overrides) -> tuple[ImageKi
         _pixel_size(images),
         None if overrides.nodata == "none" else overrides.nodata,
         black_is_data=overrides.nodata is not None,
-        unseen_is_data=overrides.nodata == "none",
+        obscured_is_data=overrides.nodata == "none",
     )
-    return kind, channels
+    return input_spec, channels
 
 
-def _stated_offset(image: Stored, channels: int) -> tuple[float, int]:
+def _stated_offset(image: StoredImage, channels: int) -> tuple[float, int]:
     offsets = image.header.offsets[:channels]
     return max(map(abs, offsets), default=-1), -image.dtype.itemsize
 
 
-def _names(images: Sequence[Stored]) -> tuple[tuple[str, ...], str]:
+def _names(images: Sequence[StoredImage]) -> tuple[tuple[str, ...], str]:
     """The fewest names that any image gives its channels, and which image that is."""
     named: dict[frozenset[str], tuple[tuple[str, ...], str]] = {}
     for image in images:
@@ -59,17 +59,17 @@ def _names(images: Sequence[Stored]) -> tuple[tuple[str, ...], str]:
     return named[min(named, key=len)]
 
 
-def _pixel_size(images: Sequence[Stored]) -> PixelSize | None:
+def _pixel_size(images: Sequence[StoredImage]) -> PixelSize | None:
     """The median, or the coarser of two: enlarging an image gives it no finer detail."""
     sizes = [image.header.pixel_size for image in images]
     known = [(np.prod(size.metres), size) for size in sizes if size and size.metres]
     return sorted(known, key=lambda pair: pair[0])[len(known) // 2][1] if known else None
 
 
-def _channels(images: Sequence[Stored]) -> int:
+def _channels(images: Sequence[StoredImage]) -> int:
     """What the images have in common, once alpha is dropped and R=G=B counts as grey."""
     has_data_in_last = False
-    counts: dict[int, Stored] = {}
+    counts: dict[int, StoredImage] = {}
     for stored in images:
         plane = Plane(stored, 0, Cache())
         if stored.alpha == "maybe" and not has_data_in_last:
@@ -91,7 +91,7 @@ def _channels(images: Sequence[Stored]) -> int:
     return next(iter(counts))
 
 
-def _has_colour(stored: Stored) -> bool:
+def _has_colour(stored: StoredImage) -> bool:
     for plane in some_planes(Plane(stored, 0, Cache())):
         if plane.channels < 3:
             return False

@@ -16,22 +16,22 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from hmfseg import limits
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
-from hmfseg.io.images.data_bar import with_drawn_bar
+from hmfseg.io.formats.tiff.checks import JPEG, check_complete, refuse_other_images
+from hmfseg.io.formats.tiff.colour import JPEG_2000
+from hmfseg.io.formats.tiff.data_bar import with_drawn_bar
+from hmfseg.io.formats.tiff.metadata import GEO_TAGS, described
+from hmfseg.io.formats.tiff.pages import Pages
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import (
-    NOTE,
+    METADATA_KEY,
     ORIENTATION_TAG,
     Decode,
-    Stored,
+    StoredImage,
     check_decodable,
     check_limit,
     is_transposed,
     truncated,
 )
-from hmfseg.io.images.tiff_checks import JPEG, check_complete, refuse_other_images
-from hmfseg.io.images.tiff_colour import JPEG_2000
-from hmfseg.io.images.tiff_header import GEO_TAGS, described
-from hmfseg.io.images.tiff_windows import Pages
 
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
 _CHANNEL_AXES = "CSE"  # channel, sample, wavelength
@@ -42,7 +42,7 @@ _MOST_UNMARKED_BANDS = 32
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_tiff(path: Path) -> tuple[Stored, bool]:
+def open_tiff(path: Path) -> tuple[StoredImage, bool]:
     """The file as a plain TIFF, and whether it has parts that only GDAL understands."""
     name = str(path)
     # Each file of a multi-file OME set stands alone, as it does in the batch.
@@ -86,7 +86,7 @@ def open_tiff(path: Path) -> tuple[Stored, bool]:
             order = [*stack, axes.index("Y"), axes.index("X"), *channels]
             decode, windowed = _whole(path, shape, order, len(stack)), False
 
-        stored = Stored(
+        stored = StoredImage(
             name,
             described(header, tiff, page, bands, sideways),
             bands,
@@ -98,18 +98,18 @@ def open_tiff(path: Path) -> tuple[Stored, bool]:
             bits=min(page.bitspersample, 8),
             nodata=_nodata(page),
             lossy=page.compression in JPEG,
-            note=_note(page),
+            metadata=_map_metadata(page),
             decode_band=decode_band,
         )
-        is_from_gdal = stored.note is None and (
+        is_from_gdal = stored.metadata is None and (
             GDAL_METADATA in page.tags
             or GDAL_NODATA in page.tags
             or any(series.keyframe.is_mask for series in tiff.series)
         )
         is_for_gdal = is_from_gdal or any(code in page.tags for code in GEO_TAGS)
         stored = replace(stored, has_display_table=tiff.is_imagej)
-        if omitted and not (is_for_gdal or stored.note):  # GDAL leaves out tiles of 0 or nodata
-            stored = replace(stored, unseen=partial(stored.upright, omitted))
+        if omitted and not (is_for_gdal or stored.metadata):  # GDAL leaves out tiles of 0 or nodata
+            stored = replace(stored, obscured=partial(stored.upright, omitted))
         if tiff.is_sem and not tiff.is_fei:
             stored = with_drawn_bar(stored)
         return _with_colour(stored, page), is_for_gdal or page.compression == COMPRESSION.LERC
@@ -192,12 +192,14 @@ def _nodata(page: Any) -> float | None:
     return float(text.replace(",", ".")) if text else None
 
 
-def _note(page: Any) -> str | None:
-    found = re.search(f'<Item name="{NOTE}">(.*?)</Item>', str(page.tags.valueof(GDAL_METADATA)))
+def _map_metadata(page: Any) -> str | None:
+    found = re.search(
+        f'<Item name="{METADATA_KEY}">(.*?)</Item>', str(page.tags.valueof(GDAL_METADATA))
+    )
     return found and html.unescape(html.unescape(found[1]))  # GDAL escapes twice
 
 
-def _with_colour(stored: Stored, page: Any) -> Stored:
+def _with_colour(stored: StoredImage, page: Any) -> StoredImage:
     if stored.bands != page.samplesperpixel:
         return stored  # pages are channels, and their colours are only for display
     marks = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)

@@ -15,7 +15,7 @@ from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.images.blocks import BlockReader, stack_header
 from hmfseg.io.images.header import Layout, stated_names
-from hmfseg.io.images.stored import NOTE, Stored, check_limit, truncated
+from hmfseg.io.images.stored import METADATA_KEY, StoredImage, check_limit, truncated
 from hmfseg.io.spool import BLOCK_BYTES, Box
 from hmfseg.io.zarr_folders import attributes, image_group
 from hmfseg.units import METRES, PixelSize, plain_unit
@@ -26,7 +26,7 @@ _TYPES = {"x": "space", "y": "space", "z": "space", "t": "time", "c": "channel"}
 _BLOCK_SIDE, _LEAST_BLOCK_BYTES = 1024, 2**20
 
 
-def open_zarr(path: Path) -> Stored:
+def open_zarr(path: Path) -> StoredImage:
     name = str(path)
     require("formats", f"{name}: OME-Zarr", "zarr")
     group = image_group(path)
@@ -63,7 +63,7 @@ def open_zarr(path: Path) -> Stored:
     def load(wanted: list[Box]) -> Iterator[tuple[Box, Array]]:
         return ((box, array[box]) for box in wanted)
 
-    return Stored(
+    return StoredImage(
         name,
         replace(header.calibrated(_pixel_size(described)), bare_step=_bare_step(described)),
         bands,
@@ -71,7 +71,7 @@ def open_zarr(path: Path) -> Stored:
         BlockReader(name, sizes, _block(sizes, array.chunks, dtype.itemsize), dtype, load),
         windowed=True,
         orientation=1,
-        note=json.dumps(stated[NOTE]) if NOTE in stated else None,
+        metadata=json.dumps(stated[METADATA_KEY]) if METADATA_KEY in stated else None,
     )
 
 

@@ -41,7 +41,7 @@ def companions(path: Path) -> list[Path]:
 
 def check_local(path: Path) -> list[Path]:
     """Check all that GDAL may open for an image, and return those other files."""
-    from hmfseg.io.images.vrt import vrt_sources  # late, for a quick start
+    from hmfseg.io.formats.gdal.vrt_checks import vrt_sources  # late, for a quick start
 
     found: dict[Path, None] = {}
 
@@ -82,7 +82,7 @@ def _existing(*names: str) -> list[Path]:
 
 def _check_metadata(image: Path, file: Path) -> None:
     """Refuse the items of GDAL's metadata that it would follow to an address."""
-    from hmfseg.io.images.vrt import check_system
+    from hmfseg.io.formats.gdal.vrt_checks import check_system
 
     form, text = format_of(file), ""
     if form == "Tiff":

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.opening import open_stored
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.opening import open_stored
 from hmfseg.units import NO_OVERRIDES, Overrides
 
 
-def stored_volume(array: Any, name: str, overrides: Overrides = NO_OVERRIDES) -> Stored:
+def stored_volume(array: Any, name: str, overrides: Overrides = NO_OVERRIDES) -> StoredImage:
     if not len(array):
         raise InputError(f"{name}: has no pixels")
     first = open_stored(array[0], name, overrides)

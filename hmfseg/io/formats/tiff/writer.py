@@ -18,9 +18,9 @@ import tifffile
 from imagecodecs import deflate_decode
 
 from hmfseg.arrays import Array, Indices
-from hmfseg.io.images.stored import NOTE
-from hmfseg.io.images.tiff import GDAL_METADATA, GDAL_NODATA
-from hmfseg.io.maps.forms import MapForm, MapPiece, compressed, with_alpha
+from hmfseg.io.formats.tiff.reader import GDAL_METADATA, GDAL_NODATA
+from hmfseg.io.images.stored import METADATA_KEY
+from hmfseg.io.maps.specs import MapPiece, MapSpec, compressed, with_alpha
 from hmfseg.windows import TILE_STEP
 
 # Offsets have 32 bits. This leaves room for overviews, and for tiles that compress worse as strips.
@@ -28,21 +28,21 @@ _MOST_CLASSIC_BYTES = 2.5e9
 
 
 class TiffWriter:
-    def __init__(self, form: MapForm, spool: IO[bytes]) -> None:
-        header = form.header
+    def __init__(self, spec: MapSpec, spool: IO[bytes]) -> None:
+        header = spec.header
         if header.shape[1] == 1 < header.planes and header.dialect == "plain":
             # In its own dialect, tifffile would take a stack one pixel wide for a single page.
             header = replace(header, dialect="ome", stack_axes="Z", stack_shape=(header.planes,))
-            form = replace(form, header=header)
-        self.form, self.spool = form, spool
+            spec = replace(spec, header=header)
+        self.spec, self.spool = spec, spool
         # By plane, page, row and column: the start, length, samples and width of each segment.
         self.places = np.zeros(0, np.int64)
 
     def add(self, piece: MapPiece) -> None:
-        form, core, width = self.form, piece.core, self.form.segment_width(piece.core)
+        spec, core, width = self.spec, piece.core, self.spec.segment_width(piece.core)
         if not self.places.size:
-            down, across = form.header.shape
-            grid = form.header.planes, form.pages_per_plane, -(-down // TILE_STEP)
+            down, across = spec.header.shape
+            grid = spec.header.planes, spec.pages_per_plane, -(-down // TILE_STEP)
             self.places = np.zeros((*grid, -(-across // width), 4), np.int64)
         rows = slice(core.top // TILE_STEP, -(-core.bottom // TILE_STEP))
         places = self.places[piece.plane, :, rows, core.left // width : -(-core.right // width)]
@@ -53,21 +53,21 @@ class TiffWriter:
             self.spool.write(segment)
 
     def save(self, path: Path) -> None:
-        form, header, samples = self.form, self.form.header, int(self.places[..., 2].max())
+        spec, header, samples = self.spec, self.spec.header, int(self.places[..., 2].max())
         axes, shape = header.stack_axes + "YX", (*header.stack_shape, *header.shape)
-        options: dict[str, Any] = {"photometric": "rgb" if form.is_rgb else "minisblack"}
-        if form.pages_per_plane > 1:
-            axes, shape = axes[:-2] + "CYX", (*shape[:-2], form.bands, *header.shape)
+        options: dict[str, Any] = {"photometric": "rgb" if spec.is_rgb else "minisblack"}
+        if spec.pages_per_plane > 1:
+            axes, shape = axes[:-2] + "CYX", (*shape[:-2], spec.bands, *header.shape)
         elif samples > 1:
             axes, shape, options["planarconfig"] = axes + "S", (*shape, samples), "contig"
-        if samples > form.bands:
+        if samples > spec.bands:
             options["extrasamples"] = ["unassalpha"]
         options |= (
-            {"tile": (TILE_STEP, TILE_STEP)} if form.is_tiled else {"rowsperstrip": TILE_STEP}
+            {"tile": (TILE_STEP, TILE_STEP)} if spec.is_tiled else {"rowsperstrip": TILE_STEP}
         )
         # ImageJ has no 16-bit palettes, but stretches such values itself.
-        if form.colours and (form.dtype == np.uint8 or header.dialect != "imagej"):
-            options |= {"photometric": "palette", "colormap": form.palette().T * np.uint16(257)}
+        if spec.colours and (spec.dtype == np.uint8 or header.dialect != "imagej"):
+            options |= {"photometric": "palette", "colormap": spec.palette().T * np.uint16(257)}
         if header.resolution:
             options |= {"resolution": header.resolution, "resolutionunit": header.resolution_unit}
         is_big = self.spool.tell() > _MOST_CLASSIC_BYTES
@@ -78,7 +78,7 @@ class TiffWriter:
             path,
             self._segments(samples),
             shape=shape,
-            dtype=form.dtype,
+            dtype=spec.dtype,
             bigtiff=is_big,
             compression="adobe_deflate",
             software="hmfseg",
@@ -89,7 +89,7 @@ class TiffWriter:
     def _segments(self, samples: int) -> Iterator[bytes]:
         """Yield the segments in order, given an alpha band or joined into strips if need be."""
         for row in self.places.reshape(-1, *self.places.shape[-2:]):
-            if len(row) > 1 and not self.form.is_tiled:
+            if len(row) > 1 and not self.spec.is_tiled:
                 yield compressed(np.hstack([self._pixels(place, samples) for place in row]))
                 continue
             for place in row:
@@ -101,39 +101,39 @@ class TiffWriter:
         return self.spool.read(place[1])
 
     def _pixels(self, place: Indices, samples: int) -> Array:
-        values = np.frombuffer(deflate_decode(self._read(place)), self.form.dtype)
+        values = np.frombuffer(deflate_decode(self._read(place)), self.spec.dtype)
         values = values.reshape(-1, place[3], place[2])
         return values if place[2] == samples else with_alpha(values, True)
 
     def _description(self, axes: str, is_big: bool) -> dict[str, Any]:
         """Describe the axes and calibration, in the input's dialect where that can hold the map."""
-        form, header = self.form, self.form.header
+        spec, header = self.spec, self.spec.header
         if header.grid and header.planes == 1:  # overviews would contradict any description
             return {"metadata": None}
         metadata = {**header.calibration, "axes": axes}
-        has_bands = "S" in axes and not form.is_rgb
+        has_bands = "S" in axes and not spec.is_rgb
         if header.dialect == "ome" and set(axes) <= set("TZCYXS"):
             if "S" not in axes:
-                metadata["Channel"] = {"Name": list(form.band_names or [form.note["map"]])}
+                metadata["Channel"] = {"Name": list(spec.band_names or [spec.metadata["map"]])}
             # The default identifier is made from the time and the network address.
             return {"ome": True, "metadata": metadata | {"UUID": str(uuid.uuid4())}}
-        if form.band_names:
-            metadata["Labels"] = list(form.band_names) * header.planes
-        fits_imagej = form.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes)
-        wants_imagej = header.dialect == "imagej" or form.pages_per_plane > 1
+        if spec.band_names:
+            metadata["Labels"] = list(spec.band_names) * header.planes
+        fits_imagej = spec.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes)
+        wants_imagej = header.dialect == "imagej" or spec.pages_per_plane > 1
         is_imagej = wants_imagej and fits_imagej and not (is_big or has_bands)
         if is_imagej:
             metadata |= {key: _imagej_value(own) for key, own in header.calibration.items()}
         return {"imagej": bool(is_imagej), "metadata": metadata}
 
     def _gdal_tags(self) -> list[tuple[int, int, int, str, bool]]:
-        items = [f'<Item name="{NOTE}">{_escape(json.dumps(self.form.note))}</Item>']
-        for band, name in enumerate(self.form.band_names):
+        items = [f'<Item name="{METADATA_KEY}">{_escape(json.dumps(self.spec.metadata))}</Item>']
+        for band, name in enumerate(self.spec.band_names):
             attributes = f'name="DESCRIPTION" sample="{band}" role="description"'
             items.append(f"<Item {attributes}>{_escape(name)}</Item>")
         texts = {GDAL_METADATA: f"<GDALMetadata>{''.join(items)}</GDALMetadata>"}
-        if self.form.nodata is not None:
-            texts[GDAL_NODATA] = str(self.form.nodata)
+        if self.spec.nodata is not None:
+            texts[GDAL_NODATA] = str(self.spec.nodata)
         return [(code, tifffile.DATATYPE.ASCII, 0, text, True) for code, text in texts.items()]
 
 

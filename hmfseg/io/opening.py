@@ -11,10 +11,10 @@ import numpy as np
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_files, quality_files, slice_files
 from hmfseg.io.folders import format_of, is_folder, is_foreign, stem_of, unreadable
-from hmfseg.io.images.companions import check_local, companions
+from hmfseg.io.formats.gdal.companions import check_local, companions
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import ImageFile
-from hmfseg.io.images.stored import Stored, reading
+from hmfseg.io.images.stored import StoredImage, reading
 from hmfseg.io.zarr_folders import is_zarr
 from hmfseg.units import NO_OVERRIDES, Overrides
 
@@ -29,7 +29,9 @@ def open_image(
     return ImageFile(open_stored(image, name, overrides))
 
 
-def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_OVERRIDES) -> Stored:
+def open_stored(
+    image: Any, name: str = "the array", overrides: Overrides = NO_OVERRIDES
+) -> StoredImage:
     """Read a header and check it against the limits."""
     if isinstance(image, str | os.PathLike):
         with reading(str(Path(image))):
@@ -45,14 +47,14 @@ def open_stored(image: Any, name: str = "the array", overrides: Overrides = NO_O
     if (nodata := overrides.nodata) is not None:
         stored = replace(stored, nodata=None if nodata == "none" else nodata, guesses_nodata=False)
     if nodata == "none":
-        stored = replace(stored, unseen=None)
+        stored = replace(stored, obscured=None)
     return stored
 
 
-def open_slices(folder: Path, overrides: Overrides) -> list[Stored]:
+def open_slices(folder: Path, overrides: Overrides) -> list[StoredImage]:
     """Without a stack of labels that we wrote among them."""
     slices = [open_stored(file, overrides=overrides) for file in slice_files(folder)]
-    slices = [one for one in slices if one.note is None or one.header.planes == 1]
+    slices = [one for one in slices if one.metadata is None or one.header.planes == 1]
     if not slices:
         raise InputError(f"{folder}: holds no slices")
     return slices
@@ -66,10 +68,10 @@ def container_of(path: Path) -> str:
     return ".zarr" if is_zarr(path) else ""
 
 
-def _stored_path(path: Path, overrides: Overrides) -> Stored:
+def _stored_path(path: Path, overrides: Overrides) -> StoredImage:
     if container := container_of(path):
-        from hmfseg.io.images.nifti import open_nifti
-        from hmfseg.io.images.ome_zarr import open_zarr
+        from hmfseg.io.formats.nifti import open_nifti
+        from hmfseg.io.formats.ome_zarr import open_zarr
 
         return open_zarr(path) if container == ".zarr" else open_nifti(path, overrides.fourth_axis)
     if not (overrides.combine and is_folder(path)):
@@ -89,16 +91,16 @@ def is_tiff(path: Path) -> bool:
     return format_of(path) in ("Tiff", "Vrt", "Nifti") or path.is_dir()
 
 
-def _stored_bands(folder: Path, overrides: Overrides) -> Stored:
+def _stored_bands(folder: Path, overrides: Overrides) -> StoredImage:
     from hmfseg.io.images.combined import combined
 
     own = Overrides(nodata=overrides.nodata)
     bands = [open_stored(file, overrides=own) for file in band_files(folder)]
-    bands = [band for band in bands if band.note is None]  # not our own maps
+    bands = [band for band in bands if band.metadata is None]  # not our own maps
     return combined(folder, bands, [open_stored(file) for file in quality_files(folder)])
 
 
-def _stored_file(path: Path) -> Stored:
+def _stored_file(path: Path) -> StoredImage:
     if is_foreign(path):
         raise unreadable(path)
     if not stat.S_ISREG(path.stat().st_mode):
@@ -119,19 +121,19 @@ def _stored_file(path: Path) -> Stored:
     stored, is_for_gdal = (None, True) if form == "Vrt" else _plain(path, form)
     if stored and not (others or is_for_gdal):
         return stored
-    from hmfseg.io.images.gdal import open_with_gdal
+    from hmfseg.io.formats.gdal.reader import open_with_gdal
 
     if form != "Vrt":
         check_local(path)
     return open_with_gdal(path, form, stored)
 
 
-def _plain(path: Path, form: str) -> tuple[Stored, bool]:
+def _plain(path: Path, form: str) -> tuple[StoredImage, bool]:
     if form == "Tiff":
-        from hmfseg.io.images.tiff import open_tiff
+        from hmfseg.io.formats.tiff.reader import open_tiff
 
         return open_tiff(path)
-    from hmfseg.io.images.pictures import open_picture
+    from hmfseg.io.formats.pictures import open_picture
 
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
@@ -139,7 +141,7 @@ def _plain(path: Path, form: str) -> tuple[Stored, bool]:
     return open_picture(path, form, head), has_place
 
 
-def _stored_array(image: Any, name: str) -> Stored:
+def _stored_array(image: Any, name: str) -> StoredImage:
     if getattr(image, "mode", None) in ("P", "CMYK"):  # a Pillow image whose numbers are not light
         raise InputError(f"{name}: is a Pillow image of mode {image.mode}; pass its file's path")
     try:
@@ -155,7 +157,7 @@ def _stored_array(image: Any, name: str) -> Stored:
         return replace(_stored_array(np.dstack([np.asarray(array), shown]), name), alpha="yes")
     array = np.atleast_3d(np.asarray(array))
     rows, columns, bands = array.shape
-    return Stored(
+    return StoredImage(
         name,
         Header((rows, columns)),
         bands,

@@ -9,12 +9,12 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats
 from hmfseg.errors import ScaleError
-from hmfseg.io.examples import Example
 from hmfseg.io.images import intensity
-from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.planes import Plane
-from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.io.images.volume import FARTHEST, Depth, step_in_pixels
+from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.images.volume import FARTHEST, DepthSpec, step_in_pixels
+from hmfseg.io.training_data.examples import Example
 from hmfseg.windows import Window, cut_tiles
 
 _NEIGHBOURS = 1, 3, 7  # in planes, or in pixels if those are larger; more would cost time
@@ -31,24 +31,26 @@ _BETTER = 0.6  # relative intensity must leave no more of that factor's logarith
 _BLACK = 0.01  # of the brightest class: a class that is darker has no scale to tell
 
 
-ExamplesOf = Callable[[ImageKind], Sequence[Example]]
+ExamplesOf = Callable[[InputSpec], Sequence[Example]]
 
 
-def with_volumes(kind: ImageKind, images: Sequence[Stored], examples_of: ExamplesOf) -> ImageKind:
+def with_volumes(
+    input_spec: InputSpec, images: Sequence[StoredImage], examples_of: ExamplesOf
+) -> InputSpec:
     """Unchanged if no image is a volume, as a stack of unrelated pictures is not."""
     stacks = [image for image in images if len(image.header.volume_of(0)) > 1]
-    shapes = [kind.working_shape(image.header, image.name) for image in stacks]
+    shapes = [input_spec.working_shape(image.header, image.name) for image in stacks]
     stated = [step_in_pixels(a.header, shape) for a, shape in zip(stacks, shapes, strict=True)]
     steps = list(filter(None, stated)) or list(filter(None, map(apparent_step, stacks[:4])))
     if not steps:
-        return kind
+        return input_spec
     step, planes = float(np.median(steps)), max(len(a.header.volume_of(0)) for a in stacks)
     away = [round(distance * max(1, 1 / step)) for distance in _NEIGHBOURS]
     near = [n for n in away if n * step <= _REACH and n < planes and n <= FARTHEST]
-    return with_intensity(replace(kind, depth=Depth(step, tuple(near))), examples_of)
+    return with_intensity(replace(input_spec, depth=DepthSpec(step, tuple(near))), examples_of)
 
 
-def apparent_step(image: Stored) -> float | None:
+def apparent_step(image: StoredImage) -> float | None:
     """How many pixels apart two places in a plane are as unlike as adjacent planes.
 
     None if adjacent planes are no more alike than distant places.
@@ -76,15 +78,15 @@ def _unlikeness(values: Floats, lag: int) -> float:
     return float(sum(np.square(each).sum() for each in steps) / max(sum(map(np.size, steps)), 1))
 
 
-def with_intensity(kind: ImageKind, examples_of: ExamplesOf) -> ImageKind:
+def with_intensity(input_spec: InputSpec, examples_of: ExamplesOf) -> InputSpec:
     """Relative, if all classes are brighter in some volumes than in others, and that mends it."""
     relative = replace(
-        kind, relative=True, storage=intensity.STORAGE.name, scales=(), offsets=(), bright=0.0
+        input_spec, relative=True, storage=intensity.STORAGE.name, scales=(), offsets=(), bright=0.0
     )
-    examples = examples_of(kind)
+    examples = examples_of(input_spec)
     starts = [number for number, example in enumerate(examples) if not example.place]
     if len(starts) < 2:
-        return kind
+        return input_spec
     volumes = list(map(range, starts, [*starts[1:], len(examples)]))
     found = [list(islice(_labelled(examples, each), _WINDOWS)) for each in volumes[:_VOLUMES]]
     ratio = _LABELLED_RATIO if examples[0].labels else _UNLABELLED_RATIO
@@ -93,8 +95,12 @@ def with_intensity(kind: ImageKind, examples_of: ExamplesOf) -> ImageKind:
     except ScaleError:
         return relative
     if spread <= math.log(ratio):
-        return kind
-    return relative if _spread_of_scales(examples_of(relative), found) < _BETTER * spread else kind
+        return input_spec
+    return (
+        relative
+        if _spread_of_scales(examples_of(relative), found) < _BETTER * spread
+        else input_spec
+    )
 
 
 def _labelled(examples: Sequence[Example], volume: Sequence[int]) -> Iterator[tuple[int, Window]]:

@@ -17,8 +17,8 @@ from hmfseg.io.images.intensity import Levels, Relative, sampled_planes
 from hmfseg.io.images.number_types import are_same_numbers, brightness, refuse_reflectance
 from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Cache, Stored
-from hmfseg.io.images.volume import Depth, Volume, VolumePlane, step_in_pixels
+from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.images.volume import DepthSpec, Volume, VolumePlane, step_in_pixels
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.records import Record
 from hmfseg.units import METRES, PixelSize
@@ -33,7 +33,7 @@ _SAMPLED = 4096  # pixels of a window
 
 
 @dataclass(frozen=True, slots=True)
-class ImageKind:
+class InputSpec:
     """The model's numbers are those that one of its training images stores."""
 
     storage: str = "uint8"  # their type
@@ -44,12 +44,12 @@ class ImageKind:
     pixel_size: PixelSize | None = None
     nodata: float | None = None  # for images that name no such value
     black_is_data: bool = False  # even as a collar around a scene
-    depth: Depth | None = None  # None if they were single planes
+    depth: DepthSpec | None = None  # None if they were single planes
     relative: bool = False  # the numbers are each volume's relative intensity
-    unseen_is_data: bool = False  # clouds, as for a model that has them as a class
+    obscured_is_data: bool = False  # clouds, as for a model that has them as a class
 
     @classmethod
-    def read(cls, record: Record, channels: int) -> "ImageKind":
+    def read(cls, record: Record, channels: int) -> "InputSpec":
         names = record.each("channel_names", Record.text)
         scales, offsets = (record.each(key, Record.number, -_HUGE, _HUGE) for key in _UNITS)
         record.require(len(names) in (0, channels), "channel_names", "does not fit the channels")
@@ -68,14 +68,16 @@ class ImageKind:
             size,
             record.number("nodata", -_ANY, _ANY) if record.has("nodata") else None,
             record.flag("black_is_data"),
-            Depth.read(record.part("depth")) if record.has("depth") else None,
+            DepthSpec.read(record.part("depth")) if record.has("depth") else None,
             record.has("relative") and record.flag("relative"),
             record.has("unseen_is_data") and record.flag("unseen_is_data"),
         )
 
     def record(self) -> dict[str, Any]:
         size = self.pixel_size
-        return asdict(self) | {
+        entries = asdict(self)
+        entries["unseen_is_data"] = entries.pop("obscured_is_data")
+        return entries | {
             "channel_names": list(self.channel_names),
             "scales": list(self.scales),
             "offsets": list(self.offsets),
@@ -83,11 +85,13 @@ class ImageKind:
             "depth": self.depth and self.depth.record(),
         }
 
-    def check_comparable(self, other: "ImageKind") -> None:
+    def check_comparable(self, other: "InputSpec") -> None:
         """Likelihoods compare only if they are of the same channels, in the same units."""
         if self.relative != other.relative:
             raise UsageError("--versus cannot compare relative intensity with absolute")
-        names = [sorted(map(str.casefold, kind.channel_names)) for kind in (self, other)]
+        names = [
+            sorted(map(str.casefold, input_spec.channel_names)) for input_spec in (self, other)
+        ]
         steps = [sorted(np.abs(k.scales) * full_scale(np.dtype(k.storage))) for k in (self, other)]
         for what, (mine, theirs) in (("channel names", names), ("band scales", steps)):
             if mine and theirs and mine != theirs:
@@ -119,8 +123,8 @@ class ImageKind:
             stored = replace(stored, nodata=self.nodata)
         if self.black_is_data:
             stored = replace(stored, collar=None)
-        if self.unseen_is_data:
-            stored = replace(stored, unseen=None)
+        if self.obscured_is_data:
+            stored = replace(stored, obscured=None)
 
         def own(index: int) -> Raster:
             return with_channels(Plane(stored, index, plane.cache), channels, wanted_by)
@@ -145,7 +149,7 @@ class ImageKind:
             )
         return _Converted(raster, np.ones(1), np.zeros(1), storage) if known[whole] else raster
 
-    def _has_same_numbers(self, stored: Stored, rasters: Sequence[Raster]) -> bool:
+    def _has_same_numbers(self, stored: StoredImage, rasters: Sequence[Raster]) -> bool:
         """Say whether planes of another type hold the numbers of training."""
         numbers = max(map(stored_sample, rasters), key=brightness)
         evidence = numbers, rasters[0].dtype, np.dtype(self.storage), self.bright
@@ -226,7 +230,7 @@ def stored_sample(raster: Raster) -> Floats:
     return np.concatenate(samples) * full_scale(raster.dtype)
 
 
-def with_named_bands(stored: Stored, names: Sequence[str], wanted_by: str) -> Stored:
+def with_named_bands(stored: StoredImage, names: Sequence[str], wanted_by: str) -> StoredImage:
     """Those bands in that order, and any opacity. Without names on both sides, all as they are."""
     header = stored.header
     own, wanted = ([name.casefold() for name in each] for each in (header.channel_names, names))

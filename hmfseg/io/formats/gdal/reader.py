@@ -14,11 +14,11 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
 from hmfseg.arrays import Array, Bools
+from hmfseg.io.formats.gdal.companions import DRIVERS
 from hmfseg.io.images.collar import Collar
-from hmfseg.io.images.companions import DRIVERS
 from hmfseg.io.images.ground import size_on_grid
 from hmfseg.io.images.header import Grid, Header, stated_names
-from hmfseg.io.images.stored import Cache, Stored, is_transposed, truncated
+from hmfseg.io.images.stored import Cache, StoredImage, is_transposed, truncated
 from hmfseg.windows import Window
 
 _OPTIONS = {
@@ -94,7 +94,7 @@ def _place(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
     return (window.top, window.bottom), (window.left, window.right)
 
 
-def open_with_gdal(path: Path, form: str, plain: Stored | None) -> Stored:
+def open_with_gdal(path: Path, form: str, plain: StoredImage | None) -> StoredImage:
     """`plain` is the file as its format's own reader sees it, which knows stacks and colours."""
     file = _File(path, DRIVERS[form])
     with file.open() as dataset:
@@ -113,14 +113,14 @@ def open_with_gdal(path: Path, form: str, plain: Stored | None) -> Stored:
     return stored
 
 
-def _virtual(file: _File, dataset: Any) -> Stored:
+def _virtual(file: _File, dataset: Any) -> StoredImage:
     palette = None
     if dataset.colorinterp == (ColorInterp.palette,) and dataset.dtypes[0] in ("uint8", "uint16"):
         colours = dataset.colormap(1)
         palette = np.zeros((max(len(colours), np.iinfo(dataset.dtypes[0]).max + 1), 3), np.uint8)
         palette[list(colours)] = np.array(list(colours.values()))[:, :3]
     has_alpha = dataset.count > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
-    return Stored(
+    return StoredImage(
         str(file.path),
         Header(dataset.shape, is_tiff=True, tiled=True),
         dataset.count,
@@ -144,17 +144,17 @@ def _grid(dataset: Any) -> Grid | None:
     return Grid(crs.to_wkt() if crs else None, transform, gcps, rpcs)
 
 
-def _on_grid(stored: Stored, grid: Grid) -> Stored:
+def _on_grid(stored: StoredImage, grid: Grid) -> StoredImage:
     """GIS programs ignore the orientation, and read the tiles that are left out as 0 or nodata."""
     rows, columns = stored.header.shape[:: -1 if is_transposed(stored.orientation) else 1]
     size, varies = size_on_grid(grid, (rows, columns))
     header = replace(
         stored.header, shape=(rows, columns), grid=grid, pixel_size=size, size_varies=varies
     )
-    return replace(stored, header=header, orientation=1, unseen=None)
+    return replace(stored, header=header, orientation=1, obscured=None)
 
 
-def _with_band_meanings(stored: Stored, dataset: Any) -> Stored:
+def _with_band_meanings(stored: StoredImage, dataset: Any) -> StoredImage:
     header = stored.header
     if names := stated_names([name or "" for name in dataset.descriptions]):
         header = replace(header, channel_names=names)
@@ -166,7 +166,7 @@ def _with_band_meanings(stored: Stored, dataset: Any) -> Stored:
     return replace(stored, header=header)
 
 
-def _with_gaps(stored: Stored, file: _File, dataset: Any) -> Stored:
+def _with_gaps(stored: StoredImage, file: _File, dataset: Any) -> StoredImage:
     """Alpha and one nodata value are left to `Plane`, which treats all formats alike."""
     flags = dict(zip(dataset.indexes, map(set, dataset.mask_flag_enums), strict=True))
     values = dataset.nodatavals[: dataset.count - (stored.alpha != "no")]
@@ -183,7 +183,7 @@ def _with_gaps(stored: Stored, file: _File, dataset: Any) -> Stored:
     return replace(stored, footprint=lambda plane, window, cache: file.footprint(window, bands))
 
 
-def _with_pixels(stored: Stored, file: _File, dataset: Any) -> Stored:
+def _with_pixels(stored: StoredImage, file: _File, dataset: Any) -> StoredImage:
     height, width = dataset.block_shapes[0]
     if dataset.compression and width == dataset.width and file.driver == "GTiff":
         file = replace(file, strip_rows=-(-_STRIP_ROWS // height) * height)

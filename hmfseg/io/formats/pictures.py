@@ -16,10 +16,10 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.header import INCH, Header, size_from_dpi
 from hmfseg.io.images.stored import (
     DEFLATE_RATIO,
-    NOTE,
+    METADATA_KEY,
     ORIENTATION_TAG,
     Cache,
-    Stored,
+    StoredImage,
     check_decodable,
     check_limit,
     is_transposed,
@@ -37,7 +37,7 @@ _PNG_LONGEST_SIDE = 10**6  # libpng's limit
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
-def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
+def open_picture(path: Path, plugin: str, head: bytes) -> StoredImage:
     """Read the header of a file that starts with the bytes `head`."""
     name = str(path)
     # Opening a plugin's class loads no other plugin, and leaves the limit on size to us.
@@ -85,7 +85,7 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         return cache.whole(decode_whole)[window.slices]
 
-    return Stored(
+    return StoredImage(
         name,
         _header((rows, columns), info.get("dpi"), is_transposed(orientation)),
         bands,
@@ -97,7 +97,7 @@ def open_picture(path: Path, plugin: str, head: bytes) -> Stored:
         transparent=_transparent_colour(info.get("transparency"), mode, plugin, head),
         cmyk=mode == "CMYK",
         lossy=plugin == "Jpeg" or (plugin == "WebP" and _is_lossy_webp(path)),
-        note=info.get(NOTE),
+        metadata=info.get(METADATA_KEY),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg import limits
 from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.errors import InputError, LimitError
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import (
     BLENDED,
     COLOUR,
@@ -25,7 +25,7 @@ from hmfseg.io.labels.instances import (
     may_hold_instances,
     numbers_are_objects,
 )
-from hmfseg.io.labels.legends import read_note
+from hmfseg.io.labels.legends import read_map_metadata
 from hmfseg.windows import Window
 
 SMALL = 32  # numbers below this look black, so they are indices and not shades
@@ -33,8 +33,8 @@ _FEWEST_COUNTS = 4  # different numbers of objects; classes, too, may be missing
 
 
 @dataclass(slots=True, eq=False)
-class Survey:
-    mask: Stored
+class MaskSummary:
+    mask: StoredImage
     counts: Counter[int] = field(default_factory=Counter)  # pixels, by code
     borders: int = 0  # pairs of neighbours that differ
     inner_borders: int = 0  # those that do not involve the commonest code
@@ -47,20 +47,22 @@ class Survey:
     unpainted_lines: Bools | None = None  # (rows, columns): places to leave out of every plane
 
 
-def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> Survey:
+def summarise_mask(
+    mask: StoredImage, listed: Collection[int] = (), painted: bool = True
+) -> MaskSummary:
     """Count the codes. A `painted` mask is also checked for blended edges, and for being no mask.
 
     Codes `listed` in a legend are neither blends nor instance numbers.
     """
-    note = read_note(mask)
-    if note and note.kind not in ("labels", "states"):
-        raise InputError(f"{mask.name}: is a map of {note.kind}, not of labels")
-    found, cache, unlisted = Survey(mask), Cache(), set[int]()
+    metadata = read_map_metadata(mask)
+    if metadata and metadata.kind not in ("labels", "states"):
+        raise InputError(f"{mask.name}: is a map of {metadata.kind}, not of labels")
+    found, cache, unlisted = MaskSummary(mask), Cache(), set[int]()
     if mask.header.layout and mask.header.layout.kind == "nifti":
         found.lines = tuple(np.zeros((2, side), np.int64) for side in mask.header.shape)
     is_open = may_hold_instances(mask)
     if is_open and is_named_as_instances(mask) and not listed:
-        return Survey(mask, has_instances=True)
+        return MaskSummary(mask, has_instances=True)
     for plane in range(mask.header.planes):
         found.blank.append(0)
         found.painted.append(0)
@@ -70,9 +72,9 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
                 unlisted.update(code for code in runs.codes if code > 0 and code not in listed)
                 is_open = len(unlisted) < FEWEST_INSTANCES
                 if not is_open and numbers_are_objects(mask, listed):
-                    return Survey(mask, has_instances=True)
+                    return MaskSummary(mask, has_instances=True)
             codes = np.array(runs.codes)
-            if painted and not note and len(codes) > 1:
+            if painted and not metadata and len(codes) > 1:
                 codes[_inspect(found, runs, listed)] = BLENDED
             _count(found, runs, codes, window)
             if sum(code >= 0 for code in found.counts) > limits.MAX_CLASSES + 1:
@@ -80,15 +82,15 @@ def survey(mask: Stored, listed: Collection[int] = (), painted: bool = True) -> 
     return found
 
 
-def survey_labels(labels: Stored, listed: Collection[int] = ()) -> Survey:
-    """Survey a label map. A class that its model found nowhere is still one of its classes."""
-    found = survey(labels, listed, painted=False)
-    if note := read_note(labels):
-        found.counts.update({entry.value or 0: 0 for entry in note.entries})
+def summarise_labels(labels: StoredImage, listed: Collection[int] = ()) -> MaskSummary:
+    """MaskSummary a label map. A class that its model found nowhere is still one of its classes."""
+    found = summarise_mask(labels, listed, painted=False)
+    if metadata := read_map_metadata(labels):
+        found.counts.update({entry.value or 0: 0 for entry in metadata.entries})
     return found
 
 
-def _count(found: Survey, runs: Runs, codes: Indices, window: Window) -> None:
+def _count(found: MaskSummary, runs: Runs, codes: Indices, window: Window) -> None:
     """Add a window of the last plane. `codes` are those of `runs`, with the blends marked."""
     pixels = runs.counts()
     for code, count in zip(codes.tolist(), pixels.tolist(), strict=True):
@@ -103,21 +105,23 @@ def _count(found: Survey, runs: Runs, codes: Indices, window: Window) -> None:
             lines[:, part] += np.count_nonzero(both, axis=along)
 
 
-def instance_masks(surveys: Sequence[Survey], listed: Collection[int] = ()) -> list[Stored]:
+def instance_masks(
+    summaries: Sequence[MaskSummary], listed: Collection[int] = ()
+) -> list[StoredImage]:
     """Return the masks which show that the set numbers objects, and not classes.
 
     Few objects look like classes, unless each mask counts from 1 to a number of its own.
     """
-    if many := [found.mask for found in surveys if found.has_instances]:
+    if many := [found.mask for found in summaries if found.has_instances]:
         return many
-    numbers = [{code for code in found.counts if code > 0} for found in surveys]
+    numbers = [{code for code in found.counts if code > 0} for found in summaries]
     if (
         listed
         or len({len(own) for own in numbers if own}) < _FEWEST_COUNTS
         or any(max(own, default=0) != len(own) for own in numbers)
     ):
         return []
-    masks = [found.mask for found, own in zip(surveys, numbers, strict=True) if own]
+    masks = [found.mask for found, own in zip(summaries, numbers, strict=True) if own]
     are_objects = all(may_hold_instances(mask) and numbers_are_objects(mask) for mask in masks)
     return masks if are_objects else []
 
@@ -129,7 +133,7 @@ def too_many(name: str) -> LimitError:
     )
 
 
-def _inspect(found: Survey, runs: Runs, listed: Collection[int]) -> Bools:
+def _inspect(found: MaskSummary, runs: Runs, listed: Collection[int]) -> Bools:
     """Count the borders, refuse what is no mask, and tell which codes are blends."""
     mask, codes, counts = found.mask, np.array(runs.codes), runs.counts()
     which = runs.paint(np.arange(len(codes), dtype=np.min_scalar_type(len(codes))))

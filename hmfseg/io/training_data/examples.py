@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from hmfseg.classes import Classes
-from hmfseg.io.images.kind import ImageKind
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.windows import Shape
 
@@ -29,4 +29,4 @@ class TrainingSet:
     channels: int
     classes: Classes | None  # None without masks
     images_without_mask: tuple[str, ...] = ()
-    kind: ImageKind = field(default_factory=ImageKind)
+    input_spec: InputSpec = field(default_factory=InputSpec)

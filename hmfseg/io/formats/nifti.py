@@ -20,7 +20,14 @@ from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.images.blocks import BlockReader, stack_header
 from hmfseg.io.images.header import NO_SHEAR, REVERSED, Layout
-from hmfseg.io.images.stored import DEFLATE_RATIO, NOTE, Cache, Stored, check_limit, truncated
+from hmfseg.io.images.stored import (
+    DEFLATE_RATIO,
+    METADATA_KEY,
+    Cache,
+    StoredImage,
+    check_limit,
+    truncated,
+)
 from hmfseg.io.spool import Box, corner_of, shape_of, slab_shape, slabs
 from hmfseg.units import METRES, PixelSize
 from hmfseg.windows import Window
@@ -44,13 +51,13 @@ def header_class(block: bytes) -> Any:
     return nibabel.Nifti2Header if is_second else nibabel.Nifti1Header
 
 
-def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
+def open_nifti(path: Path, fourth_axis: str | None) -> StoredImage:
     """Open a NIfTI whose `fourth_axis` is "time", "channels", or None to go by the header."""
     name = str(path)
     require("formats", f"{name}: NIfTI", "nibabel")
     with path.open("rb") as file:
         is_packed = file.read(2) == b"\x1f\x8b"
-    stated, note = _read_header(path, is_packed)
+    stated, metadata = _read_header(path, is_packed)
     shape = (*map(int, stated.get_data_shape()), 1, 1, 1, 1, 1)
     dtype, offset = stated.get_data_dtype(), int(stated["vox_offset"])
     colours = len(dtype.names or ())
@@ -64,7 +71,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
     sizes = dict(zip(layout.axes, shape[2::-1], strict=True))
     if colours:
         sizes, dtype = {"T": shape[3], **sizes, "C": colours}, np.dtype(np.uint8)
-    elif shape[4] > 1 or (fourth_axis or _fourth_axis(stated, shape[3], note)) == "time":
+    elif shape[4] > 1 or (fourth_axis or _fourth_axis(stated, shape[3], metadata)) == "time":
         sizes = {"C": shape[4], "T": shape[3], **sizes}
     else:
         sizes = {"C": shape[3], **sizes}
@@ -79,7 +86,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
         return (reader(plane, window, cache) * np.float64(slope) + (intercept or 0)).astype("f4")
 
     step = abs(slope) if is_scaled and dtype.kind != "f" and abs(slope) < 0.25 else 0
-    return Stored(
+    return StoredImage(
         name,
         replace(header.calibrated(size), shear=shear),
         sizes["C"],
@@ -89,7 +96,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> Stored:
         orientation=1,
         alpha="yes" if colours == 4 else "no",
         rounding=step / 2 + _FLOAT_NOISE,
-        note=note,
+        metadata=metadata,
     )
 
 
@@ -111,18 +118,18 @@ def _read_header(path: Path, is_packed: bool) -> tuple[Any, str | None]:
         stated.check_fix(quiet)
         stated["vox_offset"] = max(int(stated["vox_offset"]), kind.single_vox_offset)
         block += file.read(min(int(stated["vox_offset"]), _MOST_HEADER_BYTES) - len(block))
-    if f'{{"{NOTE}":'.encode() in block:
+    if f'{{"{METADATA_KEY}":'.encode() in block:
         for extension in kind.from_fileobj(io.BytesIO(block), check=False).extensions:
             with suppress(ValueError, KeyError, TypeError):  # another program's
                 if extension.get_code() == COMMENT:
-                    return stated, json.dumps(json.loads(extension.get_content())[NOTE])
+                    return stated, json.dumps(json.loads(extension.get_content())[METADATA_KEY])
     return stated, None
 
 
-def _fourth_axis(stated: Any, length: int, note: str | None) -> str:
+def _fourth_axis(stated: Any, length: int, metadata: str | None) -> str:
     """Tell time from channels. Many programs write a step of a second whatever the axis means."""
-    if note:
-        return "channels" if json.loads(note)["map"] == "probabilities" else "time"
+    if metadata:
+        return "channels" if json.loads(metadata)["map"] == "probabilities" else "time"
     has_step = int(stated["xyzt_units"]) & 56 in _TIME_UNITS and stated["pixdim"][4] not in (0, 1)
     is_time = has_step or stated["intent_code"] == _TIME_SERIES or length > _MOST_MODALITIES
     return "time" if is_time else "channels"

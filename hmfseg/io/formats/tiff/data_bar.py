@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.windows import Window
 
 _MARGIN = 0.02  # of the image's side: the bar stops a few pixels short of its edges
 
 
-def with_drawn_bar(stored: Stored) -> Stored:
+def with_drawn_bar(stored: StoredImage) -> StoredImage:
     """Record the height of a bar in the lowest quarter of the first plane, if there is one.
 
     Its top is a row of one value that cuts off the specimen above it, and another such row lies at

@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from hmfseg.errors import InputError, UsageError
-from hmfseg.io.images.arrays import stored_volume
-from hmfseg.io.images.stored import Stored
-from hmfseg.io.volume_kind import apparent_step
+from hmfseg.io.arrays import stored_volume
+from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.training_data.volume_spec import apparent_step
 from hmfseg.units import NO_OVERRIDES, Overrides
 
 
@@ -53,7 +53,9 @@ def _is_stack(image: Any, mask: Any) -> bool:
     return len(shape) == 3 and shape[2] > 4 and getattr(image, "shape", ())[:3] == shape
 
 
-def _volumes(arrays: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
+def _volumes(
+    arrays: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES
+) -> list[StoredImage]:
     return [
         stored_volume(array, f"{noun} {number}" if len(arrays) > 1 else f"the {noun}", overrides)
         for number, array in enumerate(arrays, 1)

@@ -14,17 +14,14 @@ from hmfseg.arrays import UNLABELLED
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_files, band_of, find_scenes
-from hmfseg.io.common_kind import TRAINING_SET, common_kind
-from hmfseg.io.examples import Example, TrainingSet
-from hmfseg.io.folders import Found, is_folder
-from hmfseg.io.images.kind import ImageKind
-from hmfseg.io.images.opening import open_stored
+from hmfseg.io.folders import FoundFile, is_folder
+from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.fitting import fit_mask
+from hmfseg.io.labels.conforming import conform_mask
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
@@ -39,17 +36,20 @@ from hmfseg.io.labels.pairing import (
     without_foreign,
 )
 from hmfseg.io.labels.sources import find_shapes
-from hmfseg.io.labels.survey import Survey, survey
-from hmfseg.io.labels_on_gaps import may_have_gaps, without_labels_on_gaps
-from hmfseg.io.training_lists import as_list, as_lists, is_path
-from hmfseg.io.volume_kind import with_intensity, with_volumes
+from hmfseg.io.labels.summary import MaskSummary, summarise_mask
+from hmfseg.io.opening import open_stored
+from hmfseg.io.training_data.arguments import as_list, as_lists, is_path
+from hmfseg.io.training_data.common_spec import TRAINING_SET, common_spec
+from hmfseg.io.training_data.examples import Example, TrainingSet
+from hmfseg.io.training_data.labels_on_gaps import may_have_gaps, without_labels_on_gaps
+from hmfseg.io.training_data.volume_spec import with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Shape
 
 # Images, their masks, the names of the images that have none, and the legend.
-_Pairs = tuple[list[Stored], list[Stored], tuple[str, ...], Legend | None]
+_Pairs = tuple[list[StoredImage], list[StoredImage], tuple[str, ...], Legend | None]
 
 _MOSTLY = 0.9  # of a class's pixels: with more in the zeros around a scene, those are the class
 _UNMASKED = 8  # volumes with no mask whose scale is looked at
@@ -64,9 +64,13 @@ def read_training_set(
     """
     if masks is None:
         stored = _open_each(as_list(images), "image", settings.overrides)
-        kind, channels = _kind(stored, settings)
-        kind = with_volumes(kind, stored, lambda kind: make_examples(stored, kind, channels))
-        return TrainingSet(make_examples(stored, kind, channels), channels, None, kind=kind)
+        input_spec, channels = _input_spec(stored, settings)
+        input_spec = with_volumes(
+            input_spec, stored, lambda input_spec: make_examples(stored, input_spec, channels)
+        )
+        return TrainingSet(
+            make_examples(stored, input_spec, channels), channels, None, input_spec=input_spec
+        )
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     images, masks = as_lists(images, masks, settings.overrides)
@@ -77,34 +81,38 @@ def read_training_set(
     else:
         stored, stored_masks, without_mask, legend = _painted(images, masks, files, settings)
 
-    surveys = []
-    scan = partial(survey, listed=listed_codes(legend), painted=not shapes)
+    summaries = []
+    scan = partial(summarise_mask, listed=listed_codes(legend), painted=not shapes)
     jobs = settings.jobs or usable_cores()
     for found in ordered_map(scan, stored_masks, jobs):
-        surveys.append(found)
-        progress("reading masks", len(surveys), len(stored_masks))
-    reading = read_masks(surveys, unlabelled, legend, rest=settings.rest)
+        summaries.append(found)
+        progress("reading masks", len(summaries), len(stored_masks))
+    reading = read_masks(summaries, unlabelled, legend, rest=settings.rest)
     _check_enough(reading.classes, stored_masks)
-    kind, channels = _kind(stored, settings)
-    if _has_black_class(stored, surveys, reading):
-        kind = replace(kind, black_is_data=True)
+    input_spec, channels = _input_spec(stored, settings)
+    if _has_black_class(stored, summaries, reading):
+        input_spec = replace(input_spec, black_is_data=True)
     examples = partial(
         make_examples, stored, channels=channels, masks=stored_masks, reading=reading
     )
-    kind = with_volumes(kind, stored, examples)
-    if kind.depth and not kind.relative and without_mask:
-        kind = _with_unmasked(kind, stored, without_mask, channels, settings.overrides)
-    every = examples(kind)
+    input_spec = with_volumes(input_spec, stored, examples)
+    if input_spec.depth and not input_spec.relative and without_mask:
+        input_spec = _with_unmasked(input_spec, stored, without_mask, channels, settings.overrides)
+    every = examples(input_spec)
     owners = [image for image in stored for _ in range(image.header.planes)]
     gappy = [one for one, image in zip(every, owners, strict=True) if may_have_gaps(image)]
     pixels = sum(math.prod(one.shape) for one in every)
     classes = without_labels_on_gaps(reading.classes, gappy, pixels, jobs)
-    return TrainingSet(every, channels, classes, without_mask, kind)
+    return TrainingSet(every, channels, classes, without_mask, input_spec)
 
 
 def _with_unmasked(
-    kind: ImageKind, stored: list[Stored], paths: Sequence[str], channels: int, overrides: Overrides
-) -> ImageKind:
+    input_spec: InputSpec,
+    stored: list[StoredImage],
+    paths: Sequence[str],
+    channels: int,
+    overrides: Overrides,
+) -> InputSpec:
     """Strokes on one scan cannot show that scales differ, but the other scans of its folder can."""
     images = stored[:1]
     for path in paths[:_UNMASKED]:
@@ -113,37 +121,41 @@ def _with_unmasked(
             if image.bands == stored[0].bands and len(image.header.volume_of(0, True)) > 1:
                 images.append(image)
     with suppress(InputError):
-        return with_intensity(kind, lambda kind: make_examples(images, kind, channels))
-    return kind
+        return with_intensity(
+            input_spec, lambda input_spec: make_examples(images, input_spec, channels)
+        )
+    return input_spec
 
 
-def _kind(images: Sequence[Stored], settings: TrainSettings) -> tuple[ImageKind, int]:
-    kind, channels = common_kind(images, settings.overrides)
+def _input_spec(images: Sequence[StoredImage], settings: TrainSettings) -> tuple[InputSpec, int]:
+    input_spec, channels = common_spec(images, settings.overrides)
     # The paper's model resamples every image to one size, whatever its scale.
-    return replace(kind, pixel_size=None) if settings.preset == "paper" else kind, channels
+    return replace(
+        input_spec, pixel_size=None
+    ) if settings.preset == "paper" else input_spec, channels
 
 
 def _has_black_class(
-    images: Sequence[Stored], surveys: Sequence[Survey], reading: MaskReading
+    images: Sequence[StoredImage], summaries: Sequence[MaskSummary], reading: MaskReading
 ) -> bool:
     """Whether the zeros that would be taken for a collar are what a class was painted on."""
     inside = np.zeros(UNLABELLED + 1)
-    for image, found in zip(images, surveys, strict=True):
+    for image, found in zip(images, summaries, strict=True):
         if image.collar and image.is_guessing:
             labels = reading.raster(found.mask, 0)
             for window in mask_windows(image):
                 if (collar := image.collar(window)).any():
                     inside += np.bincount(labels.read(window)[collar], minlength=len(inside))
-    total = sum(found.counts.total() for found in surveys)
+    total = sum(found.counts.total() for found in summaries)
     pixels = [row.share * total for row in reading.classes.reading if row.is_class]
     return bool((inside[: len(pixels)] > _MOSTLY * np.array(pixels)).any())
 
 
-def _find(paths: list[Any], combine: str | None) -> list[Found]:
+def _find(paths: list[Any], combine: str | None) -> list[FoundFile]:
     return find_scenes(paths, combine) if combine else find_files(paths)
 
 
-def _is_one(images: list[Any], files: list[Found]) -> bool:
+def _is_one(images: list[Any], files: list[FoundFile]) -> bool:
     """Whether one image was given itself, as a file or as a folder of bands."""
     return len(images) == 1 and [found.path for found in files] == [Path(images[0])]
 
@@ -157,11 +169,11 @@ def _refuse(problems: list[tuple[Path, str]]) -> None:
 def _drawn(
     images: list[Any],
     masks: list[Any],
-    files: list[Found],
+    files: list[FoundFile],
     shapes: list[Path],
     settings: TrainSettings,
 ) -> _Pairs:
-    def open_image(found: Found) -> Stored:
+    def open_image(found: FoundFile) -> StoredImage:
         return open_stored(found.path, overrides=settings.overrides)
 
     given = _is_one(images, files), is_file(masks)
@@ -173,7 +185,7 @@ def _drawn(
     return stored, burnt, tuple(str(image.path) for image in drawn.without_mask), drawn.legend
 
 
-def _refuse_loose_bands(images: dict[Path, Stored]) -> None:
+def _refuse_loose_bands(images: dict[Path, StoredImage]) -> None:
     """Shapes on a map meet every band of a scene, each of which would pass for an image."""
     first: dict[object, Path] = {}
     for path, image in images.items():
@@ -186,7 +198,7 @@ def _refuse_loose_bands(images: dict[Path, Stored]) -> None:
 
 
 def _painted(
-    images: list[Any], masks: list[Any], files: list[Found], settings: TrainSettings
+    images: list[Any], masks: list[Any], files: list[FoundFile], settings: TrainSettings
 ) -> _Pairs:
     """`files` is empty if there are arrays, which are paired by position."""
     settings.masks.check_pictures()
@@ -216,12 +228,14 @@ def _painted(
         raise InputError(
             f"images and masks differ in number: {len(stored)} and {len(stored_masks)}"
         )
-    stored_masks = list(map(fit_mask, stored, oriented(stored, stored_masks)))
+    stored_masks = list(map(conform_mask, stored, oriented(stored, stored_masks)))
     folders += [Path(mask).parent for mask in masks if is_path(mask)]
     return stored, stored_masks, without_mask, find_legend(settings.legend, folders)
 
 
-def _open_pair(image: Found, mask: Found, overrides: Overrides) -> tuple[Stored, Stored]:
+def _open_pair(
+    image: FoundFile, mask: FoundFile, overrides: Overrides
+) -> tuple[StoredImage, StoredImage]:
     """A NIfTI's fourth axis is time if its mask has one too, and else holds channels."""
     stored = open_stored(image.path, overrides=replace(overrides, fourth_axis="time"))
     labels = open_mask(mask.path, stored)
@@ -234,13 +248,15 @@ def _open_pair(image: Found, mask: Found, overrides: Overrides) -> tuple[Stored,
     return stored, labels
 
 
-def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES) -> list[Stored]:
+def _open_each(
+    items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES
+) -> list[StoredImage]:
     stored = []
     for number, item in enumerate(items, 1):
         if is_path(item):
             files = _find([item], overrides.combine)
             stored += [open_stored(found.path, overrides=overrides) for found in files]
-        elif isinstance(item, Stored):
+        elif isinstance(item, StoredImage):
             stored.append(item)
         else:
             name = f"{noun} {number}" if len(items) > 1 else f"the {noun}"
@@ -248,7 +264,7 @@ def _open_each(items: list[Any], noun: str, overrides: Overrides = NO_OVERRIDES)
     return stored
 
 
-def _check_enough(classes: Classes, masks: Sequence[Stored]) -> None:
+def _check_enough(classes: Classes, masks: Sequence[StoredImage]) -> None:
     if len(classes) >= 2:
         return
     kinds = [f"{row.value}{'' if row.is_class else ' (unlabelled)'}" for row in classes.reading]
@@ -264,29 +280,31 @@ def _check_enough(classes: Classes, masks: Sequence[Stored]) -> None:
 
 
 def make_examples(
-    images: Sequence[Stored],
-    kind: ImageKind,
+    images: Sequence[StoredImage],
+    input_spec: InputSpec,
     channels: int,
-    masks: Sequence[Stored] = (),
+    masks: Sequence[StoredImage] = (),
     reading: MaskReading | None = None,
 ) -> list[Example]:
     cache_of = lru_cache(maxsize=1)(lambda image: Cache())  # neighbours are read again and again
 
-    def raster(image: Stored, plane: int, shape: Shape) -> Raster:
-        if kind.depth:
+    def raster(image: StoredImage, plane: int, shape: Shape) -> Raster:
+        if input_spec.depth:
             own = Plane(image, plane, cache_of(image))
-            return kind.in_volume(own, channels, TRAINING_SET).at_size(shape)
-        return at_size(kind.conformed(Plane(image, plane, Cache()), channels, TRAINING_SET), shape)
+            return input_spec.in_volume(own, channels, TRAINING_SET).at_size(shape)
+        return at_size(
+            input_spec.conformed(Plane(image, plane, Cache()), channels, TRAINING_SET), shape
+        )
 
-    def labels(mask: Stored, plane: int, shape: Shape) -> LabelRaster:
+    def labels(mask: StoredImage, plane: int, shape: Shape) -> LabelRaster:
         assert reading
         own, resizing = reading.raster(mask, plane), Resizing(mask.header.shape, shape)
         return own if shape == mask.header.shape else RescaledLabels(own, resizing)
 
-    shapes = [kind.working_shape(image.header, image.name) for image in images]
+    shapes = [input_spec.working_shape(image.header, image.name) for image in images]
     examples = []
     for number, (image, shape) in enumerate(zip(images, shapes, strict=True)):
-        volumes = image.header.volumes(True) if kind.depth else [range(image.header.planes)]
+        volumes = image.header.volumes(True) if input_spec.depth else [range(image.header.planes)]
         for count, volume in enumerate(volumes):
             examples += [
                 Example(

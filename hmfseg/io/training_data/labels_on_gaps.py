@@ -7,16 +7,16 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.classes import Classes, MaskValue
-from hmfseg.io.examples import Example
-from hmfseg.io.images.stored import Stored
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import GAPS, ON_GAPS
+from hmfseg.io.training_data.examples import Example
 from hmfseg.threads import ordered_map
 from hmfseg.windows import cut_tiles
 
 _WINDOW = 1024
 
 
-def may_have_gaps(image: Stored) -> bool:
+def may_have_gaps(image: StoredImage) -> bool:
     """Tell from the header alone, so that plain photographs need not be decoded."""
     marks = image.nodata, image.footprint, image.collar, image.transparent, image.palette
     has_marks = any(mark is not None for mark in marks) or image.alpha != "no"

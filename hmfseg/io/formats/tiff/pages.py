@@ -10,8 +10,8 @@ import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import Array, Bools, Indices
+from hmfseg.io.formats.tiff.colour import segment_decoder
 from hmfseg.io.images.stored import Cache, check_decodable, truncated
-from hmfseg.io.images.tiff_colour import segment_decoder
 from hmfseg.windows import Window
 
 _LEAST_CACHE_BYTES = 16 * 2**20

@@ -9,7 +9,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.classes import Classes, Colour, distinct_colours
-from hmfseg.io.images.geometry import geometry_note
+from hmfseg.io.images.geometry import geometry_record
 from hmfseg.io.images.header import INCH, Header
 from hmfseg.pixels import Pixels
 from hmfseg.units import METRES
@@ -35,12 +35,12 @@ class MapPiece:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class MapForm:
+class MapSpec:
     """How one kind of map of one image is stored."""
 
     header: Header
     dtype: np.dtype
-    note: dict[str, Any]  # kept in the file, so that it reads back as it was meant
+    metadata: dict[str, Any]  # kept in the file, so that it reads back as it was meant
     bands: int = 1
     band_names: tuple[str, ...] = ()
     colours: dict[int, Colour] = field(default_factory=dict)  # the palette, by value
@@ -81,7 +81,7 @@ class MapForm:
 
     @property
     def class_names(self) -> dict[int, str]:
-        return {value: xml_safe(name) for value, name, _ in self.note.get("classes", ())}
+        return {value: xml_safe(name) for value, name, _ in self.metadata.get("classes", ())}
 
     def palette(self) -> Array:
         """(entries, 3) uint8."""
@@ -159,7 +159,7 @@ def with_suffix(header: Header, suffix: str) -> Header:
     container, layout = "" if suffix in (".png", ".tif") else suffix, header.layout
     is_own = layout and layout.kind == {".zarr": "zarr", "": ""}.get(container, "nifti")
     kept = layout if layout and (is_own or layout.is_turned) else None
-    geometry = None if is_own else geometry_note(header)
+    geometry = None if is_own else geometry_record(header)
     header = replace(header, container=container, layout=kept, source_geometry=geometry)
     return in_format(replace(header, grid=None) if container else header, suffix != ".png")
 
@@ -174,12 +174,12 @@ def in_format(header: Header, is_tiff: bool) -> Header:
     return header if is_tiff or header.resolution_unit == INCH else replace(header, resolution=None)
 
 
-def label_form(classes: Classes, header: Header) -> MapForm:
+def label_spec(classes: Classes, header: Header) -> MapSpec:
     """Describe a map of the user's own values, as `Classes.to_values` gives them."""
     colours = dict(zip(classes.values, classes.colours, strict=True))
     spare = [colour for colour in _NO_CLASS_COLOURS if colour not in classes.colours]
     colours[classes.unlabelled] = spare[0] if spare else (1, 2, 3)
-    note: dict[str, Any] = {
+    metadata: dict[str, Any] = {
         "map": "labels",
         "classes": list(zip(classes.values, classes.names, classes.colours, strict=True)),
         "unlabelled": classes.unlabelled,
@@ -193,44 +193,47 @@ def label_form(classes: Classes, header: Header) -> MapForm:
     ):
         # A PNG's resolution cannot hold every size, a grid would overrule --pixel-size, and
         # inches pass for a resolution in print.
-        note["pixel_size"] = {"size": [size.across, size.down, size.unit], "on": header.pixels_key}
-        note["pixel_size"] |= {"step": header.plane_step} if header.plane_step else {}
+        metadata["pixel_size"] = {
+            "size": [size.across, size.down, size.unit],
+            "on": header.pixels_key,
+        }
+        metadata["pixel_size"] |= {"step": header.plane_step} if header.plane_step else {}
     elif not size and (header.grid or header.container):  # or --pixel-size none
-        note["pixel_size"] = {"size": None, "on": header.pixels_key}
+        metadata["pixel_size"] = {"size": None, "on": header.pixels_key}
     if header.channel_pages > 1 and header.planes > 1:  # by which ImageJ counts a ROI's position
-        note["channel_pages"] = header.channel_pages
+        metadata["channel_pages"] = header.channel_pages
     if header.slice_names:
-        note["slices"] = header.slice_names
+        metadata["slices"] = header.slice_names
     dtype = np.min_scalar_type(max(colours))
     shown = colours if dtype.itemsize <= 2 else {}
-    return MapForm(header, dtype, note, colours=shown, nodata=classes.unlabelled)
+    return MapSpec(header, dtype, metadata, colours=shown, nodata=classes.unlabelled)
 
 
-def probability_form(classes: Classes, header: Header) -> MapForm:
+def probability_spec(classes: Classes, header: Header) -> MapSpec:
     """Describe a map of (rows, columns, classes) floats with each class named. It is no PNG."""
-    note, header = {"map": "probabilities"}, in_format(header, True)
+    metadata, header = {"map": "probabilities"}, in_format(header, True)
     names = tuple(map(xml_safe, classes.names))
-    return MapForm(header, np.dtype(np.float32), note, len(classes), names, nodata=np.nan)
+    return MapSpec(header, np.dtype(np.float32), metadata, len(classes), names, nodata=np.nan)
 
 
-def confidence_form(header: Header) -> MapForm:
+def confidence_spec(header: Header) -> MapSpec:
     """Describe a map of floats from 0 to 1, which run from 0 to 255 in a PNG."""
-    note = {"map": "confidence"}
+    metadata = {"map": "confidence"}
     if header.is_tiff:
-        return MapForm(header, np.dtype(np.float32), note, nodata=np.nan)
-    return MapForm(header, np.dtype(np.uint8), note)
+        return MapSpec(header, np.dtype(np.float32), metadata, nodata=np.nan)
+    return MapSpec(header, np.dtype(np.uint8), metadata)
 
 
-def overlay_form(header: Header) -> MapForm:
+def overlay_spec(header: Header) -> MapSpec:
     """Describe a map of what `overlay` gives."""
-    return MapForm(header, np.dtype(np.uint8), {"map": "overlay"}, bands=3)
+    return MapSpec(header, np.dtype(np.uint8), {"map": "overlay"}, bands=3)
 
 
-def state_form(states: int, header: Header) -> MapForm:
+def state_spec(states: int, header: Header) -> MapSpec:
     """Describe a map of hidden states from 0. The largest number of its type means no data."""
     dtype = np.min_scalar_type(states)
     colours = dict(enumerate(distinct_colours(states)))
-    return MapForm(header, dtype, {"map": "states"}, colours=colours, nodata=np.iinfo(dtype).max)
+    return MapSpec(header, dtype, {"map": "states"}, colours=colours, nodata=np.iinfo(dtype).max)
 
 
 def as_rgb(pixels: Pixels, low: Any, high: Any) -> Array:

@@ -10,10 +10,10 @@ import tifffile
 from rasterio.control import GroundControlPoint
 from rasterio.enums import Resampling
 
-from hmfseg.io.images.gdal import quiet_opening
+from hmfseg.io.formats.gdal.reader import quiet_opening
 from hmfseg.io.images.header import Grid
-from hmfseg.io.maps.forms import MapForm
 from hmfseg.io.maps.sidecars import aux_xml
+from hmfseg.io.maps.specs import MapSpec
 
 _SMALLEST_OVERVIEW = 256
 _OPTIONS = {
@@ -25,18 +25,18 @@ _OPTIONS = {
 _ONE_AT_A_TIME = threading.Lock()  # the size of GDAL's cache is one for all threads
 
 
-def georeference(path: Path, form: MapForm, grid: Grid) -> None:
+def georeference(path: Path, spec: MapSpec, grid: Grid) -> None:
     """What the file itself cannot hold goes into its `aux_xml`."""
     try:
         with _ONE_AT_A_TIME, rasterio.Env(**_OPTIONS):
-            if form.is_tiff:
-                _update_tiff(path.absolute(), form, grid)
+            if spec.is_tiff:
+                _update_tiff(path.absolute(), spec, grid)
             else:
                 _describe_png(path.absolute(), grid)
     except Exception as error:  # GDAL's errors have no public root
         raise OSError(str(error)) from error
-    if form.colours and form.class_names and (form.is_large or not form.is_tiff):
-        _name_classes(aux_xml(path), form)
+    if spec.colours and spec.class_names and (spec.is_large or not spec.is_tiff):
+        _name_classes(aux_xml(path), spec)
 
 
 def _open(path: Path, mode: str, **profile: Any) -> Any:
@@ -55,19 +55,19 @@ def _place(dataset: Any, grid: Grid) -> None:
     dataset.update_tags(ns="RPC", **grid.rpcs)
 
 
-def _update_tiff(path: Path, form: MapForm, grid: Grid) -> None:
-    longest, size = max(form.header.shape), path.stat().st_size
-    has_overviews = form.is_large and form.header.planes == 1
+def _update_tiff(path: Path, spec: MapSpec, grid: Grid) -> None:
+    longest, size = max(spec.header.shape), path.stat().st_size
+    has_overviews = spec.is_large and spec.header.planes == 1
     levels = (longest // _SMALLEST_OVERVIEW).bit_length() if has_overviews else 0
     factors = [2**level for level in range(1, levels)]
     with _open(path, "r+", driver="GTiff") as dataset:
         _place(dataset, grid)
-        dataset.update_tags(1, **{f"CLASS_{value}": n for value, n in form.class_names.items()})
+        dataset.update_tags(1, **{f"CLASS_{value}": n for value, n in spec.class_names.items()})
         if factors:  # a mean of classes would be another class
             dataset.build_overviews(
-                factors, Resampling.average if form.is_rgb else Resampling.nearest
+                factors, Resampling.average if spec.is_rgb else Resampling.nearest
             )
-    _check_whole(path, form.header.planes + len(factors), size)
+    _check_whole(path, spec.header.planes + len(factors), size)
 
 
 def _check_whole(path: Path, pages: int, former_size: int) -> None:
@@ -89,13 +89,13 @@ def _describe_png(path: Path, grid: Grid) -> None:
     aux_xml(stand_in).replace(aux_xml(path))
 
 
-def _name_classes(path: Path, form: MapForm) -> None:
+def _name_classes(path: Path, spec: MapSpec) -> None:
     """QGIS labels its legend from GDAL's category names, which rasterio cannot write."""
     root = ElementTree.parse(path).getroot() if path.exists() else ElementTree.Element("PAMDataset")
     band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
-    if not form.is_tiff:
-        ElementTree.SubElement(band, "NoDataValue").text = str(form.nodata)
+    if not spec.is_tiff:
+        ElementTree.SubElement(band, "NoDataValue").text = str(spec.nodata)
     names = ElementTree.SubElement(band, "CategoryNames")
-    for value in range(max(form.class_names) + 1):
-        ElementTree.SubElement(names, "Category").text = form.class_names.get(value)
+    for value in range(max(spec.class_names) + 1):
+        ElementTree.SubElement(names, "Category").text = spec.class_names.get(value)
     path.write_bytes(ElementTree.tostring(root, "utf-8"))

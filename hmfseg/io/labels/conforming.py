@@ -7,15 +7,15 @@ import numpy as np
 
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Cache, Stored
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.survey import SMALL
+from hmfseg.io.labels.summary import SMALL
 from hmfseg.io.labels.voxels import on_voxels, with_slices_first
 from hmfseg.windows import Window
 
 
-def fit_mask(image: Stored, mask: Stored) -> Stored:
+def conform_mask(image: StoredImage, mask: StoredImage) -> StoredImage:
     """The mask, checked to have the image's size."""
     mask = with_slices_first(image, mask)
     mask = _bands_as_planes(image, _merged_over_channels(image, mask))
@@ -27,7 +27,7 @@ def fit_mask(image: Stored, mask: Stored) -> Stored:
     return mask
 
 
-def _bands_as_planes(image: Stored, mask: Stored) -> Stored:
+def _bands_as_planes(image: StoredImage, mask: StoredImage) -> StoredImage:
     """tifffile marks a stack of three or four as RGB, and any ImageJ stack as channels, unless told
     otherwise. Beside an image of that many planes, a mask's channels can only be its planes."""
     if not (mask.header.planes == 1 and mask.bands == image.header.planes > 1):
@@ -35,7 +35,7 @@ def _bands_as_planes(image: Stored, mask: Stored) -> Stored:
     return _band_by_band(mask) if mask.header.is_tiff else mask
 
 
-def _band_by_band(mask: Stored) -> Stored:
+def _band_by_band(mask: StoredImage) -> StoredImage:
     """Each band as a plane of its own, in the order of the file."""
     sizes = list(mask.header.stack_shape)
     axis = len(sizes) if mask.channel_axis is None else mask.channel_axis
@@ -51,7 +51,7 @@ def _band_by_band(mask: Stored) -> Stored:
     return replace(mask, header=header, bands=1, alpha="no", decode=mask.decode_band or decode)
 
 
-def _merged_over_channels(image: Stored, mask: Stored) -> Stored:
+def _merged_over_channels(image: StoredImage, mask: StoredImage) -> StoredImage:
     """napari shows an image's channels as planes, and its layer of labels has a plane for each.
 
     A stroke on any of them counts. Where they differ, a pixel is unlabelled.
@@ -85,7 +85,7 @@ def _merged_over_channels(image: Stored, mask: Stored) -> Stored:
     )
 
 
-def _is_colour(mask: Stored, layers: Stored) -> bool:
+def _is_colour(mask: StoredImage, layers: StoredImage) -> bool:
     """Whether the bands are red, green and blue, or one for each class, rather than strokes."""
     cache, values, used = Cache(), set(), set()
     for plane in range(layers.header.planes):
@@ -98,7 +98,7 @@ def _is_colour(mask: Stored, layers: Stored) -> bool:
     return len(used) > 1 and (is_bright or len(values) == 1)
 
 
-def _over_data_bar(image: Stored, mask: Stored) -> Stored:
+def _over_data_bar(image: StoredImage, mask: StoredImage) -> StoredImage:
     """A mask may have been painted on the picture without its bar. The bar is never a class."""
     (rows, columns), bar = image.header.shape, image.header.data_bar
     if not bar or mask.header.shape not in ((rows, columns), (rows - bar, columns)):
@@ -121,8 +121,8 @@ def _over_data_bar(image: Stored, mask: Stored) -> Stored:
     )
 
 
-def check_same_size(image: Stored, mask: Stored) -> None:
-    def size(stored: Stored) -> str:
+def check_same_size(image: StoredImage, mask: StoredImage) -> None:
+    def size(stored: StoredImage) -> str:
         rows, columns = stored.header.shape
         planes = f" in {stored.header.planes} planes" if stored.header.planes > 1 else ""
         return f"{columns} x {rows} pixels{planes}"

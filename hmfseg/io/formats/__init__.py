@@ -1,0 +1,1 @@
+"""One module or package for each file format. `hmfseg.io.format_table` lists them."""

@@ -1,0 +1,1 @@
+"""What is read and written through GDAL: georeferencing, sidecar files and VRTs."""

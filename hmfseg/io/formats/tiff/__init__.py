@@ -1,0 +1,1 @@
+"""TIFF, with the dialects of ImageJ, OME and the makers of microscopes."""

@@ -1,0 +1,1 @@
+"""Reading images and masks into a training set."""
