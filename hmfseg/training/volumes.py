@@ -10,14 +10,11 @@ from functools import partial
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.field.potts import GROUP
 from hmfseg.io.images.volume import DepthSpec, LayeredPlane, Slab, VolumePlane
 from hmfseg.io.training_data.examples import Example, TrainingSet
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.nn.perceptron import Perceptron
-from hmfseg.nn.trainer import Samples, Schedule, Trainer
 from hmfseg.pixels import Pixels
-from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.priors.volume import (
@@ -30,6 +27,13 @@ from hmfseg.stages.priors.volume import (
 from hmfseg.training.network.crops import GAP
 from hmfseg.training.network.job import FitJob
 from hmfseg.training.patches import Patch, labels_of
+from hmfseg.training.transitions import (
+    E_STEP,
+    block_labels,
+    constant_borders,
+    edge_counts,
+    expectation_maximisation,
+)
 from hmfseg.windows import Tile, Window
 
 LAYERED_BUDGET = 200 * 2**20  # bytes of patches; less than for images, since the crops hold more
@@ -37,9 +41,6 @@ _COLOURS = 3, 2  # whose differences are taken, to the nearest neighbours and to
 _MOST_BLUR = 0.5  # the weight of the two nearest neighbours in a plane, against noise
 _PLANES, _SIDE = 6, 256  # of a chunk that teaches the edges
 _VOXELS, _CHUNKS = 2_000_000, 60  # the most, in all of those
-_EDGES, _STEPS = 40_000, 3  # that each M step learns from; and those steps, after strokes
-_SCHEDULE = Schedule(samples=60_000, learning_rate=0.03, weight_decay=0.01)
-_FIRST_CHANCE = 0.05  # of a border between two planes, from which EM starts
 _DEPTH_WEIGHT = 4.0  # of the plane before on a block, if that is as near as the blocks beside it
 
 
@@ -90,11 +91,9 @@ def with_volume_field(
     assert isinstance(flat, BorderPrior)
     assert depth
     job.progress("Fitting the field between planes", 0, 1)
-    layers = np.zeros((CROSSING_INPUTS, 16), "f"), np.zeros((16, 2), "f")
-    odds = np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE], dtype="f")
     prior = VolumePrior(
         **vars(flat),
-        crossings=Perceptron(layers, (np.zeros(16, "f"), odds)),
+        crossings=constant_borders(CROSSING_INPUTS),
         colours=min(training_set.channels, 4),
         depth_weight=float(
             np.clip(_DEPTH_WEIGHT * segmenter.features.stride / depth.step, 1e-3, 64)
@@ -106,19 +105,13 @@ def with_volume_field(
     pool = np.hstack([inputs.reshape(CROSSING_INPUTS, -1) for _, inputs, _ in chunks]).T
     if not dense:  # they would only teach the field to agree with the networks
         pool[:, FROM_CLASSES] = 0
-    trainer = Trainer(pool[:: len(pool) // 4000 | 1], (16, 2), random)
-    for _ in range(1 if dense else _STEPS):
-        used, differ = np.hstack([_crossing_counts(prior, *each) for each in chunks])
-        if not used.any():
-            break
-        picks = random.choice(len(used), _EDGES, p=used.astype(float) / used.sum(dtype=float))
-        chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
-        samples = Samples(np.ascontiguousarray(pool[picks]), np.column_stack([1 - chance, chance]))
-        trainer.train(samples, trainer.standardising(), _SCHEDULE, random)
-        found = trainer.result()
-        found.weights[0][~pool.any(axis=0)] = 0  # training left these at random
-        prior = replace(prior, crossings=found)
-    return replace(segmenter, prior=prior)
+
+    def expect(network: Perceptron) -> Floats:
+        trial = replace(prior, crossings=network)
+        return np.hstack([_crossing_counts(trial, *each) for each in chunks])
+
+    crossings = expectation_maximisation(pool, expect, dense, random)
+    return replace(segmenter, prior=replace(prior, crossings=crossings))
 
 
 def _chunks(
@@ -148,26 +141,20 @@ def _observe(
     first, block = planes[0].image(), segmenter.features.stride
     assert isinstance(first, VolumePlane)
     slab, seen, labels = Slab(first.volume, window), [], []
-    middles = np.ix_(
-        *(np.minimum(np.arange(0, n, block) + block // 2, n - 1) for n in window.shape)
-    )
     for example in planes:
         assert example.labels
         pixels, own = slab.layered(example.place), example.labels().read(window)
         seen.append(segmenter.evidence(pixels, Tile.whole(window.shape)))
-        labels.append((own if pixels.valid is None else np.where(pixels.valid, own, GAP))[middles])
+        own = own if pixels.valid is None else np.where(pixels.valid, own, GAP)
+        labels.append(block_labels(own, block))
     summaries = [PlaneSummary.of(each, prior.colours) for each in seen]
     inputs = np.stack(list(map(PlaneSummary.inputs, summaries[1:], summaries)), axis=1)
     return prior.stack(seen, len(seen), first.place, 1), inputs, np.array(labels)
 
 
 def _crossing_counts(prior: VolumePrior, stack: Stack, inputs: Floats, labels: Indices) -> Floats:
-    """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
-    classes = len(stack.logits)
-    stack.switch_probability[0, 1:], _ = prior.crossing(inputs, classes)
-    is_own = labels == np.arange(classes)[:, None, None, None]
-    logs = np.where(labels < classes, np.where(is_own, 0, np.float32(-30)), stack.logits)
-    field = prior.volume_field(stack, SegmentSettings(trees=GROUP))
-    _, used, differ = field.edge_counts(logs.reshape(classes, -1).T)
+    """Return the (2, edges) `edge_counts` of the edges between planes."""
+    stack.switch_probability[0, 1:], _ = prior.crossing(inputs, len(stack.logits))
+    counts = edge_counts(prior.volume_field(stack, E_STEP), stack.logits, labels)
     has_data = (labels[1:] != GAP) & (labels[:-1] != GAP)
-    return (np.array([used[0, 1:], differ[0, 1:]]) * has_data).reshape(2, -1)
+    return (counts[:, 0, 1:] * has_data).reshape(2, -1)

@@ -4,7 +4,6 @@ Where every block has a label, the first step counts the masks' own borders.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +11,15 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.field.potts import GROUP
 from hmfseg.field.softmax import softmax
-from hmfseg.nn.perceptron import Perceptron
-from hmfseg.nn.trainer import Samples, Schedule, Trainer
-from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.borders import BorderPrior
-from hmfseg.stages.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
 from hmfseg.stages.protocols import Emission, Evidence, FeatureMaps
 from hmfseg.training.network.crops import GAP, Crop
 from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.transitions import block_labels, fit_borders
 
-_SHARE_STEPS, _BORDER_STEPS = 30, 3
+_SHARE_STEPS = 30
 _EVEN = 0.005  # added to each share, so that no class is ruled out
-_EDGES = 40_000  # that each M step learns from
-_SCHEDULE = Schedule(samples=60_000, learning_rate=0.03, weight_decay=0.01)
-_FIRST_CHANCE = 0.05  # of a border at any edge, from which EM starts
 
 
 class ObservedCrop(NamedTuple):
@@ -47,9 +40,7 @@ class ObservedCrop(NamedTuple):
 
     @property
     def block_labels(self) -> Indices:
-        block = self.maps.features.stride
-        middles = (np.arange(n) * block + block // 2 for n in self.logits.shape[1:])
-        return self.labels.take(next(middles), 0, mode="clip").take(next(middles), 1, mode="clip")
+        return block_labels(self.labels, self.maps.features.stride)
 
 
 Observe = Callable[[Crop], ObservedCrop]
@@ -92,46 +83,8 @@ def variety(counts: Floats) -> float:
 def fit_prior(
     seen: Sequence[ObservedCrop], plan: NetworkPlan, random: np.random.Generator
 ) -> BorderPrior:
-    classes = len(seen[0].logits)
-    inputs = [edge_inputs(each.maps, each.logits) for each in seen]
-    if not plan.dense:  # they would only teach the field to agree with the networks
-        for each in inputs:
-            each[FROM_CLASSES] = 0
-    flat = np.hstack([each.reshape(EDGE_INPUTS, -1) for each in inputs])
-    trainer = Trainer(flat[:, :: flat.shape[1] // 4000 | 1].T, (16, 2), random)
-    start = trainer.result().scaled(0, np.log([1 - _FIRST_CHANCE, _FIRST_CHANCE]))
-    prior = BorderPrior(
-        start, plan.likelihood_weight, plan.inverse_temperature, plan.trees or GROUP
+    evidence, labels = [each.evidence for each in seen], [each.labels for each in seen]
+    borders = fit_borders(evidence, labels, plan.dense, random, plan.care)
+    return BorderPrior(
+        borders, plan.likelihood_weight, plan.inverse_temperature, plan.trees or GROUP
     )
-    edges = int(plan.care * _EDGES)
-    schedule = replace(_SCHEDULE, samples=int(plan.care * _SCHEDULE.samples))
-    for _ in range(1 if plan.dense else max(round(plan.care * _BORDER_STEPS), 1)):
-        counts = [_edge_counts(prior, *pair, classes) for pair in zip(seen, inputs, strict=True)]
-        used, differ = np.hstack(counts)
-        if not used.any():
-            break
-        picks = random.choice(len(used), edges, p=used.astype(float) / used.sum(dtype=float))
-        chance = np.clip(differ[picks] / used[picks], 1e-4, 1)
-        pool = Samples(np.ascontiguousarray(flat.T[picks]), np.column_stack([1 - chance, chance]))
-        trainer.train(pool, trainer.standardising(), schedule, random)
-        prior = replace(prior, borders=_blind(trainer.result(), flat))
-    return prior
-
-
-def _edge_counts(prior: BorderPrior, seen: ObservedCrop, inputs: Floats, classes: int) -> Floats:
-    """(2, edges): how often each is in a tree, and how often it is there with a border on it."""
-    # Tempered evidence would yield to the field, which would then grow stiffer at each step.
-    labels, logs = seen.block_labels, seen.logits
-    known = np.where(labels == np.arange(classes)[:, None, None], np.float32(0), np.float32(-30))
-    logs = np.where(labels < classes, known, logs).reshape(classes, -1).T
-    field = prior.field(
-        prior.edges(inputs, classes), seen.maps, classes, SegmentSettings(trees=GROUP)
-    )
-    _, used, differ = field.edge_counts(logs)
-    return (np.array([used, differ]) * (labels != GAP)).reshape(2, -1)
-
-
-def _blind(network: Perceptron, inputs: Floats) -> Perceptron:
-    """Without the weights of inputs that were always 0, which training left at random."""
-    first = network.weights[0] * inputs.any(axis=1, keepdims=True)
-    return Perceptron((first, *network.weights[1:]), network.biases)
