@@ -3,29 +3,45 @@
 None means that the user left the choice to hmfseg.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral
+from numbers import Integral, Real
 from os import PathLike
-from typing import Any
+from typing import Any, Literal, get_args
 
 from hmfseg import limits
 from hmfseg.errors import UsageError
 from hmfseg.units import Overrides
 
-PRESETS = ("paper",)
-EMISSIONS = ("network", "gaussian")
-STRUCTURES = ("dependency-tree", "quadtree-up", "quadtree-down", "mesh", "mesh8")
-TRANSITIONS = ("mixture", "table")
-TRAININGS = ("baum-welch", "viterbi")
-RULES = ("closest", "block", "sequential", "look-ahead", "global", "viterbi")
-ESTIMATORS = ("unique", "dual", "average", "bethe")
-METHODS = ("forward", "viterbi")
-COMBINATIONS = ("bands", "planes")
-RESTS = ("background", "unlabelled")
+Preset = Literal["paper"]
+Emission = Literal["network", "gaussian"]
+Structure = Literal["dependency-tree", "quadtree-up", "quadtree-down", "mesh", "mesh8"]
+Transitions = Literal["mixture", "table"]
+Training = Literal["baum-welch", "viterbi"]
+Rule = Literal["closest", "block", "sequential", "look-ahead", "global", "viterbi"]
+Estimator = Literal["unique", "dual", "average", "bethe"]
+Method = Literal["forward", "viterbi"]
+Combination = Literal["bands", "planes"]
+Rest = Literal["background", "unlabelled"]
+Effort = Literal["quick", "normal", "long"]
+LegendSource = str | PathLike[str] | Mapping[Any, Any]  # a file, or a dictionary of names
+
+EFFORTS = get_args(Effort)
+PRESETS = get_args(Preset)
+EMISSIONS = get_args(Emission)
+STRUCTURES = get_args(Structure)
+TRANSITIONS = get_args(Transitions)
+TRAININGS = get_args(Training)
+RULES = get_args(Rule)
+ESTIMATORS = get_args(Estimator)
+METHODS = get_args(Method)
+COMBINATIONS = get_args(Combination)
+RESTS = get_args(Rest)
 VECTORS = ("gpkg", "geojson")
 NETWORK_BLOCKS = (2, 4, 8, 16)
 
 _CHOICES = {
+    "effort": EFFORTS,
     "preset": PRESETS,
     "emission": EMISSIONS,
     "structure": STRUCTURES,
@@ -50,28 +66,58 @@ _RANGES = {
     "jobs": (1, 1024),
     "min_size": (0, limits.MAX_PIXELS),
 }
+_TYPES: dict[str, tuple[Any, str]] = {
+    "legend": (str | PathLike | Mapping, "a file or a dictionary"),
+    "features": (str | PathLike, "a name or a folder"),
+    "class_field": (str, "a name"),
+    "unlabelled": (str | Real | tuple, "a mask value, a #rrggbb colour, planes or none"),
+    "background": (str | Real, "the name or value of a class, or none"),
+    "pixel_size": (str | Real, 'a length with its unit, such as "0.5um" or "0.5,0.5,2um"'),
+    "nodata": (str | Real, "a number or none"),
+}
+SWITCHES = frozenset(
+    ["by_plane", "distil", "match", "objects", "overwrite", "probabilities", "split", "state_map"]
+)
+OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, "region"])
+WORDS = frozenset(["none", "planes"]).union(*_CHOICES.values())  # that an option can be set to
 
 
 def checked(name: str, value: Any) -> Any:
-    """The value of an option, with a NumPy integer as a plain one, which cannot overflow."""
+    """Check an option, and return a NumPy integer as a plain one, which cannot overflow."""
     if value is None:
         return None
-    if name in _CHOICES and value not in _CHOICES[name]:
-        raise UsageError(f"--{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+    option = name.replace("_", "-")
+    if name in _CHOICES and not (isinstance(value, str) and value in _CHOICES[name]):
+        choices = ", ".join(_CHOICES[name])
+        raise UsageError(f"--{option} must be one of {choices}, not {brief(value)}")
+    if name in _TYPES and not isinstance(value, _TYPES[name][0]):
+        raise UsageError(f"--{option} takes {_TYPES[name][1]}, not {brief(value)}")
+    if name in SWITCHES:
+        if getattr(value, "ndim", 0) or value not in (True, False):
+            raise UsageError(f"{name} must be True or False, not {brief(value)}")
+        return bool(value)
     if name not in _RANGES:
         return value
     low, high = _RANGES[name]
     if not (isinstance(value, Integral) and low <= int(value) <= high):
-        option = name.replace("_", "-")
-        raise UsageError(f"--{option} must be a whole number from {low} to {high}, not {value!r}")
+        wanted = f"a whole number from {low} to {high}"
+        raise UsageError(f"--{option} must be {wanted}, not {brief(value)}")
     return int(value)
 
 
+def brief(value: object) -> str:
+    """Show a wrong argument in a message: a number or a text itself, and anything else by type."""
+    if value is None or isinstance(value, str | Real):
+        return repr(value)
+    return f"an object of type {type(value).__name__}"
+
+
 def _check_each(settings: Any) -> None:
-    Overrides.parse(settings.pixel_size, settings.nodata)
     for field in fields(settings):
         value = checked(field.name, getattr(settings, field.name))
         object.__setattr__(settings, field.name, field.default if value is None else value)
+    if isinstance(settings, ImageSettings):
+        Overrides.parse(settings.pixel_size, settings.nodata)
 
 
 def _refuse(condition: object, message: str) -> None:
@@ -97,9 +143,12 @@ class MaskSettings:
     """The options that say how masks and shapes are read."""
 
     unlabelled: int | str | None = None
-    legend: str | PathLike[str] | None = None
+    legend: LegendSource | None = None
     class_field: str | None = None
     rest: str | None = None  # None follows the program that saved the shapes
+
+    def __post_init__(self) -> None:
+        _check_each(self)
 
     def check_pictures(self) -> None:
         """Refuse the options that are for shapes."""
@@ -120,11 +169,13 @@ class TrainSettings(ImageSettings):
     trees: int | None = None
     seed: int = 0
     unlabelled: int | str | None = None  # a mask value, a colour, or "none"
-    legend: str | PathLike[str] | None = None
+    legend: LegendSource | None = None
     jobs: int | None = None
     class_field: str | None = None
     rest: str | None = None
     features: str | PathLike[str] | None = None  # a Hugging Face name, or a folder
+    effort: str = "normal"  # how long to train
+    distil: bool = False  # save a model that needs no pretrained network
 
     @property
     def masks(self) -> MaskSettings:
@@ -138,6 +189,9 @@ class TrainSettings(ImageSettings):
             self.features is not None and self.is_gaussian,
             "--features is for the default model: it needs MASKS, and takes no Gaussian option",
         )
+        for option, chosen in ("--effort", self.effort != "normal"), ("--distil", self.distil):
+            _refuse(chosen and self.is_gaussian, f"{option} has no meaning for a Gaussian model")
+        _refuse(self.distil and self.features is None, "--distil needs --features")
         on_trees = self.structure in (None, "dependency-tree")
         _refuse(self.trees and not on_trees, f"--trees has no meaning on a {self.structure}")
         _refuse(
@@ -244,7 +298,7 @@ class MeasureSettings(ImageSettings):
     by_plane: bool = False
     vectors: str | None = None
     unlabelled: int | str | None = None
-    legend: str | PathLike[str] | None = None
+    legend: LegendSource | None = None
 
     def __post_init__(self) -> None:
         _check_each(self)

@@ -11,7 +11,7 @@ from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.batch import matching
 from hmfseg.batch.overlaps import Neighbour, SharedGround, find_neighbours
-from hmfseg.batch.references import find_references
+from hmfseg.batch.references import Maps, find_references, name_of
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
@@ -91,8 +91,8 @@ class _Counts:
 
 
 def evaluate(
-    labels: Path,
-    masks: Path,
+    labels: Maps,
+    masks: Maps,
     *,
     match: bool = False,
     settings: MaskSettings,
@@ -137,7 +137,9 @@ def evaluate(
     paths = [found.path for found in references.maps]
     pairs = [both for _, both in each("reading", look, references.maps, paths)]
     if not pairs:
-        raise InputError(f"no label map in {labels} could be compared with a mask in {masks}")
+        raise InputError(
+            f"no label map in {name_of(labels)} could be compared with a mask in {name_of(masks)}"
+        )
 
     notes = list(
         dict.fromkeys(filter(None, (read_map_metadata(both.labels.mask) for both in pairs)))
@@ -146,7 +148,9 @@ def evaluate(
     surveys = [both.mask for both in pairs]
     truth = read_masks(surveys, unlabelled, references.legend, precedent, settings.rest, True)
     if not len(truth.classes):
-        raise InputError(f"{masks}: every pixel is unlabelled, so there is nothing to score")
+        raise InputError(
+            f"{name_of(masks)}: every pixel is unlabelled, so there is nothing to score"
+        )
     # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
     dense = KnownCodes(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
     found = read_masks([both.labels for both in pairs], None, None, dense, listed=listed)
@@ -163,7 +167,7 @@ def evaluate(
     for _, counts in counted:
         np.add.at(overlap, (counts.true, counts.label), counts.own_pixels)
     if not overlap.any():
-        raise InputError(f"{masks}: no labelled pixel could be compared")
+        raise InputError(f"{name_of(masks)}: no labelled pixel could be compared")
     if match:
         same = matching.by_overlap(overlap[:, : len(found.classes)])
     else:

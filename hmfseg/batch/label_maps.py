@@ -1,20 +1,25 @@
 """How `measure` reads label maps, which may come from any program."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
+from hmfseg.io.bands import as_scenes
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
-from hmfseg.io.labels.legends import Legend, read_map_metadata, with_recorded_size
+from hmfseg.io.labels.legends import Legend, find_legend, read_map_metadata, with_recorded_size
 from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
+from hmfseg.io.labels.pairing import find_maps
 from hmfseg.io.labels.summary import MaskSummary, instance_masks, summarise_labels, summarise_mask
 from hmfseg.io.labels.voxels import check_holds_labels
 from hmfseg.io.opening import open_stored
 from hmfseg.measuring.frames import ReadKeys
+from hmfseg.settings import MeasureSettings
 from hmfseg.units import Overrides
 from hmfseg.windows import Window
 
@@ -25,8 +30,41 @@ class LabelMap:
     ids: StoredImage | None = None  # the file itself, if it has a number for each object
 
 
+def find_label_maps(
+    given: Sequence[Path | StoredImage], settings: MeasureSettings
+) -> tuple[dict[FoundFile, Path | StoredImage], Legend | None]:
+    """Return the maps, with folders opened up, and the legend that is given or lies among them."""
+    maps: list[Path | StoredImage] = []
+    folders = []
+    for one in given:
+        if not isinstance(one, Path):
+            maps.append(one)
+            continue
+        files = find_maps(one)
+        folders += [one] * one.is_dir() + [found.path.parent for found in files]
+        files = as_scenes(one, files, settings.combine) if settings.combine else files
+        if len(given) == 1:
+            return {found: found.path for found in files}, find_legend(settings.legend, folders)
+        maps += [found.path for found in files]
+    return by_name(maps), find_legend(settings.legend, folders)
+
+
+def by_name(maps: Sequence[Path | StoredImage]) -> dict[FoundFile, Path | StoredImage]:
+    """Name each map of a list, with as many of its folders as tell it from the others."""
+    paths = [one if isinstance(one, Path) else Path(one.name) for one in maps]
+    whole = [Path(os.path.normpath(path.absolute())) for path in paths]
+    root = os.path.commonpath([path.parent for path in whole]) if maps else ""
+    named: dict[FoundFile, Path | StoredImage] = {}
+    seen: Counter[Path] = Counter()
+    for one, path, place in zip(maps, paths, whole, strict=True):
+        seen[place] += 1
+        name = place.relative_to(root)
+        named[FoundFile(path, name if seen[place] == 1 else Path(f"{name} ({seen[place]})"))] = one
+    return named
+
+
 def open_label_map(
-    source: Path | Array,
+    source: Path | Array | StoredImage,
     overrides: Overrides,
     legend: Legend | None,
     objects: bool = False,

@@ -12,17 +12,14 @@ import numpy as np
 
 from hmfseg.batch.folder import drafts_folder
 from hmfseg.batch.inputs import Failure
-from hmfseg.batch.label_maps import LabelMap, open_label_map
+from hmfseg.batch.label_maps import LabelMap, find_label_maps, open_label_map
 from hmfseg.batch.measure_maps import as_sources, find_backgrounds, mark_backgrounds
 from hmfseg.batch.outputs import check_output, plan_targets
 from hmfseg.errors import InputError, OutputError
 from hmfseg.extras import require
 from hmfseg.io.atomic import locked, replacing, writing
-from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import FoundFile, is_foreign
-from hmfseg.io.labels.legends import find_legend
 from hmfseg.io.labels.masks import parse_unlabelled
-from hmfseg.io.labels.pairing import find_maps
 from hmfseg.measuring.background import Background
 from hmfseg.measuring.fractions import Tally
 from hmfseg.measuring.objects import MapMeasurer, Source
@@ -69,19 +66,14 @@ class MeasureJob:
             require("formats", "--vectors gpkg", "pyogrio", "shapely")
         if os.path.lexists(output) and not output.is_dir():
             raise OutputError(f"{output}: is not a folder")
-        self.maps = find_maps(labels)
-        folders = [found.path.parent for found in self.maps]
-        if settings.combine:
-            self.maps = as_scenes(labels, self.maps, settings.combine)
-        self.legend = find_legend(
-            settings.legend, [labels, *folders] if labels.is_dir() else folders
-        )
+        maps, self.legend = find_label_maps([labels], settings)
+        self.maps = list(maps)
         self.vector_names: dict[FoundFile, str] = {}
         if settings.vectors:
             readable = [found for found in self.maps if not is_foreign(found.path)]
             targets = plan_targets(readable, lambda header: {"": f".{settings.vectors}"}, {})
             self.vector_names = {target.image: target.names[0] for target in targets}
-        inputs = [Path(settings.legend)] if settings.legend else []
+        inputs = [Path(settings.legend)] if isinstance(settings.legend, str | os.PathLike) else []
         for name in (*TABLES, *self.vector_names.values()):
             check_output(output / name, inputs if labels.is_dir() else [labels, *inputs], overwrite)
 

@@ -22,7 +22,7 @@ from hmfseg.batch.label_maps import (
 )
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Cache
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.legends import Legend
 from hmfseg.io.labels.masks import MaskReading, parse_unlabelled
 from hmfseg.measuring.background import Background, find_background, list_classes
@@ -45,7 +45,7 @@ class Tables:
 
 
 def measure_in_memory(
-    maps: Mapping[str, Path | Array],
+    maps: Mapping[str, Path | Array | StoredImage],
     settings: MeasureSettings,
     legend: Legend | None = None,
     jobs: int = 1,

@@ -37,7 +37,7 @@ def open_stored(
         with reading(str(Path(image))):
             stored = _stored_path(Path(image), overrides)
     else:
-        stored = _stored_array(image, name)
+        stored = image if isinstance(image, StoredImage) else _stored_array(image, name)
     if stored.orientation > 1:
         stored = replace(stored, header=replace(stored.header, turned_by=stored.orientation))
     if stored.channel_axis is not None:

@@ -3,19 +3,22 @@
 import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.folders import PathLike
 from hmfseg.io.images.stored import StoredImage, check_limit, reading
 from hmfseg.io.labels.codes import code_colour, parse_code
+from hmfseg.settings import LegendSource
 from hmfseg.units import PixelSize
 
 LEGEND_NAMES = ("classes.csv", "labelmap.txt", "_classes.csv", "obj_class_to_machine_color.json")
+_HEX = re.compile("#[0-9a-fA-F]{6}")
 _MOST_BYTES = 2**24
 _NO_CLASS = re.compile(r"un ?label+ed|not ?label+ed|void|ignored?|no ?data")
 # Headings, in order of preference where a table has several.
@@ -98,8 +101,10 @@ def with_recorded_size(stored: StoredImage) -> StoredImage:
     return replace(stored, header=replace(stored.header, pixel_size=size, size_varies=False))
 
 
-def find_legend(given: PathLike | None, folders: Sequence[Path]) -> Legend | None:
+def find_legend(given: LegendSource | None, folders: Sequence[Path]) -> Legend | None:
     """The legend that was given, or else the one in the masks' folders."""
+    if isinstance(given, Mapping):
+        return _from_mapping(given)
     if given is not None:
         return read_legend(Path(given))
     paths = [
@@ -129,11 +134,7 @@ def read_legend(path: Path) -> Legend:
             entries = tuple(_table(text))
         if not entries:
             raise ValueError("lists no classes; a legend has the columns index and name")
-        names: dict[int | Colour | None, str] = {}
-        for entry in entries:
-            key = entry.colour if entry.value is None else entry.value
-            if names.setdefault(key, entry.name) != entry.name:
-                raise ValueError(f"{key} is listed as both {names[key]!r} and {entry.name!r}")
+        _check_distinct(entries)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text; save the legend as CSV UTF-8") from error
     except csv.Error as error:
@@ -141,6 +142,44 @@ def read_legend(path: Path) -> Legend:
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
     return Legend(str(path), tuple(dict.fromkeys(entries)))
+
+
+def _from_mapping(mapping: Mapping[Any, Any]) -> Legend:
+    """Read {value or colour: name}, {name: value or colour} or {value: (name, colour)}."""
+
+    def entry(*parts: Any) -> LegendEntry:
+        where = repr(parts[0])
+        values = [_whole(str(part), where) for part in parts if isinstance(part, Real)]
+        texts = [part for part in parts if isinstance(part, str)]
+        colours = [_one_cell_colour(text, where) for text in texts if _HEX.fullmatch(text)]
+        colours += [_colour([*map(str, p)], where) for p in parts if isinstance(p, tuple | list)]
+        names = [" ".join(text.split()) for text in texts if not _HEX.fullmatch(text)]
+        if len(names) == 2 and names[0].isdecimal():  # the keys of JSON are always text
+            values.append(int(names.pop(0)))
+        kinds = len(names), len(values), len(colours)
+        if kinds not in ((1, 1, 0), (1, 0, 1), (1, 1, 1)) or sum(kinds) != len(parts):
+            raise ValueError(f"{where}: needs a name and a value or colour, as in {{1: 'pore'}}")
+        return LegendEntry(next(iter(values), None), names[0], next(iter(colours), None))
+
+    try:
+        entries = tuple(
+            entry(key, *(item if isinstance(item, tuple | list) and len(item) == 2 else [item]))
+            for key, item in mapping.items()
+        )
+        if not entries:
+            raise ValueError("lists no classes")
+        _check_distinct(entries)
+    except ValueError as error:
+        raise InputError(f"the legend: {error}") from error
+    return Legend("the legend", entries)
+
+
+def _check_distinct(entries: Sequence[LegendEntry]) -> None:
+    names: dict[int | Colour | None, str] = {}
+    for entry in entries:
+        key = entry.colour if entry.value is None else entry.value
+        if names.setdefault(key, entry.name) != entry.name:
+            raise ValueError(f"{key} is listed as both {names[key]!r} and {entry.name!r}")
 
 
 def _supervisely(text: str) -> Iterator[LegendEntry]:

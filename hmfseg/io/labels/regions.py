@@ -20,13 +20,13 @@ from hmfseg.windows import Window
 class Region:
     """All that a mask marks with anything but 0, black or a gap. One plane serves a whole stack."""
 
-    def __init__(self, image: StoredImage, path: Path) -> None:
+    def __init__(self, image: StoredImage, source: Path | StoredImage) -> None:
         self._cache = Cache()
         self._outside: set[float | None] = {0}
-        if has_shape_suffix(path):
-            self._mask = region_mask(image, path)
+        if isinstance(source, Path) and has_shape_suffix(source):
+            self._mask = region_mask(image, source)
             return
-        mask = open_mask(path, image)
+        mask = open_mask(source, image) if isinstance(source, Path) else source
         metadata = read_map_metadata(mask)
         self._outside = {mask.nodata, metadata.unlabelled if metadata else None}
         self._outside |= {0} if metadata else _unmarked(mask)
