@@ -22,10 +22,10 @@ from hmfseg.stages.features.pretrained.stage import Tokeniser
 from hmfseg.stages.features.pretrained.tokens import CACHE
 from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
-from hmfseg.training.network.crops import CropSampler
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
-from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.patches import labels_of
 from hmfseg.training.pretrained.fitting import add_tokens

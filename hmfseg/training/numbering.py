@@ -15,9 +15,9 @@ from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.pyramid import BLOCK
 from hmfseg.stages.features.relative import RelativeFeatures
-from hmfseg.training.network.picking import class_weights, pick_labelled
-from hmfseg.training.network.variations import exposure_variants
 from hmfseg.training.patches import Patch, class_counts, labels_of
+from hmfseg.training.picking import class_weights, pick_labelled
+from hmfseg.training.variations import exposure_variants
 
 _SAMPLED, _FEWEST = 1000, 10  # blocks of a patch; and of a class in a file, to take their mean
 # A class has been given another's number if it lies at least this far along the way to that

@@ -23,13 +23,13 @@ from hmfseg.stages.features.pretrained.stage import Tokeniser
 from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.stages.features.pyramid_features import PyramidFeatures
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
+from hmfseg.training.crops import CropSampler
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
 from hmfseg.training.hot_pixels import without_hot_pixels
+from hmfseg.training.job import FitJob
 from hmfseg.training.network.choosing import choose_plan
-from hmfseg.training.network.crops import CropSampler
 from hmfseg.training.network.fitting import fit
-from hmfseg.training.network.job import FitJob
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import (
     BUDGET,

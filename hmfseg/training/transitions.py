@@ -18,7 +18,7 @@ from hmfseg.settings import SegmentSettings
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.priors.edges import EDGE_INPUTS, FROM_CLASSES, edge_inputs
 from hmfseg.stages.protocols import Evidence
-from hmfseg.training.network.crops import GAP
+from hmfseg.training.crops import GAP
 
 E_STEP = SegmentSettings(trees=GROUP)  # one group of trees costs no more than one tree
 _STEPS = 3  # of EM, where some blocks have no label

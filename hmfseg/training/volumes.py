@@ -24,8 +24,8 @@ from hmfseg.stages.priors.volume import (
     Stack,
     VolumePrior,
 )
-from hmfseg.training.network.crops import GAP
-from hmfseg.training.network.job import FitJob
+from hmfseg.training.crops import GAP
+from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch, labels_of
 from hmfseg.training.transitions import (
     E_STEP,

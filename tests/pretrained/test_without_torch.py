@@ -23,8 +23,8 @@ from hmfseg.stages.features.pretrained.tokens import (
     blended,
     token_windows,
 )
-from hmfseg.training.network.crops import Augmentation, CropSampler
-from hmfseg.training.network.job import FitJob
+from hmfseg.training.crops import Augmentation, CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained import probes
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe, labelled_tokens

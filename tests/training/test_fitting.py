@@ -7,9 +7,9 @@ import pytest
 
 from hmfseg.nn.trainer import Schedule
 from hmfseg.stages.features.planes import ColourSpace
-from hmfseg.training.network.crops import Augmentation, CropSampler
+from hmfseg.training.crops import Augmentation, CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.network.fitting import fit
-from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.patches import Patch
 from tests.model.scenes import accuracy, scene, whole

@@ -14,7 +14,7 @@ from hmfseg.pixels import Pixels
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.edges import edge_inputs
-from hmfseg.training.network.crops import CropSampler
+from hmfseg.training.crops import CropSampler
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.transitions import (
     ObservedCrop,

@@ -11,12 +11,12 @@ from hmfseg.pixels import Pixels
 from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
-from hmfseg.training.network import warps
-from hmfseg.training.network.crops import GAP, Augmentation, CropSampler
+from hmfseg.training import warps
+from hmfseg.training.crops import GAP, Augmentation, CropSampler
 from hmfseg.training.network.held_out import hold_out
-from hmfseg.training.network.picking import pick_anywhere, pick_labelled
-from hmfseg.training.network.variations import exposure_variants, for_learner
 from hmfseg.training.patches import Patch, class_counts
+from hmfseg.training.picking import pick_anywhere, pick_labelled
+from hmfseg.training.variations import exposure_variants, for_learner
 from hmfseg.windows import Tile
 from tests.stages.features.test_pyramid import random_planes
 

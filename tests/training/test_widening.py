@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from hmfseg.stages.features.planes import ColourSpace
-from hmfseg.training.network.crops import CropSampler
+from hmfseg.training.crops import CropSampler
 from hmfseg.training.network.widening import ALIKE, STEPS, flood, widened
 from hmfseg.training.patches import Patch
 from tests.model.scenes import whole

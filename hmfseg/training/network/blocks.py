@@ -16,16 +16,16 @@ from hmfseg.stages.emissions.network import POSITIONS, position_features
 from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.pyramid import Role
 from hmfseg.stages.features.relative import RelativeFeatures
-from hmfseg.training.network.crops import CropSampler
-from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.picking import (
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
+from hmfseg.training.network.plan import NetworkPlan, Recipe
+from hmfseg.training.picking import (
     class_weights,
     pick_anywhere,
     pick_labelled,
     without_prior,
 )
-from hmfseg.training.network.plan import NetworkPlan, Recipe
-from hmfseg.training.network.variations import exposure_variants, for_learner
+from hmfseg.training.variations import exposure_variants, for_learner
 
 _BALANCE = 0.4  # rare classes are sampled more often, though not as often as the common ones
 _PIXELS_A_SAMPLE = 160  # nearer samples would be much alike

@@ -12,11 +12,12 @@ import numpy as np
 
 from hmfseg.metrics import Scores
 from hmfseg.settings import TrainSettings
-from hmfseg.training.network import held_out, warps
-from hmfseg.training.network.crops import Augmentation, Crop, CropSampler
+from hmfseg.training import warps
+from hmfseg.training.crops import Augmentation, Crop, CropSampler
+from hmfseg.training.job import FitJob
+from hmfseg.training.network import held_out
 from hmfseg.training.network.first_plan import MILD_JITTER, first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
-from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
 from hmfseg.training.network.plan import STROKE_INVERSE_TEMPERATURE, NetworkPlan
 from hmfseg.training.network.transitions import ObservedCrop

@@ -4,17 +4,17 @@ Strokes get an ensemble of small networks, and masks one larger network. The wor
 samples, never a time, so that the same input and seed give the same model.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED
 from hmfseg.nn.trainer import Schedule
-from hmfseg.training.network.crops import Augmentation, CropSampler
+from hmfseg.training.crops import Augmentation, CropSampler
+from hmfseg.training.label_kind import are_masks
 from hmfseg.training.network.framing import fit_framing
 from hmfseg.training.network.plan import NetworkPlan, Recipe
-from hmfseg.training.patches import Patch, labels_of
+from hmfseg.training.patches import labels_of
 
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
 MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
@@ -26,7 +26,7 @@ _CROP, _CROP_COST = 256**2, 3000  # pixels of a usual crop; and as many as take 
 
 def first_plan(sampler: CropSampler, block: int | None = None) -> NetworkPlan:
     framing = fit_framing(sampler.patches, sampler.classes)
-    make = _for_masks if _shows_borders(sampler.patches) else _for_strokes
+    make = _for_masks if are_masks(sampler.patches) else _for_strokes
     plan = make(sampler, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
         plan = _for_few_regions(plan)
@@ -126,21 +126,6 @@ def _for_masks(sampler: CropSampler, block: int, upright: bool) -> NetworkPlan:
         likelihood_weight=0.25,
         inverse_temperature=0.8,
     )
-
-
-def _shows_borders(patches: Sequence[Patch]) -> bool:
-    """Whether most of the data has labels, or labelled regions mostly end in other classes."""
-    labelled = area = borders = ends = 0.0
-    for patch in patches:
-        labels = labels_of(patch)[::2, ::2]
-        known, valid = labels != UNLABELLED, patch.pixels.valid
-        labelled += float(np.count_nonzero(known))
-        area += labels.size if valid is None else labels.size * valid.mean()
-        for first, second in (np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1]):
-            ending = float(np.count_nonzero(known[first] != known[second]))
-            borders += float(np.count_nonzero(labels[first] != labels[second])) - ending
-            ends += ending
-    return borders > ends or 2 * labelled > area
 
 
 def _reach(sampler: CropSampler, block: int) -> int:

@@ -13,11 +13,10 @@ from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
+from hmfseg.training.crops import Crop, CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.network.blocks import BlockFit, fit_blocks
-from hmfseg.training.network.crops import Crop, CropSampler
-from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.outlines import fit_on_blocks
-from hmfseg.training.network.picking import padded_shares
 from hmfseg.training.network.pixel_logits import WEIGHTS, fit_beside_blocks
 from hmfseg.training.network.plan import STROKE_INVERSE_TEMPERATURE, NetworkPlan
 from hmfseg.training.network.reviewing import fit_review
@@ -30,6 +29,7 @@ from hmfseg.training.network.transitions import (
     variety,
 )
 from hmfseg.training.network.widening import widened
+from hmfseg.training.picking import padded_shares
 
 # Pixels that teach the transitions; and the shares, which vary more from place to place.
 SURVEYED, _SURVEYED_FOR_SHARES = 1_000_000, 6_000_000

@@ -10,7 +10,7 @@ from hmfseg.metrics import confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.protocols import PixelLabels
-from hmfseg.training.network.crops import GAP
+from hmfseg.training.crops import GAP
 from hmfseg.training.network.transitions import ObservedCrop
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
 from hmfseg.windows import Window

@@ -13,11 +13,11 @@ from hmfseg.stages.features.filters import Filters
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.refiners.bilinear import interpolate
 from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
-from hmfseg.training.network.crops import CropSampler
-from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.picking import mask_weights, pick_labelled
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import Observe
+from hmfseg.training.picking import mask_weights, pick_labelled
 from hmfseg.windows import Window
 
 _HIDDEN = 32, 16

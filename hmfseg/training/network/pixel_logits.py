@@ -14,16 +14,16 @@ from hmfseg.nn.trainer import Samples, Schedule, Trainer, layer_sizes
 from hmfseg.stages.features.filters import SCALES, Filters, filter_roles
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
-from hmfseg.training.network.crops import Augmentation, CropSampler
-from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.picking import (
+from hmfseg.training.crops import Augmentation, CropSampler
+from hmfseg.training.job import FitJob
+from hmfseg.training.network.plan import NetworkPlan
+from hmfseg.training.picking import (
     class_weights,
     pick_anywhere,
     pick_labelled,
     without_prior,
 )
-from hmfseg.training.network.plan import NetworkPlan
-from hmfseg.training.network.variations import exposure_variants, for_learner
+from hmfseg.training.variations import exposure_variants, for_learner
 
 _HIDDEN = 32, 16
 _PIXELS_PER_CROP = 1000

@@ -5,7 +5,7 @@ from typing import Any
 
 from hmfseg.nn.trainer import Schedule
 from hmfseg.stages.emissions.framing import Framing
-from hmfseg.training.network.crops import Augmentation
+from hmfseg.training.crops import Augmentation
 
 STROKE_INVERSE_TEMPERATURE = 0.2, 0.42  # if no held-out stroke is right, and if all are
 

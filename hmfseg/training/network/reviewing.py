@@ -10,11 +10,11 @@ from hmfseg.nn.trainer import Samples, Schedule, Trainer, layer_sizes
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.priors.review import Review, review_inputs
-from hmfseg.training.network.crops import CropSampler
-from hmfseg.training.network.job import FitJob
-from hmfseg.training.network.picking import mask_weights, padded_shares, pick_labelled
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import Observe
+from hmfseg.training.picking import mask_weights, padded_shares, pick_labelled
 
 _HIDDEN = 32
 _BLOCKS_A_SAMPLE = 12  # nearer samples would be much alike

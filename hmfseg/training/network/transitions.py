@@ -14,7 +14,7 @@ from hmfseg.field.softmax import softmax
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.protocols import Emission, Evidence, FeatureMaps
-from hmfseg.training.network.crops import GAP, Crop
+from hmfseg.training.crops import GAP, Crop
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.transitions import block_labels, fit_borders
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hmfseg._kernels import inline, kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.training.network.crops import GAP, CropSampler
+from hmfseg.training.crops import GAP, CropSampler
 from hmfseg.training.patches import labels_of
 
 STEPS = 28  # from a stroke; more find more of a region, and leak more often into the next

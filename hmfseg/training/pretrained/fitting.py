@@ -16,11 +16,11 @@ from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.emissions.pretrained import EnsembleWithProbe, Probe
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures, Tokeniser
+from hmfseg.training.crops import GAP, Crop, CropSampler
+from hmfseg.training.job import FitJob
 from hmfseg.training.network import held_out
 from hmfseg.training.network.choosing import JUDGES, Choice, calibrated
-from hmfseg.training.network.crops import GAP, Crop, CropSampler
 from hmfseg.training.network.fitting import SURVEYED, NetworkFit, fit, with_corrections
-from hmfseg.training.network.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import ObservedCrop, fit_prior
 from hmfseg.training.patches import Patch

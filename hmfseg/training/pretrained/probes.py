@@ -13,7 +13,7 @@ from hmfseg.stages.emissions.pretrained import Probe
 from hmfseg.stages.features.pretrained.stage import Tokeniser
 from hmfseg.stages.features.pretrained.tokens import TokenWindow, token_windows
 from hmfseg.threads import ordered_map
-from hmfseg.training.network.job import FitJob
+from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch, labels_of
 from hmfseg.windows import Tile, Window
 

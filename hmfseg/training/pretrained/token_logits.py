@@ -9,7 +9,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.pixels import Pixels
 from hmfseg.stages.emissions.pretrained import Probe
 from hmfseg.stages.refiners.bilinear import interpolate_at
-from hmfseg.training.network.crops import Crop
+from hmfseg.training.crops import Crop
 from hmfseg.training.patches import Patch, independent_groups
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from hmfseg._kernels import kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.training.network.crops import GAP
+from hmfseg.training.crops import GAP
 
 _RAREST = 0.02  # higher finds more of a rare class, and more that is not
 

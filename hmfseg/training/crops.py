@@ -11,9 +11,9 @@ from hmfseg.arrays import UNLABELLED, Array, Floats, Indices
 from hmfseg.pixels import Pixels, Planes
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.resampling import resample
-from hmfseg.training.network import warps
-from hmfseg.training.network.variations import exposed
+from hmfseg.training import warps
 from hmfseg.training.patches import Patch, class_counts, labels_of
+from hmfseg.training.variations import exposed
 from hmfseg.windows import Window, cut_tiles
 
 GAP = UNLABELLED - 1  # in a crop's labels, a pixel with no data
