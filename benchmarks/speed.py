@@ -26,7 +26,6 @@ from hmfseg.batch.workers import reuse_freed_memory
 from hmfseg.io.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages.protocols import Evidence
 from hmfseg.threads import one_blas_thread
 from hmfseg.windows import Window
 
@@ -87,9 +86,7 @@ def stage_seconds(images: list[Path], path: Path) -> Counter[str]:
             for tile in segmenter.tiles(raster.shape):
                 pixels, core = model.accept(raster).read(tile.padded), tile.core.within(tile.padded)
                 maps = timed("features", segmenter.features.extract, pixels, tile)
-                evidence = Evidence(
-                    maps, timed("emission", segmenter.emission.log_likelihoods, maps)
-                )
+                evidence = timed("emission", segmenter.emission.evidence, maps)
                 posterior = timed("prior", segmenter.prior.posterior, evidence, settings)
                 timed("refiner", segmenter.refiner.refine, evidence, posterior, core, settings)
     return seconds

@@ -1,13 +1,12 @@
 """Finding single values far outside the usual ones, and replacing them in new images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hmfseg.arrays import Bools, Floats, Indices
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.volume import VolumePlane
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.records import Record
 from hmfseg.windows import Window
@@ -75,12 +74,8 @@ class OutlierLimits:
         return Outliers(rows, columns, bands, values / scale, medians / scale)
 
     def repairing(self, raster: Raster) -> Raster:
-        """Wrap a plane, and the rest of its volume, so that it is read without hot pixels."""
-        if not isinstance(raster, VolumePlane):
-            return _Repaired(raster, self)
-        own = raster.volume.plane
-        volume = replace(raster.volume, plane=lambda place: _Repaired(own(place), self))
-        return VolumePlane(volume, raster.place)
+        """Wrap a plane so that it is read without hot pixels."""
+        return _Repaired(raster, self)
 
 
 class _Repaired:

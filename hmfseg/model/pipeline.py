@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, product
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hmfseg.arrays import Bools
 from hmfseg.classes import Classes
@@ -17,9 +18,9 @@ from hmfseg.io.images.planes import ImageFile, Plane, some_planes
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import StoredImage
-from hmfseg.io.images.volume import DepthSpec, Slab, VolumePlane
+from hmfseg.io.images.volume import DepthSpec, Slab, Volume, VolumePlane
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
-from hmfseg.model.chunks import chunk_side, cut_slabs, label_chunk
+from hmfseg.model.chunks import chunk_side, cut_slabs, read_through, single_plane
 from hmfseg.model.description import describe_classes, describe_training, in_shown_order
 from hmfseg.model.familiarity import Familiarity, lower_confidence
 from hmfseg.model.hot_pixels import OutlierLimits
@@ -33,8 +34,7 @@ from hmfseg.model.value_range import ValueRange
 from hmfseg.pixels import Pixels
 from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
-from hmfseg.stages.priors.volume import VolumePrior
-from hmfseg.stages.protocols import PixelLabels
+from hmfseg.stages.protocols import PixelLabels, SlabPosition
 from hmfseg.threads import ordered_map, usable_cores
 from hmfseg.windows import Shape, Tile, Window
 
@@ -73,7 +73,7 @@ class Pipeline:
         flat = Segmenter.read(record.part("flat")) if record.has("flat") else None
         if flat:
             fits = (flat.features.channels, flat.emission.classes) == (channels, len(classes))
-            fits = fits and isinstance(segmenter.prior, VolumePrior) and flat.prior.tag == "borders"
+            fits = fits and segmenter.needs_volume and not flat.needs_volume
             record.require(fits, "flat", "does not fit the segmenter")
         hot = None
         if images.has("hot_pixels"):
@@ -122,7 +122,7 @@ class Pipeline:
     @property
     def sees_volumes(self) -> bool:
         """A Gaussian model does not, even if it was trained on them."""
-        return isinstance(self.segmenter.prior, VolumePrior)
+        return self.segmenter.needs_volume
 
     def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Segmentation:
         """Label an array or a file. The options are those of `SegmentSettings`."""
@@ -199,20 +199,24 @@ class Pipeline:
         shown = Plane(plane.stored, plane.index, plane.cache, as_shown=True)
         return with_channels(plane if has_marks and self.channels == 1 else shown, self.channels)
 
-    def accept(self, plane: Plane) -> Raster:
-        """`conformed`, or an InputError that says why the plane cannot be used."""
-        if self.input_spec and isinstance(self._segmenter_for(plane.stored).prior, VolumePrior):
-            accepted: Raster = self.input_spec.in_volume(plane, self.channels)
+    def accept(self, plane: Plane) -> VolumePlane:
+        """Return the `conformed` plane in its volume, or raise an InputError that says why not.
+
+        For a segmenter of single planes, each plane is a volume of its own.
+        """
+        if self.input_spec and self._segmenter_for(_depth_of(plane.stored)).needs_volume:
+            accepted = self.input_spec.in_volume(plane, self.channels)
         else:
-            accepted = self.conformed(plane)
+            accepted = single_plane(self.conformed(plane))
         self.value_range.check(accepted, map(self.conformed, some_planes(plane)))
         return accepted
 
-    def _segmenter_for(self, image: StoredImage) -> Segmenter:
-        """Networks that learned from differences along Z are lost where there are none."""
-        if self.flat and len(image.header.volume_of(0, assumed=True)) == 1:
-            return self.flat
-        return self.segmenter
+    def _segmenter_for(self, planes: int) -> Segmenter:
+        """Choose the segmenter for a volume of so many planes.
+
+        Networks that learned from differences along Z do badly where there are none.
+        """
+        return self.flat if self.flat and planes == 1 else self.segmenter
 
     def working_shape(self, image: StoredImage) -> Shape:
         """The size of an image at the scale of training."""
@@ -225,18 +229,18 @@ class Pipeline:
     def tiles(self, image: StoredImage, size: int | None = None) -> list[Tile]:
         """The units of work for one plane, whose cores cover it at its own size."""
         shape, working = image.header.shape, self.working_shape(image)
-        segmenter = self._segmenter_for(image)
-        if self.input_spec and isinstance(prior := segmenter.prior, VolumePrior) and not size:
-            size = chunk_side(segmenter, prior, self.input_spec, self.channels)
+        segmenter = self._segmenter_for(_depth_of(image))
+        if self.input_spec and segmenter.needs_volume and not size:
+            size = chunk_side(segmenter, self.input_spec, self.channels)
         if working == shape:
             return segmenter.tiles(shape, size)
         return scaled_tiles(segmenter, shape, working, size)
 
     def slabs(self, header: Header) -> list[range]:
-        """The planes of a stack that are labelled together."""
-        if not isinstance(prior := self.segmenter.prior, VolumePrior):
-            return [range(plane, plane + 1) for plane in range(header.planes)]
-        return [slab for volume in header.volumes(True) for slab in cut_slabs(volume, prior)]
+        """List the planes that are labelled together. No option changes them, or the labels."""
+        volumes = header.volumes(True) if self.sees_volumes else [range(header.planes)]
+        depth = self.segmenter.prior.slab_depth
+        return [slab for volume in volumes for slab in cut_slabs(volume, depth)]
 
     def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Segmentation:
         """Label the core of one tile of an accepted plane."""
@@ -245,47 +249,42 @@ class Pipeline:
     def segment_chunk(
         self, rasters: Sequence[Raster], tile: Tile, settings: SegmentSettings
     ) -> Iterator[Segmentation]:
-        """`segment_tile` of each accepted plane of one of the `slabs`."""
+        """Label the core of a tile in each plane of one of the `slabs`, as `accept` gave them."""
+        first = cast(VolumePlane, rasters[0])
+        places = range(first.place, first.place + len(rasters))
+        volume = replace(first.volume, plane=cache(first.volume.plane))  # each is conformed once
         if self.hot_pixels:
-            rasters = list(map(self.hot_pixels.repairing, rasters))
+            volume = read_through(volume, self.hot_pixels.repairing)
         if isinstance(tile, ScaledTile):
-            yield from self._at_own_size(rasters, tile, settings)
-        elif isinstance(first := rasters[0], VolumePlane):
-            slab = Slab(first.volume, tile.padded)
-            places = range(first.place, first.place + len(rasters))
-            results = label_chunk(self.segmenter, slab, places, tile, settings)
-            for raster, place, (found, states) in zip(rasters, places, results, strict=True):
-                unfamiliar = self._flag_unfamiliar(found, raster, slab.alone(place), tile)
-                yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(
-                    slab.alone(place), tile
-                )
-        else:
-            pixels = first.read(tile.padded)
-            found, states = (self.flat or self.segmenter).segment(pixels, tile, settings)
-            unfamiliar = self._flag_unfamiliar(found, first, pixels, tile)
+            return self._resampled(volume, places, tile, settings)
+        return self._segment_slab(volume, places, tile, settings)
+
+    def _segment_slab(
+        self, volume: Volume, places: range, tile: Tile, settings: SegmentSettings
+    ) -> Iterator[Segmentation]:
+        """Label a chunk of a volume that is at the scale of training."""
+        slab, segmenter = Slab(volume, tile.padded), self._segmenter_for(volume.planes)
+        position = SlabPosition(places, volume.planes, volume.step / volume.depth.step)
+        results = segmenter.segment_slab(slab.layered, position, tile, settings)
+        for place, (found, states) in zip(places, results, strict=True):
+            pixels = slab.alone(place)
+            unfamiliar = self._flag_unfamiliar(found, volume.plane(place), pixels, tile)
             yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 
-    def _at_own_size(
-        self, rasters: Sequence[Raster], tile: ScaledTile, settings: SegmentSettings
+    def _resampled(
+        self, volume: Volume, places: range, tile: ScaledTile, settings: SegmentSettings
     ) -> Iterator[Segmentation]:
-        asked, shape = (
-            replace(settings, probabilities=settings.rule != "viterbi"),
-            tile.inner.image_shape,
-        )
-        resized = [
-            each.at_size(shape) if isinstance(each, VolumePlane) else at_size(each, shape)
-            for each in rasters
-        ]
-        for raster, inner in zip(
-            rasters, self.segment_chunk(resized, tile.inner, asked), strict=True
-        ):
+        """Label a chunk at the scale of training, and resample the result to the image's own."""
+        resized = read_through(volume, lambda plane: at_size(plane, tile.inner.image_shape))
+        asked = replace(settings, probabilities=settings.rule != "viterbi")
+        results = self._segment_slab(resized, places, tile.inner, asked)
+        for place, inner in zip(places, results, strict=True):
             labels = PixelLabels(inner.indices, inner.confidence, inner.probabilities)
             found = tile.labels(labels, settings.probabilities)
             states = None if inner.states is None else tile.nearest(inner.states)
             unfamiliar = None if inner.unfamiliar is None else tile.nearest(inner.unfamiliar)
-            yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(
-                raster.read(tile.padded), tile
-            )
+            pixels = volume.plane(place).read(tile.padded)
+            yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 
     def _flag_unfamiliar(
         self, found: PixelLabels, raster: Raster, pixels: Pixels, tile: Tile
@@ -304,9 +303,14 @@ class Pipeline:
         return unfamiliar
 
 
+def _depth_of(image: StoredImage) -> int:
+    """Count the planes in each volume of an image."""
+    return len(image.header.volume_of(0, assumed=True))
+
+
 def _layers(segmenter: Segmenter, input_spec: InputSpec | None) -> int:
     """How many planes it reads at once. Only a model of volumes reads several."""
-    if not isinstance(segmenter.prior, VolumePrior):
+    if not segmenter.needs_volume:
         return 1
     return input_spec.depth.layers if input_spec and input_spec.depth else 0
 

@@ -1,6 +1,7 @@
 """The one path from pixels to labels: features, emission, prior, refiner."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,16 +12,29 @@ from hmfseg.model.tags import STAGES
 from hmfseg.pixels import Pixels
 from hmfseg.records import Record
 from hmfseg.settings import SegmentSettings
-from hmfseg.stages.protocols import Emission, Evidence, Features, PixelLabels, Prior, Refiner, Stage
+from hmfseg.stages.protocols import (
+    Emission,
+    Evidence,
+    Features,
+    PixelLabels,
+    Prior,
+    Refiner,
+    SlabPosition,
+    Stage,
+)
 from hmfseg.stages.refiners.whole_blocks import at_pixels
-from hmfseg.windows import TILE_STEP, Shape, Tile, cut_tiles
+from hmfseg.windows import TILE_STEP, Shape, Tile, Window, cut_tiles
 
 _LARGEST_TILE = 2048
 _TILE_BYTES = 300 * 2**20
 
+Labelled = tuple[PixelLabels, Indices | None]  # with each pixel's hidden state, if the settings ask
+
 
 @dataclass(frozen=True, eq=False)
 class Segmenter:
+    """The four stages in a row. It cuts tiles that suit them all."""
+
     features: Features
     emission: Emission
     prior: Prior
@@ -45,17 +59,23 @@ class Segmenter:
     def describe(self) -> dict[str, Any]:
         return {key: value for stage in self.stages for key, value in stage.describe().items()}
 
+    @property
+    def needs_volume(self) -> bool:
+        """Whether it takes each plane together with its neighbours along Z."""
+        return any(stage.needs_volume for stage in self.stages)
+
     def needs_whole(self, shape: Shape) -> bool:
+        """Say whether an image of this shape has to be one tile."""
         return any(stage.needs_whole(shape) for stage in self.stages)
 
     def tiles(self, shape: Shape, size: int | None = None) -> list[Tile]:
-        """The units of work for one plane, in row order."""
+        """Cut one plane into tiles, in row order."""
         if self.needs_whole(shape):
             return [Tile.whole(shape)]
         return cut_tiles(shape, *self.tiling(size))
 
     def tiling(self, size: int | None) -> tuple[int, int]:
-        """The side of a tile, which is `size` rounded up to line them up, and its margin."""
+        """Return the side of a tile, which is `size` rounded up to the step, and its margin."""
         stride, alignment = self.features.stride, self.features.alignment
         if size is None:
             # Room for probabilities is always left, so that asking for them changes no label.
@@ -64,36 +84,64 @@ class Segmenter:
             )
             affordable = math.isqrt(int(_TILE_BYTES / (sum(needs) + 10 * self.emission.classes)))
             size = max(min(affordable, _LARGEST_TILE) // TILE_STEP, 1) * TILE_STEP
-        # Where the alignment does not divide the tiles' step, `segment` trims some margin away.
+        # Where the alignment does not divide the tiles' step, `_aligned` trims some margin away.
         common = math.gcd(alignment, TILE_STEP)
         margin = max(stage.margin(stride) for stage in self.stages)
         margin += -margin % common + alignment - common
         return size + -size % TILE_STEP, margin
 
     def evidence(self, pixels: Pixels, tile: Tile) -> Evidence:
-        maps = self.features.extract(pixels, tile)
-        return Evidence(maps, self.emission.log_likelihoods(maps))
+        """Run the features and the emission on the pixels of an aligned `tile.padded`."""
+        return self.emission.evidence(self.features.extract(pixels, tile))
 
-    def segment(
-        self, pixels: Pixels, tile: Tile, settings: SegmentSettings
-    ) -> tuple[PixelLabels, Indices | None]:
-        """Label the core of a tile, from its padded window. Also give its states, if asked."""
-        evidence = self.observe_aligned(pixels, tile)
-        return self.labels(evidence, self.prior.posterior(evidence, settings), settings)
+    def segment(self, pixels: Pixels, tile: Tile, settings: SegmentSettings) -> Labelled:
+        """Label the core of a tile of a single plane, from the pixels of its padded window."""
+        return next(self.segment_slab(lambda _: pixels, SlabPosition(), tile, settings))
 
-    def observe_aligned(self, pixels: Pixels, tile: Tile) -> Evidence:
-        """Of as much of the padded window as starts where the features allow."""
+    def segment_slab(
+        self,
+        read: Callable[[int], Pixels],
+        slab: SlabPosition,
+        tile: Tile,
+        settings: SegmentSettings,
+    ) -> Iterator[Labelled]:
+        """Label the core of a tile in each plane of a slab.
+
+        `read` returns the pixels of `tile.padded` for the plane at any place of the volume.
+        """
+        aligned = self._aligned(tile)
+        latest: dict[int, Evidence] = {}  # whole, so that a single plane computes nothing twice
+        kept: dict[int, Evidence] = {}
+
+        def pixels_of(place: int, window: Window) -> Pixels:
+            return read(place).crop(window.within(tile.padded).slices)
+
+        def observe(place: int) -> Evidence:
+            kept.update((each, self.refiner.keep(latest.pop(each))) for each in list(latest))
+            evidence = self.evidence(pixels_of(place, aligned.padded), aligned)
+            if place in slab.places:
+                latest[place] = evidence
+            return evidence
+
+        def refine(place: int, posterior: Floats) -> Labelled:
+            if place in latest:
+                return self.labels(latest.pop(place), posterior, settings)
+            evidence = kept.pop(place)
+            if self.refiner.needs_pixels:
+                pixels = pixels_of(place, evidence.maps.tile.padded)
+                evidence = evidence._replace(maps=self.features.with_pixels(evidence.maps, pixels))
+            return self.labels(evidence, posterior, settings)
+
+        return map(refine, slab.places, self.prior.posteriors(observe, slab, settings))
+
+    def _aligned(self, tile: Tile) -> Tile:
+        """Trim a tile's margin until its padded window starts where the features allow."""
         padded, step = tile.padded, self.features.alignment
-        window = replace(
-            padded, top=-(-padded.top // step) * step, left=-(-padded.left // step) * step
-        )
-        pixels = pixels.crop(window.within(padded).slices)
-        return self.evidence(pixels, replace(tile, padded=window))
+        top, left = padded.top + -padded.top % step, padded.left + -padded.left % step
+        return replace(tile, padded=replace(padded, top=top, left=left))
 
-    def labels(
-        self, evidence: Evidence, by_state: Floats, settings: SegmentSettings
-    ) -> tuple[PixelLabels, Indices | None]:
-        """What `segment` gives, from the blocks' posterior."""
+    def labels(self, evidence: Evidence, by_state: Floats, settings: SegmentSettings) -> Labelled:
+        """Run the refiner on the core of the evidence's tile, from the blocks' posterior."""
         tile = evidence.maps.tile
         core = tile.core.within(tile.padded)
         by_class = self._by_class(by_state)

@@ -142,7 +142,7 @@ def test_tiles_get_the_logits_of_the_whole_image(saved, monkeypatch):
     (whole,) = tokens_alone.evidence(pixels, Tile.whole(shape)).logs
     assert whole.std(axis=(1, 2)).min() > 0.05
     for tile in segmenter.tiles(shape, 256):
-        maps, (logits,) = tokens_alone.evidence(pixels.crop(tile.padded.slices), tile)
+        maps, (logits,), _ = tokens_alone.evidence(pixels.crop(tile.padded.slices), tile)
         (top, left), (_, rows, columns) = maps.corner, logits.shape
         inner = np.s_[:, 4:-4, 4:-4]
         expected = whole[:, top : top + rows, left : left + columns]

@@ -64,10 +64,6 @@ class PerceptronEnsemble(Emission):
     def classes(self) -> int:
         return len(self.members[0].biases[-1])
 
-    @property
-    def owners(self) -> Indices:
-        return np.arange(self.classes)
-
     def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
         nowhere = tuple(map(np.full, maps.levels[0].shape, NOWHERE))
         logits, shape = self._logits(maps, nowhere), maps.tile.image_shape

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Floats, Indices
+from hmfseg.arrays import Floats
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.records import Record
 from hmfseg.stages.emissions.pyramid_forward import PyramidForward
@@ -73,10 +73,6 @@ class PyramidNetwork(Emission):
     @property
     def classes(self) -> int:
         return len(self.perceptron.biases[-1])
-
-    @property
-    def owners(self) -> Indices:
-        return np.arange(self.classes)
 
     def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
         return [self.logits(maps.levels, block_places(maps))]

@@ -68,10 +68,6 @@ class EnsembleWithProbe(Emission):
     def classes(self) -> int:
         return self.ensemble.classes
 
-    @property
-    def owners(self) -> Indices:
-        return self.ensemble.owners
-
     def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
         assert isinstance(maps, TokenMaps)
         assert isinstance(maps.features, PretrainedFeatures)

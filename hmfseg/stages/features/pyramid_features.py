@@ -1,7 +1,7 @@
 """The default model's features: the pyramid of an image's colour planes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -88,6 +88,9 @@ class PyramidFeatures(Features):
     def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps:
         planes = self.colours.planes_on_demand(pixels)
         return FeatureMaps(self, self.levels(planes), tile, pixels, planes)
+
+    def with_pixels(self, maps: FeatureMaps, pixels: Pixels) -> FeatureMaps:
+        return replace(maps, pixels=pixels, planes=self.colours.planes_on_demand(pixels))
 
     def of_planes(self, planes: Planes) -> FeatureMaps:
         return FeatureMaps(self, self.levels(planes), Tile.whole(planes.shape), None, planes)

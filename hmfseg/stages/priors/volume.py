@@ -1,6 +1,6 @@
 """Dependency trees through a stack of planes: a block's parent may lie in the plane before."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from hmfseg.stages.features.stretching import stretched
 from hmfseg.stages.priors.borders import BorderPrior, potts_edges
 from hmfseg.stages.priors.edges import FLOOR, edge_weights
 from hmfseg.stages.priors.potts import apply_rule, potts_ensemble
-from hmfseg.stages.protocols import Emission, Evidence, Features
+from hmfseg.stages.protocols import Emission, Evidence, Features, SlabPosition
 
 CROSSING_INPUTS = 3
 FROM_CLASSES = slice(1, 3)  # the inputs that compare the two blocks' class probabilities
@@ -59,6 +59,7 @@ class Stack(NamedTuple):
     switch_probability: Floats  # (3, planes, rows, columns): each edge's switch probability
     parent_weight: Floats  # (3, planes, rows, columns)
     corner: tuple[int, int, int]
+    block: int  # pixels along a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,7 @@ class VolumePrior(BorderPrior):
     overlap: int = 1  # planes on each side that its field also covers; more take more time
 
     tag = "borders-in-volume"
+    needs_volume = True
 
     @classmethod
     def read(cls, record: Record, features: Features, emission: Emission) -> "VolumePrior":
@@ -98,6 +100,33 @@ class VolumePrior(BorderPrior):
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"dimensions": 3}
 
+    @property
+    def slab_depth(self) -> int:
+        return self.slab
+
+    @property
+    def slab_margin(self) -> int:
+        return self.overlap
+
+    def slab_bytes_per_pixel(self, stride: int, states: int) -> float:
+        return (20 * states + 48) / stride**2
+
+    def posteriors(
+        self, observe: Callable[[int], Evidence], slab: SlabPosition, settings: SegmentSettings
+    ) -> Iterable[Floats]:
+        if settings.rule == "closest" or slab.volume_depth == 1:
+            return super().posteriors(observe, slab, settings)
+        first = max(slab.places.start - self.overlap, 0)
+        places = range(first, min(slab.places.stop + self.overlap, slab.volume_depth))
+        stack = self.stack(map(observe, places), len(places), first, slab.spacing)
+        logits, weight = stack.logits, np.float32(self.likelihood_weight)
+        logits *= weight  # in place, since a slab's logits are large
+        found = apply_rule(self.volume_field(stack, settings), logits, settings)
+        return [
+            self.calibrated(logits[:, p] / weight, found[:, p].copy(), stack.block, settings)
+            for p in (place - first for place in slab.places)
+        ]
+
     def stack(self, planes: Iterable[Evidence], count: int, first: int, spacing: float) -> Stack:
         """Gather the logits and edges of `count` planes, without keeping any plane's features.
 
@@ -109,7 +138,8 @@ class VolumePrior(BorderPrior):
             if before is None:
                 sizes = len(logits), 3, 3
                 arrays = [np.ones((n, count, *logits.shape[1:]), np.float32) for n in sizes]
-                stack = Stack(arrays[0], arrays[1], arrays[2], (first, *evidence.maps.corner))
+                corner, block = (first, *evidence.maps.corner), evidence.maps.features.stride
+                stack = Stack(arrays[0], arrays[1], arrays[2], corner, block)
             stack.logits[:, number] = logits
             edges = edge_weights(evidence.maps, logits, self.borders.packed)
             stack.switch_probability[1:, number], stack.parent_weight[1:, number] = edges
@@ -135,15 +165,3 @@ class VolumePrior(BorderPrior):
         """Build the trees through a stack."""
         edges = stack.switch_probability, stack.parent_weight
         return potts_ensemble(len(stack.logits), edges, stack.corner, self.trees, settings)
-
-    def posteriors(
-        self, stack: Stack, wanted: slice, block: int, settings: SegmentSettings
-    ) -> list[Floats]:
-        """Return the `posterior` of each `wanted` plane. It overwrites the stack's logits."""
-        logits, weight = stack.logits, np.float32(self.likelihood_weight)
-        logits *= weight
-        found = apply_rule(self.volume_field(stack, settings), logits, settings)
-        return [
-            self.calibrated(logits[:, p] / weight, found[:, p].copy(), block, settings)
-            for p in range(logits.shape[1])[wanted]
-        ]

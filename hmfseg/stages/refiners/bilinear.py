@@ -25,7 +25,10 @@ from hmfseg.windows import Window
 
 
 class Bilinear(Refiner):
+    """A refiner that interpolates the posterior, and reads nothing else."""
+
     tag = "bilinear"
+    needs_pixels = False
 
     @classmethod
     def read(cls, record: Record, features: Features, emission: Emission) -> "Bilinear":
@@ -34,6 +37,9 @@ class Bilinear(Refiner):
 
     def describe(self) -> dict[str, Any]:
         return {"pixel_stage_below": None}
+
+    def keep(self, evidence: Evidence) -> Evidence:
+        return Evidence(evidence.maps.only(), ())
 
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings

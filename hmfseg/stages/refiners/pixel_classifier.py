@@ -48,6 +48,10 @@ class PixelClassifier(Refiner):
         inputs[-len(order) :] = inputs[-len(order) :][order]
         return PixelClassifier(self.perceptron.reordered(order, inputs), self.threshold)
 
+    def keep(self, evidence: Evidence) -> Evidence:
+        """Keep the two coarsest levels, which hold the statistics of the surroundings."""
+        return Evidence(evidence.maps.only(evidence.maps.levels[-2:]), ())
+
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings
     ) -> PixelLabels:
