@@ -12,23 +12,19 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Array, Bools, Floats
 from hmfseg.batch.sources import SavedModel, Source
 from hmfseg.batch.statistics import class_totals
-from hmfseg.errors import InputError
-from hmfseg.io.folders import format_of
 from hmfseg.io.images.ground import class_areas
-from hmfseg.io.images.header import NO_SHEAR, Header
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import StoredImage, check_limit
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.maps import specs
-from hmfseg.io.maps.reordering import as_stored
-from hmfseg.limits import MAX_DECODED_PIXELS
+from hmfseg.io.maps.format_checks import check_map_format, map_format_warnings
 from hmfseg.model.pipeline import Segmentation
 from hmfseg.settings import SegmentSettings
 from hmfseg.units import Overrides
-from hmfseg.windows import Tile, Window
+from hmfseg.windows import Tile
 
 LABELS = ""  # the other maps are known by their subfolders
-_WITHOUT_AFFINE = ("png", "tif", "zarr")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -86,35 +82,12 @@ class MapMaker:
         return {kind: form.suffix for kind, form in self.forms(header).items()}
 
     def parts(self, image: StoredImage) -> list[Tile]:
-        self._check_format(image)
+        check_map_format(image, self.format)
         return self.saved.model.tiles(image, self.settings.tile)
-
-    def _check_format(self, image: StoredImage) -> None:
-        """Refuse a format that cannot hold the image's maps."""
-        header = image.header
-        if self.format in _WITHOUT_AFFINE:
-            advice = f"which --format {self.format} cannot hold; use --format nii.gz"
-            if header.shear != NO_SHEAR:
-                raise InputError(f"{image.name}: has a sheared affine, {advice}")
-            if "Z" in as_stored(header).stack_axes and "Z" not in header.stack_axes:
-                raise InputError(f"{image.name}: is one slice along its third axis, {advice}")
-        if self.format == "png" and header.is_tiff:
-            if header.planes > 1:
-                raise InputError(
-                    f"{image.name}: is a stack, which a PNG cannot hold; use --format tif"
-                )
-            pixels, advice = Window.whole(header.shape).area, " for a PNG; use --format tif"
-            check_limit(image.name, pixels, MAX_DECODED_PIXELS, "pixels", advice)
 
     def warnings(self, images: Iterable[Path]) -> Iterator[str]:
         """Say what other programs will not know of the maps of these images."""
-        if self.format in _WITHOUT_AFFINE and any(format_of(one) == "Nifti" for one in images):
-            yield (
-                f"Warning: with --format {self.format}, other programs do not see a NIfTI's "
-                "orientation (its affine). A map's planes, rows and columns are the file's third, "
-                "second and first axes, the transpose of nibabel's array; use --format nii.gz to "
-                "lay it over the scan"
-            )
+        return map_format_warnings(images, self.format)
 
     def accept(self, plane: Plane) -> Raster:
         return self.saved.model.accept(plane)

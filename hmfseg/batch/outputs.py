@@ -11,10 +11,10 @@ from pathlib import Path
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
 from hmfseg.io.folders import FoundFile, is_image, walk
+from hmfseg.io.format_table import Format, map_format_of
 from hmfseg.io.images.header import Header
 from hmfseg.io.labels.legends import LEGEND_NAMES
 from hmfseg.io.labels.shapes.files import has_shape_suffix
-from hmfseg.io.opening import container_of, is_tiff
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +32,8 @@ def plan_targets(
     """`suffixes(header)` has the file ending of each map, by its subfolder."""
 
     @cache
-    def endings(is_tiff: bool, container: str) -> Mapping[str, str]:
-        return suffixes(Header((1, 1), is_tiff, container=container))
+    def endings(map_format: Format) -> Mapping[str, str]:
+        return suffixes(Header((1, 1), map_format))
 
     targets = []
     claimed: dict[str, Path] = {}
@@ -41,7 +41,7 @@ def plan_targets(
         stem = image.relative.with_name(image.stem).as_posix()
         names = tuple(
             f"{subfolder}/{stem}{suffix}" if subfolder else stem + suffix
-            for subfolder, suffix in endings(is_tiff(image.path), container_of(image.path)).items()
+            for subfolder, suffix in endings(map_format_of(image.path)).items()
         )
         for name in names:
             # On macOS, Windows and most network drives, letter case does not keep files apart.

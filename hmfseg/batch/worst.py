@@ -77,7 +77,7 @@ def _maps(evaluation: Evaluation, file: ScoredFile) -> tuple[Array, Array, Array
 def _picture(path: Path, file: ScoredFile, overrides: Overrides) -> Array:
     fourth_axis = "time" if "T" in file.labels.header.stack_axes else "channels"
     stored = open_stored(path, overrides=replace(overrides, fourth_axis=fourth_axis))
-    if stored.header.layout and stored.header.layout.kind == "nifti":
+    if stored.header.is_anatomical:
         stored = on_voxels(file.labels, stored)  # a map in another format is not turned
     with ImageFile(stored) as image:
         check_same_size(image.stored, file.labels)

@@ -7,6 +7,7 @@ import click
 from hmfseg import settings
 from hmfseg.cli import console, options
 from hmfseg.errors import UsageError
+from hmfseg.io.format_table import map_formats
 
 _flag = partial(click.option, is_flag=True)
 
@@ -22,7 +23,7 @@ _flag = partial(click.option, is_flag=True)
 @click.option(
     "--format",
     "map_format",
-    type=click.Choice(["png", "tif", "nii", "nii.gz", "zarr"]),
+    type=click.Choice(list(map_formats())),
     help="Of the maps. Default: as the image for TIFF, NIfTI and Zarr, else png.",
 )
 @click.option(

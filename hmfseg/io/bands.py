@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import FoundFile, PathLike, find_images, format_of, is_folder, is_image, walk
+from hmfseg.io.folders import FoundFile, PathLike, find_images, is_folder, is_image, walk
+from hmfseg.io.format_table import format_of
 from hmfseg.io.quality import quality_table
-from hmfseg.io.zarr_folders import is_zarr
 
 _BAND = re.compile(
     r"(?<![a-z0-9])(b\d{1,3}a?(?:_vcid_\d)?|band_?\d{1,3})(?![a-z0-9])", re.IGNORECASE
@@ -46,16 +45,8 @@ def slice_files(folder: Path) -> list[Path]:
 
 
 def _is_stack(path: Path) -> bool:
-    if format_of(path) != "Tiff":
-        return format_of(path) == "Nifti" or is_zarr(path)
-    import tifffile
-
-    with suppress(Exception), tifffile.TiffFile(path, _multifile=False) as tiff:
-        series = tiff.series[0]  # a damaged one fails by name when it is opened
-        return any(
-            n > 1 and a not in "YXCS" for a, n in zip(series.axes, series.shape, strict=True)
-        )
-    return False
+    row = format_of(path)
+    return row is not None and row.holds_stack(path)
 
 
 def as_volumes(root: Path, files: Iterable[FoundFile]) -> list[FoundFile]:

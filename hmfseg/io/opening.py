@@ -10,16 +10,13 @@ import numpy as np
 
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_files, quality_files, slice_files
-from hmfseg.io.folders import format_of, is_folder, is_foreign, stem_of, unreadable
-from hmfseg.io.formats.gdal.companions import check_local, companions
+from hmfseg.io.folders import is_folder, is_foreign, stem_of, unreadable
+from hmfseg.io.format_table import Format, format_of
+from hmfseg.io.formats.gdal.companions import check_local, sidecars
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.images.stored import StoredImage, reading
-from hmfseg.io.zarr_folders import is_zarr
 from hmfseg.units import NO_OVERRIDES, Overrides
-
-_JP2_PLACES = (b"gml.data", bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03"))  # GMLJP2, GeoJP2
-_HEAD_BYTES = 2**14
 
 
 def open_image(
@@ -60,22 +57,9 @@ def open_slices(folder: Path, overrides: Overrides) -> list[StoredImage]:
     return slices
 
 
-def container_of(path: Path) -> str:
-    """As its header will say."""
-    if format_of(path) == "Nifti":
-        with path.open("rb") as file:
-            return ".nii.gz" if file.read(2) == b"\x1f\x8b" else ".nii"
-    return ".zarr" if is_zarr(path) else ""
-
-
 def _stored_path(path: Path, overrides: Overrides) -> StoredImage:
-    if container := container_of(path):
-        from hmfseg.io.formats.nifti import open_nifti
-        from hmfseg.io.formats.ome_zarr import open_zarr
-
-        return open_zarr(path) if container == ".zarr" else open_nifti(path, overrides.fourth_axis)
     if not (overrides.combine and is_folder(path)):
-        return _stored_file(path)
+        return _stored_file(path, overrides)
     if overrides.combine == "bands":
         return _stored_bands(path, overrides)
     from hmfseg.io.images.slices import check_one_series, stacked
@@ -84,11 +68,6 @@ def _stored_path(path: Path, overrides: Overrides) -> StoredImage:
     names = [stem_of(Path(one.name)) for one in slices]
     check_one_series(path, names)
     return stacked(path, slices, names)
-
-
-def is_tiff(path: Path) -> bool:
-    """Whether its header will say so. A file that cannot be read fails when it is opened."""
-    return format_of(path) in ("Tiff", "Vrt", "Nifti") or path.is_dir()
 
 
 def _stored_bands(folder: Path, overrides: Overrides) -> StoredImage:
@@ -100,45 +79,29 @@ def _stored_bands(folder: Path, overrides: Overrides) -> StoredImage:
     return combined(folder, bands, [open_stored(file) for file in quality_files(folder)])
 
 
-def _stored_file(path: Path) -> StoredImage:
+def _stored_file(path: Path, overrides: Overrides) -> StoredImage:
+    """Open a file with the reader of its format, and with GDAL if it is georeferenced."""
+    row = _recognised(path)
+    stored: StoredImage = row.read(path, overrides)
+    stored = replace(stored, header=stored.header.in_format(row.map_format))
+    if row.gdal_driver and not row.has_sources and (stored.needs_gdal or sidecars(path)):
+        from hmfseg.io.formats.gdal.reader import open_with_gdal
+
+        check_local(path)
+        return open_with_gdal(path, row.gdal_driver, stored)
+    return stored
+
+
+def _recognised(path: Path) -> Format:
+    """Return a file's format, or raise an InputError that says why it has none."""
     if is_foreign(path):
         raise unreadable(path)
+    if row := format_of(path):
+        return row
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"{path}: is not a file")
     with path.open("rb") as file:
-        is_empty = not file.read(1)
-    if is_empty:
-        raise InputError(f"{path}: is empty")
-    form = format_of(path)
-    if form is None:
-        raise unreadable(path)
-    others = companions(path)
-    for source in others if form == "Vrt" else ():
-        kind = format_of(source)
-        if kind and kind != "Vrt" and source.suffix.lower() not in (".ovr", ".msk"):
-            with reading(f"{path}: {source}"):  # GDAL would read what there is of a damaged one
-                _plain(source, kind)
-    stored, is_for_gdal = (None, True) if form == "Vrt" else _plain(path, form)
-    if stored and not (others or is_for_gdal):
-        return stored
-    from hmfseg.io.formats.gdal.reader import open_with_gdal
-
-    if form != "Vrt":
-        check_local(path)
-    return open_with_gdal(path, form, stored)
-
-
-def _plain(path: Path, form: str) -> tuple[StoredImage, bool]:
-    if form == "Tiff":
-        from hmfseg.io.formats.tiff.reader import open_tiff
-
-        return open_tiff(path)
-    from hmfseg.io.formats.pictures import open_picture
-
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    has_place = form == "Jpeg2K" and any(box in head for box in _JP2_PLACES)
-    return open_picture(path, form, head), has_place
+        raise unreadable(path) if file.read(1) else InputError(f"{path}: is empty")
 
 
 def _stored_array(image: Any, name: str) -> StoredImage:

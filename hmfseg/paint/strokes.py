@@ -13,7 +13,7 @@ from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.maps.specs import MapPiece, MapSpec, in_format, with_suffix
+from hmfseg.io.maps.specs import MapPiece, MapSpec, with_suffix
 from hmfseg.io.maps.writing import open_map
 from hmfseg.paint.brushes import Brushes
 from hmfseg.windows import TILE_STEP, Window
@@ -137,10 +137,10 @@ def stroke_form(image: Header, brushes: Brushes, continues: str, palette: bool) 
 
     Among masks that tell classes apart by colour, it needs a `palette`.
     """
-    if image.container == ".zarr":  # a folder cannot be replaced in one step, and is slow to write
+    if image.map_format.is_folder:  # a folder cannot be replaced in one step, and is slow to write
         image = with_suffix(image, ".tif")
     if Window.whole(image.shape).area > _QUICK_PIXELS:
-        image = replace(in_format(replace(image, grid=None), True), tiled=True)
+        image = replace(replace(image, grid=None).for_large_maps(), tiled=True)
     note = {"map": "labels", "classes": [], "by_colour": False, "ignored": []}
     own = {"unlabelled": brushes.unlabelled, "strokes": True, "continues": continues}
     dtype = np.min_scalar_type(max([brushes.unlabelled, *(brush.value for brush in brushes)]))

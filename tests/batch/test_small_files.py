@@ -98,6 +98,6 @@ def test_a_full_disk_stops_the_run_at_once(model_file, monkeypatch):
     write_images(*(f"in/{number}.png" for number in range(5)))
     tried = []
     monkeypatch.setattr(segment, "_FILES_A_PROCESS", 4)
-    monkeypatch.setattr("hmfseg.io.maps.writing.write_png", fail)
+    monkeypatch.setattr("hmfseg.io.formats.png.PngWriter.save", fail)
     line = error_of("segment", model_file, "in", "-o", "out", "--jobs", 1)
     assert (line, len(tried)) == ("Error: out: cannot be written: No space left on device", 1)

@@ -13,6 +13,7 @@ import tifffile
 from numpy.testing import assert_allclose
 
 from hmfseg.classes import Classes
+from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.header import Header
 from hmfseg.io.labels.legends import read_map_metadata, with_recorded_size
 from hmfseg.io.maps import specs
@@ -128,7 +129,7 @@ def test_every_unit_is_read_back_from_every_format(unit):
     save_zarr("v.zarr", TRUTH[0], "yx", unit=UNIT_NAMES[unit])
     header = open_stored("v.zarr").header
     tiff = open_stored(write("a", specs.confidence_spec(specs.with_suffix(header, ".tif")))).header
-    ome = Header(header.shape, True, dialect="ome").calibrated(header.pixel_size)
+    ome = Header(header.shape, TIFF, dialect="ome").calibrated(header.pixel_size)
     headers = [specs.with_suffix(header, ending) for ending in (".png", ".tif", ".nii")]
     headers += [ome, specs.with_suffix(ome, ".zarr")]
     for number, each in enumerate(headers):
@@ -141,7 +142,7 @@ def test_every_unit_is_read_back_from_every_format(unit):
 @pytest.mark.parametrize("dialect", ["ome", "imagej", "plain"])
 def test_awkward_text_leaves_a_tiff_readable(dialect):
     calibration = {"tunit": "µs\nimages=9"} if dialect == "imagej" else {}
-    header = Header((8, 8), True, dialect=dialect, calibration=calibration, slice_names=AWKWARD)
+    header = Header((8, 8), TIFF, dialect=dialect, calibration=calibration, slice_names=AWKWARD)
     classes = classes_named(AWKWARD)
     labels = write("labels", specs.label_spec(classes, header))
     assert tuple(entry.name for entry in read_map_metadata(open_stored(labels)).entries) == AWKWARD

@@ -10,6 +10,7 @@ from PIL import Image
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import replacing
+from hmfseg.io.format_table import PNG, TIFF
 from hmfseg.io.formats.tiff import writer as tiff_writer
 from hmfseg.io.images.header import Grid, Header
 from hmfseg.io.maps import specs
@@ -99,7 +100,7 @@ def test_georeferenced_probabilities_are_named_bands_with_nan_where_there_is_no_
 
 def test_confidence_is_floats_in_a_tiff_and_grey_in_a_png(tmp_path):
     confidence = PROBABILITIES.max(axis=2)
-    both = [specs.confidence_spec(Header(LARGE, is_tiff)) for is_tiff in (True, False)]
+    both = [specs.confidence_spec(Header(LARGE, row)) for row in (TIFF, PNG)]
     tiff, png = (write(tmp_path / "y", form, [confidence]) for form in both)
     assert_allclose(tifffile.imread(tiff), confidence, atol=1e-5)
     with Image.open(png) as picture:
@@ -142,7 +143,7 @@ def test_a_stack_comes_out_as_a_stack_of_the_same_scale(tmp_path, options, size)
         assert open_image(first).header.channel_names == CLASSES.names
 
 
-@pytest.mark.parametrize("is_tiff", [False, True])
+@pytest.mark.parametrize("row", [PNG, TIFF], ids=["png", "tiff"])
 @pytest.mark.parametrize(
     ("mask", "option"),
     [
@@ -155,23 +156,23 @@ def test_a_stack_comes_out_as_a_stack_of_the_same_scale(tmp_path, options, size)
         (np.pad(REGIONS[::4, ::4], [(0, 36), (0, 48)]), "none"),
     ],
 )
-def test_a_label_map_trains_unchanged(tmp_path, mask, option, is_tiff):
+def test_a_label_map_trains_unchanged(tmp_path, mask, option, row):
     found = training_set(GREY, mask, unlabelled=option)
     indices = labels_of(found.examples[0])
     indices[-2:] = 255
-    form = specs.label_spec(found.classes, Header(SHAPE, is_tiff))
+    form = specs.label_spec(found.classes, Header(SHAPE, row))
     again = training_set(GREY, write(tmp_path / "y", form, [found.classes.to_values(indices)]))
     for field in ("values", "names", "colours", "unlabelled"):
         assert getattr(again.classes, field) == getattr(found.classes, field)
     assert_array_equal(labels_of(again.examples[0]), indices)
 
 
-@pytest.mark.parametrize("is_tiff", [False, True])
+@pytest.mark.parametrize("row", [PNG, TIFF], ids=["png", "tiff"])
 @pytest.mark.parametrize("count", [36, 700])
-def test_a_state_map_keeps_every_state(tmp_path, count, is_tiff):
+def test_a_state_map_keeps_every_state(tmp_path, count, row):
     states = np.arange(GREY.size).reshape(SHAPE) % count
-    path = write(tmp_path / "y", specs.state_spec(count, Header(SHAPE, is_tiff)), [states])
-    assert_array_equal(tifffile.imread(path) if is_tiff else Image.open(path), states)
+    path = write(tmp_path / "y", specs.state_spec(count, Header(SHAPE, row)), [states])
+    assert_array_equal(tifffile.imread(path) if row == TIFF else Image.open(path), states)
 
 
 def test_an_overlay_is_half_image_and_half_class():
@@ -181,9 +182,9 @@ def test_an_overlay_is_half_image_and_half_class():
     assert_allclose(mixed, [[(100, 0, 0), (227, 127, 127), (64, 64, 64)]], atol=1)
 
 
-@pytest.mark.parametrize("is_tiff", [False, True])
-def test_a_failure_leaves_the_earlier_file_and_nothing_else(tmp_path, is_tiff):
-    form = specs.label_spec(CLASSES, Header(LARGE, is_tiff))
+@pytest.mark.parametrize("row", [PNG, TIFF], ids=["png", "tiff"])
+def test_a_failure_leaves_the_earlier_file_and_nothing_else(tmp_path, row):
+    form = specs.label_spec(CLASSES, Header(LARGE, row))
     path = write(tmp_path / "y", form, [LABELS])
     before = path.read_bytes()
     with pytest.raises(ValueError, match="do not add up"):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from hmfseg.errors import HmfsegError
-from hmfseg.io.maps import writing
+from hmfseg.io.formats.png import PngWriter
 from hmfseg.paint.session import Session
 from tests.cli.scenes import contents, read, save
 from tests.paint.drawing import (
@@ -116,14 +116,14 @@ def test_strokes_on_a_turned_photo_stay_upright():
 def test_a_failed_write_keeps_the_old_file_and_is_made_good(monkeypatch):
     write_stripes("a.png")
 
-    def fill_the_disk(self, path):
-        path.write_bytes(b"half")
+    def fill_the_disk(self):
+        self.path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
     with open_session() as session:
         draw(session, 1)
         with monkeypatch.context() as patch:
-            patch.setattr(writing._PngWriter, "save", fill_the_disk)
+            patch.setattr(PngWriter, "save", fill_the_disk)
             draw(session, 2)
         assert "No space left" in session.messages()[0]
         assert read("strokes/a.png").max() == 1

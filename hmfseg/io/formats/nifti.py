@@ -12,14 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import Array, Floats
 from hmfseg.errors import InputError
-from hmfseg.extras import require
-from hmfseg.io.images.blocks import BlockReader, stack_header
-from hmfseg.io.images.header import NO_SHEAR, REVERSED, Layout
+from hmfseg.io.format_table import convention_named
+from hmfseg.io.images.blocks import BlockReader, sizes_of, stack_header
+from hmfseg.io.images.header import NO_SHEAR, REVERSED, Header, VoxelLayout
 from hmfseg.io.images.stored import (
     DEFLATE_RATIO,
     METADATA_KEY,
@@ -28,12 +29,14 @@ from hmfseg.io.images.stored import (
     check_limit,
     truncated,
 )
+from hmfseg.io.maps.reordering import Reordering
+from hmfseg.io.maps.specs import MapSpec
 from hmfseg.io.spool import Box, corner_of, shape_of, slab_shape, slabs
-from hmfseg.units import METRES, PixelSize
+from hmfseg.units import METRES, Overrides, PixelSize
 from hmfseg.windows import Window
 
-COMMENT = 6  # the code of the extension that holds a map's note
-UNITS = {1: "m", 2: "mm", 3: "um"}
+_COMMENT = 6  # the code of the extension that holds a map's note
+_UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS, _TIME_SERIES = (8, 16, 24), 2001
 # Slices this much thicker than their pixels are the planes. A lower ratio would turn some scans of
 # a study with nearly cubic voxels one way, and some another.
@@ -43,18 +46,23 @@ _MOST_HEADER_BYTES = 2**26
 _LEAST_SHEAR = 1e-3  # a smaller slope comes from rounding the directions in DICOM
 _FLOAT_NOISE = 1e-3  # registration tools leave a mask's 1 as 0.99999
 
+# All that places a volume. Descriptions and extensions may name a patient, and are not passed on.
+_GEOMETRY = (
+    "pixdim xyzt_units toffset dim_info qform_code quatern_b quatern_c quatern_d qoffset_x "
+    "qoffset_y qoffset_z sform_code srow_x srow_y srow_z"
+)
+_LONGEST_FIRST_VERSION = 2**15 - 1
+_RGB = np.dtype([(colour, "u1") for colour in "RGB"])
 
-def header_class(block: bytes) -> Any:
-    import nibabel
 
+def _header_class(block: bytes) -> Any:
     is_second = 540 in (int.from_bytes(block[:4], order) for order in ("little", "big"))
     return nibabel.Nifti2Header if is_second else nibabel.Nifti1Header
 
 
-def open_nifti(path: Path, fourth_axis: str | None) -> StoredImage:
-    """Open a NIfTI whose `fourth_axis` is "time", "channels", or None to go by the header."""
-    name = str(path)
-    require("formats", f"{name}: NIfTI", "nibabel")
+def read_nifti(path: Path, overrides: Overrides) -> StoredImage:
+    """Read a NIfTI's header. Its fourth axis is what `overrides` say, or else the header."""
+    name, fourth_axis = str(path), overrides.fourth_axis
     with path.open("rb") as file:
         is_packed = file.read(2) == b"\x1f\x8b"
     stated, metadata = _read_header(path, is_packed)
@@ -75,7 +83,7 @@ def open_nifti(path: Path, fourth_axis: str | None) -> StoredImage:
         sizes = {"C": shape[4], "T": shape[3], **sizes}
     else:
         sizes = {"C": shape[3], **sizes}
-    header = stack_header(sizes, layout=layout, container=".nii.gz" if is_packed else ".nii")
+    header = stack_header(sizes, layout=layout)
     check_limit(name, header.planes * sizes["C"], limits.MAX_PAGES, "planes and channels")
 
     reader = _reader(path, is_packed, offset, sizes, dtype, layout.flipped)
@@ -107,21 +115,21 @@ def _opened(path: Path, is_packed: bool) -> Any:
 def _read_header(path: Path, is_packed: bool) -> tuple[Any, str | None]:
     with _opened(path, is_packed) as file:
         block = file.read(4)
-        kind = header_class(block)
-        block += file.read(kind.sizeof_hdr - 4)
-        if len(block) < kind.sizeof_hdr:
+        nifti = _header_class(block)
+        block += file.read(nifti.sizeof_hdr - 4)
+        if len(block) < nifti.sizeof_hdr:
             raise truncated(str(path), "it is too short for a NIfTI header")
-        stated = kind(block, check=False)
-        if stated["magic"] != kind.single_magic:
+        stated = nifti(block, check=False)
+        if stated["magic"] != nifti.single_magic:
             raise truncated(str(path), "its header is not that of a NIfTI file with voxels")
         quiet = logging.Logger("nifti", logging.CRITICAL)  # nibabel prints what it mends
         stated.check_fix(quiet)
-        stated["vox_offset"] = max(int(stated["vox_offset"]), kind.single_vox_offset)
+        stated["vox_offset"] = max(int(stated["vox_offset"]), nifti.single_vox_offset)
         block += file.read(min(int(stated["vox_offset"]), _MOST_HEADER_BYTES) - len(block))
     if f'{{"{METADATA_KEY}":'.encode() in block:
-        for extension in kind.from_fileobj(io.BytesIO(block), check=False).extensions:
+        for extension in nifti.from_fileobj(io.BytesIO(block), check=False).extensions:
             with suppress(ValueError, KeyError, TypeError):  # another program's
-                if extension.get_code() == COMMENT:
+                if extension.get_code() == _COMMENT:
                     return stated, json.dumps(json.loads(extension.get_content())[METADATA_KEY])
     return stated, None
 
@@ -148,7 +156,7 @@ def _stated_affines(stated: Any) -> dict[str, Floats]:
 
 def _geometry(
     stated: Any, shape: tuple[int, ...]
-) -> tuple[Layout, PixelSize | None, tuple[float, float, float]]:
+) -> tuple[VoxelLayout, PixelSize | None, tuple[float, float, float]]:
     """Return the layout, the voxel size and the shear.
 
     Columns run to the right, rows to the front and planes upwards, but for thick slices.
@@ -170,11 +178,13 @@ def _geometry(
     place = order.index([*flat, *thick, order[0]][0])
     order[0], order[place] = order[place], order[0]
 
-    unit = UNITS.get(int(stated["xyzt_units"]) & 7)
+    unit = _UNITS.get(int(stated["xyzt_units"]) & 7)
     millimetres = METRES[unit] / METRES["mm"] if unit else None
     axes = "".join("ZYX"[order.index(index)] for index in (2, 1, 0))
     flipped = "".join("ZYX"[order.index(index)] for index in backwards)
-    layout = Layout("nifti", axes, flipped, {}, millimetres, stated.binaryblock)
+    layout = VoxelLayout(
+        convention_named("nifti"), axes, flipped, {}, millimetres, stated.binaryblock
+    )
     to_file = REVERSED @ layout.to_file([shape[index] for index in order])
     to_millimetres = np.diag([*[millimetres or 1] * 3, 1])
     affines = {form: to_millimetres @ own @ to_file for form, own in affines.items()}
@@ -213,3 +223,75 @@ def _reader(
 
     block, native = slab_shape(shape, dtype.itemsize), dtype.newbyteorder("=")
     return BlockReader(str(path), sizes, block, native, load, flipped, at_once=is_packed)
+
+
+class NiftiWriter(Reordering):
+    def __init__(self, spec: MapSpec, path: Path) -> None:
+        layout = spec.header.layout
+        space = layout.axes if layout else "ZYX"
+        super().__init__(spec, path, f"T{space}C" if spec.is_rgb else f"CT{space}")
+
+    def save(self) -> None:
+        with self.path.open("wb") as plain:
+            is_packed = self.spec.suffix == ".nii.gz"
+            # With no name or time in it, the same map is the same file.
+            with gzip.GzipFile("", "wb", 1, plain, mtime=0) if is_packed else plain as file:
+                stated = self._header()
+                stated.write_to(file)
+                file.write(bytes(int(stated["vox_offset"]) - file.tell()))
+                for slab in self.spool.in_order(self.shape):
+                    file.write(slab.data.cast("B"))
+
+    def _header(self) -> Any:
+        spec, layout = self.spec, self.spec.header.layout
+        sizes = sizes_of(spec.header, 1 if spec.is_rgb else spec.bands)
+        shape = [sizes[axis] for axis in (layout.axes if layout else "ZYX")[::-1]]
+        if sizes["T"] > 1:
+            shape.append(sizes["T"])
+        if sizes["C"] > 1:
+            shape.append(sizes["C"])
+        if layout:
+            source = _header_class(layout.record)(layout.record, check=False)
+            if source["dim"][0] == 2 and len(shape) == 3:
+                shape.pop()
+        else:
+            is_long = max(shape) > _LONGEST_FIRST_VERSION
+            source = _placed(
+                (nibabel.Nifti2Header if is_long else nibabel.Nifti1Header)(), spec.header
+            )
+        stated = type(source)()
+        stated.set_data_shape(shape)
+        stated.set_data_dtype(_RGB if spec.is_rgb else spec.dtype)
+        for key in _GEOMETRY.split():
+            stated[key] = source[key]
+        if sizes["T"] == 1:
+            stated["xyzt_units"] &= 7
+            stated["pixdim"][4:] = 1
+        stated.set_slope_inter(1, 0)
+        if spec.metadata["map"] == "labels":
+            stated.set_intent("label")
+        metadata = json.dumps({METADATA_KEY: spec.metadata}).encode()
+        stated.extensions.append(nibabel.nifti1.Nifti1Extension(_COMMENT, metadata))
+        return stated
+
+
+def _placed(stated: Any, header: Header) -> Any:
+    """Give an affine to the map of an image in another format. An OME-Zarr's origin is kept."""
+    size, affine = header.pixel_size, np.eye(4)
+    if size and size.unit in METRES:
+        unit = (
+            size.unit
+            if size.unit in _UNITS.values()
+            else "um"
+            if METRES[size.unit] < 1e-6
+            else "mm"
+        )
+        own = size.across, size.down, header.plane_step or size.across
+        affine[range(3), range(3)] = np.array(own) * (METRES[size.unit] / METRES[unit])
+        stated["xyzt_units"] = next(code for code, name in _UNITS.items() if name == unit)
+        if (source := header.source_geometry) and source["millimetres"]:
+            origin = np.array(source["affines"]["affine"])[:3, 3] * source["millimetres"]
+            affine[:3, 3] = origin * (METRES["mm"] / METRES[unit])
+    stated.set_qform(affine, "aligned")
+    stated.set_sform(affine, "aligned")
+    return stated

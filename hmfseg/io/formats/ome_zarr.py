@@ -8,27 +8,35 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 
 from hmfseg import limits
 from hmfseg.arrays import Array, Floats
 from hmfseg.errors import InputError
-from hmfseg.extras import require
-from hmfseg.io.images.blocks import BlockReader, stack_header
-from hmfseg.io.images.header import Layout, stated_names
+from hmfseg.io.format_table import convention_named
+from hmfseg.io.images.blocks import BlockReader, box_of, in_order, sizes_of, stack_header
+from hmfseg.io.images.header import Header, VoxelLayout, stated_names
 from hmfseg.io.images.stored import METADATA_KEY, StoredImage, check_limit, truncated
+from hmfseg.io.maps.specs import MapPiece, MapSpec
+from hmfseg.io.maps.writer import MapWriter
 from hmfseg.io.spool import BLOCK_BYTES, Box
 from hmfseg.io.zarr_folders import attributes, image_group
-from hmfseg.units import METRES, PixelSize, plain_unit
+from hmfseg.units import METRES, UNIT_NAMES, Overrides, PixelSize, plain_unit
+from hmfseg.windows import Window
 
 _TYPES = {"x": "space", "y": "space", "z": "space", "t": "time", "c": "channel"}
 # Each call into zarr costs a millisecond, so small chunks are read together: up to this side
 # within a plane, and across planes up to this size.
 _BLOCK_SIDE, _LEAST_BLOCK_BYTES = 1024, 2**20
 
+_CHUNK = 512  # larger chunks are rewritten by more tiles, and smaller ones make more files
+_LARGEST_TOP_LEVEL = 2048  # a side that viewers show at once
+_CHANNELS = {"axis": {"name": "c", "type": "channel"}, "scale": 1.0, "translation": 0.0}
 
-def open_zarr(path: Path) -> StoredImage:
+
+def read_zarr(path: Path, overrides: Overrides) -> StoredImage:
+    """Read the header of the finest level of an OME-Zarr image."""
     name = str(path)
-    require("formats", f"{name}: OME-Zarr", "zarr")
     group = image_group(path)
     if group is None:
         raise InputError(
@@ -48,8 +56,10 @@ def open_zarr(path: Path) -> StoredImage:
         for (letter, axis), step, start in zip(axes.items(), scale, shift, strict=True)
     }
     record = json.dumps({"zarr_format": array.metadata.zarr_format, "axes": described}).encode()
-    layout = Layout("zarr", "".join(axes), "", *_placement(described), record)
-    header = stack_header(sizes, layout=layout, container=".zarr")
+    layout = VoxelLayout(
+        convention_named("zarr"), "".join(axes), "", *_placement(described), record
+    )
+    header = stack_header(sizes, layout=layout)
     bands, dtype = sizes.get("C", 1), np.dtype(array.dtype).newbyteorder("=")
     channels = (stated.get("omero") or {}).get("channels") or ()
     names = [str(one.get("label") or "") for one in channels]
@@ -77,8 +87,6 @@ def open_zarr(path: Path) -> StoredImage:
 
 def _open_array(name: str, group: Path, level: str) -> Any:
     """Open a level from a store that reads only this disk, so that no address is ever followed."""
-    import zarr
-
     if Path(level).is_absolute() or ".." in Path(level).parts or ":" in level:
         raise InputError(f"{name}: refers to {level}, but only arrays inside it are read")
     if not (group / level).is_dir():
@@ -94,14 +102,14 @@ def _axes(name: str, multiscale: dict[str, Any], count: int) -> dict[str, dict[s
     listed = multiscale.get("axes", "tczyx")  # before 0.4: bare names, or always these five
     axes = [{"name": axis} if isinstance(axis, str) else dict(axis) for axis in listed]
     names = [str(axis["name"]).lower() for axis in axes]
-    kinds = [axis.get("type") or _TYPES.get(own) for axis, own in zip(axes, names, strict=True)]
-    space = [own for own, kind in zip(names, kinds, strict=True) if kind == "space"]
+    types = [axis.get("type") or _TYPES.get(own) for axis, own in zip(axes, names, strict=True)]
+    space = [own for own, axis_type in zip(names, types, strict=True) if axis_type == "space"]
     if set(space) <= set("xyz"):
         space.sort(reverse=True)
     of_space = dict(zip(space[::-1], "XYZ", strict=False))
     letters = [
-        of_space.get(own, "") if kind == "space" else "T" if kind == "time" else "C"
-        for own, kind in zip(names, kinds, strict=True)
+        of_space.get(own, "") if axis_type == "space" else "T" if axis_type == "time" else "C"
+        for own, axis_type in zip(names, types, strict=True)
     ]
     if not (len(letters) == len(set(letters) - {""}) == count and "Y" in letters):
         raise InputError(
@@ -109,8 +117,8 @@ def _axes(name: str, multiscale: dict[str, Any], count: int) -> dict[str, dict[s
             "three of space, and at most one each of time and channels"
         )
     return {
-        letter: axis | ({"type": kind} if kind else {})
-        for letter, axis, kind in zip(letters, axes, kinds, strict=True)
+        letter: axis | ({"type": axis_type} if axis_type else {})
+        for letter, axis, axis_type in zip(letters, axes, types, strict=True)
     }
 
 
@@ -178,3 +186,123 @@ def _block(sizes: dict[str, int], chunks: tuple[int, ...], itemsize: int) -> lis
         wanted = -(-min(sizes[axis], _BLOCK_SIDE) // block[axis])
         block[axis] *= max(min(fitting, wanted), 1)
     return list(block.values())
+
+
+class ZarrWriter(MapWriter):
+    """Writes a map in the version, the coordinates and the order of axes of its image."""
+
+    def __init__(self, spec: MapSpec, path: Path) -> None:
+        super().__init__(spec, path)
+        self.sizes = sizes_of(spec.header, spec.bands)
+        layout = spec.header.layout
+        source = json.loads(layout.record) if layout else _described(spec.header)
+        axes: dict[str, Any] = source["axes"]
+        if spec.bands == 1:
+            axes.pop("C", None)
+        else:  # after time, as the standard has it
+            first = {"T": axes["T"]} if next(iter(axes)) == "T" else {}
+            axes = axes | {"C": _CHANNELS} if "C" in axes else first | {"C": _CHANNELS} | axes
+        self.axes, is_new = "".join(axes), source["zarr_format"] == 3
+        levels = ((max(spec.header.shape) - 1) // _LARGEST_TOP_LEVEL).bit_length() + 1
+        group = zarr.create_group(
+            zarr.storage.LocalStore(path),
+            zarr_format=source["zarr_format"],
+            attributes=_attributes(spec, axes, levels, is_new),
+        )
+        names = [own["axis"]["name"] for own in axes.values()]
+        options: dict[str, Any] = {"dimension_names": names} if is_new else {}
+        if not is_new:
+            options["chunk_key_encoding"] = {"name": "v2", "separator": "/"}
+            options["compressors"] = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1}
+        self.levels = []
+        for level in range(levels):
+            sides = {axis: -(-self.sizes[axis] // 2**level) for axis in "YX"}
+            shape = tuple(sides.get(axis, self.sizes[axis]) for axis in axes)
+            chunks = tuple(min(sides.get(axis, 1), _CHUNK) for axis in axes)
+            self.levels.append(
+                group.create_array(
+                    str(level),
+                    shape=shape,
+                    dtype=spec.dtype,
+                    chunks=chunks,
+                    fill_value=0,
+                    **options,
+                )
+            )
+
+    def add(self, piece: MapPiece) -> None:
+        """Write a piece to every level. They subsample, as a mean of classes is another class."""
+        core, block = piece.core, self.spec.decode(piece)
+        for level, array in enumerate(self.levels):
+            step = 2**level
+            ends = core.top, core.left, core.bottom, core.right
+            box = box_of(piece.plane, Window(*(-(-end // step) for end in ends)), self.sizes, "")
+            pixels = block[-core.top % step :: step, -core.left % step :: step]
+            if pixels.size:
+                array[tuple(box[axis] for axis in self.axes)] = in_order(pixels, "YXC", self.axes)
+
+    def save(self) -> None:
+        """Each piece is already in its place."""
+
+
+def _described(header: Header) -> dict[str, Any]:
+    """Describe the axes of an image in another format, for 0.4, which more programs read."""
+    size, sizes, axes = header.pixel_size, sizes_of(header), {}
+    sides = {}
+    if size and size.unit in METRES:
+        sides = {"Z": header.plane_step, "Y": size.down, "X": size.across}
+    for letter in (letter for letter in "TZYX" if sizes[letter] > 1 or letter in "YX"):
+        axis = {"name": letter.lower(), "type": "time" if letter == "T" else "space"}
+        if size and sides.get(letter):
+            axis["unit"] = UNIT_NAMES[size.unit]
+        axes[letter] = {"axis": axis, "scale": sides.get(letter) or 1.0, "translation": 0.0}
+    return {"zarr_format": 2, "axes": axes}
+
+
+def _attributes(spec: MapSpec, axes: dict[str, Any], levels: int, is_new: bool) -> dict[str, Any]:
+    version = {} if is_new else {"version": "0.4"}
+    shift = [own["translation"] for own in axes.values()]
+    datasets = []
+    for level in range(levels):
+        scale = [own["scale"] * (2**level if axis in "YX" else 1) for axis, own in axes.items()]
+        steps = [{"type": "scale", "scale": scale}]
+        steps += [{"type": "translation", "translation": shift}] if any(shift) else []
+        datasets.append({"path": str(level), "coordinateTransformations": steps})
+    multiscale = {"name": spec.metadata["map"], "axes": [own["axis"] for own in axes.values()]}
+    stated: dict[str, Any] = {"multiscales": [version | multiscale | {"datasets": datasets}]}
+    if spec.metadata["map"] in ("labels", "states"):
+        stated["image-label"] = version | _label_table(spec)
+    else:
+        stated["omero"] = version | {"channels": _channels(spec)}
+    return ({"ome": {"version": "0.5", **stated}} if is_new else stated) | {
+        METADATA_KEY: spec.metadata
+    }
+
+
+def _label_table(spec: MapSpec) -> dict[str, Any]:
+    names = spec.class_names
+    colours = {
+        value: colour for value, _, colour in spec.metadata.get("classes", ())
+    } | spec.colours
+    table: dict[str, Any] = {
+        "colors": [
+            {"label-value": value, "rgba": [*map(int, colour), 0 if value == spec.nodata else 255]}
+            for value, colour in colours.items()
+        ]
+    }
+    if names:
+        table["properties"] = [{"label-value": value, "name": names[value]} for value in names]
+    return table
+
+
+def _channels(spec: MapSpec) -> list[dict[str, Any]]:
+    if spec.is_rgb:
+        shown = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
+    else:
+        shown = dict.fromkeys(spec.band_names or [spec.metadata["map"]], "FFFFFF")
+    most = 255 if spec.is_rgb else 1
+    window = {"min": 0, "max": most, "start": 0, "end": most}
+    return [
+        {"label": name, "color": colour, "active": True, "window": window}
+        for name, colour in shown.items()
+    ]

@@ -14,6 +14,7 @@ import numpy as np
 
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
+from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.spool import Box, Corner, Spool, boxes, corner_of
@@ -38,7 +39,7 @@ def in_order(array: Array, axes: str, wanted: str) -> Array:
 def stack_header(sizes: Mapping[str, int], **stated: Any) -> Header:
     stack = {axis: sizes[axis] for axis in "TZ" if sizes.get(axis, 1) > 1}
     shape, axes = (sizes["Y"], sizes["X"]), "".join(stack)
-    return Header(shape, True, stack_axes=axes, stack_shape=tuple(stack.values()), **stated)
+    return Header(shape, TIFF, stack_axes=axes, stack_shape=tuple(stack.values()), **stated)
 
 
 def sizes_of(header: Header, bands: int = 1) -> dict[str, int]:

@@ -11,6 +11,7 @@ import numpy as np
 from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_names
+from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.header import Header, stated_names
 from hmfseg.io.images.stored import Cache, Decode, StoredImage
@@ -175,9 +176,9 @@ def _header(folder: Path, finest: Header, bands: Sequence[StoredImage]) -> Heade
     offsets = tuple((band.header.offsets or (0.0,))[0] for band in bands)
     if not any(band.header.scales for band in bands):
         scales, offsets = (units * len(bands) for units in _sentinel_units(folder))
-    header = replace(finest, is_tiff=True, channel_names=names, scales=scales, offsets=offsets)
-    size = finest.pixel_size
-    return header.calibrated(size) if size and not (finest.is_tiff or finest.grid) else header
+    header = replace(finest, channel_names=names, scales=scales, offsets=offsets)
+    # A grid states the pixel size in any format.
+    return replace(header, map_format=TIFF) if header.grid else header.for_large_maps()
 
 
 def _sentinel_units(folder: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:

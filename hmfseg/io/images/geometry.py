@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Indices
+from hmfseg.io.format_table import convention_named
 from hmfseg.io.images.blocks import sizes_of
-from hmfseg.io.images.header import REVERSED, Header, Layout
+from hmfseg.io.images.header import REVERSED, Header, VoxelLayout
 from hmfseg.io.images.stored import StoredImage, reading
 
 GEOMETRY = "geometry"  # its key in the note
@@ -26,9 +27,9 @@ def geometry_record(header: Header) -> dict[str, Any] | None:
         return None
     to_file = layout.to_file(shape)
     to_unit = np.diag([*[1 / (layout.millimetres or 1)] * 3, 1])
-    to_unit = to_unit @ REVERSED if layout.kind == "zarr" else to_unit  # x first
+    to_unit = to_unit if layout.convention.is_anatomical else to_unit @ REVERSED  # x first
     return {
-        "format": layout.kind,
+        "format": layout.convention.name,
         "shape": (np.abs(to_file[:3, :3]) @ shape).astype(int).tolist(),
         "millimetres": layout.millimetres,
         "affines": {
@@ -44,14 +45,15 @@ def with_recorded_layout(stored: StoredImage, other: StoredImage) -> StoredImage
     A note is ignored if a program has changed the map's shape since.
     """
     own, theirs = stored.header.layout, other.header.layout
-    if own and (own.is_turned or (theirs and own.kind == theirs.kind)):
+    if own and (own.is_turned or (theirs and own.convention == theirs.convention)):
         return stored
     with reading(stored.name):
         recorded = json.loads(stored.metadata or "{}").get(GEOMETRY)
         if not recorded or recorded["shape"] != grid_shape(stored.header).tolist():
             return stored
         from_unit = np.diag([*[recorded["millimetres"] or 1] * 3, 1])
-        from_unit = from_unit @ REVERSED if recorded["format"] == "zarr" else from_unit
+        convention = convention_named(recorded["format"])
+        from_unit = from_unit if convention.is_anatomical else from_unit @ REVERSED
         affines = {form: from_unit @ each @ REVERSED for form, each in recorded["affines"].items()}
-        layout = Layout(recorded["format"], "ZYX", "", affines, recorded["millimetres"])
+        layout = VoxelLayout(convention, "ZYX", "", affines, recorded["millimetres"])
     return replace(stored, header=replace(stored.header, layout=layout))

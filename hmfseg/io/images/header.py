@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Floats
+from hmfseg.io.format_table import PNG, TIFF, Convention, Format
+from hmfseg.io.images.dialects import Dialect, size_fields, stated_step, without_pixel_size
 from hmfseg.units import METRES, PixelSize, plain_unit
 from hmfseg.windows import Shape
 
@@ -31,10 +33,10 @@ class Grid:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Layout:
+class VoxelLayout:
     """How a NIfTI or an OME-Zarr stores the planes (Z), rows (Y) and columns (X) that we see."""
 
-    kind: Literal["nifti", "zarr"]
+    convention: Convention
     axes: str  # slowest first; of a NIfTI, only those of space
     flipped: str  # those that run the other way in the file
     # From (plane, row, column, 1) to millimetres, or to the file's numbers if it has no unit.
@@ -46,7 +48,7 @@ class Layout:
     @property
     def is_turned(self) -> bool:
         """Whether programs that read the bare array see other planes than we do."""
-        return self.kind == "nifti" and (self.axes, self.flipped) != ("ZYX", "")
+        return self.convention.is_anatomical and (self.axes, self.flipped) != ("ZYX", "")
 
     def to_file(self, sizes: Any) -> Floats:
         """Return the matrix from (plane, row, column, 1), of these sizes, to the file's indices.
@@ -67,13 +69,13 @@ class Header:
     """What a file says of its image, and the maps of that image inherit."""
 
     shape: Shape  # upright
-    is_tiff: bool = False
+    map_format: Format = PNG  # in which its maps are written
     tiled: bool = False
     stack_axes: str = ""  # such as "TZ"; planes are counted with the last axis fastest
     stack_shape: tuple[int, ...] = ()
     resolution: tuple[float, float] | None = None  # pixels a unit, across and down
     resolution_unit: int = 1  # as in TIFF: 1 is unstated, 2 the inch, 3 the centimetre
-    dialect: Literal["plain", "imagej", "ome"] = "plain"
+    dialect: Dialect = "plain"
     calibration: dict[str, Any] = field(default_factory=dict)  # in the dialect's own words
     grid: Grid | None = None
     pixel_size: PixelSize | None = None
@@ -89,8 +91,7 @@ class Header:
     turned_by: int = 0  # the EXIF orientation that was applied, if it changes anything
     channel_pages: int = 1  # the pages of a TIFF that hold one plane
     data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
-    container: str = ""  # ".nii", ".nii.gz" or ".zarr", which hold all that a TIFF does
-    layout: Layout | None = None
+    layout: VoxelLayout | None = None
     # Of a map in another format than its NIfTI or OME-Zarr: that file's affines, for its note.
     source_geometry: dict[str, Any] | None = None
     slice_names: tuple[str, ...] = ()  # of the files that are its planes
@@ -132,13 +133,10 @@ class Header:
     @property
     def plane_step(self) -> float | None:
         """The distance between the planes of a volume, in the unit of `pixel_size`."""
-        size, stated = self.pixel_size, self.calibration
+        size = self.pixel_size
         if size is None or size.step:
             return size.step if size else None
-        if self.dialect == "ome":
-            step, unit = stated.get("PhysicalSizeZ"), stated.get("PhysicalSizeZUnit", "um")
-        else:
-            step, unit = stated.get("spacing"), stated.get("zunit", stated.get("unit"))
+        step, unit = stated_step(self.dialect, self.calibration)
         unit = plain_unit(unit)
         if unit != size.unit and not {unit, size.unit} <= METRES.keys():
             return None
@@ -182,35 +180,35 @@ class Header:
             header = replace(header, stack_axes="Z")  # or its maps could not hold the step
         if self.grid:
             return header
-        kept = {
-            key: value
-            for key, value in self.calibration.items()
-            if key not in ("unit", "yunit") and not key.startswith(_OME_SIDES)
-        }
         if size is None:
-            return replace(header, resolution_unit=1, calibration=kept)
-        if not self.is_tiff:
+            return replace(
+                header, resolution_unit=1, calibration=without_pixel_size(self.calibration)
+            )
+        if self.map_format.is_picture:
             inch = METRES["inch"] / METRES[size.unit]
             dpi = inch / size.across, inch / size.down
             fits = min(dpi) >= 1 and max(dpi) < 1e8  # a PNG counts whole pixels a metre
             return replace(header, resolution=dpi if fits else None, resolution_unit=INCH)
-        if self.dialect == "ome":
-            unit = {"um": "µm", "inch": "in"}.get(size.unit, size.unit)
-            for axis, length in zip("XYZ", (size.across, size.down, size.step), strict=True):
-                if length:
-                    kept |= {f"PhysicalSize{axis}": length, f"PhysicalSize{axis}Unit": unit}
-            return replace(header, calibration=kept)
-        unit = size.unit.replace("Å", r"\u00C5")
-        if "spacing" in kept and "unit" in self.calibration:
-            kept.setdefault("zunit", self.calibration["unit"])
-        kept |= {"unit": unit} | ({"spacing": size.step, "zunit": unit} if size.step else {})
-        resolution = 1 / size.across, 1 / size.down
-        return replace(
-            header, resolution=resolution, resolution_unit=1, dialect="imagej", calibration=kept
-        )
+        return replace(header, **size_fields(self.dialect, self.calibration, size))
 
+    def in_format(self, map_format: Format) -> "Header":
+        """Return the header for maps of another format, with the pixel size in its own terms."""
+        size, header = self.pixel_size, replace(self, map_format=map_format)
+        if map_format.is_picture == self.map_format.is_picture:
+            return header
+        if size and (not map_format.is_picture or size.unit in METRES):
+            return header.calibrated(size)
+        keeps_resolution = not map_format.is_picture or header.resolution_unit == INCH
+        return header if keeps_resolution else replace(header, resolution=None)
 
-_OME_SIDES = ("PhysicalSizeX", "PhysicalSizeY")
+    def for_large_maps(self) -> "Header":
+        """Return the header for maps that no picture can hold, which become TIFFs."""
+        return self.in_format(TIFF) if self.map_format.is_picture else self
+
+    @property
+    def is_anatomical(self) -> bool:
+        """Whether it is a scan with no natural planes, which may be viewed along any axis."""
+        return self.layout is not None and self.layout.convention.is_anatomical
 
 
 def size_from_dpi(across: float, down: float) -> PixelSize | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
+from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.blocks import BlockReader
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.spool import Box
@@ -97,9 +98,8 @@ def stacked(
             return own.obscured(0, window, Cache())
         return np.zeros(window.shape, bool)
 
-    header = replace(first.header, is_tiff=True, container="", layout=None)
-    if header.pixel_size and not (first.header.is_tiff or header.grid):
-        header = header.calibrated(header.pixel_size)
+    header = replace(first.header, layout=None)
+    header = replace(header, map_format=TIFF) if header.grid else header.in_format(TIFF)
     if len(slices) > 1:
         header = replace(header, stack_axes="Z", stack_shape=(len(slices),))
     return replace(

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,6 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 METADATA_KEY = "hmfseg"  # the name under which a map that we wrote describes itself
 DEFLATE_RATIO = 1032  # the most that deflate, and so PNG or gzip, can shrink anything
 ORIENTATION_TAG = 274  # in EXIF and TIFF
+_MOST_CACHE_BYTES = 2 * 2**30
 # EXIF and TIFF orientations that, after any transposition, are upside down or mirrored.
 _FLIP_ROWS, _FLIP_COLUMNS = (3, 4, 7, 8), (2, 3, 6, 7)
 
@@ -63,6 +64,28 @@ class Cache:
         """The only piece of a file that has to be decoded at once."""
         return next(self.fetch([None], lambda _: decode(), 1))[1]
 
+    def assemble(
+        self,
+        window: Window,
+        chunks: Mapping[Key, tuple[Window, Array]],
+        decode: Callable[[Key], Array],
+        chunk_bytes: int,
+        least_bytes: int = 0,
+    ) -> None:
+        """Copy a window out of the strips or tiles that it touches, decoding each one once.
+
+        `chunks` has each one's place in the image, and the array of the window's shape that it
+        fills. The next window to the right needs the same strips, or a column of the same tiles,
+        so a few more than these are kept, or `least_bytes` if that is more.
+        """
+        wanted = max(len(chunks) * 5 // 4 + 2, least_bytes // chunk_bytes)
+        targets = len({id(target) for _, target in chunks.values()})
+        capacity = min(wanted, max(_MOST_CACHE_BYTES // chunk_bytes, targets))
+        for key, chunk in self.fetch(list(chunks), decode, capacity):
+            place, target = chunks[key]
+            shared = place.overlap(window)
+            target[shared.within(window).slices] = chunk[shared.within(place).slices]
+
     def clear(self) -> None:
         with self._lock:
             self._pieces.clear()
@@ -103,6 +126,7 @@ class StoredImage:
     background: int | None = 0  # the code that fills a mask's empty planes, if it has one
     is_partial: bool = False  # a mask that its coordinates place on only a part of the image
     metadata: str | None = None  # JSON, in a map that we wrote
+    needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     # What has been measured of whole volumes, so that each plane need not measure it again.
     measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

@@ -32,7 +32,7 @@ def _bands_as_planes(image: StoredImage, mask: StoredImage) -> StoredImage:
     otherwise. Beside an image of that many planes, a mask's channels can only be its planes."""
     if not (mask.header.planes == 1 and mask.bands == image.header.planes > 1):
         return mask
-    return _band_by_band(mask) if mask.header.is_tiff else mask
+    return mask if mask.header.map_format.is_picture else _band_by_band(mask)
 
 
 def _band_by_band(mask: StoredImage) -> StoredImage:

@@ -30,7 +30,9 @@ class Region:
         metadata = read_map_metadata(mask)
         self._outside = {mask.nodata, metadata.unlabelled if metadata else None}
         self._outside |= {0} if metadata else _unmarked(mask)
-        bands_are_planes = mask.header.is_tiff and mask.bands == image.header.planes > 1
+        bands_are_planes = (
+            not mask.header.map_format.is_picture and mask.bands == image.header.planes > 1
+        )
         (mask,) = oriented([image], [mask])
         if mask.header.planes == 1 < image.header.planes and not bands_are_planes:
             flat = replace(image.header, stack_axes="", stack_shape=(), layout=None)

@@ -58,7 +58,7 @@ def summarise_mask(
     if metadata and metadata.kind not in ("labels", "states"):
         raise InputError(f"{mask.name}: is a map of {metadata.kind}, not of labels")
     found, cache, unlisted = MaskSummary(mask), Cache(), set[int]()
-    if mask.header.layout and mask.header.layout.kind == "nifti":
+    if mask.header.is_anatomical:
         found.lines = tuple(np.zeros((2, side), np.int64) for side in mask.header.shape)
     is_open = may_hold_instances(mask)
     if is_open and is_named_as_instances(mask) and not listed:

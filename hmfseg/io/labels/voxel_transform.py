@@ -12,7 +12,7 @@ import numpy as np
 from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.geometry import grid_shape
-from hmfseg.io.images.header import REVERSED, Header, Layout
+from hmfseg.io.images.header import REVERSED, Header, VoxelLayout
 from hmfseg.io.images.stored import StoredImage
 
 _SAME_PLACE = 0.5  # voxels: any nearer, and the nearest voxel is the same
@@ -29,7 +29,13 @@ def voxel_transform(image: StoredImage, mask: StoredImage) -> Floats | None:
     """
     ours, theirs = image.header, mask.header
     first, second = ours.layout, theirs.layout
-    if not (first and second and first.kind == second.kind and first.affines and second.affines):
+    if not (
+        first
+        and second
+        and first.convention == second.convention
+        and first.affines
+        and second.affines
+    ):
         return _by_storage(image, mask)
     in_order = np.linalg.solve(_to_file(theirs), _to_file(ours))
     stated = _by_affines(ours, theirs, 1)
@@ -45,10 +51,12 @@ def voxel_transform(image: StoredImage, mask: StoredImage) -> Floats | None:
         if same:
             return _the_only(same, image, mask)
     # Most Zarr images start at the origin, so there only a mask's lack of a place says anything.
-    is_unplaced = _is_at_origin(theirs) or (first.kind == "nifti" and _is_at_origin(ours))
+    is_unplaced = _is_at_origin(theirs) or (ours.is_anatomical and _is_at_origin(ours))
     if is_unplaced and is_same_grid(in_order, ours, theirs):
         return in_order
-    if _is_identity(theirs) or (_is_identity(ours) and second.millimetres and first.kind == "zarr"):
+    if _is_identity(theirs) or (
+        _is_identity(ours) and second.millimetres and not ours.is_anatomical
+    ):
         return None
     if not (first.millimetres and second.millimetres):
         stated = min(stated, bare, key=_change_of_scale)
@@ -74,12 +82,12 @@ def _by_storage(image: StoredImage, mask: StoredImage) -> Floats | None:
     ours, theirs = image.header, mask.header
     to_file, from_file = _to_file(ours), np.linalg.inv(_to_file(theirs))
     orders = {"itk": from_file @ to_file, "ours": np.eye(4)}
-    if _is_nifti(ours) != _is_nifti(theirs):
+    if ours.is_anatomical != theirs.is_anatomical:
         orders["nibabel"] = from_file @ REVERSED @ to_file
     fitting = {name: one for name, one in orders.items() if is_same_grid(one, ours, theirs)}
     chosen = next(iter(fitting.values()), None)
     if chosen is not None and not np.array_equal(chosen, fitting.get("nibabel", chosen)):
-        nifti, plain = (image, mask) if _is_nifti(ours) else (mask, image)
+        nifti, plain = (image, mask) if ours.is_anatomical else (mask, image)
         names_its_planes = "Z" in plain.header.stack_axes or plain.metadata
         if not ("itk" in fitting and names_its_planes):
             raise InputError(
@@ -98,7 +106,7 @@ def _by_affines(ours: Header, theirs: Header, scale: float) -> Transforms:
         for own, affine in first.affines.items()
         for other in second.affines
     }
-    if first.kind == "zarr" and grid_shape(ours)[0] == grid_shape(theirs)[0] == 1:
+    if not ours.is_anatomical and grid_shape(ours)[0] == grid_shape(theirs)[0] == 1:
         for transform in transforms.values():
             transform[0] = 1, 0, 0, 0  # a flat image need not have a Z axis
     return transforms
@@ -154,13 +162,9 @@ def _corners(header: Header) -> Floats:
     return np.array([(*corner, 1) for corner in itertools.product(*ends)], float).T
 
 
-def _layout(header: Header) -> Layout:
+def _layout(header: Header) -> VoxelLayout:
     assert header.layout
     return header.layout
-
-
-def _is_nifti(header: Header) -> bool:
-    return header.layout is not None and header.layout.kind == "nifti"
 
 
 def _to_file(header: Header) -> Floats:
@@ -172,7 +176,7 @@ def _stored_affine(header: Header) -> Floats:
     layout = _layout(header)
     affine = next(iter(layout.affines.values())) @ np.linalg.inv(_to_file(header))
     affine[:3] /= layout.millimetres or 1
-    return affine @ REVERSED if _is_nifti(header) else affine
+    return affine @ REVERSED if header.is_anatomical else affine
 
 
 def _is_at_origin(header: Header) -> bool:

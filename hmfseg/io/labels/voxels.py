@@ -1,17 +1,18 @@
 """Reading a mask on the voxels of its image, where either is a NIfTI or an OME-Zarr."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from hmfseg.arrays import Array, Bools, Floats, Indices
+from hmfseg.arrays import Array, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.blocks import BlockReader, sizes_of
 from hmfseg.io.images.geometry import grid_shape, with_recorded_layout
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.resampling import Lookup, NearestNeighbour
 from hmfseg.io.labels.voxel_transform import is_same_grid, voxel_transform
 from hmfseg.io.spool import BLOCK_BYTES, Box
 from hmfseg.io.zarr_folders import is_label_image
@@ -30,7 +31,7 @@ def on_voxels(image: StoredImage, mask: StoredImage) -> StoredImage:
         return mask
     if is_same_grid(transform, ours, theirs):
         return _transposed(mask, ours, np.rint(transform).astype(int))
-    lookup = _NearestVoxel(mask, transform, grid_shape(ours)[0])
+    lookup = _nearest_voxels(mask, transform, ours)
     return replace(
         mask, header=_like(theirs, ours), decode=lookup.numbers, footprint=lookup.covered
     )
@@ -40,7 +41,8 @@ def with_slices_first(image: StoredImage, mask: StoredImage) -> StoredImage:
     """Read a TIFF of nibabel's (i, j, k) array, whose slices pass for channels, as (k, j, i)."""
     header = with_recorded_layout(image, mask).header
     layout, own = header.layout, mask.header
-    if not (layout and layout.kind == "nifti" and own.is_tiff and not own.container):
+    is_plain_stack = not (own.map_format.is_picture or own.map_format.convention)
+    if not (layout and header.is_anatomical and is_plain_stack):
         return mask
     sizes = sizes_of(header)
     depth, rows, columns = (sizes[axis] for axis in layout.axes)
@@ -58,7 +60,7 @@ def with_slices_first(image: StoredImage, mask: StoredImage) -> StoredImage:
 
 def check_holds_labels(mask: StoredImage, image: StoredImage | None = None) -> None:
     """Refuse an OME-Zarr that is known to hold intensities, as it is if it is the image itself."""
-    if mask.header.container != ".zarr":
+    if not mask.header.map_format.is_folder:
         return
     path = Path(mask.name)
     is_the_image = image is not None and Path(image.name).resolve() == path.resolve()
@@ -90,57 +92,28 @@ def _transposed(mask: StoredImage, ours: Header, transform: Indices) -> StoredIm
     depth = max(BLOCK_BYTES // (whole.area * mask.bands * mask.dtype.itemsize), 1)
     block = 1, min(depth, own["Z"]), *whole.shape, mask.bands
     reader = BlockReader(mask.name, sizes, block, mask.dtype, load, flipped)
-    lookup = _NearestVoxel(mask, transform.astype(float), grid_shape(ours)[0])
+    lookup = _nearest_voxels(mask, transform.astype(float), ours)
     covered = lookup.covered if mask.footprint else None
     header = _like(mask.header, ours)
     return replace(mask, header=header, decode=reader, footprint=covered, orientation=1)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _NearestVoxel:
-    """Each voxel of the image gets the mask's voxel under its centre."""
+def _nearest_voxels(mask: StoredImage, transform: Floats, image: Header) -> NearestNeighbour:
+    """Return a reader that gives each voxel of the image the mask's voxel under its centre."""
+    depth, grid = grid_shape(image)[0], grid_shape(mask.header)
 
-    mask: StoredImage
-    transform: Floats
-    depth: int  # of the image
-
-    def numbers(self, plane: int, window: Window, cache: Cache) -> Array:
-        numbers = np.zeros((window.area, self.mask.bands), self.mask.dtype)
-        for own, held, ours, theirs in self._parts(plane, window):
-            numbers[ours] = self.mask.read(own, held, cache)[theirs]
-        return numbers.reshape(*window.shape, -1)
-
-    def covered(self, plane: int, window: Window, cache: Cache) -> Bools:
-        covered, footprint = np.zeros(window.area, bool), self.mask.footprint
-        for own, held, ours, theirs in self._parts(plane, window):
-            covered[ours] = footprint(own, held, cache)[theirs] if footprint else True
-        return covered.reshape(window.shape)
-
-    def _parts(
-        self, plane: int, window: Window
-    ) -> Iterator[tuple[int, Window, Indices, tuple[Indices, Indices]]]:
-        """Yield each plane of the mask that it meets, a window, our pixels, and theirs in it."""
-        (time, level), grid = divmod(plane, self.depth), grid_shape(self.mask.header)
+    def lookups(plane: int, window: Window) -> Iterator[Lookup]:
+        time, level = divmod(plane, depth)
         rows, columns = np.ogrid[window.slices]
         # A centre on the border of two voxels falls into the first.
-        places = np.array(
-            [
-                np.ceil(a * level + b * rows + c * columns + (d - 0.5001))
-                for a, b, c, d in self.transform[:3]
-            ],
-            np.int32,
-        ).reshape(3, -1)
+        along = [a * level + b * rows + c * columns + (d - 0.5001) for a, b, c, d in transform[:3]]
+        places = np.ceil(along).astype(np.int32).reshape(3, -1)
         inside = np.flatnonzero(((places >= 0) & (places < grid[:, None])).all(axis=0))
         inside = inside[np.argsort(places[0, inside], kind="stable")]
-        for ours in np.split(inside, np.flatnonzero(np.diff(places[0, inside])) + 1):
-            if ours.size:
-                own, down, across = places[:, ours]
-                held = Window(
-                    *map(int, (down.min(), across.min(), down.max() + 1, across.max() + 1))
-                )
-                yield (
-                    int(time * grid[0] + own[0]),
-                    held,
-                    ours,
-                    (down - held.top, across - held.left),
-                )
+        for group in np.split(inside, np.flatnonzero(np.diff(places[0, inside])) + 1):
+            if group.size:  # the pixels that fall on one plane of the mask
+                levels, down, across = places[:, group]
+                pixels, own = np.divmod(group, window.shape[1]), int(time * grid[0] + levels[0])
+                yield Lookup(np.s_[:, :], pixels, own, down, across)
+
+    return NearestNeighbour(mask, lookups)

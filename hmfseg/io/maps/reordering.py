@@ -1,22 +1,22 @@
 """Maps whose file has its axes in another order than the planes that were segmented."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from hmfseg.io.images.blocks import box_of, in_order, mirrored, sizes_of, stack_header
 from hmfseg.io.images.header import Header
 from hmfseg.io.maps.specs import MapPiece, MapSpec
+from hmfseg.io.maps.writer import MapWriter
 from hmfseg.io.spool import Spool
 from hmfseg.units import PixelSize
-from hmfseg.windows import Window
 
 
-class Reordering:
+class Reordering(MapWriter):
     """Pieces wait on disk, and come back along `axes`, slowest first."""
 
-    def __init__(self, spec: MapSpec, axes: str, folder: Path) -> None:
-        self.spec, self.axes, self.spool = spec, axes, Spool(spec.dtype, folder)
+    def __init__(self, spec: MapSpec, path: Path, axes: str) -> None:
+        super().__init__(spec, path)
+        self.axes, self.spool = axes, Spool(spec.dtype, path.parent)
         self.sizes = sizes_of(spec.header, spec.bands)
         self.shape = [self.sizes[axis] for axis in axes]
 
@@ -25,6 +25,9 @@ class Reordering:
         box = box_of(piece.plane, piece.core, self.sizes, flipped)
         block = in_order(mirrored(self.spec.decode(piece), flipped), "YXC", self.axes)
         self.spool.add(tuple(box[axis].start for axis in self.axes), block)
+
+    def close(self) -> None:
+        self.spool.close()
 
 
 def as_stored(header: Header) -> Header:
@@ -36,22 +39,5 @@ def as_stored(header: Header) -> Header:
     if size:
         sides = {"X": size.across, "Y": size.down, "Z": header.plane_step or size.across}
         size = PixelSize(sides[axes[2]], sides[axes[1]], size.unit, sides[axes[0]])
-    stored = replace(stack_header(own), is_tiff=header.is_tiff, container=header.container)
+    stored = replace(stack_header(own), map_format=header.map_format)
     return stored.calibrated(size)
-
-
-class TurningBack(Reordering):
-    """Gives the pieces of the same map `as_stored`."""
-
-    def __init__(self, spec: MapSpec, folder: Path) -> None:
-        assert spec.header.layout
-        super().__init__(spec, f"T{spec.header.layout.axes}C", folder)
-        metadata = {key: value for key, value in spec.metadata.items() if key != "pixel_size"}
-        self.stored_spec = replace(spec, header=as_stored(spec.header), metadata=metadata)
-
-    def pieces(self) -> Iterator[MapPiece]:
-        whole = Window.whole(self.stored_spec.header.shape)
-        slabs = self.spool.in_order(self.shape, whole_axes=3)
-        planes = (plane for slab in slabs for volume in slab for plane in volume)
-        for index, plane in enumerate(planes):
-            yield self.stored_spec.encode(index, whole, plane)

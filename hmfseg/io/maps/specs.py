@@ -9,11 +9,11 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Indices
 from hmfseg.classes import Classes, Colour, distinct_colours
+from hmfseg.io.format_table import TIFF, Format, map_formats
 from hmfseg.io.images.geometry import geometry_record
-from hmfseg.io.images.header import INCH, Header
+from hmfseg.io.images.header import Header
 from hmfseg.pixels import Pixels
-from hmfseg.units import METRES
-from hmfseg.windows import TILE_STEP, Window
+from hmfseg.windows import Window
 
 # Rounding probabilities to this step halves their files and the time to compress them.
 _PROBABILITY_STEPS = 2**16
@@ -47,18 +47,20 @@ class MapSpec:
     nodata: float | None = None
 
     @property
-    def is_tiff(self) -> bool:
-        return not self.header.container and (self.header.is_tiff or self.dtype.itemsize > 2)
+    def format(self) -> Format:
+        """The header's format, or TIFF for numbers that are too wide for a picture."""
+        wanted = self.header.map_format
+        return TIFF if wanted.is_picture and self.dtype.itemsize > 2 else wanted
 
     @property
     def suffix(self) -> str:
-        return self.header.container or (".tif" if self.is_tiff else ".png")
+        return self.format.suffixes[0]
 
     @property
-    def is_turned_back(self) -> bool:
-        """Whether it is the map of a turned NIfTI, in a format that has no affine."""
+    def needs_file_order(self) -> bool:
+        """Whether its volume was reoriented, and its format has no affine to say so."""
         layout = self.header.layout
-        return layout is not None and layout.is_turned and not self.suffix.startswith(".nii")
+        return layout is not None and layout.is_turned and not self.format.holds_affine
 
     @property
     def is_rgb(self) -> bool:
@@ -75,11 +77,6 @@ class MapSpec:
         return self.header.tiled or (self.is_large and self.header.grid is not None)
 
     @property
-    def pages_per_plane(self) -> int:
-        """Microscopy programs want a page for each channel, where GIS programs want one page."""
-        return self.bands if self.band_names and not self.header.grid else 1
-
-    @property
     def class_names(self) -> dict[int, str]:
         return {value: xml_safe(name) for value, name, _ in self.metadata.get("classes", ())}
 
@@ -89,33 +86,19 @@ class MapSpec:
         palette[list(self.colours)] = list(self.colours.values())
         return palette
 
-    def segment_width(self, core: Window) -> int:
-        """Pieces as wide as the image can be compressed as strips at once."""
-        is_strip = core.shape[1] == self.header.shape[1] and not self.is_tiled
-        return core.shape[1] if is_strip else TILE_STEP
-
     def encode(
         self, plane: int, core: Window, values: Array, valid: Array | None = None
     ) -> MapPiece:
         """Prepare `values`, which cover `core`. Where not `valid` they are nodata, clear or 0."""
-        values = np.atleast_3d(values)
-        if self.header.container or self.is_turned_back:  # an overlay has no alpha here
-            block = self._stored(values, valid)[..., : self.bands]
-            return MapPiece(plane, core, segments=[(compressed(block), block.shape)])
-        if not self.is_tiff:
-            return MapPiece(plane, core, pixels=self._stored(values, valid))
-        (rows, columns), width = core.shape, self.segment_width(core)
-        segments = []
-        for page in np.split(values, self.pages_per_plane, axis=2):
-            for top in range(0, rows, TILE_STEP):
-                for left in range(0, columns, width):
-                    part = np.s_[top : top + TILE_STEP, left : left + width]
-                    block = self._stored(page[part], None if valid is None else valid[part])
-                    if self.is_tiled and block.shape[:2] != (TILE_STEP, TILE_STEP):
-                        lacking = [(0, TILE_STEP - size) for size in block.shape[:2]]
-                        block = np.pad(block, [*lacking, (0, 0)])
-                    segments.append((compressed(block), block.shape))
-        return MapPiece(plane, core, segments=segments)
+        encode = MapSpec.encode_block if self.needs_file_order else self.format.load_writer().encode
+        return encode(self, plane, core, np.atleast_3d(values), valid)
+
+    def encode_block(
+        self, plane: int, core: Window, values: Array, valid: Array | None
+    ) -> MapPiece:
+        """Compress (rows, columns, bands) as one block. An overlay gets no alpha band."""
+        block = self.quantised(values, valid)[..., : self.bands]
+        return MapPiece(plane, core, segments=[(compressed(block), block.shape)])
 
     def decode(self, piece: MapPiece) -> Array:
         """The (rows, columns, bands) of a piece that is one block."""
@@ -126,7 +109,8 @@ class MapSpec:
         deflate_decode(data, out=block.data.cast("B"))
         return block
 
-    def _stored(self, values: Array, valid: Array | None) -> Array:
+    def quantised(self, values: Array, valid: Array | None) -> Array:
+        """Convert values to the map's type, with nodata or an alpha band where not `valid`."""
         if values.dtype.kind == "f":
             values = values * (_PROBABILITY_STEPS if self.dtype.kind == "f" else 255)
             np.rint(values, out=values)
@@ -156,22 +140,14 @@ def with_alpha(rgb: Array, opaque: Array | bool) -> Array:
 
 def with_suffix(header: Header, suffix: str) -> Header:
     """Return the header for maps with this file ending, with all that places its image."""
-    container, layout = "" if suffix in (".png", ".tif") else suffix, header.layout
-    is_own = layout and layout.kind == {".zarr": "zarr", "": ""}.get(container, "nifti")
-    kept = layout if layout and (is_own or layout.is_turned) else None
-    geometry = None if is_own else geometry_record(header)
-    header = replace(header, container=container, layout=kept, source_geometry=geometry)
-    return in_format(replace(header, grid=None) if container else header, suffix != ".png")
-
-
-def in_format(header: Header, is_tiff: bool) -> Header:
-    """Return the header for TIFF or PNG maps, with the pixel size in the format's own terms."""
-    if is_tiff == header.is_tiff:
-        return header
-    size, header = header.pixel_size, replace(header, is_tiff=is_tiff)
-    if size and (is_tiff or size.unit in METRES):
-        return header.calibrated(size)
-    return header if is_tiff or header.resolution_unit == INCH else replace(header, resolution=None)
+    target, layout = map_formats()[suffix.lstrip(".")], header.layout
+    is_own = layout and layout.convention == target.convention
+    return replace(
+        header,
+        layout=layout if layout and (is_own or layout.is_turned) else None,
+        source_geometry=None if is_own else geometry_record(header),
+        grid=header.grid if target.gdal_driver else None,
+    ).in_format(target)
 
 
 def label_spec(classes: Classes, header: Header) -> MapSpec:
@@ -189,7 +165,7 @@ def label_spec(classes: Classes, header: Header) -> MapSpec:
     if (
         (size := header.pixel_size)
         and not header.size_varies
-        and (header.grid or header.container or not header.is_tiff or size.unit == "inch")
+        and (header.grid or not header.map_format.has_exact_size or size.unit == "inch")
     ):
         # A PNG's resolution cannot hold every size, a grid would overrule --pixel-size, and
         # inches pass for a resolution in print.
@@ -198,7 +174,7 @@ def label_spec(classes: Classes, header: Header) -> MapSpec:
             "on": header.pixels_key,
         }
         metadata["pixel_size"] |= {"step": header.plane_step} if header.plane_step else {}
-    elif not size and (header.grid or header.container):  # or --pixel-size none
+    elif not size and (header.grid or header.map_format.convention):  # or --pixel-size none
         metadata["pixel_size"] = {"size": None, "on": header.pixels_key}
     if header.channel_pages > 1 and header.planes > 1:  # by which ImageJ counts a ROI's position
         metadata["channel_pages"] = header.channel_pages
@@ -211,7 +187,7 @@ def label_spec(classes: Classes, header: Header) -> MapSpec:
 
 def probability_spec(classes: Classes, header: Header) -> MapSpec:
     """Describe a map of (rows, columns, classes) floats with each class named. It is no PNG."""
-    metadata, header = {"map": "probabilities"}, in_format(header, True)
+    metadata, header = {"map": "probabilities"}, header.for_large_maps()
     names = tuple(map(xml_safe, classes.names))
     return MapSpec(header, np.dtype(np.float32), metadata, len(classes), names, nodata=np.nan)
 
@@ -219,7 +195,7 @@ def probability_spec(classes: Classes, header: Header) -> MapSpec:
 def confidence_spec(header: Header) -> MapSpec:
     """Describe a map of floats from 0 to 1, which run from 0 to 255 in a PNG."""
     metadata = {"map": "confidence"}
-    if header.is_tiff:
+    if not header.map_format.is_picture:
         return MapSpec(header, np.dtype(np.float32), metadata, nodata=np.nan)
     return MapSpec(header, np.dtype(np.uint8), metadata)
 

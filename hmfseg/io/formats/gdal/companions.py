@@ -6,10 +6,8 @@ import re
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.folders import format_of
+from hmfseg.io.format_table import TIFF, format_of
 
-DRIVERS = {"Tiff": "GTiff", "Png": "PNG", "Jpeg": "JPEG", "Jpeg2K": "JP2OpenJPEG", "Vrt": "VRT"}
-DRIVERS |= {"Bmp": "BMP", "Gif": "GIF", "WebP": "WEBP", "Ppm": "PNM"}
 # GDAL opens a source or sidecar with this in its head as a virtual dataset, whatever comes first.
 _VIRTUAL = re.compile(rb"[^\0]*<(VRT|GDAL)")
 _SNIFFED_BYTES = 1024
@@ -34,7 +32,7 @@ def companions(path: Path) -> list[Path]:
 
     For a VRT, raise InputError unless it and all of these are known to be local.
     """
-    if format_of(path) != "Vrt":
+    if not _is_vrt(path):
         return sidecars(path)
     return check_local(path)
 
@@ -48,7 +46,7 @@ def check_local(path: Path) -> list[Path]:
     def visit(file: Path, depth: int) -> None:
         if depth > _DEEPEST:
             raise InputError(f"{path}: its sources refer to one another in a circle")
-        is_vrt = format_of(file) == "Vrt"
+        is_vrt = _is_vrt(file)
         beside = sidecars(file) + _existing(f"{file}.ovr", f"{file}.OVR")
         stems = file, file.with_suffix("")
         erdas = _existing(*(f"{stem}.{ending}" for stem in stems for ending in ("aux", "AUX")))
@@ -61,12 +59,12 @@ def check_local(path: Path) -> list[Path]:
             _check_metadata(path, other)
         for sidecar in beside:
             if sidecar.suffix.lower() in (".msk", ".ovr"):
-                if format_of(sidecar) != "Tiff":
+                if format_of(sidecar) != TIFF:
                     raise InputError(f"{path}: {sidecar} is not a TIFF, as such a file should be")
                 visit(sidecar, depth + 1)
             found[sidecar] = None
         for source in sources:
-            if format_of(source) not in DRIVERS:
+            if not ((row := format_of(source)) and row.gdal_driver):
                 raise InputError(f"{file}: its source {source} is not a TIFF, PNG or JPEG")
             if source not in found:
                 visit(source, depth + 1)
@@ -74,6 +72,11 @@ def check_local(path: Path) -> list[Path]:
 
     visit(path, 0)
     return list(found)
+
+
+def _is_vrt(path: Path) -> bool:
+    row = format_of(path)
+    return row is not None and row.has_sources
 
 
 def _existing(*names: str) -> list[Path]:
@@ -84,15 +87,15 @@ def _check_metadata(image: Path, file: Path) -> None:
     """Refuse the items of GDAL's metadata that it would follow to an address."""
     from hmfseg.io.formats.gdal.vrt_checks import check_system
 
-    form, text = format_of(file), ""
-    if form == "Tiff":
+    row, text = format_of(file), ""
+    if row == TIFF:
         import tifffile
 
         with tifffile.TiffFile(file, _multifile=False) as tiff:
             text = str(tiff.pages.first.tags.valueof("GDAL_METADATA")) if tiff.pages else ""
-    elif form == "Vrt" or file.name.endswith(".aux.xml"):
+    elif (row and row.has_sources) or file.name.endswith(".aux.xml"):
         text = file.read_text("latin-1")
     if "OVERVIEW_FILE" in html.unescape(html.unescape(text)).upper():  # a TIFF's is escaped twice
         raise InputError(f"{image}: {file} keeps its overviews elsewhere, which is not read")
-    for element, _, attribute in _AUX_SYSTEM.findall(text) if form is None else ():
+    for element, _, attribute in _AUX_SYSTEM.findall(text) if row is None else ():
         check_system(file, html.unescape(element or attribute))

@@ -1,6 +1,8 @@
 """Giving a finished map its place on the ground, its overviews and its class names."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -25,18 +27,28 @@ _OPTIONS = {
 _ONE_AT_A_TIME = threading.Lock()  # the size of GDAL's cache is one for all threads
 
 
-def georeference(path: Path, spec: MapSpec, grid: Grid) -> None:
-    """What the file itself cannot hold goes into its `aux_xml`."""
+def georeference_tiff(path: Path, spec: MapSpec, grid: Grid) -> None:
+    """Give a TIFF its grid and overviews. A large one also gets class names, in its `aux_xml`."""
+    with _gdal():
+        _update_tiff(path.absolute(), spec, grid)
+    if spec.is_large:
+        _name_classes(aux_xml(path), spec, with_nodata=False)
+
+
+def georeference_png(path: Path, spec: MapSpec, grid: Grid) -> None:
+    """Write a PNG's grid, nodata value and class names to its `aux_xml`."""
+    with _gdal():
+        _describe_png(path.absolute(), grid)
+    _name_classes(aux_xml(path), spec, with_nodata=True)
+
+
+@contextmanager
+def _gdal() -> Iterator[None]:
     try:
         with _ONE_AT_A_TIME, rasterio.Env(**_OPTIONS):
-            if spec.is_tiff:
-                _update_tiff(path.absolute(), spec, grid)
-            else:
-                _describe_png(path.absolute(), grid)
+            yield
     except Exception as error:  # GDAL's errors have no public root
         raise OSError(str(error)) from error
-    if spec.colours and spec.class_names and (spec.is_large or not spec.is_tiff):
-        _name_classes(aux_xml(path), spec)
 
 
 def _open(path: Path, mode: str, **profile: Any) -> Any:
@@ -89,11 +101,13 @@ def _describe_png(path: Path, grid: Grid) -> None:
     aux_xml(stand_in).replace(aux_xml(path))
 
 
-def _name_classes(path: Path, spec: MapSpec) -> None:
+def _name_classes(path: Path, spec: MapSpec, with_nodata: bool) -> None:
     """QGIS labels its legend from GDAL's category names, which rasterio cannot write."""
+    if not (spec.colours and spec.class_names):
+        return
     root = ElementTree.parse(path).getroot() if path.exists() else ElementTree.Element("PAMDataset")
     band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
-    if not spec.is_tiff:
+    if with_nodata:
         ElementTree.SubElement(band, "NoDataValue").text = str(spec.nodata)
     names = ElementTree.SubElement(band, "CategoryNames")
     for value in range(max(spec.class_names) + 1):

@@ -14,7 +14,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
 from hmfseg.arrays import Array, Bools
-from hmfseg.io.formats.gdal.companions import DRIVERS
+from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.ground import size_on_grid
 from hmfseg.io.images.header import Grid, Header, stated_names
@@ -27,7 +27,7 @@ _OPTIONS = {
     "GDAL_VRT_ENABLE_PYTHON": "NO",
 }
 _STRIP_ROWS = 64  # compressed strips are decoded and kept in bands of about this height
-_MOST_CACHE_BYTES = 2 * 2**30
+_DECODING_DRIVERS = ("GTiff", "JP2OpenJPEG", "VRT")  # the others cannot read a window quickly
 _OPENING = threading.Lock()  # the filter of warnings is one for all threads
 
 
@@ -68,21 +68,14 @@ class _File:
                 bands[:] = [dataset.read(band, window=place) for band in dataset.indexes]
         return numbers
 
-    def numbers_by_strips(self, window: Window, cache: Cache, header: Header) -> Array:
-        """The next window to the right needs the same strips, so they are kept."""
-        (rows, columns), height = header.shape, self.strip_rows
-
-        def decode(top: int) -> Array:
-            return self.numbers(Window(top, 0, min(top + height, rows), columns))
-
+    def numbers_by_strips(self, window: Window, cache: Cache, image: StoredImage) -> Array:
+        """Read a window from whole strips, which the cache keeps for the next window."""
+        (rows, columns), height = image.header.shape, self.strip_rows
+        numbers = np.empty((*window.shape, image.bands), image.dtype)
         tops = range(window.top // height * height, window.bottom, height)
-        ((_, first),) = cache.fetch(tops[:1], decode, len(tops) + 2)
-        capacity = min(len(tops) + 2, max(_MOST_CACHE_BYTES // first.nbytes, 1))
-        numbers = np.empty((*window.shape, first.shape[2]), first.dtype)
-        for top, strip in cache.fetch(tops, decode, capacity):
-            whole = Window(top, 0, top + height, columns)
-            shared = whole.overlap(window)
-            numbers[shared.within(window).slices] = strip[shared.within(whole).slices]
+        strips = [Window(top, 0, min(top + height, rows), columns) for top in tops]
+        size = height * columns * image.bands * image.dtype.itemsize
+        cache.assemble(window, {strip: (strip, numbers) for strip in strips}, self.numbers, size)
         return numbers
 
     def footprint(self, window: Window, bands: list[int]) -> Bools:
@@ -94,9 +87,9 @@ def _place(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
     return (window.top, window.bottom), (window.left, window.right)
 
 
-def open_with_gdal(path: Path, form: str, plain: StoredImage | None) -> StoredImage:
+def open_with_gdal(path: Path, driver: str, plain: StoredImage | None) -> StoredImage:
     """`plain` is the file as its format's own reader sees it, which knows stacks and colours."""
-    file = _File(path, DRIVERS[form])
+    file = _File(path, driver)
     with file.open() as dataset:
         stored = plain or _virtual(file, dataset)
         if grid := _grid(dataset):
@@ -106,7 +99,7 @@ def open_with_gdal(path: Path, form: str, plain: StoredImage | None) -> StoredIm
         if own != (1, dataset.count, dataset.shape) or stored.orientation > 1 or stored.cmyk:
             return stored
         stored = _with_gaps(_with_band_meanings(stored, dataset), file, dataset)
-        if form in ("Tiff", "Jpeg2K") or plain is None:
+        if driver in _DECODING_DRIVERS:
             stored = _with_pixels(stored, file, dataset)
     if grid and stored.footprint is None and stored.alpha != "yes" and stored.palette is None:
         return replace(stored, collar=Collar(stored))
@@ -122,7 +115,7 @@ def _virtual(file: _File, dataset: Any) -> StoredImage:
     has_alpha = dataset.count > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
     return StoredImage(
         str(file.path),
-        Header(dataset.shape, is_tiff=True, tiled=True),
+        Header(dataset.shape, map_format=TIFF, tiled=True),
         dataset.count,
         np.result_type(*dataset.dtypes),
         lambda plane, window, cache: file.numbers(window),
@@ -191,7 +184,7 @@ def _with_pixels(stored: StoredImage, file: _File, dataset: Any) -> StoredImage:
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         if file.strip_rows and window.shape != header.shape:
-            numbers = file.numbers_by_strips(window, cache, header)
+            numbers = file.numbers_by_strips(window, cache, stored)
         else:
             numbers = file.numbers(window)
         return numbers.astype(stored.dtype, copy=False)

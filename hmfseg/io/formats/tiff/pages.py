@@ -15,46 +15,47 @@ from hmfseg.io.images.stored import Cache, check_decodable, truncated
 from hmfseg.windows import Window
 
 _LEAST_CACHE_BYTES = 16 * 2**20
-_MOST_CACHE_BYTES = 2 * 2**30
 # A row of upright windows crosses every strip of a file that is stored on its side.
 _SIDEWAYS_CACHE_BYTES = 512 * 2**20
 
 
 class Pages:
-    """TIFF pages of one form. A segment is a tile or a strip."""
+    """TIFF pages of one shape and encoding. A segment is a tile or a strip."""
 
     def __init__(
         self,
         path: Path,
-        form: Any,
+        keyframe: Any,
         offsets: Indices,
         lengths: Indices,
         fill: float,
         sideways: bool,
     ) -> None:
-        """`form` is a tifffile page; `offsets` and `lengths` are (pages, segments), in bytes.
+        """`keyframe` is a tifffile page; `offsets` and `lengths` are (pages, segments), in bytes.
 
         A segment that was left out of the file holds `fill`.
         """
         self.path, self.offsets, self.lengths, self.fill = path, offsets, lengths, fill
-        self.layers, _, self.rows, self.columns, self.samples = form.shaped
+        self.layers, _, self.rows, self.columns, self.samples = keyframe.shaped
         self.bands = self.layers * self.samples
-        self.dtype = np.dtype(form.dtype)
-        self.file_dtype = self.dtype.newbyteorder(form.parent.byteorder)
-        self.height = form.tilelength if form.is_tiled else min(form.rowsperstrip, self.rows)
-        self.width = form.tilewidth if form.is_tiled else self.columns
+        self.dtype = np.dtype(keyframe.dtype)
+        self.file_dtype = self.dtype.newbyteorder(keyframe.parent.byteorder)
+        self.height = (
+            keyframe.tilelength if keyframe.is_tiled else min(keyframe.rowsperstrip, self.rows)
+        )
+        self.width = keyframe.tilewidth if keyframe.is_tiled else self.columns
         self.down, self.across = -(-self.rows // self.height), -(-self.columns // self.width)
         self.pixel_bytes = self.samples * self.dtype.itemsize
         self.is_raw = (
-            (form.compression, form.predictor, form.fillorder) == (1, 1, 1)
-            and form.bitspersample == 8 * self.dtype.itemsize
-            and not form.is_tiled
+            (keyframe.compression, keyframe.predictor, keyframe.fillorder) == (1, 1, 1)
+            and keyframe.bitspersample == 8 * self.dtype.itemsize
+            and not keyframe.is_tiled
         )
         self.windowed = self.is_raw or self.down * self.across > 1
         self.least_cache = _LEAST_CACHE_BYTES
-        if sideways and not form.is_tiled:
+        if sideways and not keyframe.is_tiled:
             self.least_cache = _SIDEWAYS_CACHE_BYTES
-        self.decode = segment_decoder(form)
+        self.decode = segment_decoder(keyframe)
         self._check()
 
     def _check(self) -> None:
@@ -125,12 +126,14 @@ class Pages:
     def _read_segments(
         self, file: FileIO, layers: list[tuple[int, int]], window: Window, cache: Cache, out: Array
     ) -> None:
-        places = {
-            (self, page, (layer * self.down + row) * self.across + column): (target, row, column)
-            for row in self._strips(window)
-            for column in range(window.left // self.width, -(-window.right // self.width))
-            for (page, layer), target in zip(layers, out, strict=True)
-        }
+        targets, chunks = list(zip(layers, out, strict=True)), {}
+        for row in self._strips(window):
+            for column in range(window.left // self.width, -(-window.right // self.width)):
+                top, left = row * self.height, column * self.width
+                place = Window(top, left, top + self.height, left + self.width)
+                for (page, layer), target in targets:
+                    index = (layer * self.down + row) * self.across + column
+                    chunks[self, page, index] = place, target
         shape = (self.height, self.width, self.samples)
 
         def decode(key: tuple["Pages", int, int]) -> Array:
@@ -140,13 +143,5 @@ class Pages:
             file.seek(self.offsets[page, index])
             return self.decode(file.read(self.lengths[page, index]), index)
 
-        # The next window to the right needs all the same strips, or a column of the same tiles.
         size = math.prod(shape) * self.dtype.itemsize
-        wanted = max(len(places) * 5 // 4 + 1, self.least_cache // size)
-        capacity = min(wanted, max(_MOST_CACHE_BYTES // size, len(layers)))
-        for key, segment in cache.fetch(list(places), decode, capacity):
-            target, row, column = places[key]
-            top, left = row * self.height, column * self.width
-            whole = Window(top, left, top + self.height, left + self.width)
-            shared = whole.overlap(window)
-            target[shared.within(window).slices] = segment[shared.within(whole).slices]
+        cache.assemble(window, chunks, decode, size, self.least_cache)

@@ -4,6 +4,7 @@ import html
 import logging
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from hmfseg import limits
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
+from hmfseg.io.format_table import TIFF
 from hmfseg.io.formats.tiff.checks import JPEG, check_complete, refuse_other_images
 from hmfseg.io.formats.tiff.colour import JPEG_2000
 from hmfseg.io.formats.tiff.data_bar import with_drawn_bar
@@ -32,6 +34,7 @@ from hmfseg.io.images.stored import (
     is_transposed,
     truncated,
 )
+from hmfseg.units import Overrides
 
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
 _CHANNEL_AXES = "CSE"  # channel, sample, wavelength
@@ -42,8 +45,16 @@ _MOST_UNMARKED_BANDS = 32
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_tiff(path: Path) -> tuple[StoredImage, bool]:
-    """The file as a plain TIFF, and whether it has parts that only GDAL understands."""
+def is_stack(path: Path) -> bool:
+    """Tell whether a TIFF has several planes. A damaged one fails by name when it is read."""
+    with suppress(Exception), tifffile.TiffFile(path, _multifile=False) as tiff:
+        sized = zip(tiff.series[0].axes, tiff.series[0].shape, strict=True)
+        return any(size > 1 and axis not in "YXCS" for axis, size in sized)
+    return False
+
+
+def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
+    """Read a TIFF's header with tifffile. Parts that only GDAL understands set `needs_gdal`."""
     name = str(path)
     # Each file of a multi-file OME set stands alone, as it does in the batch.
     with tifffile.TiffFile(path, _multifile=False) as tiff:
@@ -62,7 +73,7 @@ def open_tiff(path: Path) -> tuple[StoredImage, bool]:
         rows, columns = (shape[axes.index(axis)] for axis in ("XY" if sideways else "YX"))
         header = Header(
             (rows, columns),
-            is_tiff=True,
+            map_format=TIFF,
             tiled=page.is_tiled,
             stack_axes="".join(axes[i] for i in stack),
             stack_shape=tuple(shape[i] for i in stack),
@@ -112,7 +123,8 @@ def open_tiff(path: Path) -> tuple[StoredImage, bool]:
             stored = replace(stored, obscured=partial(stored.upright, omitted))
         if tiff.is_sem and not tiff.is_fei:
             stored = with_drawn_bar(stored)
-        return _with_colour(stored, page), is_for_gdal or page.compression == COMPRESSION.LERC
+        needs_gdal = is_for_gdal or page.compression == COMPRESSION.LERC
+        return replace(_with_colour(stored, page), needs_gdal=needs_gdal)
 
 
 def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:

@@ -7,11 +7,12 @@ last has come, which also tells whether the map needs an alpha band or 64-bit of
 import html
 import json
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -21,28 +22,48 @@ from hmfseg.arrays import Array, Indices
 from hmfseg.io.formats.tiff.reader import GDAL_METADATA, GDAL_NODATA
 from hmfseg.io.images.stored import METADATA_KEY
 from hmfseg.io.maps.specs import MapPiece, MapSpec, compressed, with_alpha
-from hmfseg.windows import TILE_STEP
+from hmfseg.io.maps.writer import MapWriter
+from hmfseg.windows import TILE_STEP, Window
 
 # Offsets have 32 bits. This leaves room for overviews, and for tiles that compress worse as strips.
 _MOST_CLASSIC_BYTES = 2.5e9
 
 
-class TiffWriter:
-    def __init__(self, spec: MapSpec, spool: IO[bytes]) -> None:
+class TiffWriter(MapWriter):
+    def __init__(self, spec: MapSpec, path: Path) -> None:
         header = spec.header
         if header.shape[1] == 1 < header.planes and header.dialect == "plain":
             # In its own dialect, tifffile would take a stack one pixel wide for a single page.
             header = replace(header, dialect="ome", stack_axes="Z", stack_shape=(header.planes,))
             spec = replace(spec, header=header)
-        self.spec, self.spool = spec, spool
+        super().__init__(spec, path)
+        self.spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         # By plane, page, row and column: the start, length, samples and width of each segment.
         self.places = np.zeros(0, np.int64)
 
+    @staticmethod
+    def encode(
+        spec: MapSpec, plane: int, core: Window, values: Array, valid: Array | None
+    ) -> MapPiece:
+        """Compress a piece as the tiles or strips that the file will hold."""
+        (rows, columns), width = core.shape, _segment_width(spec, core)
+        segments = []
+        for page in np.split(values, _pages_per_plane(spec), axis=2):
+            for top in range(0, rows, TILE_STEP):
+                for left in range(0, columns, width):
+                    part = np.s_[top : top + TILE_STEP, left : left + width]
+                    block = spec.quantised(page[part], None if valid is None else valid[part])
+                    if spec.is_tiled and block.shape[:2] != (TILE_STEP, TILE_STEP):
+                        lacking = [(0, TILE_STEP - size) for size in block.shape[:2]]
+                        block = np.pad(block, [*lacking, (0, 0)])
+                    segments.append((compressed(block), block.shape))
+        return MapPiece(plane, core, segments=segments)
+
     def add(self, piece: MapPiece) -> None:
-        spec, core, width = self.spec, piece.core, self.spec.segment_width(piece.core)
+        spec, core, width = self.spec, piece.core, _segment_width(self.spec, piece.core)
         if not self.places.size:
             down, across = spec.header.shape
-            grid = spec.header.planes, spec.pages_per_plane, -(-down // TILE_STEP)
+            grid = spec.header.planes, _pages_per_plane(spec), -(-down // TILE_STEP)
             self.places = np.zeros((*grid, -(-across // width), 4), np.int64)
         rows = slice(core.top // TILE_STEP, -(-core.bottom // TILE_STEP))
         places = self.places[piece.plane, :, rows, core.left // width : -(-core.right // width)]
@@ -52,11 +73,11 @@ class TiffWriter:
             places[place] = self.spool.tell(), len(segment), shape[2], shape[1]
             self.spool.write(segment)
 
-    def save(self, path: Path) -> None:
+    def save(self) -> None:
         spec, header, samples = self.spec, self.spec.header, int(self.places[..., 2].max())
         axes, shape = header.stack_axes + "YX", (*header.stack_shape, *header.shape)
         options: dict[str, Any] = {"photometric": "rgb" if spec.is_rgb else "minisblack"}
-        if spec.pages_per_plane > 1:
+        if _pages_per_plane(spec) > 1:
             axes, shape = axes[:-2] + "CYX", (*shape[:-2], spec.bands, *header.shape)
         elif samples > 1:
             axes, shape, options["planarconfig"] = axes + "S", (*shape, samples), "contig"
@@ -75,7 +96,7 @@ class TiffWriter:
         if options.get("imagej") and samples == 1:  # or a width of 1 would pass for the samples
             shape, options["metadata"]["axes"] = (*shape, 1), axes + "S"
         tifffile.imwrite(
-            path,
+            self.path,
             self._segments(samples),
             shape=shape,
             dtype=spec.dtype,
@@ -85,6 +106,13 @@ class TiffWriter:
             extratags=self._gdal_tags(),
             **options,
         )
+        if header.grid:
+            from hmfseg.io.formats.gdal.georeferencing import georeference_tiff
+
+            georeference_tiff(self.path, spec, header.grid)
+
+    def close(self) -> None:
+        self.spool.close()
 
     def _segments(self, samples: int) -> Iterator[bytes]:
         """Yield the segments in order, given an alpha band or joined into strips if need be."""
@@ -120,7 +148,7 @@ class TiffWriter:
         if spec.band_names:
             metadata["Labels"] = list(spec.band_names) * header.planes
         fits_imagej = spec.dtype.char in "BHf" and re.fullmatch("T?Z?C?YXS?", axes)
-        wants_imagej = header.dialect == "imagej" or spec.pages_per_plane > 1
+        wants_imagej = header.dialect == "imagej" or _pages_per_plane(spec) > 1
         is_imagej = wants_imagej and fits_imagej and not (is_big or has_bands)
         if is_imagej:
             metadata |= {key: _imagej_value(own) for key, own in header.calibration.items()}
@@ -135,6 +163,17 @@ class TiffWriter:
         if self.spec.nodata is not None:
             texts[GDAL_NODATA] = str(self.spec.nodata)
         return [(code, tifffile.DATATYPE.ASCII, 0, text, True) for code, text in texts.items()]
+
+
+def _pages_per_plane(spec: MapSpec) -> int:
+    """Count a plane's pages: one for each channel in microscopy, and one in all for a GIS."""
+    return spec.bands if spec.band_names and not spec.header.grid else 1
+
+
+def _segment_width(spec: MapSpec, core: Window) -> int:
+    """Return the width of a piece's segments. One as wide as the image is cut into strips."""
+    is_strip = core.shape[1] == spec.header.shape[1] and not spec.is_tiled
+    return core.shape[1] if is_strip else TILE_STEP
 
 
 def _imagej_value(value: Any) -> Any:

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from hmfseg.io.folders import EXTENSIONS, FoundFile
+from hmfseg.io.folders import FoundFile, image_suffixes
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
 from hmfseg.io.labels.shapes.annotations import Layer
 
-_ENDING = "|".join(map(re.escape, (*EXTENSIONS, ".ome")))
+_EXTENSION = "|".join(map(re.escape, (*image_suffixes(), ".ome")))
 # QuPath adds the name of a series to that of its file.
-_AFTER_STEM = re.compile(rf"({_ENDING})+( - .*)?$")
+_AFTER_STEM = re.compile(rf"({_EXTENSION})+( - .*)?$")
 _TOOL_WORDS = "|".join(re.escape(suffix.casefold()) for suffix in MASK_SUFFIXES)
 _SUFFIX = re.compile(rf"({_TOOL_WORDS}|[ _.-]*(roi_?set|rois?|annotations?|shapes|polygons))$")
 
