@@ -4,14 +4,14 @@ from typing import Any
 
 from hmfseg.stages.emissions.ensemble import PerceptronEnsemble
 from hmfseg.stages.emissions.gaussian import GaussianEmission
-from hmfseg.stages.emissions.network import PyramidNetwork
 from hmfseg.stages.emissions.pretrained import EnsembleWithProbe
 from hmfseg.stages.features.moments import MomentFeatures
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
-from hmfseg.stages.features.pyramid_features import PyramidFeatures
 from hmfseg.stages.features.relative import RelativeFeatures
+from hmfseg.stages.legacy.contrast import ContrastPrior
+from hmfseg.stages.legacy.network import PyramidNetwork
+from hmfseg.stages.legacy.pyramid import AbsolutePyramid
 from hmfseg.stages.priors.borders import BorderPrior
-from hmfseg.stages.priors.contrast import ContrastPrior
 from hmfseg.stages.priors.tied import TiedPrior
 from hmfseg.stages.priors.volume import VolumePrior
 from hmfseg.stages.refiners.bilinear import Bilinear
@@ -20,7 +20,7 @@ from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
 from hmfseg.stages.refiners.whole_blocks import WholeBlocks
 
 STAGES: dict[str, list[Any]] = {
-    "features": [MomentFeatures, PyramidFeatures, RelativeFeatures, PretrainedFeatures],
+    "features": [MomentFeatures, AbsolutePyramid, RelativeFeatures, PretrainedFeatures],
     "emission": [GaussianEmission, PyramidNetwork, PerceptronEnsemble, EnsembleWithProbe],
     "prior": [TiedPrior, ContrastPrior, BorderPrior, VolumePrior],
     "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelClassifier],

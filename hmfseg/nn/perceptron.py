@@ -1,4 +1,9 @@
-"""A multilayer perceptron with ReLU units."""
+"""A multilayer perceptron with ReLU units, and its forward pass in floats.
+
+`forward` has a layer's units in the vector lanes and keeps every layer's activations, as
+backpropagation needs. Training and `Perceptron.logits` share it. Segmenting mostly runs the int16
+form of `quantised.py`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,7 +57,7 @@ class Perceptron:
         Outputs come first, since NumPy is slow along a short last axis.
         """
         out = np.empty((len(self.biases[-1]), len(inputs)), np.float32)
-        _forward(*self._flat, inputs, out)
+        _logits(*self._flat, np.require(inputs, np.float32, ["C", "W"]), out)
         return out
 
     def reordered(self, outputs: Indices, inputs: Indices | slice = slice(None)) -> "Perceptron":
@@ -87,28 +92,28 @@ def layer_of(values: Floats, sizes: Indices, layer: int) -> Floats:
 
 
 @kernel
-def through_layer(inputs: Floats, layer: Floats, is_last: bool, out: Floats) -> None:
-    units = out.shape[1]
-    for n in range(len(out)):
-        for u in range(0, units, LANES):
-            store(out, n * units + u, load(layer, layer.size - units + u))
-    add_product(out, inputs, layer[:-1], -np.inf if is_last else 0.0)
+def forward(values: Floats, sizes: Indices, units: list[Floats]) -> None:
+    """Fill each layer's (samples, size) `units` from the first, which are the inputs."""
+    for number in range(len(sizes) - 1):
+        layer, out, width = layer_of(values, sizes, number), units[number + 1], sizes[number + 1]
+        for n in range(len(out)):
+            for u in range(0, width, LANES):
+                store(out, n * width + u, load(layer, layer.size - width + u))
+        add_product(out, units[number], layer[:-1], -np.inf if number == len(sizes) - 2 else 0.0)
 
 
 @kernel
-def _forward(values: Floats, sizes: Indices, inputs: Floats, out: Floats) -> None:
-    workspace, last = np.empty((2, _CHUNK * sizes[1:].max()), np.float32), len(sizes) - 2
+def _logits(values: Floats, sizes: Indices, inputs: Floats, out: Floats) -> None:
+    """Run `forward` on a few samples at a time, and store the outputs transposed."""
+    workspace = [np.empty((_CHUNK, size), np.float32) for size in sizes]
+    units = workspace.copy()
     for start in range(0, len(inputs), _CHUNK):
         count = min(_CHUNK, len(inputs) - start)
-        units = workspace[0, : count * sizes[1]].reshape(count, -1)
-        some = inputs[start : start + count]
-        through_layer(some, layer_of(values, sizes, 0), last == 0, units)
-        for layer in range(1, last + 1):
-            before, units = (
-                units,
-                workspace[layer % 2, : count * sizes[layer + 1]].reshape(count, -1),
-            )
-            through_layer(before, layer_of(values, sizes, layer), layer == last, units)
+        units[0] = inputs[start : start + count]
+        for layer in range(1, len(sizes)):
+            units[layer] = workspace[layer][:count]
+        forward(values, sizes, units)
+        logits = units[-1]
         for k in range(len(out)):
             for n in range(count):
-                out[k, start + n] = units[n, k]
+                out[k, start + n] = logits[n, k]

@@ -1,4 +1,10 @@
-"""Perceptrons in the form that segmenting runs: on strips of samples that stay in cache."""
+"""Perceptrons in the form that segmenting runs: on strips of 32 samples, with int16 weights.
+
+This pass differs from `perceptron.forward` in having the samples in the vector lanes. A stage can
+then feed it a row of blocks or pixels straight from its own kernel, with no transpose and no array
+of inputs, and x86 multiplies two int16 pairs for the cost of one pair of floats. It rounds, and
+keeps no activations, so training cannot use it.
+"""
 
 import platform
 from collections.abc import Sequence

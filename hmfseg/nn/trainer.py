@@ -11,7 +11,7 @@ from hmfseg._kernels import kernel
 from hmfseg._kernels.simd import padded
 from hmfseg.arrays import Floats, Indices
 from hmfseg.nn.muon import BATCHES, muon_step
-from hmfseg.nn.perceptron import Perceptron, add_product, layer_of, through_layer
+from hmfseg.nn.perceptron import Perceptron, add_product, forward, layer_of
 
 _WARM_UP = 20  # steps over which the rate rises
 _RUN = 16  # rows that are picked together, since memory is slow to serve scattered ones
@@ -169,9 +169,7 @@ def _train(
             factors, terms = variants.factors[picks[1, step, n]], variants.terms[picks[1, step, n]]
             for f in range(len(seen)):
                 seen[f] = row[f] * factors[f] + terms[f]
-        for layer in range(layers):
-            weights = layer_of(state[0], sizes, layer)
-            through_layer(units[layer], weights, layer == layers - 1, units[layer + 1])
+        forward(state[0], sizes, units)
         _cross_entropy_slope(units[-1], pool, picks[0, step], corrects, errors[-1])
         for layer in range(layers - 1, -1, -1):
             error, slope = errors[layer + 1], layer_of(state[1], sizes, layer)

@@ -7,8 +7,12 @@ from scipy.ndimage import gaussian_filter
 
 import hmfseg
 from hmfseg.errors import InputError, UsageError
+from hmfseg.pixels import Pixels
 from hmfseg.settings import RULES, SegmentSettings
-from hmfseg.stages.priors.contrast import ContrastPrior, contrast_between
+from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.priors.edges import edge_weights
+from hmfseg.stages.protocols import Evidence
+from hmfseg.windows import Tile
 
 
 def scene(seed, shape=(128, 160)):
@@ -88,26 +92,42 @@ def test_tiles_threads_and_storage_leave_the_labels_alone(model):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 200), (128, 160)])
 def test_every_rule_works_at_any_size(model, rule, shape):
     image, truth = scene(9, (128, 200))
-    segmenter = replace(model.segmenter, prior=ContrastPrior(0.7, 3.0, 0.2))
-    result = replace(model, segmenter=segmenter).segment(
-        image[: shape[0], : shape[1]], rule=rule, state_map=True
-    )
+    result = model.segment(image[: shape[0], : shape[1]], rule=rule, state_map=True)
     assert result.labels.shape == result.states.shape == shape
     assert np.isfinite(result.confidence).all()
     assert shape[0] < 128 or np.mean(result.labels == truth[:, :160]) > 0.85
 
 
-def test_the_field_mends_noisy_blocks_but_stops_at_an_edge():
-    random = np.random.default_rng(0)
-    truth = np.tile(np.arange(30) >= 13, (30, 1))
-    logits = (np.stack([~truth, truth]) + random.normal(size=(2, 30, 30))).astype("f")
-    contrast = np.full((2, 30, 30), 0.02, "f")
-    contrast[1, :, 13] = 5
-    evidence, context = (logits, contrast, (0, 0)), ContrastPrior(0.5, 6.0, 0.1)
-    found = {rule: context.smooth(*evidence, SegmentSettings(rule)).argmax(0) for rule in RULES}
-    errors = {rule: np.mean(labels != truth) for rule, labels in found.items()}
-    assert errors["global"] < 0.01
-    assert errors["global"] <= errors["sequential"] < errors["block"] < errors["closest"]
+def posterior_of(model, image, logits, rule="global"):
+    """What the trained prior makes of these logits, on the features of this image."""
+    segmenter = model.segmenter
+    maps = segmenter.features.extract(Pixels(image), Tile.whole(image.shape[:2]))
+    prior = replace(segmenter.prior, review=None)
+    return prior.posterior(Evidence(maps, [logits.astype("f")]), SegmentSettings(rule))
+
+
+def test_the_trained_field_mends_noisy_blocks(model):
+    image, mask = scene(9)
+    truth = np.searchsorted([3, 7, 200], mask[2::4, 2::4])
+    noise = np.random.default_rng(0).normal(size=(3, *truth.shape))
+    logits = 4 * ((truth == np.arange(3)[:, None, None]) + 0.6 * noise)
+    errors = {
+        rule: np.mean(posterior_of(model, image, logits, rule).argmax(axis=0) != truth)
+        for rule in RULES
+    }
+    assert isinstance(model.segmenter.prior, BorderPrior)
+    assert errors["global"] < 0.7 * errors["closest"]
+    assert errors["global"] <= errors["sequential"] < errors["closest"]
+
+
+def test_the_trained_field_expects_borders_where_the_masks_have_them(model):
+    image, mask = scene(9)
+    segmenter, blocks = model.segmenter, mask[2::4, 2::4]
+    evidence = segmenter.evidence(Pixels(image), Tile.whole(mask.shape))
+    switch, _ = edge_weights(evidence.maps, evidence.logs[0], segmenter.prior.borders.packed)
+    for axis in 0, 1:
+        is_border, found = np.diff(blocks, axis=axis) != 0, np.delete(switch[axis], 0, axis)
+        assert found[is_border].mean() > 3 * found[~is_border].mean()
 
 
 @pytest.mark.parametrize("block", [2, 8])
@@ -169,13 +189,3 @@ def test_it_scores_images_and_refuses_meaningless_options(model):
         model.segment(image, rule="viterbi", probabilities=True)
     with pytest.raises(InputError, match="range of values"):
         model.segment(image.astype(np.uint16))
-
-
-@pytest.mark.parametrize("axis", [0, 1])
-def test_trees_from_every_corner_stop_at_the_same_edge(axis):
-    truth = np.indices((20, 20))[axis] >= 7
-    logits = np.stack([~truth, truth]).astype("f") * np.where(truth, 1, 0.1).astype("f")
-    evidence = (logits, contrast_between(50 * truth[None].astype("f")), (0, 0))
-    found = ContrastPrior(1.0, 8.0, 0.1, trees=64).smooth(*evidence, SegmentSettings())
-    assert_allclose(found.sum(axis=0), 1, atol=1e-4)
-    assert np.where(truth, found[1], found[0]).min() > 0.8

@@ -11,7 +11,7 @@ from hmfseg.field.softmax import softmax
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.records import Record
 from hmfseg.stages.emissions.framing import NOWHERE, Framing
-from hmfseg.stages.emissions.network import POSITIONS, block_places, with_places
+from hmfseg.stages.emissions.position import POSITIONS, block_places, with_places
 from hmfseg.stages.emissions.pyramid_forward import PyramidForward
 from hmfseg.stages.protocols import Emission, FeatureMaps, Features
 from hmfseg.windows import Shape

@@ -18,7 +18,6 @@ from hmfseg._kernels.simd import (
     store_some,
 )
 from hmfseg.arrays import Floats
-from hmfseg.stages.features.layers import LayeredProjection, project_layers
 from hmfseg.stages.features.projection import Projection, project_rows
 from hmfseg.windows import Shape
 
@@ -49,14 +48,6 @@ def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
     """`band` is workspace for the planes of one row of blocks."""
     for r in range(job.features.shape[1]):
         project_rows(source, BLOCK * r, band)
-        _finish_row(band, BLOCK * r, job, r)
-
-
-@kernel
-def describe_layers(source: LayeredProjection, band: Floats, job: LevelJob) -> None:
-    """As `describe_pixels`."""
-    for r in range(job.features.shape[1]):
-        project_layers(source, BLOCK * r, band)
         _finish_row(band, BLOCK * r, job, r)
 
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg._kernels.simd import LANES, aligned
-from hmfseg.arrays import Array, Bools, Floats
+from hmfseg.arrays import Bools, Floats
 from hmfseg.errors import InputError
 from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.records import Record
-from hmfseg.stages.features.layers import LayeredProjection, is_layered
-from hmfseg.stages.features.projection import Projection, UnmadePlanes, empty_planes
+from hmfseg.stages.features.projection import LazyPlanes, Projection
 
 MAX_PLANES = 16
 _MOST_STORED = 48  # planes, with a volume's differences along Z
@@ -98,8 +96,8 @@ class ColourSpace:
         return -self.matrix @ self.centre
 
     def planes(self, pixels: Pixels) -> Planes:
-        planes = empty_planes(len(self.matrix), pixels.shape)
-        self._projection(pixels).fill(planes)
+        """Project pixels onto the planes. Gaps take the mean of the nearest data."""
+        planes = self._projection(pixels).planes()
         if pixels.valid is not None and not pixels.valid.all():
             _fill(planes, pixels.valid)
         return planes
@@ -107,26 +105,15 @@ class ColourSpace:
     def planes_on_demand(self, pixels: Pixels) -> Planes:
         """The same, but left unmade where the pyramid can make them a few rows at a time."""
         is_whole = pixels.valid is None
-        return UnmadePlanes(self._projection(pixels)) if is_whole else self.planes(pixels)
+        return LazyPlanes(self._projection(pixels)) if is_whole else self.planes(pixels)
 
     @property
     def _reach(self) -> Floats:
         safe = _FAR / np.abs(self.matrix).max(axis=0).clip(1e-30)
         return safe if self.bound is None else np.minimum(safe, self.bound)
 
-    def _projection(self, pixels: Pixels) -> Projection | LayeredProjection:
-        if is_layered(pixels):
-            return LayeredProjection.of(pixels, self.centre, self._reach, self.matrix)
-        values: Array = pixels.values
-        if values.dtype != np.uint8:
-            values = pixels.unit_values()
-            with np.errstate(over="ignore"):
-                values *= 255
-            np.clip(values, self.centre - self._reach, self.centre + self._reach, out=values)
-        rows = np.ascontiguousarray(values).reshape(len(values), -1)
-        rows.flags.writeable = False  # one compiled kernel, wherever the pixels came from
-        bands = aligned((len(self.centre), LANES), np.float32)
-        return Projection(rows, self.centre, np.ascontiguousarray(self.matrix), bands)
+    def _projection(self, pixels: Pixels) -> Projection:
+        return Projection.of(pixels, self.centre, self._reach, self.matrix)
 
 
 def _fill(planes: Planes, valid: Bools) -> None:

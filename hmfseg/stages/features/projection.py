@@ -1,54 +1,107 @@
-"""From interleaved channels to planes of floats, whole or a few rows at a time."""
+"""Projecting an image's channels onto planes of floats, whole or a few rows at a time."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from hmfseg._kernels import helper, kernel
-from hmfseg._kernels.simd import LANES, aligned, item, load, load_triples, splat, splat_at, store
-from hmfseg.arrays import Array, Floats
-from hmfseg.pixels import Planes
-from hmfseg.stages.features.layers import LayeredProjection
+from hmfseg._kernels.simd import (
+    LANES,
+    aligned,
+    item,
+    load,
+    load_triples,
+    maximum,
+    minimum,
+    splat,
+    splat_at,
+    store,
+)
+from hmfseg.arrays import Array, Floats, Indices
+from hmfseg.pixels import Pixels, Planes, full_scale
 from hmfseg.windows import Shape
+
+_SPAN = 4 * LANES  # columns that are projected together, and share the reading of each weight
 
 
 def empty_planes(count: int, shape: Shape) -> Planes:
+    """Allocate planes, padded to whole vectors of 4 x 4 blocks."""
     rows, columns = shape
-    return Planes(aligned((count, rows + -rows % 4, columns + -columns % (4 * LANES)), "f"), shape)
+    return Planes(aligned((count, rows + -rows % 4, columns + -columns % _SPAN), "f"), shape)
 
 
 class Projection(NamedTuple):
-    """planes = matrix @ (pixel - centre)"""
+    """Pixels, with the map `planes = matrix @ clip(pixel * gain - centre, -reach, reach)`.
 
-    rows: Array  # (rows, columns * channels) of uint8 or float32
-    centre: Floats
-    matrix: Floats
-    bands: Floats  # workspace for a vector of each channel
+    The channels may be interleaved, as in an image, or lie one whole layer after another, as those
+    of a plane and its neighbours do. The matrix is stored sparsely, since a plane of a volume
+    mixes few of its many channels.
+    """
 
-    @property
-    def shape(self) -> Shape:
-        return len(self.rows), self.rows.shape[1] // len(self.centre)
+    values: Array  # flat uint8, uint16 or float32
+    shape: Shape
+    steps: tuple[int, int, int]  # in `values`, to the next row, column and channel
+    gain: float
+    centre: Floats  # (channels,)
+    reach: Floats  # (channels,)
+    weights: Floats  # (planes, terms): the weights that are not 0, and then some that are
+    channels: Indices  # (planes, terms): the channel of each weight
+    workspace: Floats  # a padded row of each channel
 
-    def fill(self, planes: Planes) -> None:
+    @classmethod
+    def of(cls, pixels: Pixels, centre: Floats, reach: Floats, matrix: Floats) -> "Projection":
+        """Prepare pixels of any type and layout. The numbers are for values from 0 to 255."""
+        values, (rows, columns, count) = pixels.values, pixels.values.shape
+        terms = max(np.count_nonzero(matrix, axis=1).max(), 1)
+        if count > 1 and values.strides[1] == values.itemsize < values.strides[2]:
+            gain, steps = 255 / full_scale(values.dtype), (columns, 1, rows * columns)
+            readable = values.dtype if values.dtype.name in ("uint8", "uint16") else np.float32
+            values = np.ascontiguousarray(values.transpose(2, 0, 1), readable)
+            channels = np.argsort(matrix == 0, axis=1, kind="stable")[:, :terms].copy()
+        else:
+            values, reach = _from_0_to_255(pixels, centre, reach), np.full_like(reach, np.inf)
+            gain, steps = 1.0, (columns * count, count, 1)
+            channels = np.tile(np.arange(count), (len(matrix), 1))
+        values = np.ascontiguousarray(values).reshape(-1)
+        values.flags.writeable = False  # one compiled kernel, wherever the pixels came from
+        weights = np.ascontiguousarray(np.take_along_axis(matrix, channels, axis=1))
+        workspace = aligned((count, columns + -columns % _SPAN + LANES), np.float32)
+        return cls(values, pixels.shape, steps, gain, centre, reach, weights, channels, workspace)
+
+    def planes(self) -> Planes:
+        """Compute all the planes."""
+        planes = empty_planes(len(self.weights), self.shape)
         _project(self, planes.values)
+        return planes
 
 
-class UnmadePlanes(Planes):
-    """Planes take four bytes a value, and most of the time that they cost goes on memory."""
+def _from_0_to_255(pixels: Pixels, centre: Floats, reach: Floats) -> Array:
+    """Return the values on the scale of 8 bits. Those of other types are clipped to the reach."""
+    if pixels.values.dtype == np.uint8:
+        return pixels.values
+    values = pixels.unit_values()
+    with np.errstate(over="ignore"):
+        values *= 255
+    return np.clip(values, centre - reach, centre + reach, out=values)
 
-    projection: Projection | LayeredProjection
 
-    def __init__(self, projection: Projection | LayeredProjection) -> None:
+class LazyPlanes(Planes):
+    """Planes whose `values` are computed when they are first read.
+
+    The pyramid projects a few rows at a time instead, which saves most of their cost in memory.
+    """
+
+    projection: Projection
+
+    def __init__(self, projection: Projection) -> None:
         object.__setattr__(self, "shape", projection.shape)
         object.__setattr__(self, "projection", projection)
 
     def __getattr__(self, name: str) -> Floats:
-        """Make `values`, when they are first asked for."""
         if name != "values":
             raise AttributeError(name)
-        self.projection.fill(planes := empty_planes(len(self.projection.matrix), self.shape))
-        object.__setattr__(self, name, planes.values)
-        return planes.values
+        object.__setattr__(self, name, values := self.projection.planes().values)
+        return values
 
 
 @kernel
@@ -59,32 +112,50 @@ def _project(source: Projection, out: Floats) -> None:
 @helper
 def project_rows(source: Projection, top: int, out: Floats) -> None:
     """Fill (planes, rows, padded columns) from row `top` on. The edge repeats."""
-    (rows, centre, matrix, bands), (count, height, stride) = source, out.shape
-    channels = len(centre)
-    columns = rows.shape[1] // channels
-    whole = columns // LANES * LANES if channels == 3 or channels == 1 else 0
+    values, (rows, columns), steps, gain, centre, reach, weights, channels, workspace = source
+    (count, height, stride), (row_step, column_step, channel_step) = out.shape, steps
+    whole, width, terms = columns // LANES * LANES, workspace.shape[1], weights.shape[1]
+    # The commonest pixels, of three interleaved channels, go through no workspace.
+    first = whole if column_step == 3 else 0
+    loaded = whole if column_step == 1 else first  # columns that can be read as vectors
     for r in range(height):
-        start = min(top + r, len(rows) - 1) * rows.shape[1]
-        for c in range(0, whole if channels == 3 else 0, LANES):
-            red, green, blue = load_triples(rows, start + 3 * c)
+        start = min(top + r, rows - 1) * row_step
+        for c in range(0, first, LANES):
+            red, green, blue = load_triples(values, start + 3 * c)
             red, green = red - splat_at(centre, 0), green - splat_at(centre, 1)
             blue -= splat_at(centre, 2)
             for p in range(count):
-                value = red * splat_at(matrix, 3 * p) + green * splat_at(matrix, 3 * p + 1)
-                store(
-                    out, (p * height + r) * stride + c, value + blue * splat_at(matrix, 3 * p + 2)
+                value = red * splat_at(weights, 3 * p) + green * splat_at(weights, 3 * p + 1)
+                value += blue * splat_at(weights, 3 * p + 2)
+                store(out, (p * height + r) * stride + c, value)
+        for b in range(len(workspace)):
+            at, to = start + b * channel_step, b * width
+            for c in range(loaded, columns):
+                workspace[b, np.uintp(c)] = item(values, at + c * column_step)
+            for c in range(columns, stride, LANES):
+                store(workspace, to + c, splat(item(values, at + (columns - 1) * column_step)))
+            middle, most = splat_at(centre, b), splat_at(reach, b)
+            for c in range(first, stride, LANES):
+                value = load(values, at + c) if c < loaded else load(workspace, to + c)
+                value = value * splat(gain) - middle
+                store(workspace, to + c, minimum(maximum(value, splat(0) - most), most))
+        for p in range(count):
+            for c in range(first, stride, _SPAN):
+                last = stride - LANES  # where the row ends within a span, this vector repeats
+                c1, c2, c3 = (
+                    min(c + LANES, last),
+                    min(c + 2 * LANES, last),
+                    min(c + 3 * LANES, last),
                 )
-        for p in range(count if channels == 1 else 0):
-            for c in range(0, whole, LANES):
-                value = (load(rows, start + c) - splat_at(centre, 0)) * splat_at(matrix, p)
-                store(out, (p * height + r) * stride + c, value)
-        for c in range(whole, stride, LANES):
-            for lane in range(LANES if c < columns + LANES else 0):  # then all are the last pixel
-                at = start + min(c + lane, columns - 1) * channels
-                for b in range(channels):
-                    bands[b, lane] = np.float32(item(rows, at + b)) - centre[b]
-            for p in range(count):
-                value = splat(0)
-                for b in range(channels):
-                    value += load(bands, b * LANES) * splat_at(matrix, p * channels + b)
-                store(out, (p * height + r) * stride + c, value)
+                v0 = v1 = v2 = v3 = splat(0)
+                for term in range(p * terms, (p + 1) * terms):
+                    at, weight = item(channels, term) * width, splat_at(weights, term)
+                    v0 += load(workspace, at + c) * weight
+                    v1 += load(workspace, at + c1) * weight
+                    v2 += load(workspace, at + c2) * weight
+                    v3 += load(workspace, at + c3) * weight
+                to = (p * height + r) * stride
+                store(out, to + c, v0)
+                store(out, to + c1, v1)
+                store(out, to + c2, v2)
+                store(out, to + c3, v3)

@@ -20,13 +20,11 @@ from hmfseg.stages.features.describing import (
     DETAILED,
     RATIOS,
     LevelJob,
-    describe_layers,
     describe_pixels,
     describe_planes,
     halve,
 )
-from hmfseg.stages.features.layers import LayeredProjection
-from hmfseg.stages.features.projection import UnmadePlanes, empty_planes
+from hmfseg.stages.features.projection import LazyPlanes, empty_planes
 from hmfseg.windows import Shape
 
 ENERGY_FLOOR = 2e-4  # per coefficient, in squared spreads: about the rounding noise of 8 bits
@@ -89,7 +87,7 @@ def pyramid(
     planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR, spare: Sequence[int] = ()
 ) -> list[Level]:
     """Levels 0 to depth - 1, with blocks of 4, 8, 16... pixels, and room for `spare` features."""
-    count = len(planes.projection.matrix if isinstance(planes, UnmadePlanes) else planes.values)
+    count = len(planes.projection.weights if isinstance(planes, LazyPlanes) else planes.values)
     shapes, textures = _counts(count)
     levels, shape = [], _halved(planes.shape)
     for level in range(depth):
@@ -104,12 +102,9 @@ def pyramid(
         job = LevelJob(
             planes.shape, shapes, energy_floor, levels[level].features, pooled, coarser.values
         )
-        if isinstance(planes, UnmadePlanes):
+        if isinstance(planes, LazyPlanes):
             band = empty_planes(count, (BLOCK, planes.shape[1])).values
-            if isinstance(planes.projection, LayeredProjection):
-                describe_layers(planes.projection, band, job)
-            else:
-                describe_pixels(planes.projection, band, job)
+            describe_pixels(planes.projection, band, job)
         else:
             describe_planes(planes.values, job)
         planes = coarser

@@ -25,12 +25,12 @@ from hmfseg.windows import TILE_STEP, Tile
 
 @dataclass(frozen=True, eq=False)
 class PyramidFeatures(Features):
+    """The base of the stages that describe blocks by a pyramid. Each subclass has a tag."""
+
     colours: ColourSpace
     block: int  # pixels in a block of the first level
     coarsest: int  # pixels in a block of the last level
     energy_floor: float = ENERGY_FLOOR
-
-    tag = "pyramid"
 
     @classmethod
     def read(cls, record: Record) -> Self:

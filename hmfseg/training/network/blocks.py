@@ -12,7 +12,7 @@ from hmfseg.arrays import Floats
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.nn.trainer import Samples, Trainer
 from hmfseg.stages.emissions.framing import NOWHERE
-from hmfseg.stages.emissions.network import POSITIONS, position_features
+from hmfseg.stages.emissions.position import POSITIONS, position_features
 from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.pyramid import Role
 from hmfseg.stages.features.relative import RelativeFeatures

@@ -6,10 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.nn.perceptron import Perceptron, add_product
 from hmfseg.nn.quantised import PackedLayers
-from hmfseg.stages.emissions.network import PyramidNetwork, position_features
+from hmfseg.stages.emissions.position import position_features
 from hmfseg.stages.emissions.pyramid_forward import PyramidForward
 from hmfseg.stages.features.interpolation import pick_features
 from hmfseg.stages.features.pyramid import pyramid
+from hmfseg.stages.legacy.network import PyramidNetwork
 from tests.stages.features.test_pyramid import random_planes
 
 
@@ -85,7 +86,7 @@ def test_the_largest_possible_sum_does_not_overflow():
 
 @pytest.mark.parametrize("depth", [2, 5])
 @pytest.mark.parametrize("shape", [(3, 70), (64, 128), (133, 150)])
-def test_a_descent_in_integers_adds_the_logits_of_the_levels_that_it_reads(shape, depth):
+def test_a_forward_pass_in_integers_adds_the_logits_of_the_levels_that_it_reads(shape, depth):
     levels = pyramid(random_planes(shape, 3)[2], 5)
     inputs = pick_features(levels[:depth], *np.indices(levels[0].shape).reshape(2, -1))
     perceptron, found = (

@@ -99,6 +99,18 @@ def test_picked_features_are_the_levels_doubled_down(shape):
     assert_allclose(pick_features(levels, rows, columns), expected[:, rows, columns].T, atol=1e-4)
 
 
+@pytest.mark.parametrize("layered", [False, True])
+@pytest.mark.parametrize("channels", [1, 3, 5])
+@pytest.mark.parametrize("columns", [1, 16, 37, 64, 83, 130])
+def test_planes_are_a_plain_product_with_the_edge_repeated(columns, channels, layered):
+    values = np.random.default_rng(0).integers(256, size=(channels, 6, columns), dtype=np.uint8)
+    values = np.moveaxis(values, 0, 2) if layered else np.moveaxis(values, 0, 2).copy()
+    colours = random_planes((20, 20), channels)[1]
+    expected = np.moveaxis((values - colours.centre.astype(float)) @ colours.matrix.T, 2, 0)
+    expected = np.pad(expected, [(0, 0), (0, 2), (0, -columns % 64)], "edge")
+    assert_allclose(colours.planes(Pixels(values)).values, expected, atol=1e-4)
+
+
 def test_one_picture_gives_the_same_planes_in_any_storage():
     image, colours, planes = random_planes((20, 30), 3)
     for stored in (image.astype(np.uint16) * 257, image / np.float32(255)):

@@ -1,4 +1,4 @@
-"""Potts transitions between classes, on trees that follow the image's edges."""
+"""The prior of format 1: Potts transitions on trees that follow the image's edges."""
 
 from dataclasses import dataclass
 from typing import Any
