@@ -12,10 +12,11 @@ import numpy as np
 import hmfseg
 from benchmarks.sets import SAMPLES
 from hmfseg.arrays import UNLABELLED, Indices
-from hmfseg.batch.study import Comparer, Findings, compare_files
-from hmfseg.batch.workers import start_workers
+from hmfseg.batch.runner import start_runner
+from hmfseg.batch.study import EstimatorComparison, StudyResult, compare_files
 from hmfseg.cli import console
 from hmfseg.errors import HmfsegError, UsageError
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.labels.pairing import find_files, find_masks, pair
 from hmfseg.io.maps.specs import as_rgb, overlay
 from hmfseg.io.training_data.reading import read_training_set
@@ -145,13 +146,14 @@ def pictures(model: Pipeline, example: Example) -> Html:
 
 
 def write_report(
-    folder: Path, method: str, findings: Findings, results: list[Result], examples: list[Example]
+    folder: Path, method: str, findings: StudyResult, results: list[Result], examples: list[Example]
 ) -> None:
     def as_html(sections: Any) -> Iterator[Html]:
         for title, header, rows in sections:
             yield from (tag("h3", title), table(header, rows))
 
     summary = study.summarise(findings)
+    folder.mkdir(parents=True, exist_ok=True)
     study.write_study(folder, findings, summary)
     figures = [figure((folder / name).read_bytes(), "") for name in study.FILES if ".png" in name]
     write_page(
@@ -197,11 +199,10 @@ def run(data: Path, output: Path, block: int | None, all_images: bool) -> None:
             results.append(Result(name, model, seconds, dict(try_rules(model, examples))))
 
     console.message("Comparing estimators")
-    comparer = Comparer(results[0].model, REFERENCE_TREES, seed=0)
-    with start_workers(1) as workers:
-        findings = compare_files(
-            comparer, test[0][:TEST_IMAGES], workers, no_progress, console.error
-        )
+    comparer = EstimatorComparison(results[0].model, REFERENCE_TREES, seed=0)
+    with start_runner(1, no_progress, console.error) as runner:
+        files = [FoundFile(path, Path(path.name)) for path in test[0][:TEST_IMAGES]]
+        findings = compare_files(comparer, files, runner)
     blocks = f"blocks of {block} pixels" if block else "each image resampled to 22 x 16 blocks"
     method = (
         f"{data.resolve().name}: {text.counted(len(training[0]), 'training image')} and "

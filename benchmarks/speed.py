@@ -22,7 +22,7 @@ from benchmarks import forest
 from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Pair, Problem, find_sets, read_pairs
-from hmfseg.batch.workers import reuse_freed_memory
+from hmfseg.batch.allocator import reuse_freed_memory
 from hmfseg.io.opening import open_image
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings

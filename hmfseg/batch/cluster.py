@@ -1,4 +1,4 @@
-"""A Dask cluster, behind the few calls that a pool of threads would answer."""
+"""Running tasks on a Dask cluster, with its errors put as ours."""
 
 import concurrent.futures
 import logging
@@ -32,6 +32,7 @@ def _first_line(error: BaseException) -> str:
 
 @contextmanager
 def _as_cluster_error() -> Iterator[None]:
+    """Turn Dask's errors into ours. A task that kills its workers fails only its own file."""
     try:
         yield
     except HmfsegError:
@@ -46,12 +47,15 @@ def _as_cluster_error() -> Iterator[None]:
 
 
 def _run(version: str, function: Callable[[Any], Any], task: Any) -> Any:
+    """Run a task on a worker, if that has the same release of hmfseg."""
     if version != __version__:
         raise ClusterError(f"a worker has hmfseg {__version__}, but this is {version}")
     return function(task)
 
 
 class Cluster:
+    """A connection to a scheduler, which takes tasks as an executor would."""
+
     def __init__(self, client: distributed.Client, notify: Callable[[str], None]) -> None:
         self.client, self.notify = client, notify
         self._threads: dict[str, int] | None = None  # by worker
@@ -59,19 +63,19 @@ class Cluster:
         self._futures: WeakSet[distributed.Future] = WeakSet()
 
     def threads(self) -> int:
-        """Count the workers' threads again now and then, and check the workers that are new."""
+        """Return the number of the workers' threads, counted again every few seconds."""
         if not self._threads or time.monotonic() > self._counted_at + _RECOUNT_SECONDS:
             with _as_cluster_error():
                 threads = self.client.nthreads()
                 if new := list(threads.keys() - (self._threads or {})):
-                    self._check(new)
+                    self._check_workers(new)
             if not threads and self._threads != {}:
                 self.notify("Waiting for workers to join the cluster")
             self._threads, self._counted_at = threads, time.monotonic()
         return sum(self._threads.values())
 
-    def _check(self, workers: list[str]) -> None:
-        """A worker would die silently of a task that it cannot load.
+    def _check_workers(self, workers: list[str]) -> None:
+        """Refuse workers with another Python or without hmfseg, which would die of their tasks.
 
         The questions travel as text, because bytecode crashes another version of Python.
         """
@@ -86,10 +90,12 @@ class Cluster:
             if isinstance(answer, ImportError):
                 raise ClusterError(f"the worker at {worker} lacks hmfseg; install it there too")
 
-    def submit(self, function: Callable[[Any], Any], task: Any) -> "_Pending":
-        return _Pending(self, function, task)
+    def submit(self, function: Callable[[Any], Any], task: Any) -> "_RetryingFuture":
+        """Start `function(task)`, and return a future of its result."""
+        return _RetryingFuture(self, function, task)
 
     def start(self, function: Callable[[Any], Any], task: Any) -> distributed.Future:
+        """Submit a task once there is a worker, and return Dask's own future."""
         while not self.threads():  # or the first worker to join would get tasks before its check
             time.sleep(_POLL_SECONDS)
         with _as_cluster_error():
@@ -98,18 +104,22 @@ class Cluster:
         return future
 
     def wait_for(self, future: distributed.Future) -> Any:
+        """Wait for a result, and meanwhile check any workers that join."""
         while True:
             with suppress(TimeoutError):
                 return future.result(_RECOUNT_SECONDS)
             self.threads()
 
     def wait_until_idle(self) -> None:
+        """Wait until every submitted task has ended."""
         for future in list(self._futures):
             with suppress(distributed.KilledWorker):
                 self.wait_for(future)
 
 
-class _Pending:
+class _RetryingFuture:
+    """A future whose task is tried once more, alone, if its workers keep dying."""
+
     def __init__(self, cluster: Cluster, function: Callable[[Any], Any], task: Any) -> None:
         self.cluster, self.call = cluster, (function, task)
         self.future = cluster.start(function, task)
@@ -125,6 +135,7 @@ class _Pending:
 
 @contextmanager
 def connect(address: str, notify: Callable[[str], None]) -> Iterator[Cluster]:
+    """Connect to the scheduler at an address. `notify` gets messages about waiting for workers."""
     # Whatever matters to the user arrives as an exception.
     for name in list(logging.root.manager.loggerDict):
         if name.startswith("distributed"):

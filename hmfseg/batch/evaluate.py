@@ -1,9 +1,8 @@
 """Comparing label maps with masks, file by file and window by window."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.batch import matching
 from hmfseg.batch.overlaps import Neighbour, SharedGround, find_neighbours
 from hmfseg.batch.references import Maps, find_references, name_of
+from hmfseg.batch.runner import Failure, Runner
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
@@ -30,10 +30,7 @@ from hmfseg.io.labels.masks import (
 from hmfseg.io.labels.summary import MaskSummary, summarise_labels, summarise_mask
 from hmfseg.metrics import Scores
 from hmfseg.settings import MaskSettings
-from hmfseg.threads import Progress, no_progress, ordered_map
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from hmfseg.threads import Progress, no_progress
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +58,7 @@ class Evaluation:
     confusion: Indices  # (classes, classes + 1): pixels by true class and class found, or none
     scores: Scores
     files: list[ScoredFile]
-    failures: list[tuple[Path, str]]
+    failures: list[Failure]
     without_mask: list[Path]
     matched: bool  # whether classes were paired by overlap
     truth: MaskReading
@@ -77,6 +74,10 @@ class _Pair:
     found: FoundFile
     labels: MaskSummary
     mask: MaskSummary
+
+    @property
+    def path(self) -> Path:
+        return self.found.path
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -105,37 +106,15 @@ def evaluate(
     unlabelled = parse_unlabelled(settings.unlabelled)
     references = find_references(labels, masks, settings, match, combine)
     listed = listed_codes(references.legend)
-    failures: list[tuple[Path, str]] = []
-
-    def fail(path: Path, message: str) -> None:
-        failures.append((path, message))
-        on_failure(message)
-
-    def each(
-        stage: str, work: Callable[[Item], Result], items: Sequence[Item], paths: list[Path]
-    ) -> Iterator[tuple[Item, Result]]:
-        def attempt(item: Item) -> Result | InputError:
-            try:
-                return work(item)
-            except InputError as error:
-                return error
-
-        for index, result in enumerate(ordered_map(attempt, items, jobs)):
-            progress(stage, index + 1, len(items))
-            if isinstance(result, InputError):
-                fail(paths[index], str(result))
-            else:
-                yield items[index], result
+    runner = Runner(jobs, progress, on_failure)
 
     def look(file: FoundFile) -> _Pair:
         label_map, mask = references.open(file)
         held = summarise_labels(label_map, listed)
         return _Pair(file, held, summarise_mask(mask, listed, painted=not references.are_shapes))
 
-    for problem in references.problems:
-        fail(*problem)
-    paths = [found.path for found in references.maps]
-    pairs = [both for _, both in each("reading", look, references.maps, paths)]
+    runner.fail(*(Failure(*problem) for problem in references.problems))
+    pairs = list(runner.map_files("Reading", look, references.maps).values())
     if not pairs:
         raise InputError(
             f"no label map in {name_of(labels)} could be compared with a mask in {name_of(masks)}"
@@ -161,7 +140,7 @@ def evaluate(
         shared = SharedGround(labels, neighbours[labels], found) if labels in neighbours else None
         return _count(labels, both.mask.mask, found, truth, shared)
 
-    marked = list(each("comparing", count, pairs, [both.found.path for both in pairs]))
+    marked = runner.map_files("Comparing", count, pairs).items()
     counted = [(both, _as_background(counts, both.mask.mask, truth)) for both, counts in marked]
     overlap = np.zeros((len(truth.classes), UNLABELLED + 1), np.int64)
     for _, counts in counted:
@@ -185,7 +164,7 @@ def evaluate(
         confusion,
         Scores.of(confusion),
         [_scored(both, counts, columns, len(classes)) for both, counts in counted],
-        failures,
+        runner.failures,
         [label_map.path for label_map in references.without_mask],
         match,
         truth,

@@ -2,31 +2,26 @@
 
 import filecmp
 import os
-import platform
-import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hmfseg.batch.journal import Journal, JournalEntry, digest
+from hmfseg.batch.fingerprints import digest
+from hmfseg.batch.journal import Journal, JournalEntry
 from hmfseg.batch.outputs import Target, refuse_inputs
+from hmfseg.batch.staging import NameTakenError, publish
 from hmfseg.errors import OutputError
-from hmfseg.io.atomic import locked, refuse_foreign_folder, replacing, writing
-from hmfseg.io.maps.sidecars import aux_xml, remove_sidecars
+from hmfseg.io.atomic import refuse_foreign_folder, writing
 from hmfseg.io.zarr_folders import is_zarr
 
 SUMMARY = "summary.csv"
 
-WriteSummary = Callable[[Path, Iterable[dict[str, Any]]], None]  # from each image's report
-
-
-class NameTakenError(OutputError):
-    """Something else wrote a file of the same name while this run was at work."""
+WriteSummary = Callable[[Path, Iterable[dict[str, Any]]], None]  # from each image's statistics
 
 
 class OutputFolder:
+    """Decides which files a run may skip or replace, and publishes its maps and summary."""
+
     def __init__(self, path: Path, recipe: str, overwrite: bool, resume: bool) -> None:
         if os.path.lexists(path) and not path.is_dir():
             raise OutputError(f"{path}: is not a folder")
@@ -54,7 +49,7 @@ class OutputFolder:
         if self._holds(SUMMARY):
             last = self.journal.latest(SUMMARY)
             if not last or self._summary not in self.journal.digests(SUMMARY):
-                raise self._foreign(SUMMARY)
+                raise self._foreign_file_error(SUMMARY)
             if last.recipe != self.recipe and not self.resume:
                 raise OutputError(
                     f"{self.path / SUMMARY}: is from another model or other options; "
@@ -62,6 +57,7 @@ class OutputFolder:
                 )
 
     def _refuse_zarrs(self, existing: Iterable[Path], inputs: Iterable[Path]) -> None:
+        """Refuse to write inside an input Zarr, or to replace a Zarr that is not our own map."""
         place = self.path.resolve()
         for path in filter(is_zarr, inputs):
             if place.is_relative_to(path.resolve()):
@@ -72,8 +68,11 @@ class OutputFolder:
             if path.suffix == ".zarr":
                 refuse_foreign_folder(path)
 
-    def finished_report(self, target: Target, source: str) -> dict[str, Any] | None:
-        """The report of an image that --resume may skip. OutputError if it may not redo it."""
+    def finished_statistics(self, target: Target, source: str) -> dict[str, Any] | None:
+        """Return the statistics of an image that --resume may skip, or None if it is to be done.
+
+        Raise an `OutputError` if doing it would replace a file that is not its own.
+        """
         if not self.resume:
             return None
         with writing(self.path / target.names[0]):
@@ -96,27 +95,27 @@ class OutputFolder:
             is_ours = content in self.journal.digests(name)
             # A power cut can leave a file empty. Any other change may be someone's corrections.
             if not (is_ours or self.overwrite or (self.path / name).stat().st_size == 0):
-                raise self._foreign(name)
+                raise self._foreign_file_error(name)
         return None
 
-    def publish(self, drafts: Mapping[str, Path], source: str, report: dict[str, Any]) -> None:
-        """Claim the names of finished drafts, record them, and move them in, the main one last."""
-        files = {name: digest(draft) for name, draft in drafts.items()}
+    def publish(self, staged: Mapping[str, Path], source: str, report: dict[str, Any]) -> None:
+        """Record staged files in the journal, and give them their names, the main one last."""
+        files = {name: digest(file) for name, file in staged.items()}
         entry = JournalEntry(self.recipe, source, files, report)
-        with writing(self.path / entry.name), locked(self.path):
-            self._claim(entry)
-            self.journal.add(entry)
-            for name in reversed(files):
-                path, draft = self.path / name, drafts[name]
-                if name != SUMMARY:
-                    is_apart = self._holds(name) and path.parent.resolve() != entry.image.parent
-                    remove_sidecars(path, by_stem=is_apart)
-                if aux_xml(draft).exists():
-                    _move(aux_xml(draft), aux_xml(path))
-                _move(draft, path)
 
-    def _claim(self, ours: JournalEntry) -> None:
-        """Even --overwrite replaces only what was there at the start, or the same work."""
+        def claim() -> None:
+            self._refuse_taken(entry)
+            self.journal.add(entry)
+
+        image_folder = None if entry.name == SUMMARY else entry.image.parent
+        with writing(self.path / entry.name):
+            publish(self.path, dict(reversed([*staged.items()])), claim, image_folder)
+
+    def _refuse_taken(self, ours: JournalEntry) -> None:
+        """Raise if another run has taken one of these names since this one started.
+
+        Even --overwrite replaces only what was there at the start, or the same work.
+        """
         if ours.name == SUMMARY:
             self.journal.catch_up()
             last = self.journal.latest(SUMMARY)
@@ -138,26 +137,27 @@ class OutputFolder:
                     )
 
     def _version(self, name: str) -> tuple[int, ...] | None:
-        """Changes when a file is replaced or written to."""
+        """Return numbers that change when a file is replaced or written to, or None if absent."""
         if not self._holds(name):
             return None
         status = (self.path / name).lstat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def summarise(self, write: WriteSummary, draft: Path, failed: Collection[str]) -> None:
+    def summarise(self, write: WriteSummary, staged: Path, failed: Collection[str]) -> None:
         """Summarise the label maps here from this model and options, except of `failed` images."""
         self.journal.catch_up()
         while True:
             covered = self.journal.images
             with writing(self.path / SUMMARY):
-                write(draft, self._reports(failed))
-            self.publish({SUMMARY: draft}, "", {"covers": covered})
+                write(staged, self._statistics(failed))
+            self.publish({SUMMARY: staged}, "", {"covers": covered})
             # Another process may have written a fuller summary just before this one replaced it.
             self.journal.catch_up()
             if self.journal.most_covered <= covered:
                 return
 
-    def _reports(self, failed: Collection[str]) -> Iterator[dict[str, Any]]:
+    def _statistics(self, failed: Collection[str]) -> Iterator[dict[str, Any]]:
+        """Yield the statistics of each label map that belongs in the summary, by name."""
         for name in sorted(self.journal.names()):
             if name != SUMMARY and self._holds(name):
                 entry = self.journal.latest(name)
@@ -167,57 +167,15 @@ class OutputFolder:
     def _holds(self, name: str) -> bool:
         return os.path.lexists(self.path / name)
 
-    def _foreign(self, name: str) -> OutputError:
+    def _foreign_file_error(self, name: str) -> OutputError:
         return OutputError(
             f"{self.path / name}: is not as hmfseg wrote it; move it away, or add --overwrite"
         )
 
 
-def _move(draft: Path, path: Path) -> None:
-    with replacing(path) as temporary:  # a subfolder may be a link to another disk
-        shutil.move(draft, temporary)
-
-
 def _differ(first: Path, second: Path) -> bool:
-    """Whether these are two images, rather than one that was changed, moved or copied."""
+    """Tell whether these are two images, rather than one that was changed, moved or copied."""
     if first.is_dir() and second.is_dir():
         return not (first.samefile(second) or digest(first) == digest(second))
     are_files = all(os.access(path, os.R_OK) and path.is_file() for path in (first, second))
     return are_files and not (first.samefile(second) or filecmp.cmp(first, second, shallow=False))
-
-
-@contextmanager
-def drafts_folder(folder: Path) -> Iterator[Path]:
-    """A hidden folder for unfinished files. What a killed run left, the next one removes."""
-    prefix = f".hmfseg-drafts-{platform.node()}-"
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        for old in folder.glob(f"{prefix}*"):
-            if _has_ended(old.name.removeprefix(prefix).partition("-")[0]):
-                shutil.rmtree(old, ignore_errors=True)
-        drafts = tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}-", dir=folder)
-    try:
-        with writing_drafts(folder):
-            yield folder / Path(drafts).name
-    finally:
-        shutil.rmtree(drafts, ignore_errors=True)
-
-
-@contextmanager
-def writing_drafts(path: Path) -> Iterator[None]:
-    """Blame `path` for what goes wrong, since a draft's name would mean nothing to the user."""
-    try:
-        yield
-    except OutputError as error:
-        with writing(path):
-            raise error.__cause__ or error from None
-
-
-def _has_ended(process: str) -> bool:
-    if os.name != "posix" or not process.isdecimal():
-        return False
-    try:
-        os.kill(int(process), 0)  # signal 0 only asks
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False

@@ -1,26 +1,21 @@
-"""The images of a batch."""
+"""Finding the images of a batch."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from hmfseg.batch.journal import NAME, Journal, digest
+from hmfseg.batch.fingerprints import digest
+from hmfseg.batch.journal import NAME, Journal
+from hmfseg.batch.runner import Failure
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import FoundFile, find_images, is_foreign, unreadable
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    path: Path
-    error: str  # names the file and the cause
-
-
 def find_inputs(
     paths: Iterable[Path], combine: str | None = None
 ) -> tuple[list[FoundFile], list[Failure]]:
-    """Each image once, without the maps that earlier runs left among them; and the bad paths."""
+    """List each image in these files and folders once, and the paths that cannot be used."""
     images: list[FoundFile] = []
     failures = []
     paths = list(paths)
@@ -40,6 +35,8 @@ def find_inputs(
 
 
 def _without_results(root: Path, images: list[FoundFile]) -> list[FoundFile]:
+    """Leave out the maps that earlier runs wrote among the images, as their journals tell."""
+
     @cache
     def journals_over(folder: Path) -> list[Journal]:
         above = [] if folder == root else journals_over(folder.parent)

@@ -1,23 +1,22 @@
 """The job of the command `measure`: find the maps, stream their objects, and publish the files."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hmfseg.batch.folder import drafts_folder
-from hmfseg.batch.inputs import Failure
 from hmfseg.batch.label_maps import LabelMap, find_label_maps, open_label_map
 from hmfseg.batch.measure_maps import as_sources, find_backgrounds, mark_backgrounds
 from hmfseg.batch.outputs import check_output, plan_targets
-from hmfseg.errors import InputError, OutputError
+from hmfseg.batch.runner import Failure, Runner
+from hmfseg.batch.staging import publish, refuse_taken, staging_folder
+from hmfseg.errors import OutputError
 from hmfseg.extras import require
-from hmfseg.io.atomic import locked, replacing, writing
+from hmfseg.io.atomic import writing
 from hmfseg.io.folders import FoundFile, is_foreign
 from hmfseg.io.labels.masks import parse_unlabelled
 from hmfseg.measuring.background import Background
@@ -26,7 +25,7 @@ from hmfseg.measuring.objects import MapMeasurer, Source
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.vectors import open_vectors
 from hmfseg.settings import MeasureSettings
-from hmfseg.threads import Progress, ordered_map
+from hmfseg.threads import Progress
 
 OBJECTS, FRACTIONS, REPORT = TABLES = "objects.csv", "fractions.csv", "report.html"
 
@@ -81,85 +80,55 @@ class MeasureJob:
         self, jobs: int, write: WriteTables, progress: Progress, on_failure: Callable[[str], None]
     ) -> tuple[list[Measured], list[Failure]]:
         """Measure every map. Nothing enters the folder until then, so its files belong together."""
-        failures: list[Failure] = []
-
-        def each(
-            stage: str, work: Callable[[FoundFile], Any], maps: list[FoundFile]
-        ) -> dict[FoundFile, Any]:
-            def attempt(found: FoundFile) -> Any:
-                try:
-                    return work(found)
-                except InputError as error:
-                    return Failure(found.path, str(error))
-
-            results = {}
-            for number, result in enumerate(ordered_map(attempt, maps, jobs)):
-                progress(stage, number + 1, len(maps))
-                if isinstance(result, Failure):
-                    failures.append(result)
-                    on_failure(result.error)
-                else:
-                    results[maps[number]] = result
-            return results
+        runner = Runner(jobs, progress, on_failure)
 
         def open_map(found: FoundFile) -> LabelMap:
             settings = self.settings
             return open_label_map(found.path, settings.overrides, self.legend, settings.objects)
 
-        maps = each("Reading", open_map, self.maps)
+        maps = runner.map_files("Reading", open_map, self.maps)
         if not maps:
-            return [], failures
+            return [], runner.failures
         by_name = {found.relative: one for found, one in maps.items()}
         sources = dict(zip(maps, as_sources(by_name, self.settings, self.legend), strict=True))
         backgrounds = find_backgrounds(list(sources.values()), self.settings, jobs)
-        with drafts_folder(self.output) as drafts, writing(self.output):
-            stems = {found: drafts / str(number) for number, found in enumerate(maps)}
+        with staging_folder(self.output) as staging, writing(self.output):
+            stems = {found: staging / str(number) for number, found in enumerate(maps)}
 
             def measure(found: FoundFile) -> Measured:
                 source = sources[found]
                 return self._measure(found, source, backgrounds[source.classes], stems[found])
 
-            measured = each("Measuring", measure, list(maps))
+            measured = runner.map_files("Measuring", measure, list(maps))
             if measured:
                 mark_backgrounds([t for one in measured.values() for t in one.tallies], backgrounds)
-                write(drafts, list(measured.values()), failures)
+                write(staging, list(measured.values()), runner.failures)
                 files = {
                     name: stems[found].with_suffix(f".{self.settings.vectors}")
                     for found, name in self.vector_names.items()
                     if found in measured
                 }
-                self._publish(files | {name: drafts / name for name in TABLES})
-        return list(measured.values()), failures
+                files |= {name: staging / name for name in TABLES}
+                publish(
+                    self.output, files, partial(refuse_taken, self.output, files, self.overwrite)
+                )
+        return list(measured.values()), runner.failures
 
     def _measure(
         self, found: FoundFile, source: Source, background: Background, stem: Path
     ) -> Measured:
-        """Measure one map into the file `stem`, and draft its polygons beside that."""
-        form, batches, columns, add = self.settings.vectors, [], dict[str, None](), None
-        with ExitStack() as files:
+        """Measure one map into the file `stem`, and stage its polygons beside that."""
+        suffix, batches, columns, add = self.settings.vectors, [], dict[str, None](), None
+        with writing(self.output), ExitStack() as files:
             spool = files.enter_context(stem.open("wb"))
-            if form:
-                draft, name = stem.with_suffix(f".{form}"), str(found.path)
-                add = files.enter_context(open_vectors(draft, name, source.header, source.classes))
+            if suffix:
+                staged, name = stem.with_suffix(f".{suffix}"), str(found.path)
+                add = files.enter_context(open_vectors(staged, name, source.header, source.classes))
             measurer = MapMeasurer(source, self.settings, background.indices, add)
             for tally, table in measurer.tables():
                 fields = [(name, column.dtype) for name, column in table.items()]
                 np.save(spool, np.rec.fromarrays(table.values(), fields))
                 batches.append(tally)
                 columns |= dict.fromkeys(table)
-        vectors = self.output / self.vector_names[found] if form else None
+        vectors = self.output / self.vector_names[found] if suffix else None
         return Measured(found.path, source, measurer.tallies, stem, batches, [*columns], vectors)
-
-    def _publish(self, drafts: Mapping[str, Path]) -> None:
-        with locked(self.output):
-            for name in () if self.overwrite else drafts:
-                if os.path.lexists(self.output / name):
-                    raise OutputError(
-                        f"{self.output / name}: has just been written by another run; "
-                        "give each run its own folder"
-                    )
-            for name, draft in drafts.items():
-                for ending in ("-wal", "-shm") if draft.suffix == ".gpkg" else ():
-                    (self.output / (name + ending)).unlink(missing_ok=True)  # edits of the old one
-                with replacing(self.output / name) as temporary:
-                    shutil.move(draft, temporary)

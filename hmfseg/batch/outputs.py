@@ -19,6 +19,8 @@ from hmfseg.io.labels.shapes.files import has_shape_suffix
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """An image of a run, with the names of its outputs."""
+
     image: FoundFile
     names: tuple[str, ...]  # of its maps inside the output folder, the label map first
     region: Path | None = None
@@ -29,7 +31,10 @@ def plan_targets(
     suffixes: Callable[[Header], Mapping[str, str]],
     regions: Mapping[FoundFile, Path],
 ) -> list[Target]:
-    """`suffixes(header)` has the file ending of each map, by its subfolder."""
+    """Name the outputs of each image, and refuse two images that would share a name.
+
+    `suffixes(header)` gives the file suffix of each output, by its subfolder.
+    """
 
     @cache
     def endings(map_format: Format) -> Mapping[str, str]:
@@ -56,7 +61,10 @@ def plan_targets(
 
 
 def refuse_inputs(existing: Sequence[Path], inputs: Iterable[Path], option: str = "-o") -> None:
-    """Files are compared, not names, so that no link or other spelling hides an input."""
+    """Raise if one of these outputs is an input, or a folder that holds one.
+
+    Files are compared, not names, so that no link or other spelling hides an input.
+    """
 
     def identity(path: Path) -> tuple[int, int] | Path:
         status = path.stat() if os.access(path, os.F_OK) else None
@@ -71,7 +79,7 @@ def refuse_inputs(existing: Sequence[Path], inputs: Iterable[Path], option: str 
 
 
 def check_output(path: Path, inputs: Sequence[Path], overwrite: bool, option: str = "-o") -> None:
-    """Find out before the work, rather than after it, that a file may not or cannot be written."""
+    """Raise, before any work, if a file may not or cannot be written."""
     with writing(path):
         if path.is_dir():
             raise OutputError(f"{path}: is a folder; {option} names a file")

@@ -1,8 +1,8 @@
-"""Which mask of `--region` goes with which image."""
+"""Pairing each image with its mask or shapes from `--region`."""
 
 from pathlib import Path
 
-from hmfseg.batch.inputs import Failure
+from hmfseg.batch.runner import Failure
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile, is_folder
 from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
@@ -15,7 +15,10 @@ from hmfseg.units import Overrides
 def pair_regions(
     images: list[FoundFile], place: Path, overrides: Overrides
 ) -> tuple[dict[FoundFile, Path], list[Failure]]:
-    """One file serves every image. A mask that lies among the images is not one of them."""
+    """Return the region of each image, and a failure for each image that has none or several.
+
+    A single file serves every image. A mask that lies among the images is not one of them.
+    """
     if (files := find_shapes([place], images)) and not find_strokes([place]):
         return _pair_shapes(images, place, files, overrides)
     masks = find_masks(place, overrides.combine)

@@ -1,192 +1,254 @@
-"""The one loop over files, planes and tiles, for segmenting and scoring, on threads or on Dask."""
+"""The loop that every batch command runs: plan each file, run its tasks, and merge their results.
+
+Results are taken in the order of the files, so no output depends on the number of workers. A file
+that fails is reported and left out, and the others go on.
+"""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, TypeVar
 
-from hmfseg.batch.sources import Source
-from hmfseg.batch.workers import Workers
-from hmfseg.errors import ClusterError, InputError, UsageError, WeightsError
-from hmfseg.io.images.planes import Plane
-from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import StoredImage
-from hmfseg.threads import Progress
-from hmfseg.units import Overrides
-from hmfseg.windows import Window
+from hmfseg.batch.allocator import reuse_freed_memory
+from hmfseg.errors import (
+    ClusterError,
+    InputError,
+    MissingExtraError,
+    OutputError,
+    UsageError,
+    WeightsError,
+)
+from hmfseg.threads import Progress, no_progress, submit_in_order, thread_pool, usable_cores
 
-_PROGRESS_STEPS = 1000  # for each image
+if TYPE_CHECKING:
+    from hmfseg.batch.cluster import Cluster
+
+# Every other file would meet these too, so they end the run.
+_FATAL = ClusterError, MissingExtraError, OutputError, UsageError, WeightsError
+# Results are taken in order, so the tasks behind a slow one have to keep the other threads busy.
+_TASKS_PER_THREAD = 3
+_PROGRESS_STEPS = 1000  # for each file
 
 
-class Work(Protocol):
-    """What to do to each plane. On a cluster it is pickled with every task."""
+class HasPath(Protocol):
+    """An item of a batch, whose path names it if it fails."""
 
     @property
-    def title(self) -> str: ...
-
-    @property
-    def overrides(self) -> Overrides:
-        """How its images are opened."""
-
-    def parts(self, image: StoredImage) -> Sequence[Any]:
-        """Cut the work on a plane into parts that can run in any order."""
-
-    def accept(self, plane: Plane) -> Raster:
-        """Check a plane, once, and give what `run` is to read."""
+    def path(self) -> Path: ...
 
 
-class PlaneWork(Work, Protocol):
-    def run(self, raster: Raster, source: Source, plane: int, part: Any) -> Any: ...
+File = TypeVar("File", bound=HasPath)
+Result = TypeVar("Result")
 
 
-class SlabWork(Work, Protocol):
-    """Work that may need several planes of a volume at once."""
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A file that could not be done."""
 
-    def slabs(self, image: StoredImage) -> Sequence[range]:
-        """Each plane is in one."""
-
-    def run_slab(
-        self, rasters: Sequence[Raster], source: Source, planes: range, part: Any
-    ) -> Iterable[Any]:
-        """The result of each plane."""
+    path: Path
+    error: str  # names the file and the cause
 
 
-def _has_slabs(work: Work) -> TypeGuard[SlabWork]:
-    return hasattr(work, "run_slab")  # isinstance takes 50 times as long on a protocol
+class Task(NamedTuple):
+    """A part of the work on one file, for one worker."""
+
+    run: Callable[[], Sequence[Any]]  # gives results; it is pickled to reach a cluster
+    progress: float = 1.0  # the share of the file that is done after this task
+    is_large: bool = False  # its results take so much memory that few such tasks may be pending
+    prefetch: Callable[[], object] | None = None  # loads what this task and the next ones share
+
+
+class FilePlan(NamedTuple):
+    """The tasks of one file, and the function that merges their results as they arrive."""
+
+    tasks: Iterable[Task]
+    merge: Callable[[Iterator[Any]], Any]
+
+
+@dataclass(slots=True, eq=False)
+class _FileState:
+    number: int
+    path: Path
+    merge: Callable[[Iterator[Any]], Any]
+    has_failed: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Task:
-    work: PlaneWork | SlabWork
-    source: Source
-    parts: Sequence[tuple[range, Any]]  # each with its planes
-    steps_done: int  # in the batch, once this task is done
-    opens_several: bool = False  # the first of a plane's tasks, if there are more
-    failure: str = ""  # why the image could not be opened
+class Runner:
+    """Runs jobs over files, on threads or on a cluster, and collects the failures."""
 
+    jobs: int
+    progress: Progress = no_progress
+    on_failure: Callable[[str], None] = lambda message: None
+    cluster: "Cluster | None" = None
+    failures: list[Failure] = field(default_factory=list)
 
-def run_images(
-    work: PlaneWork | SlabWork,
-    paths: Sequence[Path],
-    workers: Workers,
-    progress: Progress,
-    regions: Mapping[Path, Path] = {},
-) -> Iterator[tuple[Source, Iterator[Any]]]:
-    """Yield each image in order, with the results of its parts in order.
+    @property
+    def max_pending(self) -> int:
+        """The most tasks that are submitted and not yet merged, which bounds the memory."""
+        return _TASKS_PER_THREAD * self._threads()
 
-    Reading the results of a bad image raises InputError, and the other images go on.
-    """
-    tasks: Iterator[_Task] = (
-        task
-        for number, path in enumerate(paths)
-        for task in _tasks(
-            work, Source(path, work.overrides, regions.get(path)), number, workers.share_memory
-        )
-    )
+    def fail(self, *failures: Failure) -> None:
+        """Record and report files that could not be done."""
+        for failure in failures:
+            self.failures.append(failure)
+            self.on_failure(failure.error)
 
-    def results(source: Source, submitted: Iterable[tuple[_Task, Any]]) -> Iterator[Any]:
-        for task, future in submitted:
-            try:
-                answer = future.result()
-            except InputError as error:  # from a cluster, for a task that kills its workers
-                answer = str(error)
-            if isinstance(answer, str):
-                source.has_failed = True
-                raise InputError(_naming(source.path, answer))
-            yield from answer
-            progress(work.title, task.steps_done, len(paths) * _PROGRESS_STEPS)
+    def map_files(
+        self, title: str, function: Callable[[File], Result | Failure], files: Sequence[File]
+    ) -> dict[File, Result]:
+        """Call `function` on each file in a thread, and return the results that succeed."""
 
-    if workers.share_memory:
-        tasks = _decoding_ahead(tasks, workers)
-    for source, submitted in groupby(_submit(tasks, workers), lambda pair: pair[0].source):
-        yield source, results(source, submitted)
+        def plan(file: File) -> FilePlan:
+            return FilePlan([Task(lambda: [function(file)])], next)
 
+        return replace(self, cluster=None).map(title, plan, files)
 
-def _tasks(
-    work: PlaneWork | SlabWork, source: Source, number: int, share_memory: bool
-) -> Iterator[_Task]:
-    start, end = number * _PROGRESS_STEPS, (number + 1) * _PROGRESS_STEPS
-    try:
-        image = source.open()
-        parts, planes = work.parts(image.stored), image.header.planes
-        alone = (range(plane, plane + 1) for plane in range(planes))
-        slabs = work.slabs(image.stored) if _has_slabs(work) else list(alone)
-    except InputError as error:
-        yield _Task(work, source, [], end, failure=str(error))
-        return
-    if not (image.windowed or share_memory):  # every worker with a tile would decode all of it
-        yield _Task(work, source, [(slab, part) for slab in slabs for part in parts], end)
-        return
-    for before, slab in enumerate(slabs):
-        for index, part in enumerate(parts):
-            done = _PROGRESS_STEPS * (before * len(parts) + index + 1) // (len(slabs) * len(parts))
-            yield _Task(work, source, [(slab, part)], start + done, index == 0 and len(parts) > 1)
+    def map(
+        self,
+        title: str,
+        plan: Callable[[File], FilePlan],
+        files: Sequence[File],
+        finish: Callable[[File, Any], Any] | None = None,
+    ) -> dict[File, Any]:
+        """Run the `plan` of each file, and return the results of the files that succeed.
 
+        Plans are made and merged in the calling thread. `finish` then turns each merged result
+        into the final one, in a worker thread. Any step fails its file by raising an `InputError`
+        or giving a `Failure`. No thread is left running when this returns or raises.
+        """
 
-def _decoding_ahead(tasks: Iterable[_Task], workers: Workers) -> Iterator[_Task]:
-    """Have a plane decoded some tasks before its tiles start, or they would all wait for it."""
-    waiting: deque[_Task] = deque()
-    for task in tasks:
-        if task.opens_several and workers.threads() > 1:
-            workers.submit(_decode, task)
-        waiting.append(task)
-        if len(waiting) > workers.threads():
-            yield waiting.popleft()
-    yield from waiting
+        def finish_file(pair: tuple[File, Any]) -> Any:
+            file, merged = pair
+            assert finish
+            is_over = isinstance(merged, Failure)
+            return merged if is_over else _attempt(file.path, partial(finish, file, merged))
 
+        results = {}
+        with thread_pool(self.jobs) as pool:
+            submitted = self._submit(pool, self._prefetch(pool, _plan_tasks(plan, files)))
+            outcomes = self._merge(submitted, title, len(files))
+            if finish:
+                pairs = zip(files, outcomes, strict=True)
+                outcomes = submit_in_order(pool, finish_file, pairs, self.max_pending)
+            for file, outcome in zip(files, outcomes, strict=True):
+                if isinstance(outcome, Failure):
+                    self.fail(outcome)
+                else:
+                    results[file] = outcome
+        return results
 
-def _submit(tasks: Iterable[_Task], workers: Workers) -> Iterator[tuple[_Task, Any]]:
-    pending: deque[tuple[_Task, Any]] = deque()
-    for task in tasks:
-        is_slab = any(len(planes) > 1 for planes, _ in task.parts)  # whose results are large
-        while len(pending) >= (workers.threads() + 1 if is_slab else workers.in_flight):
+    def _threads(self) -> int:
+        """Count the threads that run tasks, which may change on a cluster."""
+        return max(self.cluster.threads(), 1) if self.cluster else self.jobs
+
+    def _prefetch(
+        self, pool: Executor, tasks: Iterable[tuple[_FileState, Task]]
+    ) -> Iterator[tuple[_FileState, Task]]:
+        """Start each `prefetch` a few tasks early, or all threads would stand waiting for it."""
+        waiting: deque[tuple[_FileState, Task]] = deque()
+        lead = 0 if self.cluster or self.jobs == 1 else self.jobs
+        for file, task in tasks:
+            if lead and task.prefetch:  # if it fails, so does its task, which reports it
+                pool.submit(_attempt, file.path, task.prefetch)
+            waiting.append((file, task))
+            if len(waiting) > lead:
+                yield waiting.popleft()
+        yield from waiting
+
+    def _submit(
+        self, pool: Executor, tasks: Iterable[tuple[_FileState, Task]]
+    ) -> Iterator[tuple[_FileState, Task, Any]]:
+        """Yield each task with its future, staying a few tasks ahead of the caller."""
+        submit = self.cluster.submit if self.cluster else pool.submit
+        pending: deque[tuple[_FileState, Task, Any]] = deque()
+        for file, task in tasks:
+            while len(pending) >= (self._threads() + 1 if task.is_large else self.max_pending):
+                yield pending.popleft()
+            if not file.has_failed:
+                pending.append((file, task, submit(partial(_attempt, file.path), task.run)))
+        while pending:
             yield pending.popleft()
-        if not task.source.has_failed:
-            pending.append((task, workers.submit(_perform, task)))
-    while pending:
-        yield pending.popleft()
+
+    def _merge(
+        self, submitted: Iterable[tuple[_FileState, Task, Any]], title: str, count: int
+    ) -> Iterator[Any]:
+        """Yield the merged result of each of `count` files, or its `Failure`."""
+
+        def results(of_file: Iterable[tuple[_FileState, Task, Any]]) -> Iterator[Any]:
+            for file, task, future in of_file:
+                try:
+                    answer = future.result()
+                except InputError as error:  # from a cluster, for a task that kills its workers
+                    raise InputError(f"{file.path}: {error}") from error
+                done = int((file.number + task.progress) * _PROGRESS_STEPS)
+                self.progress(title, done, count * _PROGRESS_STEPS)
+                if isinstance(answer, Failure):
+                    raise InputError(answer.error)
+                yield from answer
+
+        for file, of_file in groupby(submitted, lambda each: each[0]):
+            try:
+                merged = file.merge(results(of_file))
+            except InputError as error:
+                file.has_failed, merged = True, Failure(file.path, str(error))
+            yield merged
 
 
-def _decode(task: _Task) -> None:
+def _plan_tasks(
+    plan: Callable[[File], FilePlan], files: Sequence[File]
+) -> Iterator[tuple[_FileState, Task]]:
+    """Yield the tasks of all files. One that cannot be planned gets a task that fails in turn."""
+    for number, file in enumerate(files):
+        planned = _attempt(file.path, partial(plan, file))
+        if isinstance(planned, Failure):
+            planned = FilePlan([Task(partial(_refuse, planned.error))], next)
+        state = _FileState(number, file.path, planned.merge)
+        for task in planned.tasks:
+            yield state, task
+
+
+def _refuse(message: str) -> NoReturn:
+    raise InputError(message)
+
+
+def _attempt(path: Path, function: Callable[[], Result]) -> Result | Failure:
+    """Call a function, and turn whatever one file can bring about into its `Failure`."""
     try:
-        task.source.plane(task.parts[0][0][0], task.work.accept).read(Window(0, 0, 1, 1))
-    except Exception as error:  # its tiles meet the same error, and report it
-        _cause(error)
-
-
-def _perform(task: _Task) -> list[Any] | str:
-    """The result of each part, or why the image failed."""
-    try:
-        return task.failure or [result for each in task.parts for result in _run(task, *each)]
-    except (ClusterError, UsageError, WeightsError):
+        return function()
+    except _FATAL:
         raise
-    except Exception as error:  # whatever one file brings about, the rest of the batch is done
-        return _cause(error)
+    except Exception as error:
+        link: BaseException | None = error
+        while link:  # tracebacks form cycles, which would keep the file's pixels alive
+            link.__traceback__, link = None, link.__context__
+        if isinstance(error, InputError):
+            return Failure(path, str(error))
+        if isinstance(error, MemoryError):
+            return Failure(path, f"{path}: there is not enough memory for it")
+        return Failure(path, f"{path}: {type(error).__name__}: {error}")
 
 
-def _run(task: _Task, planes: range, part: Any) -> Iterable[Any]:
-    work, source = task.work, task.source
-    rasters = [source.plane(plane, work.accept) for plane in planes]
-    if _has_slabs(work):
-        return work.run_slab(rasters, source, planes, part)
-    return [cast(PlaneWork, work).run(rasters[0], source, planes[0], part)]
+@contextmanager
+def start_runner(
+    jobs: int | None,
+    progress: Progress,
+    on_failure: Callable[[str], None],
+    scheduler: str | None = None,
+    notify: Callable[[str], None] = lambda message: None,
+) -> Iterator[Runner]:
+    """Set this process up for a batch of tiles, and connect to the Dask `scheduler`, if any."""
+    reuse_freed_memory()
+    runner = Runner(jobs or usable_cores(), progress, on_failure)
+    if scheduler is None:
+        yield runner
+        return
+    from hmfseg.batch.cluster import connect
 
-
-def _cause(error: Exception) -> str:
-    """Put an error in words, and drop its tracebacks, whose cycles would keep the pixels alive."""
-    link: BaseException | None = error
-    while link:
-        link.__traceback__, link = None, link.__context__
-    if isinstance(error, MemoryError):
-        return "there is not enough memory for it"
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-
-
-def _naming(path: Path, cause: str) -> str:
-    """Start the message with the path as the user gave it, which a worker has made absolute."""
-    for name in (str(path.absolute()), str(path)):
-        if cause.startswith((f"{name}:", f"{name} (")):
-            return f"{path}{cause.removeprefix(name)}"
-    return f"{path}: {cause}"
+    with connect(scheduler, notify) as cluster:
+        yield replace(runner, cluster=cluster)

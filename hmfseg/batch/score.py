@@ -1,37 +1,38 @@
-"""Scoring files under one model, or under several."""
+"""The job of the command `score`: the log likelihood of image files under one or more models."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 
-from hmfseg.batch.inputs import Failure, find_inputs
-from hmfseg.batch.runner import run_images
-from hmfseg.batch.sources import SavedModel, Source
-from hmfseg.batch.workers import Workers
+from hmfseg.batch.inputs import find_inputs
+from hmfseg.batch.runner import FilePlan, Runner
+from hmfseg.batch.shared import SavedModel, SharedImage
+from hmfseg.batch.tiles import TileJob, plan_tiles
 from hmfseg.errors import InputError
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.input_spec import SAME_SIZE
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.settings import ScoreSettings
-from hmfseg.threads import Progress
 from hmfseg.windows import Tile
 
 
 @dataclass(frozen=True, slots=True)
 class Scored:
+    """The scores of one image."""
+
     path: Path
     log_likelihoods: list[float]  # one a model, summed over the planes of a stack
 
 
-class FileScorer:
-    title: ClassVar[str] = "Scoring"
+class TileScorer(TileJob):
+    """The job of scoring tiles under each model. Making it checks that their scores compare."""
 
     def __init__(self, models: tuple[SavedModel, ...], settings: ScoreSettings) -> None:
         scorers = [saved.model.scorer for saved in models]
@@ -49,8 +50,11 @@ class FileScorer:
         self.overrides = settings.overrides.for_channels(models[0].model.channels)
         self.structures_differ = len({scorer.prior.geometry for scorer in scorers}) > 1
 
-    def parts(self, image: StoredImage) -> list[Tile]:
-        """Models must score the same pixels, so an image is resampled only if they agree on it."""
+    def tiles(self, image: StoredImage) -> list[Tile]:
+        """Cut an image at the scale of training if all models agree on one, or else at its own.
+
+        Their scores compare only if they are of the same pixels.
+        """
         models = [saved.model for saved in self.models]
         shapes = sorted(
             m.working_shape(image) for m in models if m.input_spec and m.input_spec.pixel_size
@@ -67,32 +71,29 @@ class FileScorer:
         self.models[0].model.accept(plane)
         return plane
 
-    def run(self, raster: Raster, source: Source, plane: int, tile: Tile) -> list[float]:
-        assert isinstance(raster, Plane)  # each model reads it in its own order of channels
-        scores = []
-        for model in (saved.model for saved in self.models):
-            pixels = at_size(model.conformed(raster), tile.image_shape).read(tile.padded)
-            scores.append(model.scorer.score(pixels, tile, self.settings))
-        return scores
+    def run(
+        self, rasters: Sequence[Raster], image: SharedImage, planes: range, tile: Tile
+    ) -> Iterator[list[float]]:
+        for plane in rasters:
+            assert isinstance(plane, Plane)  # each model reads it in its own order of channels
+            scores = []
+            for model in (saved.model for saved in self.models):
+                pixels = at_size(model.conformed(plane), tile.image_shape).read(tile.padded)
+                scores.append(model.scorer.score(pixels, tile, self.settings))
+            yield scores
 
 
-def score_files(
-    scorer: FileScorer,
-    images: Iterable[Path],
-    workers: Workers,
-    progress: Progress,
-    on_failure: Callable[[str], None],
-) -> list[Scored | Failure]:
-    found, bad_paths = find_inputs(images, scorer.settings.combine)
-    for failure in bad_paths:
-        on_failure(failure.error)
-    outcomes: list[Scored | Failure] = [*bad_paths]
-    paths = [image.path for image in found]
-    for source, tiles in run_images(scorer, paths, workers, progress):
-        try:
-            by_model = zip(*tiles, strict=True)
-            outcomes.append(Scored(source.path, [float(sum(scores)) for scores in by_model]))
-        except InputError as error:
-            outcomes.append(Failure(source.path, str(error)))
-            on_failure(str(error))
-    return outcomes
+def score_files(scorer: TileScorer, images: Iterable[Path], runner: Runner) -> list[Scored]:
+    """Score the images in these files and folders, each as the sum over its tiles."""
+
+    def add_up(tiles: Iterator[list[float]]) -> list[float]:
+        return [float(sum(of_model)) for of_model in zip(*tiles, strict=True)]
+
+    def plan(file: FoundFile) -> FilePlan:
+        image = SharedImage(file.path, scorer.overrides)
+        return plan_tiles(scorer, image, add_up, bool(runner.cluster))
+
+    files, bad_inputs = find_inputs(images, scorer.settings.combine)
+    runner.fail(*bad_inputs)
+    totals = runner.map("Scoring", plan, files)
+    return [Scored(file.path, scores) for file, scores in totals.items()]

@@ -1,199 +1,174 @@
-"""Segmenting files into a folder."""
+"""The job of the command `segment`: label image files, and publish their maps in a folder."""
 
-import os
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hmfseg.batch.drafts import Draft, Order, draft_alone, draft_maps, is_disk_full
-from hmfseg.batch.folder import (
-    NameTakenError,
-    OutputFolder,
-    WriteSummary,
-    drafts_folder,
-    writing_drafts,
-)
-from hmfseg.batch.gaps import gap_share
-from hmfseg.batch.inputs import Failure, find_inputs
-from hmfseg.batch.journal import stamp
-from hmfseg.batch.maps import MapMaker
+from hmfseg.batch.fingerprints import fingerprint
+from hmfseg.batch.folder import OutputFolder, WriteSummary
+from hmfseg.batch.inputs import find_inputs
+from hmfseg.batch.maps import OutputMaps
 from hmfseg.batch.outputs import Target, plan_targets
-from hmfseg.batch.runner import run_images
-from hmfseg.batch.workers import Workers
-from hmfseg.errors import InputError, OutputError
+from hmfseg.batch.runner import Failure, FilePlan, Runner
+from hmfseg.batch.segment_tiles import TileSegmenter
+from hmfseg.batch.shared import SharedImage
+from hmfseg.batch.small_files import map_small_files
+from hmfseg.batch.staging import NameTakenError, is_disk_full, reported_as, staging_folder
+from hmfseg.batch.stitching import StagedMaps, stitch
+from hmfseg.batch.tiles import plan_tiles
+from hmfseg.errors import OutputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.model.familiarity import NAMED_SHARE
-from hmfseg.threads import Progress, submit_in_order, thread_pool
+from hmfseg.windows import Window
 
-# On small images, threads spend much of their time waiting for Python's global lock.
-_SMALL_BYTES = 2**20
-_FILES_A_PROCESS = 64  # which take about as long as it does to start
-_MOST_PROCESSES = 12  # this one could not publish the maps of more
-_BATCH = 8  # files that a worker takes at once
+_TITLE = "Segmenting"
+_MAX_WHOLE_PIXELS = 2**22  # the tiles of a larger image are worth sharing among the workers
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class Segmented:
+    """An image whose maps are in the output folder."""
+
     path: Path
     labels: Path
     skipped: bool  # an earlier run finished it
     unfamiliar_share: float  # of the pixels with data, in all planes
-    gap_share: float = 0.0  # of all pixels, or of those inside the region
+    gap_share: float  # of all pixels, or of those inside the region
 
     @property
     def unfamiliar(self) -> bool:
+        """Whether enough of the image is unfamiliar for a warning to name it."""
         return self.unfamiliar_share > NAMED_SHARE
 
 
-Outcome = Done | Failure
+class _Pending(NamedTuple):
+    """An image that is still to be segmented."""
+
+    target: Target
+    fingerprint: str  # of the image, from before it is read
+    stem: Path  # starts the paths of its staged maps
+
+    @property
+    def path(self) -> Path:
+        return self.target.image.path
+
+    def image(self, maps: OutputMaps) -> SharedImage:
+        return SharedImage(self.path, maps.overrides, self.target.region)
 
 
 class SegmentJob:
-    """Making one checks all that can be checked before any work, and writes nothing."""
+    """One run of the command. Making it checks all that can be checked, and writes nothing."""
 
     def __init__(
         self,
-        maker: MapMaker,
+        maps: OutputMaps,
         images: Iterable[Path],
         output: Path,
         overwrite: bool,
         resume: bool,
         region: Path | None = None,
     ) -> None:
-        self.maker = maker
-        found, self.bad_paths = find_inputs(images, maker.settings.combine)
+        self.maps = maps
+        found, self.bad_inputs = find_inputs(images, maps.settings.combine)
         regions: dict[FoundFile, Path] = {}
         if region:
             from hmfseg.batch.regions import pair_regions  # late, for a quick start
 
-            regions, unpaired = pair_regions(found, region, maker.settings.overrides)
-            found, self.bad_paths = list(regions), [*self.bad_paths, *unpaired]
-        self.targets = plan_targets(found, maker.suffixes, regions)
+            regions, unpaired = pair_regions(found, region, maps.settings.overrides)
+            found, self.bad_inputs = list(regions), [*self.bad_inputs, *unpaired]
+        self.targets = plan_targets(found, maps.suffixes, regions)
         self._taken: set[Target] = set()  # whose names hold the maps of another run
-        self.folder = OutputFolder(output, maker.recipe(), overwrite, resume)
-        self.folder.check(self.targets, [maker.saved.path, *regions.values()])
+        self.folder = OutputFolder(output, maps.recipe(), overwrite, resume)
+        self.folder.check(self.targets, [maps.saved.path, *regions.values()])
 
-    def run(
-        self,
-        workers: Workers,
-        write_summary: WriteSummary,
-        progress: Progress,
-        on_failure: Callable[[str], None],
-    ) -> list[Outcome]:
-        """Say what became of each input, in order. A full disk stops the run."""
-        for failure in self.bad_paths:
-            on_failure(failure.error)
+    def run(self, runner: Runner, write_summary: WriteSummary) -> list[Segmented]:
+        """Segment the images and summarise the folder. Return those that succeed, in order."""
+        runner.fail(*self.bad_inputs)
         if not self.targets:
-            return [*self.bad_paths]
-        outcomes: dict[Target, Outcome] = {}
-        with drafts_folder(self.folder.path) as drafts, ExitStack() as ending:
-            # No thread may still be writing when the drafts are removed.
-            ending.callback(workers.local.shutdown, cancel_futures=True)
-            found = ending.enter_context(closing(self._outcomes(workers, drafts, progress)))
-            for target, outcome in found:
-                outcomes[target] = outcome
-                if isinstance(outcome, Failure):
-                    on_failure(outcome.error)
-            failed = {
-                target.image.relative.as_posix()
-                for target, outcome in outcomes.items()
-                if isinstance(outcome, Failure) and target not in self._taken
-            }
-            # A run with the wrong model leaves things as they were.
-            if any(isinstance(outcome, Done) for outcome in outcomes.values()):
-                self.folder.summarise(write_summary, drafts / "summary", failed)
-        return [*self.bad_paths, *(outcomes[target] for target in self.targets)]
+            return []
+        with staging_folder(self.folder.path) as staging:
+            done, pending = self._skip_finished(runner, staging)
+            done |= {one.target: result for one, result in self._segment(runner, pending).items()}
+            if done:  # a run with the wrong model leaves things as they were
+                failed = {*self.targets} - done.keys() - self._taken
+                names = {target.image.relative.as_posix() for target in failed}
+                self.folder.summarise(write_summary, staging / "summary", names)
+        order = {target.image.path: number for number, target in enumerate(self.targets)}
+        runner.failures.sort(key=lambda failure: order.get(failure.path, -1))
+        return [done[target] for target in self.targets if target in done]
 
-    def _outcomes(
-        self, workers: Workers, drafts: Path, progress: Progress
-    ) -> Generator[tuple[Target, Outcome]]:
-        remaining: list[Order] = []
+    def _skip_finished(
+        self, runner: Runner, staging: Path
+    ) -> tuple[dict[Target, Segmented], list[_Pending]]:
+        """Sort the images into those that --resume may skip, and those that are still to do."""
+        done, pending = {}, []
         for number, target in enumerate(self.targets, 1):
-            source = stamp(target.image.path, target.region)
+            source = fingerprint(target.image.path, target.region)
             try:
-                if report := self.folder.finished_report(target, source):
-                    yield target, self._done(target, report, skipped=True)
+                if statistics := self.folder.finished_statistics(target, source):
+                    done[target] = self._result(target, statistics, skipped=True)
                 else:
-                    remaining.append(Order(target, source, drafts / str(number)))
+                    pending.append(_Pending(target, source, staging / str(number)))
             except OutputError as error:
-                yield target, Failure(target.image.path, str(error))
-            progress("Checking", number, len(self.targets))
+                runner.fail(Failure(target.image.path, str(error)))
+            runner.progress("Checking", number, len(self.targets))
+        return done, pending
 
-        total, finished = len(remaining), set()
-        with closing(self._small_images(remaining, workers)) as small:
-            for order, outcome in small:
-                finished.add(order.target)
-                yield order.target, outcome
-                progress(self.maker.title, len(finished), total)
-        remaining = [order for order in remaining if order.target not in finished]
+    def _segment(self, runner: Runner, images: Sequence[_Pending]) -> dict[_Pending, Segmented]:
+        """Share out small files whole, if there are many, and all others by tiles."""
+        # A process of its own would hold another copy of a pretrained network.
+        is_light = self.maps.saved.model.segmenter.features.tag != "pretrained"
+        stage = partial(_stage_whole, self.maps)
+        done, rest = map_small_files(runner, _TITLE, images, stage, self._publish, is_light)
 
-        def drafted() -> Iterator[tuple[Order, Draft | Failure]]:
-            targets = [order.target for order in remaining]
-            paths = [target.image.path for target in targets]
-            regions = {each.image.path: each.region for each in targets if each.region}
-            images = run_images(self.maker, paths, workers, progress, regions)
-            for order, (image, tiles) in zip(remaining, images, strict=True):
-                try:
-                    yield order, draft_maps(self.maker, order, image, tiles)
-                except InputError as error:
-                    yield order, Failure(image.path, str(error))
+        def plan(pending: _Pending) -> FilePlan:
+            return _plan(self.maps, pending, pending.image(self.maps), bool(runner.cluster))
 
-        # Closing a PNG compresses it, which this one thread could not do for many others.
-        closed = submit_in_order(
-            workers.local, lambda pair: self._finish(*pair), drafted(), workers.in_flight
-        )
-        yield from zip((order.target for order in remaining), closed, strict=True)
+        return done | runner.map(_TITLE, plan, rest, finish=self._publish)
 
-    def _small_images(
-        self, orders: list[Order], workers: Workers
-    ) -> Generator[tuple[Order, Outcome]]:
-        """Share out whole files, if there are many small ones. Any may be left undone."""
-        small = [order for order in orders if _is_small(order.target.image.path)]
-        if len(small) < _FILES_A_PROCESS or not workers.share_memory:
-            return
-        from hmfseg.batch.crew import Crew
-
-        def finish(some: list[Order]) -> list[tuple[Order, Outcome]]:
-            pairs = zip(some, crew.run(some), strict=True)
-            return [(order, self._finish(order, draft)) for order, draft in pairs if draft]
-
-        jobs = workers.threads()
-        is_light = self.maker.saved.model.segmenter.features.tag != "pretrained"
-        processes = min(jobs - 1, len(small) // _FILES_A_PROCESS, _MOST_PROCESSES) * is_light
-        # While a thread publishes what a process has made, another keeps that process busy.
-        with (
-            Crew(partial(draft_alone, self.maker), jobs - processes) as crew,
-            thread_pool(jobs + processes) as pool,
-        ):
-            crew.hire(processes)
-            yield from finish(small[:1])  # first alone, so that no two compile the same kernels
-            batches = (small[start : start + _BATCH] for start in range(1, len(small), _BATCH))
-            for results in submit_in_order(pool, finish, batches, workers.in_flight + processes):
-                yield from results
-
-    def _finish(self, order: Order, draft: Draft | Failure) -> Outcome:
-        if isinstance(draft, Failure):
-            return draft
+    def _publish(self, image: _Pending, staged: StagedMaps) -> Segmented | Failure:
+        """Close an image's staged maps, which compresses a PNG, and give them their names."""
         try:
-            with writing_drafts(self.folder.path / order.target.names[0]):
-                draft.closed()
-            self.folder.publish(draft.files, order.source, draft.report)
+            with reported_as(self.folder.path / image.target.names[0]):
+                staged.closed()
+            self.folder.publish(staged.files, image.fingerprint, staged.statistics)
         except OutputError as error:
             if is_disk_full(error):
                 raise
             if isinstance(error, NameTakenError):
-                self._taken.add(order.target)
-            return Failure(order.target.image.path, str(error))
-        return self._done(order.target, draft.report, skipped=False)
+                self._taken.add(image.target)
+            return Failure(image.path, str(error))
+        return self._result(image.target, staged.statistics, skipped=False)
 
-    def _done(self, target: Target, report: dict[str, Any], skipped: bool) -> Done:
-        share = sum(report.get("unfamiliar") or []) / max(sum(map(sum, report["pixels"])), 1)
-        labels = self.folder.path / target.names[0]
-        return Done(target.image.path, labels, skipped, share, gap_share(report))
+    def _result(self, target: Target, statistics: dict[str, Any], skipped: bool) -> Segmented:
+        labelled, requested = sum(map(sum, statistics["pixels"])), statistics.get("requested")
+        return Segmented(
+            target.image.path,
+            self.folder.path / target.names[0],
+            skipped,
+            unfamiliar_share=sum(statistics.get("unfamiliar") or []) / max(labelled, 1),
+            gap_share=1 - labelled / requested if requested else 0.0,
+        )
 
 
-def _is_small(path: Path) -> bool:
-    return os.path.isfile(path) and path.stat().st_size < _SMALL_BYTES  # noqa: PTH113  # never raises
+def _plan(maps: OutputMaps, pending: _Pending, image: SharedImage, on_cluster: bool) -> FilePlan:
+    """Plan to segment the tiles of an image, and to stitch them into staged maps."""
+    merge = partial(stitch, maps, pending.target, pending.stem, image)
+    return plan_tiles(TileSegmenter(maps), image, merge, on_cluster)
+
+
+def _stage_whole(maps: OutputMaps, pending: _Pending) -> StagedMaps | None:
+    """Segment and stage a whole image in this thread. Return None if it is better done by tiles."""
+    image = pending.image(maps)
+    tasks, merge = _plan(maps, pending, image, on_cluster=False)
+    header = image.open().header
+    if header.planes * Window.whole(header.shape).area > _MAX_WHOLE_PIXELS:
+        return None
+    try:
+        return merge(result for task in tasks for result in task.run()).closed()
+    except OutputError as error:
+        if is_disk_full(error):
+            raise
+        return None  # by tiles it fails again, and is reported under the map's own name

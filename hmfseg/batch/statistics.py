@@ -1,4 +1,4 @@
-"""How much of a label map each class covers, and how sure the model was."""
+"""Counting the pixels of each class in a label map, and adding up their confidence."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _FEW = 12  # classes in a run, up to which a pass for each is quicker than count
 
 
 def class_totals(indices: Indices, confidence: Floats, classes: int) -> Floats:
-    """(2, classes) float64: each class's pixels, and the sum of their confidence."""
+    """Return each class's pixels and the sum of their confidence, as (2, classes) float64."""
     totals = np.zeros((2, UNLABELLED + 1))
     _add(indices.ravel(), confidence.ravel(), classes, totals[0], totals[1])
     return totals[:, :classes]
@@ -19,6 +19,7 @@ def class_totals(indices: Indices, confidence: Floats, classes: int) -> Floats:
 
 @kernel
 def _add(indices: Indices, confidence: Floats, classes: int, pixels: Floats, sums: Floats) -> None:
+    """Add each pixel to `pixels` and `sums`, with a vector pass for each class in a run of few."""
     whole, zero = len(indices) // _RUN * _RUN, splat(0)
     for start in range(0, len(indices), _RUN):
         run, low, high = indices[start : start + _RUN], np.uint8(UNLABELLED), np.uint8(0)

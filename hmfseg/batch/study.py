@@ -1,17 +1,17 @@
-"""Running the study of estimators over files."""
+"""The job of the command `compare-estimators`: score image files with every estimator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from pathlib import Path
 
 from hmfseg.arrays import Array, Indices
-from hmfseg.batch.inputs import Failure
-from hmfseg.batch.runner import run_images
-from hmfseg.batch.sources import Source
-from hmfseg.batch.workers import Workers
+from hmfseg.batch.runner import Failure, FilePlan, Runner
+from hmfseg.batch.shared import SharedImage
+from hmfseg.batch.tiles import TileJob, plan_tiles
 from hmfseg.errors import InputError
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
@@ -21,20 +21,18 @@ from hmfseg.io.opening import open_image
 from hmfseg.model import study
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.study import Study, TreeScores
-from hmfseg.threads import Progress
 from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Tile
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Comparer:
-    """The `PlaneWork` of scoring each tile in every way."""
+class EstimatorComparison(TileJob):
+    """The job of scoring each tile with every estimator."""
 
     model: Pipeline
     trees: int
     seed: int
     stated: Overrides = NO_OVERRIDES  # by the user
-    title: str = "Comparing estimators"
 
     def __post_init__(self) -> None:
         study.check_model(self.model.scorer)
@@ -43,19 +41,24 @@ class Comparer:
     def overrides(self) -> Overrides:
         return self.stated.for_channels(self.model.channels)
 
-    def parts(self, image: StoredImage) -> list[Tile]:
+    def tiles(self, image: StoredImage) -> list[Tile]:
         return self.model.scorer.score_tiles(self.model.working_shape(image))
 
     def accept(self, plane: Plane) -> Raster:
         return at_size(self.model.accept(plane), self.model.working_shape(plane.stored))
 
-    def run(self, raster: Raster, source: Source, plane: int, part: Tile) -> TreeScores:
-        observed = self.model.scorer.observe(raster.read(part.core), part)
-        return TreeScores.of(observed, self.seed, self.trees)
+    def run(
+        self, rasters: Sequence[Raster], image: SharedImage, planes: range, tile: Tile
+    ) -> Iterator[TreeScores]:
+        for raster in rasters:
+            observed = self.model.scorer.observe(raster.read(tile.core), tile)
+            yield TreeScores.of(observed, self.seed, self.trees)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Findings:
+class StudyResult:
+    """The scores of a study, and what its figures need."""
+
     study: Study
     paths: list[Path]  # one for each of its trials
     failures: list[Failure]
@@ -64,32 +67,29 @@ class Findings:
 
 
 def compare_files(
-    comparer: Comparer,
-    paths: Sequence[Path],
-    workers: Workers,
-    progress: Progress,
-    on_failure: Callable[[str], None],
-) -> Findings:
-    """A file that cannot be used is passed to `on_failure`, and left out."""
-    trials, done, failures = [], [], []
-    for source, results in run_images(comparer, paths, workers, progress):
-        try:
-            trial = reduce(add, results)
+    comparison: EstimatorComparison, files: Sequence[FoundFile], runner: Runner
+) -> StudyResult:
+    """Run the study on those of the files that can be used."""
+
+    def plan(file: FoundFile) -> FilePlan:
+        def add_up(tiles: Iterator[TreeScores]) -> TreeScores:
+            trial = reduce(add, tiles)
             if not len(trial.strips):
-                raise InputError(f"{source.path}: holds only nodata")
-        except InputError as error:
-            failures.append(Failure(source.path, str(error)))
-            on_failure(str(error))
-        else:
-            trials.append(trial)
-            done.append(source.path)
+                raise InputError(f"{file.path}: holds only nodata")
+            return trial
+
+        image = SharedImage(file.path, comparison.overrides)
+        return plan_tiles(comparison, image, add_up, bool(runner.cluster))
+
+    by_file = runner.map("Comparing estimators", plan, files)
+    trials, done = list(by_file.values()), [file.path for file in by_file]
     if not trials:
         raise InputError("there is no image to compare estimators on")
-    model = comparer.model
-    with open_image(done[0], overrides=comparer.overrides) as image:
-        raster = comparer.accept(image.planes[0])
-        tile = comparer.parts(image.stored)[0]
+    model = comparison.model
+    with open_image(done[0], overrides=comparison.overrides) as image:
+        raster = comparison.accept(image.planes[0])
+        tile = comparison.tiles(image.stored)[0]
         pixels = raster.read(tile.core)
     picture = as_rgb(pixels, model.value_range.low, model.value_range.high)
-    alignments = study.alignments(model.scorer.observe(pixels, tile), comparer.seed)
-    return Findings(Study(trials, comparer.trees), done, failures, picture, alignments)
+    alignments = study.alignments(model.scorer.observe(pixels, tile), comparison.seed)
+    return StudyResult(Study(trials, comparison.trees), done, runner.failures, picture, alignments)

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import click
@@ -42,27 +43,28 @@ def compare_estimators(
 
     from hmfseg.batch.inputs import find_inputs
     from hmfseg.batch.outputs import check_output
-    from hmfseg.batch.study import Comparer, compare_files
-    from hmfseg.batch.workers import start_workers
+    from hmfseg.batch.runner import start_runner
+    from hmfseg.batch.staging import publish, refuse_taken, staging_folder
+    from hmfseg.batch.study import EstimatorComparison, compare_files
+    from hmfseg.io.atomic import writing
     from hmfseg.model.pipeline import load
     from hmfseg.model.study import REFERENCE_TREES
     from hmfseg.reports import study, text
 
-    comparer = Comparer(load(model_path), trees or REFERENCE_TREES, seed, overrides)
-    found, missing = find_inputs(images, combine)
-    paths = [image.path for image in found]
+    comparison = EstimatorComparison(load(model_path), trees or REFERENCE_TREES, seed, overrides)
+    files, bad_inputs = find_inputs(images, combine)
     for name in study.FILES:
-        check_output(output / name, [Path(model_path), *paths], overwrite)
-    for failure in missing:
-        console.error(failure.error)
-    if not paths:
-        return 1
-
-    with console.progress_bars() as progress, start_workers(jobs) as workers:
-        findings = compare_files(comparer, paths, workers, progress, console.error)
-    findings.failures.extend(missing)
-    summary = study.summarise(findings)
-    study.write_study(output, findings, summary)
+        check_output(output / name, [Path(model_path), *(file.path for file in files)], overwrite)
+    with console.progress_bars() as progress, start_runner(jobs, progress, console.error) as runner:
+        runner.fail(*bad_inputs)
+        if not files:
+            return 1
+        result = compare_files(comparison, files, runner)
+    summary = study.summarise(result)
+    with staging_folder(output) as staging, writing(output):
+        study.write_study(staging, result, summary)
+        staged = {name: staging / name for name in study.FILES}
+        publish(output, staged, partial(refuse_taken, output, staged, overwrite))
     written = f"Figures and scores: {text.printable(output)}"
     console.report(summary, f"{study.study_text(summary)}\n\n{written}", as_json)
-    return 1 if findings.failures else 0
+    return 1 if result.failures else 0

@@ -56,18 +56,18 @@ def score(
     """
     score_settings = settings.ScoreSettings(**chosen)
 
-    from hmfseg.batch.score import FileScorer, score_files
-    from hmfseg.batch.sources import SavedModel
-    from hmfseg.batch.workers import start_workers
+    from hmfseg.batch.runner import start_runner
+    from hmfseg.batch.score import TileScorer, score_files
+    from hmfseg.batch.shared import SavedModel
     from hmfseg.reports.score import score_report
 
     names = list(dict.fromkeys([model_path, *versus]))
-    scorer = FileScorer(tuple(map(SavedModel, names)), score_settings)
+    scorer = TileScorer(tuple(map(SavedModel, names)), score_settings)
     with (
         console.progress_bars() as progress,
-        start_workers(jobs, scheduler, console.message) as workers,
+        start_runner(jobs, progress, console.error, scheduler, console.message) as runner,
     ):
-        outcomes = score_files(scorer, images, workers, progress, console.error)
-    data, text = score_report(outcomes, names, scorer, compare=bool(versus))
+        scored = score_files(scorer, images, runner)
+    data, text = score_report(scored, runner.failures, names, scorer, compare=bool(versus))
     console.report(data, text, as_json)
     return 1 if data["failed"] else 0

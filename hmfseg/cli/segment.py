@@ -82,27 +82,26 @@ def segment(
     if confidence and segment_settings.rule == "viterbi":
         raise UsageError("--rule viterbi picks one labelling and has no --confidence")
 
-    from hmfseg.batch.maps import MapMaker
-    from hmfseg.batch.segment import Done, SegmentJob
-    from hmfseg.batch.sources import SavedModel
-    from hmfseg.batch.workers import start_workers
-    from hmfseg.reports.gaps import gap_warnings
-    from hmfseg.reports.segment import Summary, segment_report, unfamiliar_warnings
+    from hmfseg.batch.maps import OutputMaps
+    from hmfseg.batch.runner import start_runner
+    from hmfseg.batch.segment import SegmentJob
+    from hmfseg.batch.shared import SavedModel
+    from hmfseg.io.maps.format_checks import map_format_warnings
+    from hmfseg.reports.segment import Summary, gap_warnings, segment_report, unfamiliar_warnings
 
     saved = SavedModel(model_path)
     saved.model.check(segment_settings)
-    maker = MapMaker(saved, segment_settings, confidence, overlay, map_format)
-    batch = SegmentJob(maker, images, output, overwrite, resume, region)
+    maps = OutputMaps(saved, segment_settings, confidence, overlay, map_format)
+    job = SegmentJob(maps, images, output, overwrite, resume, region)
     summary = Summary(saved.model.classes)
     with (
         console.progress_bars() as progress,
-        start_workers(jobs, scheduler, console.message) as workers,
+        start_runner(jobs, progress, console.error, scheduler, console.message) as runner,
     ):
-        outcomes = batch.run(workers, summary.write, progress, console.error)
-    for warning in maker.warnings(one.path for one in outcomes if isinstance(one, Done)):
+        done = job.run(runner, summary.write)
+    of_format = map_format_warnings((image.path for image in done), map_format)
+    for warning in (*of_format, *gap_warnings(done), *unfamiliar_warnings(done)):
         console.message(warning)
-    for warning in (*gap_warnings(outcomes), *unfamiliar_warnings(outcomes)):
-        console.message(warning)
-    data, text = segment_report(outcomes, summary, output)
+    data, text = segment_report(done, runner.failures, summary, output)
     console.report(data, text, as_json)
     return 1 if data["failed"] else 0

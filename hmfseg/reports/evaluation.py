@@ -55,7 +55,7 @@ def evaluation_data(evaluation: Evaluation, areas: AreaEstimates | None) -> dict
             for file in evaluation.files
         ],
         "without_mask": evaluation.without_mask,
-        "failed": [{"path": path, "error": message} for path, message in evaluation.failures],
+        "failed": [asdict(failure) for failure in evaluation.failures],
     }
 
 

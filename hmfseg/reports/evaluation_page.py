@@ -45,7 +45,7 @@ def write_evaluation_page(
             *map(_comparison, worst),
         ]
     if evaluation.failures:
-        failures = (tag("li", message) for _, message in evaluation.failures)
+        failures = (tag("li", failure.error) for failure in evaluation.failures)
         body += [tag("h2", "Files that failed"), tag("ul", *failures)]
     write_page(path, "Evaluation", *body)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array
-from hmfseg.batch.inputs import Failure
 from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, Measured
+from hmfseg.batch.runner import Failure
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import ClassSummary, common_unit, summarise, unit_factor
 from hmfseg.measuring.frames import PIXELS

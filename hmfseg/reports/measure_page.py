@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hmfseg.batch.inputs import Failure
 from hmfseg.batch.measure import FRACTIONS, Measured
+from hmfseg.batch.runner import Failure
 from hmfseg.measuring.fractions import ClassSummary
 from hmfseg.reports.html import Html, table, tag, write_page
 from hmfseg.reports.text import counted, percent, rounded

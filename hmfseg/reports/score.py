@@ -4,27 +4,30 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from hmfseg.batch.inputs import Failure
-from hmfseg.batch.score import FileScorer, Scored
+from hmfseg.batch.runner import Failure
+from hmfseg.batch.score import Scored, TileScorer
 from hmfseg.reports.text import table
 
 
 def score_report(
-    outcomes: Sequence[Scored | Failure], models: Sequence[str], scorer: FileScorer, compare: bool
+    results: Sequence[Scored],
+    failures: Sequence[Failure],
+    models: Sequence[str],
+    scorer: TileScorer,
+    compare: bool,
 ) -> tuple[dict[str, Any], str]:
-    """For --json, and as text. Of models that tie, the first wins."""
+    """Return the report of a run, for --json and as text. Of models that tie, the first wins."""
     images, rows = [], []
-    for scored in outcomes:
-        if isinstance(scored, Scored):
-            by_model = dict(zip(models, scored.log_likelihoods, strict=True))
-            best = max(by_model, key=by_model.__getitem__)
-            image = {"path": scored.path, "log_likelihood": scored.log_likelihoods[0]}
-            images.append(
-                image | {"log_likelihoods": by_model, "best_model": best} if compare else image
-            )
-            scores = [f"{score:.2f}" for score in scored.log_likelihoods]
-            rows.append([scored.path, *scores, best] if compare else [scored.path, *scores])
-    failed = [asdict(outcome) for outcome in outcomes if isinstance(outcome, Failure)]
+    for scored in results:
+        by_model = dict(zip(models, scored.log_likelihoods, strict=True))
+        best = max(by_model, key=by_model.__getitem__)
+        image = {"path": scored.path, "log_likelihood": scored.log_likelihoods[0]}
+        images.append(
+            image | {"log_likelihoods": by_model, "best_model": best} if compare else image
+        )
+        scores = [f"{score:.2f}" for score in scored.log_likelihoods]
+        rows.append([scored.path, *scores, best] if compare else [scored.path, *scores])
+    failed = [asdict(failure) for failure in failures]
     header = ["image", *models, "best model"] if compare else ["image", "log likelihood"]
     text = table(header, rows, align="<" + ">" * len(models) + "<")
     if scorer.structures_differ:

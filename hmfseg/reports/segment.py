@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.batch.folder import SUMMARY
-from hmfseg.batch.inputs import Failure
-from hmfseg.batch.segment import Done, Outcome
+from hmfseg.batch.runner import Failure
+from hmfseg.batch.segment import Segmented
 from hmfseg.classes import Classes
 from hmfseg.reports.text import counted, percent, printable, table, write_csv
 
@@ -16,7 +16,7 @@ _COLUMNS = (
     "image plane value class pixels area_fraction area area_unit mean_confidence "
     "unfamiliar_fraction frame"
 )
-_MOST_NAMED = 5  # unfamiliar images; a whole folder of them would bury the errors
+_MOST_NAMED = 5  # images in each kind of warning; a whole folder of them would bury the errors
 
 
 class Summary:
@@ -27,6 +27,7 @@ class Summary:
         self.pixels: Counter[int] = Counter()
 
     def write(self, path: Path, reports: Iterable[dict[str, Any]]) -> None:
+        """Write a row for each class in each plane, from the statistics of each image."""
         self.pixels.clear()
         write_csv(path, _COLUMNS.split(), (row for report in reports for row in self._rows(report)))
 
@@ -52,9 +53,22 @@ class Summary:
                 )
 
 
-def unfamiliar_warnings(outcomes: Sequence[Outcome]) -> Iterator[str]:
+def gap_warnings(done: Sequence[Segmented]) -> Iterator[str]:
+    """Name the images with the most gaps, where those take over half, and count the rest."""
+    found = [one for one in done if one.gap_share > 0.5]
+    found.sort(key=lambda one: -one.gap_share)
+    for one in found[:_MOST_NAMED]:
+        yield (
+            f"Warning: {one.path}: {one.gap_share:.0%} of it is gaps, such as nodata or cloud, and "
+            "is unlabelled; its areas cover only the rest"
+        )
+    if rest := found[_MOST_NAMED:]:
+        yield f"Warning: gaps also take most of {counted(len(rest), 'more image')}"
+
+
+def unfamiliar_warnings(done: Sequence[Segmented]) -> Iterator[str]:
     """Name the most unfamiliar images, and count the rest."""
-    found = [one for one in outcomes if isinstance(one, Done) and one.unfamiliar]
+    found = [one for one in done if one.unfamiliar]
     found.sort(key=lambda one: -one.unfamiliar_share)
     for one in found[:_MOST_NAMED]:
         yield (
@@ -69,10 +83,9 @@ def unfamiliar_warnings(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 
 def segment_report(
-    outcomes: Sequence[Outcome], summary: Summary, folder: Path
+    done: Sequence[Segmented], failures: Sequence[Failure], summary: Summary, folder: Path
 ) -> tuple[dict[str, Any], str]:
     """Return the report of a run, for --json and as text."""
-    done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
     total, classes = summary.pixels.total(), summary.classes
     shares = [
         {
@@ -93,12 +106,12 @@ def segment_report(
             }
             for one in done
         ],
-        "failed": [asdict(outcome) for outcome in outcomes if isinstance(outcome, Failure)],
+        "failed": [asdict(failure) for failure in failures],
         "classes": shares,
         "summary": folder / SUMMARY if summary.pixels else None,
     }
 
-    skipped, failed = sum(one.skipped for one in done), len(outcomes) - len(done)
+    skipped, failed = sum(one.skipped for one in done), len(failures)
     line = f"Segmented {counted(len(done) - skipped, 'image')} into {printable(folder)}"
     line += f"; {skipped:,} already done" if skipped else ""
     line += f"; {failed:,} failed" if failed else ""

@@ -5,8 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hmfseg.batch.study import Findings
-from hmfseg.io.atomic import replacing
+from hmfseg.batch.study import StudyResult
 from hmfseg.model.study import STRIP_COLUMNS, STRIP_ROWS
 from hmfseg.reports import text
 from hmfseg.reports.study_plots import FIGURES, LABELS
@@ -27,8 +26,8 @@ class Section(NamedTuple):
     rows: list[list[str]]
 
 
-def summarise(findings: Findings) -> dict[str, Any]:
-    return findings.study.summary() | {"failed": [asdict(each) for each in findings.failures]}
+def summarise(result: StudyResult) -> dict[str, Any]:
+    return result.study.summary() | {"failed": [asdict(each) for each in result.failures]}
 
 
 def sections(summary: Mapping[str, Any]) -> Iterator[Section]:
@@ -90,19 +89,17 @@ def study_text(summary: Mapping[str, Any]) -> str:
     return "\n\n".join([*tables, shortfall(summary)])
 
 
-def write_study(folder: Path, findings: Findings, summary: Mapping[str, Any]) -> None:
+def write_study(folder: Path, result: StudyResult, summary: Mapping[str, Any]) -> None:
+    """Write the `FILES` of a study into a folder."""
     for name, draw in FIGURES.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_bytes(draw(findings))
+        (folder / name).write_bytes(draw(result))
     rows = (
         [str(path), tree, *map(float, scores), trial.bethe]
-        for path, trial in zip(findings.paths, findings.study.trials, strict=True)
+        for path, trial in zip(result.paths, result.study.trials, strict=True)
         for tree, scores in enumerate(
             zip(trial.viterbi, trial.dual_viterbi, trial.forward, strict=True), 1
         )
     )
-    with replacing(folder / "scores.csv") as temporary:
-        header = ["image", "tree", "viterbi", "dual_viterbi", "forward", "bethe"]
-        text.write_csv(temporary, header, rows)
-    with replacing(folder / "summary.json") as temporary:
-        temporary.write_text(text.to_json(summary) + "\n", "utf-8")
+    header = ["image", "tree", "viterbi", "dual_viterbi", "forward", "bethe"]
+    text.write_csv(folder / "scores.csv", header, rows)
+    (folder / "summary.json").write_text(text.to_json(summary) + "\n", "utf-8")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from hmfseg.batch.study import Findings
+from hmfseg.batch.study import StudyResult
 from hmfseg.classes import distinct_colours
 from hmfseg.model.study import CLOSE_PERCENT, PAPER
 
@@ -33,15 +33,15 @@ def _png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def states_under_two_trees(findings: Findings) -> bytes:
-    first, second = findings.alignments
+def states_under_two_trees(result: StudyResult) -> bytes:
+    first, second = result.alignments
     title = (
         f"Figure 3. State alignment with two trees: {np.mean(first != second):.0%} of blocks differ"
     )
     figure, panels = _panels(3, title)
     colours = np.array(distinct_colours(max(first.max(), second.max()) + 1), np.uint8)
-    pictures = {"image": findings.picture, "tree 1": colours[first], "tree 2": colours[second]}
-    rows, columns, _ = findings.picture.shape
+    pictures = {"image": result.picture, "tree 1": colours[first], "tree 2": colours[second]}
+    rows, columns, _ = result.picture.shape
     for panel, (name, picture) in zip(panels, pictures.items(), strict=True):
         panel.imshow(picture, extent=(0, columns, rows, 0))
         panel.set_title(name)
@@ -49,8 +49,8 @@ def states_under_two_trees(findings: Findings) -> bytes:
     return _png(figure)
 
 
-def convergence(findings: Findings) -> bytes:
-    study = findings.study
+def convergence(result: StudyResult) -> bytes:
+    study = result.study
     figure, panels = _panels(
         2, f"Figure 4. Error of the average over k trees, against {study.trees}"
     )
@@ -68,10 +68,10 @@ def convergence(findings: Findings) -> bytes:
     return _png(figure)
 
 
-def distributions(findings: Findings) -> bytes:
+def distributions(result: StudyResult) -> bytes:
     figure, panels = _panels(2, "Figure 5. Distribution of scores around the mean over all trees")
     for panel, (percent, unit) in zip(panels, _UNITS.items(), strict=True):
-        deviations = findings.study.deviations(percent)
+        deviations = result.study.deviations(percent)
         reach = np.percentile(np.abs(deviations["unique"]), 98) or 1
         edges = np.linspace(-reach, reach, 62)
         for (name, values), colour in zip(deviations.items(), _COLOURS, strict=True):

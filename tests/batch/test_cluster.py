@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hmfseg.batch.sources import SavedModel, Source
-from hmfseg.batch.workers import start_workers
+from hmfseg.batch.cluster import connect
+from hmfseg.batch.shared import SavedModel, SharedImage
 from hmfseg.errors import ClusterError, InputError
 from tests.cli.scenes import (
     contents,
@@ -96,7 +96,7 @@ def test_a_cluster_gives_the_same_scores_as_threads(model_file, on_cluster):
 
 def test_neither_pixels_nor_the_model_travel(model_file):
     write_images("a.png", shape=(400, 400))
-    source = Source(Path("a.png"))
+    source = SharedImage(Path("a.png"))
     source.plane(0, lambda raster: raster)
     assert len(pickle.dumps((source, SavedModel(model_file)))) < 1000
 
@@ -115,7 +115,7 @@ def test_a_worker_that_cannot_see_a_file(model_file, on_cluster, hidden):
 
 def test_a_worker_with_another_release(on_cluster, monkeypatch):
     monkeypatch.setattr("hmfseg.batch.cluster.__version__", "0.0.1")
-    with start_workers(1, on_cluster[1]) as workers, pytest.raises(ClusterError, match=r"0\.0\.1"):
+    with connect(on_cluster[1], print) as workers, pytest.raises(ClusterError, match=r"0\.0\.1"):
         workers.submit(abs, 1).result()
 
 
@@ -160,7 +160,7 @@ def test_a_worker_killed_in_mid_run_changes_nothing(model_file, cluster, on_clus
 
 def test_a_task_that_kills_every_worker_fails_like_a_bad_file(on_cluster):
     with (
-        start_workers(1, on_cluster[1]) as workers,
+        connect(on_cluster[1], print) as workers,
         pytest.raises(InputError, match="workers died"),
     ):
         workers.submit(os._exit, 1).result()
@@ -178,7 +178,7 @@ def test_a_task_whose_workers_leave_in_turn_is_tried_again(on_cluster, tmp_path)
             os._exit(1)
         return "done"
 
-    with start_workers(1, on_cluster[1]) as workers:
+    with connect(on_cluster[1], print) as workers:
         assert workers.submit(leave, lives).result() == "done"
     assert not list(lives.iterdir())
 

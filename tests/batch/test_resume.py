@@ -121,10 +121,10 @@ def test_a_summary_that_loses_a_race_is_written_again(monkeypatch):
     write_images("d.png", "e.png")
     publish, rivals = OutputFolder.publish, ["e.png"]
 
-    def publish_late(folder, drafts, *details):
-        if "summary.csv" in drafts and rivals:
+    def publish_late(folder, staged, *details):
+        if "summary.csv" in staged and rivals:
             run("segment", "m.hmf", rivals.pop(), "-o", "out")
-        publish(folder, drafts, *details)
+        publish(folder, staged, *details)
 
     monkeypatch.setattr(OutputFolder, "publish", publish_late)
     run("segment", "m.hmf", "d.png", "-o", "out")

@@ -2,106 +2,118 @@ import gc
 import os
 import threading
 import weakref
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from PIL import PngImagePlugin
 
-from hmfseg.batch.runner import run_images
-from hmfseg.batch.workers import start_workers
-from hmfseg.errors import InputError
-from hmfseg.threads import no_progress
-from hmfseg.units import NO_OVERRIDES
+from hmfseg.batch.runner import Failure, Runner
+from hmfseg.batch.shared import SharedImage
+from hmfseg.batch.tiles import TileJob, plan_tiles
+from hmfseg.errors import InputError, OutputError
+from hmfseg.io.folders import FoundFile
 from hmfseg.windows import Window
 from tests.cli.scenes import write_images
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
-class Counting:
-    """Work whose result is the number of its part."""
+class Counting(TileJob):
+    """A job whose tiles are numbers, and are their own results."""
 
-    title, overrides = "Counting", NO_OVERRIDES
-
-    def __init__(self, count, action=lambda raster, part: None):
+    def __init__(self, count, action=lambda raster: None):
         self.count, self.action, self.started = count, action, []
 
-    def parts(self, image):
-        return range(self.count)
+    def tiles(self, image):
+        return list(range(self.count))
 
     def accept(self, raster):
         return raster
 
-    def run(self, raster, layout, plane, part):
-        self.started.append(part)
-        raster.read(Window(0, 0, 2, 2))
-        self.action(raster, part)
-        return part
+    def run(self, rasters, image, planes, tile):
+        self.started.append(tile)
+        rasters[0].read(Window(0, 0, 2, 2))
+        self.action(rasters[0])
+        return [tile]
 
 
-def images(count):
-    paths = [Path(f"{number}.png") for number in range(count)]
-    write_images(*paths, shape=(4, 4))
-    return paths
+def named(count):
+    return [FoundFile(Path(f"{number}.png"), Path()) for number in range(count)]
+
+
+def images(count, **options):
+    write_images(*(file.path for file in named(count)), **options or {"shape": (4, 4)})
+    return named(count)
+
+
+def map_tiles(runner, job, files, merge=list):
+    def plan(file):
+        return plan_tiles(job, SharedImage(file.path), merge, on_cluster=False)
+
+    return list(runner.map("Counting", plan, files).values())
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def test_results_come_in_order_with_few_tasks_ahead():
-    work = Counting(200)
-    with start_workers(2) as workers:
-        for _, results in run_images(work, images(1), workers, no_progress):
-            for expected, part in enumerate(results):
-                assert part == expected
-                assert len(work.started) <= expected + workers.in_flight
-    assert len(work.started) == 200
+    job, runner = Counting(200), Runner(2)
+
+    def check(results):
+        for expected, tile in enumerate(results):
+            assert tile == expected
+            assert len(job.started) <= expected + runner.max_pending
+
+    map_tiles(runner, job, images(1), check)
+    assert len(job.started) == 200
 
 
 def test_one_image_is_decoded_once_and_its_tiles_use_all_threads(monkeypatch):
-    paths, decoded = images(2), []
+    files, decoded = images(2), []
     monkeypatch.setattr(PngImagePlugin.PngImageFile, "load_end", lambda image: decoded.append(1))
     together = threading.Barrier(3, timeout=30)
-    work = Counting(6, lambda raster, part: together.wait())
-    with start_workers(3) as workers:
-        results = [list(parts) for _, parts in run_images(work, paths, workers, no_progress)]
-    assert results == [list(range(6))] * 2
+    job = Counting(6, lambda raster: together.wait())
+    assert map_tiles(Runner(3), job, files) == [list(range(6))] * 2
     assert len(decoded) == 2
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_decoded_images_are_freed_as_the_batch_goes():
-    planes = weakref.WeakSet()
-    work = Counting(2, lambda raster, part: planes.add(raster))
-    gc.disable()
-    try:
-        with start_workers(2) as workers:
-            for _, results in run_images(work, images(40), workers, no_progress):
-                assert list(results) == [0, 1]
-                assert len(planes) <= workers.in_flight + 2
-    finally:
-        gc.enable()
+    planes, runner = weakref.WeakSet(), Runner(2)
+
+    def count_planes(results):
+        assert list(results) == [0, 1]
+        return len(planes)
+
+    alive = map_tiles(runner, Counting(2, planes.add), images(40), count_planes)
+    assert len(alive) == 40
+    assert max(alive) <= runner.max_pending + 2
 
 
 @pytest.mark.parametrize(("error", "cause"), [(MemoryError, "memory"), (KeyError, "KeyError")])
 def test_any_failure_ends_only_its_own_image_and_soon(error, cause):
-    def fail(raster, part):
+    def fail(raster):
         if raster.name == "0.png":
             raise error
 
-    work = Counting(100, fail)
-    with start_workers(2) as workers:
-        batch = run_images(work, images(2), workers, no_progress)
-        with pytest.raises(InputError, match=rf"^0\.png: .*{cause}"):
-            list(next(batch)[1])
-        assert list(next(batch)[1]) == list(range(100))
-    assert len(work.started) < 120
+    job, runner = Counting(100, fail), Runner(2)
+    assert map_tiles(runner, job, images(2)) == [list(range(100))]
+    (failure,) = runner.failures
+    assert failure.error.startswith("0.png: ")
+    assert cause in failure.error
+    assert len(job.started) < 120
 
 
+@pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_images_that_fail_are_freed_too(is_damaged):
-    paths = [Path(f"{number}.png") for number in range(12)]
-    write_images(*paths)
-    for path in paths if is_damaged else []:
-        os.truncate(path, 9000)
-    planes = weakref.WeakSet()
+    files, planes, runner = images(12, shape=(100, 100)), weakref.WeakSet(), Runner(2)
+    for file in files if is_damaged else []:
+        os.truncate(file.path, 9000)
 
     class Refusing(Counting):
         def accept(self, raster):
@@ -109,12 +121,34 @@ def test_images_that_fail_are_freed_too(is_damaged):
             raster.read(Window(0, 0, 2, 2))
             raise InputError("is out of range")
 
-    gc.disable()
-    try:
-        with start_workers(2) as workers:
-            for _, results in run_images(Refusing(2), paths, workers, no_progress):
-                with suppress(InputError):
-                    list(results)
-        assert len(planes) <= 2
-    finally:
-        gc.enable()
+    assert map_tiles(runner, Refusing(2), files) == []
+    assert len(runner.failures) == 12
+    assert len(planes) <= 2
+
+
+def test_whole_files_fail_one_by_one_in_order_and_progress_reaches_the_end():
+    def work(file):
+        number = int(file.path.stem)
+        if number == 1:
+            raise InputError("its mask is missing")
+        return Failure(file.path, "declined") if number == 2 else 6 // (3 - number)
+
+    files, said, steps = named(5), [], []
+    runner = Runner(2, lambda title, done, total: steps.append(done / total), said.append)
+    assert runner.map_files("Dividing", work, files) == {files[0]: 2, files[4]: -6}
+    assert said[:2] == ["its mask is missing", "declined"]
+    assert said[2].startswith("3.png: ZeroDivisionError")
+    assert [failure.path for failure in runner.failures] == [file.path for file in files[1:4]]
+    assert steps == [0.2, 0.4, 0.6, 0.8, 1]
+
+
+def test_an_error_that_every_file_would_meet_ends_the_run_and_its_threads():
+    def work(file):
+        started.append(file)
+        raise OutputError("the disk is full")
+
+    started, before = [], threading.active_count()
+    with pytest.raises(OutputError):
+        Runner(2).map_files("Writing", work, named(100))
+    assert len(started) < 10
+    assert threading.active_count() == before

@@ -129,7 +129,7 @@ def test_a_plate_with_its_labels_inside(labels):
 
 
 def test_time_points_stay_time_points_among_many_small_files(labels, monkeypatch):
-    monkeypatch.setattr("hmfseg.batch.segment._FILES_A_PROCESS", 1)
+    monkeypatch.setattr("hmfseg.batch.small_files._MIN_FILES", 1)
     nifti(np.stack([VOLUME] * 3)).to_filename("w.nii")
     run("segment", "m.hmf", "w.nii", "-o", "out", "--jobs", 1)
     assert_array_equal(nibabel.load("out/w.nii").get_fdata().T, [labels] * 3)

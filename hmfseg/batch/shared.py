@@ -1,4 +1,4 @@
-"""Images and models that tasks share. To a worker of a cluster they travel as paths."""
+"""The model and the images that tasks share. To another process they travel as paths."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.arrays import Bools
-from hmfseg.batch.journal import digest
+from hmfseg.batch.fingerprints import digest
 from hmfseg.errors import ClusterError
 from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
@@ -18,7 +18,7 @@ from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Window
 
 
-def _unseen(path: Path) -> ClusterError:
+def _not_shared_error(path: Path) -> ClusterError:
     return ClusterError(
         f"a worker cannot see {path} as it is here; the cluster needs a shared file system"
     )
@@ -31,6 +31,8 @@ def _size(path: Path) -> int | None:
 
 
 class SavedModel:
+    """A model with the path of its file, from which each worker process loads it once."""
+
     def __init__(self, path: str | Path) -> None:
         self._model: Pipeline | None = load(path)
         self.path = Path(path).absolute()
@@ -47,12 +49,12 @@ class SavedModel:
 @lru_cache(maxsize=64)
 def _load_on_worker(path: Path, expected: str) -> Pipeline:
     if not os.access(path, os.R_OK) or digest(path) != expected:
-        raise _unseen(path)
+        raise _not_shared_error(path)
     return load(path)
 
 
-class Source:
-    """One image of one run. What has been decoded of it is freed with its last task."""
+class SharedImage:
+    """One image of one run, which its tasks open and decode once, and free with the last."""
 
     def __init__(
         self,
@@ -63,7 +65,6 @@ class Source:
         key: bytes | None = None,
     ) -> None:
         self.path, self.overrides, self.region = path, overrides, region
-        self.has_failed = False
         self._sizes = sizes  # of the files, as the process that started the run saw them
         self._key = key or os.urandom(16)
         self._windowed = False  # if not, a cluster gets the image as one task
@@ -73,25 +74,27 @@ class Source:
         self._locks: dict[int | str, threading.Lock] = {}
 
     def open(self) -> ImageFile:
+        """Open the file on the first call, and check that a worker sees the same one."""
         with self._locks.setdefault("image", threading.Lock()):
             if self._image is None:
                 files = [self.path, self.region] if self.region else [self.path]
                 sizes = tuple(_size(f) for f in files)
                 for file, size, expected in zip(files, sizes, self._sizes or sizes, strict=True):
                     if expected not in (None, size):
-                        raise _unseen(file)
+                        raise _not_shared_error(file)
                 self._image, self._sizes = open_image(self.path, overrides=self.overrides), sizes
                 self._windowed = self._image.windowed
             return self._image
 
     def plane(self, index: int, accept: Callable[[Plane], Raster]) -> Raster:
+        """Return a plane as `accept` gave it on the first call."""
         with self._locks.setdefault(index, threading.Lock()):
             if index not in self._planes:
                 self._planes[index] = accept(self.open().planes[index])
             return self._planes[index]
 
-    def outside(self, plane: int, window: Window) -> Bools | None:
-        """Which pixels lie outside the region, if there is one."""
+    def outside_region(self, plane: int, window: Window) -> Bools | None:
+        """Return the mask of the pixels outside the region, or None if there is no region."""
         with self._locks.setdefault("region", threading.Lock()):
             if self.region and not self._region:
                 from hmfseg.io.labels.regions import Region  # late, for a quick start
@@ -102,12 +105,12 @@ class Source:
     def __reduce__(self) -> tuple[Any, ...]:
         region = self.region and self.region.absolute()
         state = self.path.absolute(), self.overrides, region, self._sizes, self._key
-        return _recent if self._windowed else Source, state
+        return _cached_image if self._windowed else SharedImage, state
 
 
 @lru_cache(maxsize=2)
-def _recent(*state: Any) -> Source:
-    """A worker's tiles of one image share its header, its checks and its decoded strips."""
-    source = Source(*state)
-    source._windowed = True  # the scheduler pickles it again, unopened
-    return source
+def _cached_image(*state: Any) -> SharedImage:
+    """Unpickle an image, so that a worker's tiles share its header, checks and decoded strips."""
+    image = SharedImage(*state)
+    image._windowed = True  # the scheduler pickles it again, unopened
+    return image

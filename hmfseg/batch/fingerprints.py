@@ -1,0 +1,57 @@
+"""Telling whether a file has changed: by a digest of its bytes, or quickly by its metadata."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from hmfseg.errors import InputError
+from hmfseg.io.bands import band_files, quality_files, slice_files
+from hmfseg.io.formats.gdal.companions import companions, sidecars
+from hmfseg.io.images.stored import reading
+from hmfseg.io.zarr_folders import files_of, is_zarr
+
+
+def digest(path: Path) -> str:
+    """Return a hash of the bytes of a file, or of all the files of a Zarr."""
+    if path.is_dir():  # a Zarr
+        listed = "".join(f"{file.relative_to(path)} {digest(file)}" for file in files_of(path))
+        return hashlib.sha256(os.fsencode(listed)).hexdigest()[:32]
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def fingerprint(path: Path, region: Path | None = None) -> str:
+    """Return a text that changes with an input, its sidecars or its region, and ends in its path.
+
+    It is made from sizes and times, so no pixel is read. No tool can set ctime back.
+    """
+    if region:
+        of_region = hashlib.sha256(os.fsencode(fingerprint(region))).hexdigest()[:16]
+        return f"{of_region}:{fingerprint(path)}"
+    if not os.access(path, os.F_OK):
+        return "missing"
+    if path.is_dir():  # its own times change with whatever else is put in it
+        if is_zarr(path):
+            parts = map(_chunk_fingerprint, files_of(path, labels=False))
+        else:
+            files = {*band_files(path), *quality_files(path), *slice_files(path)}
+            parts = map(fingerprint, sorted({*files, *path.glob("MTD_MSIL*.xml")}))
+        listed = os.fsencode("".join(parts))
+        return f"0 0 {hashlib.sha256(listed).hexdigest()[:16]} {path.resolve()}"
+    status, others = path.stat(), sidecars(path)
+    if path.suffix.lower() == ".shp":
+        others += filter(Path.exists, [path.with_suffix(".prj")])
+    if path.suffix.lower() == ".vrt":
+        with suppress(InputError), reading(str(path)):  # it fails by name when it is opened
+            others = companions(path)
+    changed = status.st_ctime_ns + sum(other.stat().st_ctime_ns for other in others)
+    return f"{status.st_size} {status.st_mtime_ns} {changed} {path.resolve()}"
+
+
+def _chunk_fingerprint(file: Path) -> str:
+    """Fingerprint one file of a Zarr, which may have a million, without looking for sidecars."""
+    with suppress(OSError):
+        status = file.stat()
+        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
+    return "missing"
