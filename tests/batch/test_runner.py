@@ -4,8 +4,8 @@ import threading
 import weakref
 from pathlib import Path
 
+import imagecodecs
 import pytest
-from PIL import PngImagePlugin
 
 from hmfseg.batch.runner import Failure, Runner
 from hmfseg.batch.shared import SharedImage
@@ -74,7 +74,8 @@ def test_results_come_in_order_with_few_tasks_ahead():
 
 def test_one_image_is_decoded_once_and_its_tiles_use_all_threads(monkeypatch):
     files, decoded = images(2), []
-    monkeypatch.setattr(PngImagePlugin.PngImageFile, "load_end", lambda image: decoded.append(1))
+    decode = imagecodecs.png_decode
+    monkeypatch.setattr(imagecodecs, "png_decode", lambda data: decoded.append(1) or decode(data))
     together = threading.Barrier(3, timeout=30)
     job = Counting(6, lambda raster: together.wait())
     assert map_tiles(Runner(3), job, files) == [list(range(6))] * 2
