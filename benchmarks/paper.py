@@ -18,7 +18,7 @@ from hmfseg.cli import console
 from hmfseg.errors import HmfsegError, UsageError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.labels.pairing import find_files, find_masks, pair
-from hmfseg.io.maps.specs import as_rgb, overlay
+from hmfseg.io.maps.rendering import as_rgb, overlay
 from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.metrics import Scores, confusion
 from hmfseg.model.pipeline import Pipeline

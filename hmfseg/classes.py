@@ -24,17 +24,22 @@ class MaskValue:
 
     @classmethod
     def read(cls, row: Record) -> "MaskValue":
+        """Read and check one row from a model file."""
         return cls(
             row.text("value"), row.text("name"), row.number("share", 0, 1), row.flag("is_class")
         )
 
     def record(self) -> dict[str, Any]:
+        """Return the row as a model file holds it."""
         return {key: getattr(self, key) for key in ("value", "name", "share", "is_class")}
 
 
 @dataclass(frozen=True, slots=True)
 class Classes:
-    """Inside hmfseg a class is its index into these tuples; label maps hold `values`."""
+    """The values, names and colours of a model's classes.
+
+    Inside hmfseg a class is its index into these tuples; label maps hold `values`.
+    """
 
     values: tuple[int, ...]
     names: tuple[str, ...]
@@ -48,6 +53,7 @@ class Classes:
 
     @classmethod
     def read(cls, record: Record) -> "Classes":
+        """Read and check the `classes` entry of a model file."""
         values = record.each("values", Record.integer, 0, _LARGEST_VALUE)
         unlabelled = record.integer("unlabelled", 0, _LARGEST_VALUE)
         record.require(len({*values, unlabelled}) > len(values), "values", "repeat")
@@ -57,12 +63,13 @@ class Classes:
         return cls(values, record.each("names", Record.text), colours, unlabelled, reading)
 
     def record(self) -> dict[str, Any]:
+        """Return the `classes` entry of a model file."""
         listed = {key: getattr(self, key) for key in ("values", "names", "colours", "unlabelled")}
         return listed | {"reading": [row.record() for row in self.reading]}
 
     @classmethod
     def numbered(cls, count: int) -> "Classes":
-        """Classes 0 to count - 1, for a model trained without masks."""
+        """Make classes 0 to count - 1, for a model trained without masks."""
         names = tuple(f"class {index}" for index in range(count))
         return cls(tuple(range(count)), names, distinct_colours(count), UNLABELLED)
 
@@ -80,7 +87,7 @@ class Classes:
 
 
 def distinct_colours(count: int) -> tuple[Colour, ...]:
-    """Okabe and Ito's colour-blind-safe seven, then a walk through the colour cube."""
+    """Return `count` colours: Okabe and Ito's colour-blind-safe seven, and then others."""
     safe = [(0, 114, 178), (230, 159, 0), (0, 158, 115), (204, 121, 167), (240, 228, 66)]
     safe += [(86, 180, 233), (213, 94, 0)]
     more = [(40 + i * 97 % 211, 40 + i * 139 % 199, 40 + i * 61 % 193) for i in range(7, count)]

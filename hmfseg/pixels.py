@@ -8,12 +8,12 @@ from hmfseg.arrays import Array, Bools, Floats
 
 
 def full_scale(dtype: np.dtype) -> float:
-    """The stored number that counts as 1, so that 8 bits, 16 bits and floats in 0..1 agree."""
+    """Return the stored number that counts as 1, so that 8 bits, 16 bits and floats agree."""
     return {"B": 255.0, "H": 65535.0}.get(dtype.char, 1.0)
 
 
 def stored_as(numbers: Floats, dtype: np.dtype) -> Array:
-    """The nearest numbers of a type."""
+    """Convert numbers to a type, rounding and clipping them if it is an integer type."""
     if dtype.kind != "f":
         numbers = np.rint(numbers).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
     return numbers.astype(dtype, copy=False)
@@ -31,20 +31,25 @@ class Pixels:
         return self.values.shape[0], self.values.shape[1]
 
     def crop(self, slices: tuple[slice, slice]) -> "Pixels":
+        """Return a view of some rows and columns."""
         return Pixels(self.values[slices], None if self.valid is None else self.valid[slices])
 
     def copy(self) -> "Pixels":
+        """Return a copy that shares no memory."""
         return Pixels(self.values.copy("K"), None if self.valid is None else self.valid.copy())
 
     def unit_values(self) -> Floats:
-        """A new float32 array of the values over their full scale, with 0 where not valid."""
+        """Return the values over their full scale as new float32, with 0 where not valid."""
         values = self.values
         if self.valid is not None:
             values = np.where(self.valid[..., None], values, values.dtype.type(0))
         return np.divide(values, full_scale(values.dtype), dtype=np.float32, order="C")
 
     def sample(self, count: int) -> Floats:
-        """(at most count, channels): unit values of valid pixels spread over the window."""
+        """Return the unit values of at most `count` valid pixels, as (pixels, channels).
+
+        They are spread over the window.
+        """
         rows, columns = self.shape
         places = None if self.valid is None else np.flatnonzero(self.valid)
         available = rows * columns if places is None else len(places)

@@ -91,6 +91,7 @@ class Overrides:
     def parse(
         cls, pixel_size: object = None, nodata: object = None, combine: str | None = None
     ) -> "Overrides":
+        """Parse the values of `--pixel-size`, `--nodata` and `--combine`."""
         return cls(
             None if pixel_size is None else _pixel_size(str(pixel_size).strip()),
             None if nodata is None else _nodata(str(nodata).strip()),

@@ -19,6 +19,7 @@ class Window:
 
     @classmethod
     def whole(cls, shape: Shape) -> "Window":
+        """Return the window that covers an image of this shape."""
         return cls(0, 0, *shape)
 
     @property
@@ -34,7 +35,7 @@ class Window:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def grown(self, margin: int, shape: Shape) -> "Window":
-        """Wider by `margin` on each side, but inside an image of `shape`."""
+        """Return the window with a margin on each side, clipped to an image of `shape`."""
         return Window(
             max(self.top - margin, 0),
             max(self.left - margin, 0),
@@ -43,11 +44,12 @@ class Window:
         )
 
     def overlap(self, other: "Window") -> "Window":
+        """Return the intersection with another window, which must meet this one."""
         top, left = max(self.top, other.top), max(self.left, other.left)
         return Window(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
 
     def within(self, outer: "Window") -> "Window":
-        """The same pixels, counted from the corner of `outer`."""
+        """Return the same pixels, counted from the corner of `outer`."""
         top, left = outer.top, outer.left
         return Window(self.top - top, self.left - left, self.bottom - top, self.right - left)
 
@@ -62,11 +64,15 @@ class Tile:
 
     @classmethod
     def whole(cls, shape: Shape) -> "Tile":
+        """Return one tile that covers an image of this shape."""
         return cls(Window.whole(shape), Window.whole(shape), shape)
 
 
 def cut_tiles(shape: Shape, size: int, margin: int = 0) -> list[Tile]:
-    """Tiles in row order, starting at multiples of `size`. A thin remainder joins its neighbour."""
+    """Cut an image into tiles in row order, which start at multiples of `size`.
+
+    A thin remainder joins its neighbour.
+    """
     rows, columns = ([*range(0, max(end - size // 4, 1), size), end] for end in shape)
     cores = [
         Window(top, left, bottom, right)

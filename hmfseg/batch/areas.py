@@ -10,7 +10,7 @@ from hmfseg.batch.overlaps import SharedGround
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.legends import with_recorded_size
+from hmfseg.io.labels.map_metadata import with_recorded_size
 from hmfseg.measuring.adjusted import Adjusted, adjust
 
 

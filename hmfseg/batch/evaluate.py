@@ -17,7 +17,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import UNPAINTED, colour_code, mask_windows
-from hmfseg.io.labels.legends import MapMetadata, read_map_metadata
+from hmfseg.io.labels.map_metadata import MapMetadata, read_map_metadata
 from hmfseg.io.labels.masks import (
     NO_KNOWN_CODES,
     UNSETTLED,

@@ -12,7 +12,8 @@ from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
-from hmfseg.io.labels.legends import Legend, find_legend, read_map_metadata, with_recorded_size
+from hmfseg.io.labels.legends import Legend, find_legend
+from hmfseg.io.labels.map_metadata import read_map_metadata, with_recorded_size
 from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
 from hmfseg.io.labels.pairing import find_maps
 from hmfseg.io.labels.summary import MaskSummary, instance_masks, summarise_labels, summarise_mask

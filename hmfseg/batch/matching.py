@@ -5,10 +5,9 @@ from collections.abc import Hashable, Sequence
 from hmfseg.arrays import Indices
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.labels.codes import code_colour
+from hmfseg.io.labels.codes import SMALL, code_colour
 from hmfseg.io.labels.instances import instances_error, may_hold_instances, numbers_are_objects
 from hmfseg.io.labels.masks import MaskReading
-from hmfseg.io.labels.summary import SMALL
 
 _FOREGROUNDS = (1, 255, 65535)
 

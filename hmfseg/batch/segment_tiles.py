@@ -15,7 +15,8 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.maps.format_checks import check_map_format
-from hmfseg.io.maps.specs import MapPiece, as_rgb, overlay
+from hmfseg.io.maps.rendering import as_rgb, overlay
+from hmfseg.io.maps.specs import MapPiece
 from hmfseg.model.segmentation import Segmentation
 from hmfseg.windows import Tile
 

@@ -16,7 +16,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import StoredImage
-from hmfseg.io.maps.specs import as_rgb
+from hmfseg.io.maps.rendering import as_rgb
 from hmfseg.io.opening import open_image
 from hmfseg.model import study
 from hmfseg.model.pipeline import Pipeline

@@ -14,7 +14,7 @@ from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.labels.conforming import check_same_size
 from hmfseg.io.labels.pairing import pair
 from hmfseg.io.labels.voxels import on_voxels
-from hmfseg.io.maps.specs import as_rgb
+from hmfseg.io.maps.rendering import as_rgb
 from hmfseg.io.opening import open_stored
 from hmfseg.pixels import Pixels
 from hmfseg.units import Overrides

@@ -12,6 +12,7 @@ from hmfseg.units import NO_OVERRIDES, Overrides
 
 
 def stored_volume(array: Any, name: str, overrides: Overrides = NO_OVERRIDES) -> StoredImage:
+    """Open an array of (planes, rows, columns), and perhaps channels, as a volume."""
     if not len(array):
         raise InputError(f"{name}: has no pixels")
     first = open_stored(array[0], name, overrides)

@@ -23,7 +23,10 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def refuse_foreign_folder(path: Path) -> None:
-    """To replace a folder is to delete all that is in it, which no option allows for another's."""
+    """Raise an OutputError if `path` is a folder with files that hmfseg did not write.
+
+    Replacing it would delete them all, which no option allows.
+    """
     if path.is_dir() and not holds_only_a_map(path):
         raise OutputError(
             f"{path}: is a folder with files that hmfseg did not write, which is never replaced; "

@@ -1,4 +1,4 @@
-"""Folders with a file for each band, as Landsat and Sentinel-2 ship their scenes."""
+"""Folders that stand for one image: a file for each band of a scene, or for each slice."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ _RESOLUTION = re.compile(r"R(\d+)m")  # the subfolders of a Sentinel-2 scene
 
 
 def _scene_of(file: Path) -> Path | None:
-    """The folder that a file is a band of, if it is one."""
+    """Return the folder of the scene that a file is a band of, or None if it is no band."""
     if _NO_BAND.search(file.stem.replace(".", "_")) or _is_quality(file):
         return None
     return _folder_of(file)
@@ -39,7 +39,7 @@ def _folder_of(file: Path) -> Path | None:
 
 
 def slice_files(folder: Path) -> list[Path]:
-    """In natural order."""
+    """List the images in a folder of slices, in natural order."""
     files = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(filter(is_image, files), key=lambda file: _natural(file.name))
 
@@ -50,7 +50,7 @@ def _is_stack(path: Path) -> bool:
 
 
 def as_volumes(root: Path, files: Iterable[FoundFile]) -> list[FoundFile]:
-    """The folders of the slices that were found in `root`. A stack is a volume already."""
+    """Return the folders of the slices that were found in `root`. A stack is a volume already."""
     volumes: dict[FoundFile, None] = {}
     for file in files:
         below = file.relative.parent
@@ -60,7 +60,7 @@ def as_volumes(root: Path, files: Iterable[FoundFile]) -> list[FoundFile]:
 
 
 def as_scenes(root: Path, files: Iterable[FoundFile], combine: str = "bands") -> list[FoundFile]:
-    """The folders of the files that were found in `root`. A file given itself stays as it is."""
+    """Replace the files found in `root` by their folders. A file that was given itself stays."""
     if not is_folder(root):
         return list(files)
     if combine == "planes":
@@ -73,11 +73,12 @@ def as_scenes(root: Path, files: Iterable[FoundFile], combine: str = "bands") ->
 
 
 def find_scenes(places: Iterable[PathLike], combine: str = "bands") -> list[FoundFile]:
+    """Find the folders in `places` that `--combine` reads as one image each."""
     return [one for place in places for one in as_scenes(Path(place), find_images(place), combine)]
 
 
 def band_files(folder: Path) -> list[Path]:
-    """In natural order. A band that comes at several resolutions is taken at its finest."""
+    """List the bands of a scene in natural order, each at its finest resolution."""
     own = Path(folder.resolve().name)
     inside = (file for file in walk(folder) if _scene_of(own / file.relative_to(folder)) == own)
     files: list[Path] = []
@@ -101,7 +102,7 @@ def quality_files(folder: Path) -> list[Path]:
 
 
 def band_names(files: list[Path]) -> list[str]:
-    """Such as B4; or else what is left of each name without what they all share."""
+    """Name each file's band, such as B4, or else by the part of its name that is its own."""
     words = [re.split(r"[\s_.-]+", file.stem) for file in files]
     start = _shared(words)
     end = _shared([own[start:][::-1] for own in words])
@@ -117,12 +118,12 @@ def band_names(files: list[Path]) -> list[str]:
 
 
 def _shared(lists: list[list[str]]) -> int:
-    """How many words they all start with."""
+    """Count the words that all the lists start with."""
     return [*(len(set(words)) == 1 for words in zip(*lists, strict=False)), False].index(False)
 
 
 def band_of(file: Path) -> str | None:
-    """Such as B4, if the file's name says so."""
+    """Return the band that a file's name states, such as B4, or None."""
     found = _BAND.findall(file.stem)
     return found[-1].upper() if found else None
 

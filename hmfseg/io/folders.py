@@ -26,12 +26,14 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 class FoundFile(NamedTuple):
+    """An image or a mask, and its place within the folder in which it was found."""
+
     path: Path
     relative: Path  # from the folder that was given; the bare name of a file given itself
 
     @property
     def stem(self) -> str:
-        """A folder of bands has no extension."""
+        """The name without its suffix. A folder of bands has none."""
         return self.relative.name if is_folder(self.path) else stem_of(self.relative)
 
 
@@ -50,7 +52,7 @@ def is_folder(path: Path) -> bool:
 
 
 def is_foreign(path: Path) -> bool:
-    """Whether it is an image in a format that hmfseg does not read."""
+    """Tell whether it is an image in a format that hmfseg does not read."""
     name = path.name.lower()
     if not (name.endswith(_FOREIGN_SUFFIXES) and path.exists()):
         return False
@@ -73,6 +75,7 @@ def image_suffixes() -> tuple[str, ...]:
 
 
 def is_image(path: Path) -> bool:
+    """Tell whether a file is an image, by its suffix or else by its first bytes."""
     name = path.name.lower()
     if name.endswith(image_suffixes()) or folder_format(path):
         return True
@@ -80,7 +83,7 @@ def is_image(path: Path) -> bool:
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[FoundFile]:
-    """The files given, and the images in the folders given and their subfolders, sorted by name."""
+    """List the files given, and the images in and below the folders given, sorted by name."""
     found = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         try:
@@ -98,7 +101,10 @@ def find_images(paths: PathLike | Iterable[PathLike]) -> list[FoundFile]:
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file that is not hidden. Links are followed, unless they lead back up."""
+    """Yield every file below a folder that is not hidden.
+
+    Links are followed, unless they lead back up.
+    """
     real = folder.resolve()
     if real in above:
         return

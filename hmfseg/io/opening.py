@@ -49,7 +49,7 @@ def open_stored(
 
 
 def open_slices(folder: Path, overrides: Overrides) -> list[StoredImage]:
-    """Without a stack of labels that we wrote among them."""
+    """Open the slices in a folder, leaving out any stack of labels that hmfseg wrote there."""
     slices = [open_stored(file, overrides=overrides) for file in slice_files(folder)]
     slices = [one for one in slices if one.metadata is None or one.header.planes == 1]
     if not slices:

@@ -22,9 +22,10 @@ _IN_MEMORY_BYTES = 2**21
 
 
 class Spool:
-    """Parts of a block are cheap to read if they are cut along its first axes.
+    """A temporary file of blocks.
 
-    The file is not mapped, since every page that was touched would count as the process's memory.
+    Parts of a block are cheap to read if they are cut along its first axes. The file is not mapped,
+    since every page that was touched would count as the process's memory.
     """
 
     def __init__(self, dtype: np.dtype, folder: Path | None = None) -> None:
@@ -36,6 +37,7 @@ class Spool:
         self.close = weakref.finalize(self, _discard, self._file)
 
     def add(self, corner: Corner, block: Array) -> None:
+        """Store a block whose first element lies at `corner`."""
         with self._lock:
             self._file.seek(self.bytes)
             for box in slabs(block.shape, self.dtype.itemsize):
@@ -45,7 +47,7 @@ class Spool:
             self.bytes += block.size * self.dtype.itemsize
 
     def read(self, box: Box, corners: Iterable[Corner]) -> Array:
-        """The numbers in `box`, which the blocks at `corners` must cover."""
+        """Read the numbers in `box`, which the blocks at `corners` must cover."""
         numbers = np.empty(shape_of(box), self.dtype)
         for corner in corners:
             offset, shape = self.blocks[corner]
@@ -64,7 +66,7 @@ class Spool:
         return numbers
 
     def in_order(self, shape: Sequence[int], whole_axes: int = 0) -> Iterator[Array]:
-        """The whole array, as its `slabs`, which do not cut the last `whole_axes`."""
+        """Yield the whole array as consecutive slabs, which do not cut the last `whole_axes`."""
         cut = len(shape) - whole_axes
         block = (*slab_shape(shape, self.dtype.itemsize)[:cut], *shape[cut:])
         corners = list(self.blocks)
@@ -81,15 +83,17 @@ def _discard(file: IO[bytes]) -> None:
 
 
 def shape_of(box: Box) -> tuple[int, ...]:
+    """Return the size of a box along each axis."""
     return tuple(part.stop - part.start for part in box)
 
 
 def corner_of(box: Box) -> Corner:
+    """Return the index of a box's first element."""
     return tuple(part.start for part in box)
 
 
 def boxes(shape: Sequence[int], block: Sequence[int], within: Box | None = None) -> Iterator[Box]:
-    """The blocks of a regular grid that meet `within`, or all, with the last axis fastest."""
+    """Yield the blocks of a regular grid that meet `within`, or all, with the last axis fastest."""
     within = within or tuple(slice(0, size) for size in shape)
     cuts = (
         [
@@ -102,7 +106,7 @@ def boxes(shape: Sequence[int], block: Sequence[int], within: Box | None = None)
 
 
 def slab_shape(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """Of the largest block that is all in one piece in an array of this shape."""
+    """Return the shape of the largest contiguous block of an array, up to `BLOCK_BYTES`."""
     return tuple(
         min(max(BLOCK_BYTES // (itemsize * math.prod(shape[axis + 1 :])), 1), size)
         for axis, size in enumerate(shape)
@@ -110,5 +114,5 @@ def slab_shape(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
 
 
 def slabs(shape: Sequence[int], itemsize: int) -> Iterator[Box]:
-    """Blocks that follow one another in an array of this shape."""
+    """Yield contiguous blocks that follow one another in an array of this shape."""
     return boxes(shape, slab_shape(shape, itemsize))

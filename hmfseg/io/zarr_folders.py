@@ -57,7 +57,7 @@ def _holds_images(folder: Path, depth: int = _DEEPEST) -> bool:
 
 
 def is_zarr(path: Path) -> bool:
-    """Whether a folder stands for one image, sound or not. A plate is a folder of images."""
+    """Tell whether a folder stands for one image, sound or not. A plate is a folder of images."""
     if not path.is_dir():
         return False
     if image_group(path) or _is_array(path) or _lists_labels(path):
@@ -97,7 +97,7 @@ def _has_labels(plate: Path) -> bool:
 
 
 def holds_only_a_map(folder: Path) -> bool:
-    """Whether all that is in it, if anything, is of a Zarr that hmfseg wrote."""
+    """Tell whether all that is in it, if anything, is of a Zarr that hmfseg wrote."""
     if "hmfseg" not in attributes(folder):
         return os.access(folder, os.R_OK) and not any(folder.iterdir())
     names = (file.relative_to(folder).as_posix() for file in files_of(folder))

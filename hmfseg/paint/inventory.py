@@ -11,7 +11,8 @@ from hmfseg.errors import HmfsegError, InputError
 from hmfseg.io.folders import FoundFile, is_folder, is_image, walk
 from hmfseg.io.images.stored import StoredImage, reading
 from hmfseg.io.labels.conforming import conform_mask
-from hmfseg.io.labels.legends import Legend, find_legend, read_map_metadata
+from hmfseg.io.labels.legends import Legend, find_legend
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.masks import listed_codes
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
 from hmfseg.io.labels.orientation import oriented

@@ -12,8 +12,7 @@ from hmfseg.io.images.raster import LabelRaster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.training_data.common_spec import common_spec
-from hmfseg.io.training_data.examples import Example
-from hmfseg.io.training_data.reading import make_examples
+from hmfseg.io.training_data.examples import Example, make_examples
 from hmfseg.io.training_data.volume_spec import with_volumes
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.strokes import Strokes

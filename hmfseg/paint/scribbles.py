@@ -24,7 +24,8 @@ from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import read_runs
 from hmfseg.io.labels.conforming import conform_mask
-from hmfseg.io.labels.legends import LEGEND_NAMES, read_map_metadata
+from hmfseg.io.labels.legends import LEGEND_NAMES
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.painter_record import read_record
 from hmfseg.io.labels.pairing import PAINTED_SUFFIX, find_files, is_strokes
@@ -297,7 +298,7 @@ def _by_value(mask: StoredImage, unlabelled: int | None, brushes: Brushes) -> St
 
     def read(plane: int, window: Window) -> Indices:
         runs = read_runs(mask, plane, window, cache)
-        return runs.paint(np.array([number_of.get(code, 0) for code in runs.codes], np.uint8))
+        return runs.expand(np.array([number_of.get(code, 0) for code in runs.codes], np.uint8))
 
     return Strokes.of(mask, read)
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from hmfseg.classes import Classes
 from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.header import Header
-from hmfseg.io.labels.legends import read_map_metadata, with_recorded_size
+from hmfseg.io.labels.map_metadata import read_map_metadata, with_recorded_size
 from hmfseg.io.maps import specs
 from hmfseg.io.maps.writing import open_map
 from hmfseg.io.opening import open_stored

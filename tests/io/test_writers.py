@@ -13,7 +13,7 @@ from hmfseg.io.atomic import replacing
 from hmfseg.io.format_table import PNG, TIFF
 from hmfseg.io.formats.tiff import writer as tiff_writer
 from hmfseg.io.images.header import Grid, Header
-from hmfseg.io.maps import specs
+from hmfseg.io.maps import rendering, specs
 from hmfseg.io.maps.writing import open_map
 from hmfseg.io.opening import open_image
 from hmfseg.pixels import Pixels
@@ -177,8 +177,8 @@ def test_a_state_map_keeps_every_state(tmp_path, count, row):
 
 def test_an_overlay_is_half_image_and_half_class():
     pixels = Pixels(np.array([[[1000], [1040], [1020]]], np.uint16))
-    rgb = specs.as_rgb(pixels, 1000 / 65535, 1040 / 65535)
-    mixed = specs.overlay(rgb, np.array([[1, 1, 255]], np.uint8), CLASSES.colours)
+    rgb = rendering.as_rgb(pixels, 1000 / 65535, 1040 / 65535)
+    mixed = rendering.overlay(rgb, np.array([[1, 1, 255]], np.uint8), CLASSES.colours)
     assert_allclose(mixed, [[(100, 0, 0), (227, 127, 127), (64, 64, 64)]], atol=1)
 
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from hmfseg.arrays import Array
 from hmfseg.io.formats.pictures import PictureReader
-from hmfseg.io.images.stored import truncated
+from hmfseg.io.images.stored import damaged_error
 
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 _GEO_BOXES = (b"gml.data", bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03"))  # GMLJP2, GeoJP2
 
 
 class JpegReader(PictureReader):
+    """Reads a JPEG with imagecodecs where that is safe, and else with Pillow."""
+
     plugin, most_pixels_a_bit = "Jpeg", 128
 
     def is_lossy(self) -> bool:
@@ -22,7 +24,7 @@ class JpegReader(PictureReader):
     def decode(self) -> Array:
         data = self.path.read_bytes()
         if data[-1] == 0 and data.rfind(_END_OF_IMAGE) < data.rfind(_START_OF_SCAN):
-            raise truncated(str(self.path), "it ends in zero bytes, as after a broken copy")
+            raise damaged_error(str(self.path), "it ends in zero bytes, as after a broken copy")
         # imagecodecs is twice as fast as Pillow, but would not notice that the end is missing.
         if not data.endswith(_END_OF_IMAGE) or self.bands > 3:
             return super().decode()
@@ -32,6 +34,8 @@ class JpegReader(PictureReader):
 
 
 class Jpeg2000Reader(PictureReader):
+    """Reads a JPEG 2000 file, with imagecodecs if it has colour of more than 8 bits."""
+
     plugin = "Jpeg2K"
 
     def deep_bands(self, picture: Any) -> int:

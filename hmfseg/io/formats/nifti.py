@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2, turned so that the order of a file's axes makes no difference."""
+"""NIfTI-1 and NIfTI-2, reoriented so that the order of a file's axes makes no difference."""
 
 import gzip
 import io
@@ -27,15 +27,15 @@ from hmfseg.io.images.stored import (
     Cache,
     StoredImage,
     check_limit,
-    truncated,
+    damaged_error,
 )
-from hmfseg.io.maps.reordering import Reordering
+from hmfseg.io.maps.reordering import ReorderingWriter
 from hmfseg.io.maps.specs import MapSpec
 from hmfseg.io.spool import Box, corner_of, shape_of, slab_shape, slabs
 from hmfseg.units import METRES, Overrides, PixelSize
 from hmfseg.windows import Window
 
-_COMMENT = 6  # the code of the extension that holds a map's note
+_COMMENT = 6  # the code of the extension that holds a map's metadata
 _UNITS = {1: "m", 2: "mm", 3: "um"}
 _TIME_UNITS, _TIME_SERIES = (8, 16, 24), 2001
 # Slices this much thicker than their pixels are the planes. A lower ratio would turn some scans of
@@ -73,7 +73,7 @@ def read_nifti(path: Path, overrides: Overrides) -> StoredImage:
         raise InputError(f"{name}: has the shape {shape[:-5]}, not space, time and channels")
     room = path.stat().st_size * (DEFLATE_RATIO if is_packed else 1)
     if offset + math.prod(shape) * dtype.itemsize > room:
-        raise truncated(name, "it is too short for its voxels")
+        raise damaged_error(name, "it is too short for its voxels")
 
     layout, size, shear = _geometry(stated, shape[:3])
     sizes = dict(zip(layout.axes, shape[2::-1], strict=True))
@@ -118,10 +118,10 @@ def _read_header(path: Path, is_packed: bool) -> tuple[Any, str | None]:
         nifti = _header_class(block)
         block += file.read(nifti.sizeof_hdr - 4)
         if len(block) < nifti.sizeof_hdr:
-            raise truncated(str(path), "it is too short for a NIfTI header")
+            raise damaged_error(str(path), "it is too short for a NIfTI header")
         stated = nifti(block, check=False)
         if stated["magic"] != nifti.single_magic:
-            raise truncated(str(path), "its header is not that of a NIfTI file with voxels")
+            raise damaged_error(str(path), "its header is not that of a NIfTI file with voxels")
         quiet = logging.Logger("nifti", logging.CRITICAL)  # nibabel prints what it mends
         stated.check_fix(quiet)
         stated["vox_offset"] = max(int(stated["vox_offset"]), nifti.single_vox_offset)
@@ -225,7 +225,9 @@ def _reader(
     return BlockReader(str(path), sizes, block, native, load, flipped, at_once=is_packed)
 
 
-class NiftiWriter(Reordering):
+class NiftiWriter(ReorderingWriter):
+    """Writes a map with the affine, the units and the order of axes of its image."""
+
     def __init__(self, spec: MapSpec, path: Path) -> None:
         layout = spec.header.layout
         space = layout.axes if layout else "ZYX"

@@ -16,7 +16,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.format_table import convention_named
 from hmfseg.io.images.blocks import BlockReader, box_of, in_order, sizes_of, stack_header
 from hmfseg.io.images.header import Header, VoxelLayout, stated_names
-from hmfseg.io.images.stored import METADATA_KEY, StoredImage, check_limit, truncated
+from hmfseg.io.images.stored import METADATA_KEY, StoredImage, check_limit, damaged_error
 from hmfseg.io.maps.specs import MapPiece, MapSpec
 from hmfseg.io.maps.writer import MapWriter
 from hmfseg.io.spool import BLOCK_BYTES, Box
@@ -49,7 +49,7 @@ def read_zarr(path: Path, overrides: Overrides) -> StoredImage:
         axes = _axes(name, multiscale, array.ndim)
         scale, shift = _transform(name, multiscale, array.ndim)
     except (KeyError, IndexError, TypeError) as error:
-        raise truncated(name, f"its multiscales are not as in 0.4 or 0.5: {error}") from error
+        raise damaged_error(name, f"its multiscales are not as in 0.4 or 0.5: {error}") from error
     sizes = dict(zip(axes, array.shape, strict=True))
     described = {
         letter: {"axis": axis, "scale": float(step), "translation": float(start)}
@@ -90,7 +90,7 @@ def _open_array(name: str, group: Path, level: str) -> Any:
     if Path(level).is_absolute() or ".." in Path(level).parts or ":" in level:
         raise InputError(f"{name}: refers to {level}, but only arrays inside it are read")
     if not (group / level).is_dir():
-        raise truncated(name, f"its array {level} is missing")
+        raise damaged_error(name, f"its array {level} is missing")
     array = zarr.open_array(zarr.storage.LocalStore(group / level, read_only=True), mode="r")
     if "pickle" in repr(array.metadata.to_dict() | {"attributes": None}).lower():
         raise InputError(f"{name}: is stored with pickle, which could run any code; not read")
@@ -132,7 +132,7 @@ def _transform(name: str, multiscale: dict[str, Any], count: int) -> tuple[Float
             elif step["type"] == "translation":
                 shift = shift + step["translation"]
     if not np.isfinite([scale, shift]).all():
-        raise truncated(name, "its scale is not a number")
+        raise damaged_error(name, "its scale is not a number")
     return scale, shift
 
 
@@ -242,7 +242,7 @@ class ZarrWriter(MapWriter):
                 array[tuple(box[axis] for axis in self.axes)] = in_order(pixels, "YXC", self.axes)
 
     def save(self) -> None:
-        """Each piece is already in its place."""
+        """Do nothing, since `add` has put each piece in its place."""
 
 
 def _described(header: Header) -> dict[str, Any]:

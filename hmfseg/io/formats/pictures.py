@@ -17,8 +17,8 @@ from hmfseg.io.images.stored import (
     ORIENTATION_TAG,
     StoredImage,
     check_decodable,
+    damaged_error,
     is_transposed,
-    truncated,
 )
 from hmfseg.units import Overrides
 
@@ -69,7 +69,9 @@ class PictureReader:
             check_decodable(name, pixels, self.bands * self.dtype.itemsize)
             # Decoders pad a stream that ends early, so a few bytes could pass for a huge image.
             if 8 * path.stat().st_size < self.fewest_bits(pixels):
-                raise truncated(name, f"far too short for the {pixels:,} pixels that it declares")
+                raise damaged_error(
+                    name, f"far too short for the {pixels:,} pixels that it declares"
+                )
             if getattr(picture, "is_animated", False):
                 raise InputError(f"{name}: is an animation; save its frames as a TIFF stack")
             self.palette = _palette(picture) if self.mode == "P" else None
@@ -127,14 +129,20 @@ class PictureReader:
 
 
 class BmpReader(PictureReader):
+    """Reads a BMP, whose runs of one colour may be compressed."""
+
     plugin, most_pixels_a_bit = "Bmp", 32
 
 
 class GifReader(PictureReader):
+    """Reads a GIF that has a single frame."""
+
     plugin, most_pixels_a_bit = "Gif", 1024
 
 
 class PnmReader(PictureReader):
+    """Reads a PBM, a PGM, or a PPM of 8 bits."""
+
     plugin, most_pixels_a_bit = "Ppm", 1
 
     def deep_bands(self, picture: Any) -> int:
@@ -147,6 +155,8 @@ class PnmReader(PictureReader):
 
 
 class WebPReader(PictureReader):
+    """Reads a WebP, which may be lossy or lossless."""
+
     plugin = "WebP"
 
     def is_lossy(self) -> bool:
@@ -169,7 +179,7 @@ def _orientation(picture: Any) -> int:
 
 
 def _palette(picture: Any) -> Array:
-    """All 256 entries, with opacity if any is transparent."""
+    """Return all 256 entries of a palette, with opacity if any is transparent."""
     colours = Image.new("P", (1, 1))
     raw_mode, data = picture.palette.getdata()
     colours.putpalette(data, raw_mode)

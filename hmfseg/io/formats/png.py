@@ -29,6 +29,8 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 class PngReader(PictureReader):
+    """Reads a PNG's header with Pillow, and its pixels with libpng."""
+
     plugin = "Png"
 
     def deep_bands(self, picture: Any) -> int:

@@ -29,7 +29,7 @@ _MOST_IDLE_FILES, _MOST_IDLE_BYTES = 64, 2**32  # kept for readers that come bac
 
 
 def in_order(array: Array, axes: str, wanted: str) -> Array:
-    """A view with other axes. Those that it gains or loses have length 1."""
+    """Return a view with the axes `wanted`. Those that it gains or loses have length 1."""
     array = array[tuple(slice(None) if axis in wanted else 0 for axis in axes)]
     kept = [axis for axis in axes if axis in wanted]
     array = array.transpose([kept.index(axis) for axis in wanted if axis in kept])
@@ -37,26 +37,31 @@ def in_order(array: Array, axes: str, wanted: str) -> Array:
 
 
 def stack_header(sizes: Mapping[str, int], **stated: Any) -> Header:
+    """Make the header of an image with these sizes along T, Z, Y and X."""
     stack = {axis: sizes[axis] for axis in "TZ" if sizes.get(axis, 1) > 1}
     shape, axes = (sizes["Y"], sizes["X"]), "".join(stack)
     return Header(shape, TIFF, stack_axes=axes, stack_shape=tuple(stack.values()), **stated)
 
 
 def sizes_of(header: Header, bands: int = 1) -> dict[str, int]:
-    """By axis. All of a stack's axes but Z, which must be the last, count as time."""
+    """Return an image's size along each of `AXES`.
+
+    All of a stack's axes but Z, which must be the last, count as time.
+    """
     is_volume = header.depth_axis(assumed=True) == len(header.stack_axes) - 1
     depth = header.stack_shape[-1] if is_volume else 1
     return dict(zip(AXES, (header.planes // depth, depth, *header.shape, bands), strict=True))
 
 
 def box_of(plane: int, window: Window, sizes: Mapping[str, int], flipped: str) -> dict[str, slice]:
-    """Where a window lies in a file, some of whose axes run the other way."""
+    """Return where a window lies in a file, some of whose axes run the other way."""
     parts = [slice(at, at + 1) for at in divmod(plane, sizes["Z"])]
     box = dict(zip(AXES, (*parts, *window.slices, slice(0, sizes["C"])), strict=True))
     return box | {a: slice(sizes[a] - box[a].stop, sizes[a] - box[a].start) for a in flipped}
 
 
 def mirrored(numbers: Array, flipped: str) -> Array:
+    """Flip the rows and the columns of a window, as far as Y and X are in `flipped`."""
     return numbers[:: -1 if "Y" in flipped else 1, :: -1 if "X" in flipped else 1]
 
 
@@ -72,7 +77,10 @@ _RECENT_LOCK = threading.Lock()
 
 
 class BlockReader:
-    """A `Decode`. `sizes` has the file's axes, slowest first, and `block` has a side for each."""
+    """Reads windows of planes from a file that is decoded in blocks.
+
+    It is a `Decode`. `sizes` has the file's axes, slowest first, and `block` has a side for each.
+    """
 
     def __init__(
         self,

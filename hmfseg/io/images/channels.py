@@ -1,19 +1,23 @@
-"""Reading a plane with the number of channels that a model wants."""
+"""Reading a plane with the channels that a model wants."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from hmfseg.arrays import Array
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_of
-from hmfseg.io.images.planes import Plane, packed, without
+from hmfseg.io.images.planes import Plane, contiguous, with_gaps
 from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Window
 
 
 def is_grey(pixels: Pixels) -> bool:
-    """Whether red, green and blue are equal wherever there is data."""
+    """Tell whether red, green and blue are equal wherever there is data."""
     red, green, blue = np.moveaxis(pixels.values[..., :3], 2, 0)
     differs = (red != green) | (red != blue)
     return not (differs if pixels.valid is None else differs & pixels.valid).any()
@@ -56,7 +60,43 @@ class _Narrowed:
     def read(self, window: Window) -> Pixels:
         pixels = self.source.read(window)
         if isinstance(self.source, Plane) and self.source.ends_in_alpha:
-            pixels = without(pixels, [pixels.values[..., -1] == 0])
+            pixels = with_gaps(pixels, [pixels.values[..., -1] == 0])
         if self.source.channels - self.drops_last > self.channels and not is_grey(pixels):
             raise _mismatch(self, "3 channels of colour", self.channels, self.wanted_by)
-        return Pixels(packed(pixels.values[..., : self.channels], self.dtype), pixels.valid)
+        return Pixels(contiguous(pixels.values[..., : self.channels], self.dtype), pixels.valid)
+
+
+def with_named_bands(stored: StoredImage, names: Sequence[str], wanted_by: str) -> StoredImage:
+    """Select the bands with these names, in this order, and keep any alpha band.
+
+    Unless both the file and `names` name their bands, the image stays as it is.
+    """
+    header = stored.header
+    own, wanted = ([name.casefold() for name in each] for each in (header.channel_names, names))
+    if not (own and wanted) or own == wanted:
+        return stored
+    for name, key in zip(names, wanted, strict=True):
+        if own.count(key) != 1:
+            raise InputError(
+                f"{stored.name}: has {'several channels' if key in own else 'no channel'} named "
+                f"{name!r}, which {wanted_by} needs; its channels are "
+                + ", ".join(map(repr, header.channel_names))
+            )
+    bands = [own.index(key) for key in wanted]
+    keeps_alpha = stored.alpha != "no" and stored.bands - 1 not in bands
+    bands += [stored.bands - 1] * keeps_alpha
+
+    def picked(each: tuple) -> tuple:
+        return tuple(each[band] for band in bands) if each else ()
+
+    def decode(plane: int, window: Window, cache: Cache) -> Array:
+        return stored.decode(plane, window, cache).take(bands, axis=2)
+
+    header = replace(
+        header,
+        channel_names=picked(header.channel_names),
+        scales=picked(header.scales),
+        offsets=picked(header.offsets),
+    )
+    alpha = stored.alpha if keeps_alpha else "no"
+    return replace(stored, header=header, bands=len(bands), decode=decode, alpha=alpha)

@@ -18,7 +18,7 @@ _SHORTEST_RUN = 12
 
 
 def all_zero(numbers: Array) -> Bools:
-    """(rows, columns): where every band is 0."""
+    """Return (rows, columns): whether every band of a pixel is 0."""
     zero = numbers[..., 0] == 0
     zero[zero] = ~numbers[zero].any(axis=1)
     return zero
@@ -57,7 +57,7 @@ class Collar:
         return reached
 
     def _edges(self, window: Window) -> list[Any]:
-        """The sides of a window that lie on the image's edge."""
+        """List the sides of a window that lie on the image's edge."""
         rows, columns = self._whole.shape
         touches = window.top == 0, window.bottom == rows, window.left == 0, window.right == columns
         sides = np.s_[0, :], np.s_[-1, :], np.s_[:, 0], np.s_[:, -1]

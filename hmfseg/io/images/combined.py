@@ -24,7 +24,7 @@ def combined(
 ) -> StoredImage:
     """Join bands. A pixel takes the coarser pixel under its centre, and is a gap if any band is.
 
-    What the `quality` files call fill is a gap too, and their clouds are `unseen`.
+    What the `quality` files call fill is a gap too, and their clouds are `obscured`.
     """
     if not bands:
         raise InputError(f"{folder}: holds no bands")
@@ -182,7 +182,10 @@ def _header(folder: Path, finest: Header, bands: Sequence[StoredImage]) -> Heade
 
 
 def _sentinel_units(folder: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Sentinel-2 states its scale, and since 2022 its offset, only in the product's own XML."""
+    """Return the scale and the offset of a Sentinel-2 scene, or two empty tuples.
+
+    Sentinel-2 states its scale, and since 2022 its offset, only in the product's own XML.
+    """
     for path in folder.glob("MTD_MSIL*.xml"):
         text = path.read_text("utf-8", "replace")
         steps = re.search(r"<(?:BOA_)?QUANTIFICATION_VALUE[^>]*>\s*([1-9][\d.]*)", text)

@@ -1,4 +1,4 @@
-"""The affines of a NIfTI or an OME-Zarr, kept in the note of a map that has another format."""
+"""The affines of a NIfTI or an OME-Zarr, kept in the metadata of a map that has another format."""
 
 import json
 from dataclasses import replace
@@ -12,7 +12,7 @@ from hmfseg.io.images.blocks import sizes_of
 from hmfseg.io.images.header import REVERSED, Header, VoxelLayout
 from hmfseg.io.images.stored import StoredImage, reading
 
-GEOMETRY = "geometry"  # its key in the note
+GEOMETRY = "geometry"  # its key in the metadata
 
 
 def grid_shape(header: Header) -> Indices:
@@ -42,10 +42,10 @@ def geometry_record(header: Header) -> dict[str, Any] | None:
 def with_recorded_layout(stored: StoredImage, other: StoredImage) -> StoredImage:
     """Give a map the layout of the file that it came from, unless its own format is `other`'s.
 
-    A note is ignored if a program has changed the map's shape since.
+    The record is ignored if a program has changed the map's shape since.
     """
     own, theirs = stored.header.layout, other.header.layout
-    if own and (own.is_turned or (theirs and own.convention == theirs.convention)):
+    if own and (own.is_reoriented or (theirs and own.convention == theirs.convention)):
         return stored
     with reading(stored.name):
         recorded = json.loads(stored.metadata or "{}").get(GEOMETRY)

@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 64
 
 
 def class_areas(header: Header, window: Window, indices: Indices, pixels: Floats) -> Floats:
-    """The area of each class in a window, given its class indices and the `pixels` of each.
+    """Return the area of each class in a window, given its class indices and the `pixels` of each.
 
     In `header.area_unit`, and 0 if there is none.
     """
@@ -28,8 +28,8 @@ def class_areas(header: Header, window: Window, indices: Indices, pixels: Floats
     if not (size and grid and header.size_varies):
         return pixels * (header.pixel_area or 0)
     rows, columns, areas = _lattice(grid, header.shape, size)
-    across = areas @ weights(np.arange(window.left, window.right), columns).T
-    down = weights(np.arange(window.top, window.bottom), rows)
+    across = areas @ interpolation_matrix(np.arange(window.left, window.right), columns).T
+    down = interpolation_matrix(np.arange(window.top, window.bottom), rows)
     totals = np.zeros(UNLABELLED + 1)
     for top in range(0, len(indices), _ROWS_AT_ONCE):
         some = slice(top, top + _ROWS_AT_ONCE)
@@ -38,7 +38,10 @@ def class_areas(header: Header, window: Window, indices: Indices, pixels: Floats
 
 
 def run_areas(header: Header, rows: Indices, starts: Indices, ends: Indices) -> Floats:
-    """The area of each run of pixels, where their size varies. They add up to `class_areas`."""
+    """Return the area of each run of pixels, where their size varies.
+
+    They add up to `class_areas`.
+    """
     assert header.grid
     assert header.pixel_size
     nodes, sums = _summed_along_rows(header.grid, header.shape, header.pixel_size)
@@ -48,7 +51,10 @@ def run_areas(header: Header, rows: Indices, starts: Indices, ends: Indices) -> 
 
 
 def pixel_sides(header: Header, rows: Floats, columns: Floats) -> tuple[Any, Any, Any]:
-    """Across, down, and how far a step down also leads across; one number each, or one a place."""
+    """Return a pixel's width, its height, and how far a step down also leads across.
+
+    Each is one number, or one for each place where the size varies.
+    """
     size, grid = header.pixel_size, header.grid
     if not size:
         return 1.0, 1.0, 0.0
@@ -68,14 +74,16 @@ def pixel_sides(header: Header, rows: Floats, columns: Floats) -> tuple[Any, Any
 
 
 def _between(places: Indices, nodes: Floats) -> tuple[Indices, Indices, Floats]:
-    """The nodes before and after each place, and how far it lies from the first to the second."""
+    """Return the nodes before and after each place, and how far it lies from the first to the
+    second.
+    """
     part, before = np.modf(np.interp(places, nodes, np.arange(len(nodes))))
     return before.astype(int), np.minimum(before.astype(int) + 1, len(nodes) - 1), part
 
 
 @lru_cache(maxsize=4)
 def _summed_along_rows(grid: Grid, shape: Shape, size: PixelSize) -> tuple[Floats, Floats]:
-    """The rows of the nodes, and in each the area to the left of each column."""
+    """Return the rows of the nodes, and in each the area to the left of each column."""
     rows, columns, areas = _lattice(grid, shape, size)
     every = np.array([np.interp(np.arange(shape[1]), columns, row) for row in areas])
     return rows, np.pad(every.cumsum(axis=1), ((0, 0), (1, 0)))
@@ -94,13 +102,16 @@ def _sides_at_nodes(grid: Grid, shape: Shape, size: PixelSize) -> tuple[Floats, 
     )
 
 
-def weights(places: Indices, nodes: Floats) -> Floats:
-    """(places, nodes): linear interpolation as a matrix."""
+def interpolation_matrix(places: Indices, nodes: Floats) -> Floats:
+    """Return linear interpolation from nodes to places, as a (places, nodes) matrix."""
     return np.stack([np.interp(places, nodes, one) for one in np.eye(len(nodes))], axis=1)
 
 
 def size_on_grid(grid: Grid, shape: Shape) -> tuple[PixelSize | None, bool]:
-    """The size of a pixel, and whether the projection distorts it: then it is a typical one."""
+    """Return the size of a pixel, and whether the projection makes it vary.
+
+    If it varies, the size is a typical one.
+    """
     if grid.transform is None:
         return None, False
     a, b, _, d, e, _ = grid.transform
@@ -121,7 +132,7 @@ def size_on_grid(grid: Grid, shape: Shape) -> tuple[PixelSize | None, bool]:
 
 
 def projected(source: str, target: str, points: Floats) -> Floats:
-    """(n, 2) points in one coordinate system, as (n, 3) in another; NaN if they have no place."""
+    """Project (n, 2) points to (n, 3) in another coordinate system, with NaN where that fails."""
     from rasterio import CRS, Env, warp
     from rasterio._err import CPLE_BaseError
 
@@ -140,13 +151,13 @@ def projected(source: str, target: str, points: Floats) -> Floats:
 
 
 def on_map(grid: Grid, rows: Floats, columns: Floats) -> Floats:
-    """(rows, columns, 2): x and y at the centres of pixels."""
+    """Return the map's x and y at the centres of pixels, as (rows, columns, 2)."""
     matrix = np.reshape(np.array(grid.transform), (2, 3))
     return np.dstack(np.meshgrid(columns + 0.5, rows + 0.5)) @ matrix[:, :2].T + matrix[:, 2]
 
 
 def _geocentric(crs: str) -> str | None:
-    """Metres from the centre of the map's own ellipsoid, which needs no change of datum."""
+    """Return the geocentric system of a map's own ellipsoid, which needs no change of datum."""
     found = re.search(r'(?:SPHEROID|ELLIPSOID)\["[^"]*",([\d.]+),([\d.]+)', crs)
     if not found:
         return None
@@ -156,7 +167,7 @@ def _geocentric(crs: str) -> str | None:
 
 
 def _steps(grid: Grid, rows: Floats, columns: Floats) -> Floats:
-    """(2, rows, columns, 3): from edge to edge of each pixel, across and down, in space."""
+    """Return the vectors across and down each pixel, in space, as (2, rows, columns, 3)."""
     assert grid.crs
     edges = [(0, 0.5), (0.5, 0), (0, -0.5), (-0.5, 0)]
     points = np.array([on_map(grid, rows + down, columns + across) for down, across in edges])
@@ -167,7 +178,7 @@ def _steps(grid: Grid, rows: Floats, columns: Floats) -> Floats:
 
 @lru_cache(maxsize=4)
 def _lattice(grid: Grid, shape: Shape, size: PixelSize) -> tuple[Floats, Floats, Floats]:
-    """The rows and columns of the nodes, and the area of the pixel at each."""
+    """Return the rows and columns of the nodes, and the area of the pixel at each."""
     rows, columns = (
         np.linspace(0, count - 1, min(2 + int(count * side / _NODE_SPACING), count, _MOST_NODES))
         for count, side in zip(shape, (size.down, size.across), strict=True)

@@ -46,7 +46,7 @@ class VoxelLayout:
     record: bytes = b""  # what its maps inherit, in the format's own terms
 
     @property
-    def is_turned(self) -> bool:
+    def is_reoriented(self) -> bool:
         """Whether programs that read the bare array see other planes than we do."""
         return self.convention.is_anatomical and (self.axes, self.flipped) != ("ZYX", "")
 
@@ -55,7 +55,7 @@ class VoxelLayout:
 
         Those are (k, j, i, 1) in a NIfTI. An OME-Zarr names its axes, so they stay as they are.
         """
-        if not self.is_turned:
+        if not self.is_reoriented:
             return np.eye(4)
         matrix = np.diag([0.0, 0, 0, 1])
         for row, axis in zip(matrix, self.axes, strict=False):
@@ -92,7 +92,7 @@ class Header:
     channel_pages: int = 1  # the pages of a TIFF that hold one plane
     data_bar: int = 0  # rows at the bottom in which a microscope wrote its settings
     layout: VoxelLayout | None = None
-    # Of a map in another format than its NIfTI or OME-Zarr: that file's affines, for its note.
+    # Of a map in another format than its NIfTI or OME-Zarr: that file's affines, for its metadata.
     source_geometry: dict[str, Any] | None = None
     slice_names: tuple[str, ...] = ()  # of the files that are its planes
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from hmfseg import limits
-from hmfseg.arrays import Array, Floats
-from hmfseg.errors import InputError, LimitError, ScaleError, UsageError
-from hmfseg.io.images.channels import with_channels
+from hmfseg.arrays import Floats
+from hmfseg.errors import LimitError, ScaleError, UsageError
+from hmfseg.io.images.channels import with_channels, with_named_bands
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.intensity import Levels, Relative, sampled_planes
+from hmfseg.io.images.intensity import IntensityLevels, RelativeIntensity, sampled_planes
 from hmfseg.io.images.number_types import are_same_numbers, brightness, refuse_reflectance
 from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.images.volume import DepthSpec, Volume, VolumePlane, step_in_pixels
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.records import Record
@@ -34,7 +34,10 @@ _SAMPLED = 4096  # pixels of a window
 
 @dataclass(frozen=True, slots=True)
 class InputSpec:
-    """The model's numbers are those that one of its training images stores."""
+    """The channels, number type, units and scale in which a model expects its input.
+
+    Its numbers are those that one of the training images stores.
+    """
 
     storage: str = "uint8"  # their type
     bright: float = 0.0  # the 99th percentile of their size
@@ -50,6 +53,7 @@ class InputSpec:
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "InputSpec":
+        """Read and check the `kind` entry of a model file."""
         names = record.each("channel_names", Record.text)
         scales, offsets = (record.each(key, Record.number, -_HUGE, _HUGE) for key in _UNITS)
         record.require(len(names) in (0, channels), "channel_names", "does not fit the channels")
@@ -74,6 +78,7 @@ class InputSpec:
         )
 
     def record(self) -> dict[str, Any]:
+        """Return the `kind` entry of a model file."""
         size = self.pixel_size
         entries = asdict(self)
         entries["unseen_is_data"] = entries.pop("obscured_is_data")
@@ -86,7 +91,10 @@ class InputSpec:
         }
 
     def check_comparable(self, other: "InputSpec") -> None:
-        """Likelihoods compare only if they are of the same channels, in the same units."""
+        """Raise a UsageError unless two models have the same channels, in the same units.
+
+        Only then do their likelihoods compare.
+        """
         if self.relative != other.relative:
             raise UsageError("--versus cannot compare relative intensity with absolute")
         names = [
@@ -98,7 +106,7 @@ class InputSpec:
                 raise UsageError(f"--versus cannot compare models that differ in {what}")
 
     def working_shape(self, header: Header, name: str) -> Shape:
-        """The size of an image once its pixels are as large as those of training."""
+        """Return the size of an image once its pixels are as large as those of training."""
         ours = self.pixel_size and self.pixel_size.metres
         theirs = header.pixel_size and header.pixel_size.metres
         if not (ours and theirs):
@@ -117,9 +125,9 @@ class InputSpec:
         return max(round(rows * down), 1), max(round(columns * across), 1)
 
     def conformed(self, plane: Plane, channels: int, wanted_by: str = "the model") -> Raster:
-        """A plane with the channels, gaps and units of training, at its own size."""
+        """Return a plane with the channels, gaps and units of training, at its own size."""
         stored = with_named_bands(plane.stored, self.channel_names, wanted_by)
-        if stored.is_guessing and self.nodata is not None:
+        if stored.nodata_is_unknown and self.nodata is not None:
             stored = replace(stored, nodata=self.nodata)
         if self.black_is_data:
             stored = replace(stored, collar=None)
@@ -134,8 +142,8 @@ class InputSpec:
             volume = stored.header.volume_of(plane.index, assumed=True)
             known, key = plane.stored.measured, (self, channels, volume)
             if key not in known:
-                known[key] = Levels.of(map(own, sampled_planes(volume)))
-            return Relative(raster, known[key])
+                known[key] = IntensityLevels.of(map(own, sampled_planes(volume)))
+            return RelativeIntensity(raster, known[key])
         states_scale = stored.header.scales or (self.scales and raster.dtype.kind == "f")
         if states_scale and stored.palette is None:
             return self._in_units(raster, stored.header)
@@ -158,7 +166,10 @@ class InputSpec:
         return are_same_numbers(*evidence)
 
     def in_volume(self, plane: Plane, channels: int, wanted_by: str = "the model") -> VolumePlane:
-        """`conformed`, with its volume. If that states no step, it has that of training."""
+        """Return a `conformed` plane that can also read its neighbours along Z.
+
+        A volume that states no step has that of training.
+        """
         assert self.depth
         stored, cache = plane.stored, plane.cache
         planes = stored.header.volume_of(plane.index, assumed=True)
@@ -171,8 +182,11 @@ class InputSpec:
         return VolumePlane(volume, planes.index(plane.index))
 
     def _in_units(self, raster: Raster, header: Header) -> Raster:
-        """Numbers with no stated scale are either counts, as in the files that state one, or
-        the quantity itself. The two differ by orders of magnitude."""
+        """Convert a plane's numbers to the scale and offset of training.
+
+        Numbers with no stated scale are either counts, as in the files that state one, or the
+        quantity itself. The two differ by orders of magnitude.
+        """
         theirs = np.array([header.scales, header.offsets])[:, : raster.channels]
         ours = np.array([self.scales, self.offsets])
         quantity = np.array([[1.0], [0.0]])
@@ -225,39 +239,6 @@ class _Converted:
 
 
 def stored_sample(raster: Raster) -> Floats:
-    """(pixels, channels): numbers as stored, from all over a plane."""
+    """Sample a plane's numbers as they are stored, as (pixels, channels)."""
     samples = [pixels.sample(_SAMPLED) for pixels in probe(raster)]
     return np.concatenate(samples) * full_scale(raster.dtype)
-
-
-def with_named_bands(stored: StoredImage, names: Sequence[str], wanted_by: str) -> StoredImage:
-    """Those bands in that order, and any opacity. Without names on both sides, all as they are."""
-    header = stored.header
-    own, wanted = ([name.casefold() for name in each] for each in (header.channel_names, names))
-    if not (own and wanted) or own == wanted:
-        return stored
-    for name, key in zip(names, wanted, strict=True):
-        if own.count(key) != 1:
-            raise InputError(
-                f"{stored.name}: has {'several channels' if key in own else 'no channel'} named "
-                f"{name!r}, which {wanted_by} needs; its channels are "
-                + ", ".join(map(repr, header.channel_names))
-            )
-    bands = [own.index(key) for key in wanted]
-    keeps_alpha = stored.alpha != "no" and stored.bands - 1 not in bands
-    bands += [stored.bands - 1] * keeps_alpha
-
-    def picked(each: tuple) -> tuple:
-        return tuple(each[band] for band in bands) if each else ()
-
-    def decode(plane: int, window: Window, cache: Cache) -> Array:
-        return stored.decode(plane, window, cache).take(bands, axis=2)
-
-    header = replace(
-        header,
-        channel_names=picked(header.channel_names),
-        scales=picked(header.scales),
-        offsets=picked(header.offsets),
-    )
-    alpha = stored.alpha if keeps_alpha else "no"
-    return replace(stored, header=header, bands=len(bands), decode=decode, alpha=alpha)

@@ -17,8 +17,8 @@ _DARKEST = 0.001  # the quantile that becomes 0
 _PLANES, _SAMPLED = 32, 8192  # from which the levels are taken; and pixels of each window
 
 
-class Levels(NamedTuple):
-    """Of each channel of a volume, in its own numbers.
+class IntensityLevels(NamedTuple):
+    """The dark and the bright level of each channel of a volume, in its own numbers.
 
     The bright level is the mean of the brighter part of what is not dark. More air or more zeros
     around a head hardly move it, and nor does a small bright lesion.
@@ -28,7 +28,8 @@ class Levels(NamedTuple):
     bright: Floats
 
     @classmethod
-    def of(cls, rasters: Iterable[Raster]) -> "Levels":
+    def of(cls, rasters: Iterable[Raster]) -> "IntensityLevels":
+        """Estimate the levels from some planes of a volume."""
         parts = [
             pixels.sample(_SAMPLED).astype(np.float64) * full_scale(raster.dtype)
             for raster in rasters
@@ -38,6 +39,7 @@ class Levels(NamedTuple):
         return cls(dark, bright)
 
     def relative(self, numbers: Floats) -> Floats:
+        """Rescale numbers so that the dark level becomes 0, and the bright level `BRIGHT`."""
         gain = BRIGHT / (self.bright - self.dark)
         return (numbers - self.dark.astype(np.float32)) * gain.astype(np.float32)
 
@@ -51,17 +53,17 @@ def _levels(values: Floats) -> tuple[float, float]:
 
 
 def sampled_planes(volume: range) -> list[int]:
-    """Evenly spread, and the same from either end."""
+    """Choose planes that are evenly spread, and the same from either end."""
     if len(volume) <= _PLANES:
         return list(volume)
     half = [(2 * n + 1) * len(volume) // (2 * _PLANES) for n in range(_PLANES // 2)]
     return [volume[place] for place in (*half, *(-1 - place for place in reversed(half)))]
 
 
-class Relative:
+class RelativeIntensity:
     """A `Raster` of relative intensity."""
 
-    def __init__(self, source: Raster, levels: Levels) -> None:
+    def __init__(self, source: Raster, levels: IntensityLevels) -> None:
         self.source, self.levels, self.dtype = source, levels, STORAGE
         self.name, self.shape, self.channels = source.name, source.shape, source.channels
 

@@ -32,6 +32,7 @@ class ImageFile:
         return [Plane(self.stored, index, self._cache) for index in range(self.header.planes)]
 
     def close(self) -> None:
+        """Free the decoded pixels."""
         self._cache.clear()
 
     def __enter__(self) -> Self:
@@ -42,12 +43,15 @@ class ImageFile:
 
 
 class Plane:
-    """A `Raster` of the light that a file stands for. A band that may be alpha is still in it."""
+    """One plane of a file as a `Raster`, with its palette, inversion and gaps applied.
+
+    A band that may be alpha is still in it.
+    """
 
     def __init__(
         self, stored: StoredImage, index: int, cache: Cache, as_shown: bool = False
     ) -> None:
-        """`as_shown` keeps an inverted display, and the colours of marks on a grey image."""
+        """Choose a plane. `as_shown` keeps an inverted display, and coloured marks on grey."""
         self.stored, self.index, self.cache = stored, index, cache
         self.name, self.shape = stored.plane_name(index), stored.header.shape
         self._palette = None if stored.has_display_table else stored.palette
@@ -62,6 +66,7 @@ class Plane:
         self._stretches = 1 < stored.bits < 8 and self._palette is None and not as_shown
 
     def read(self, window: Window) -> Pixels:
+        """Read a window's pixels, and which of them hold data."""
         stored = self.stored
         values = stored.read(self.index, window, self.cache)
         missing = [*_missing(values[..., : stored.bands - (stored.alpha != "no")], stored)]
@@ -82,10 +87,10 @@ class Plane:
             light = (white - values[..., :3]).astype(np.uint32) * (white - values[..., 3:4])
             values = np.dstack([(light + white // 2) // white, values[..., 4:]])
         with np.errstate(over="ignore"):
-            values = packed(values, self.dtype)
+            values = contiguous(values, self.dtype)
         if self.dtype.kind == "f" and not -_LARGEST < values.min() <= values.max() < _LARGEST:
             missing.append(np.logical_not((np.abs(values) < _LARGEST).all(axis=2)))
-        return without(Pixels(values), missing)
+        return with_gaps(Pixels(values), missing)
 
     def _outside(self, numbers: Array, window: Window) -> Iterator[Bools]:
         stored = self.stored
@@ -98,7 +103,7 @@ class Plane:
         if stored.header.data_bar:
             rows = np.arange(window.top, window.bottom)[:, None]
             yield np.broadcast_to(rows >= self.shape[0] - stored.header.data_bar, window.shape)
-        if stored.collar and stored.is_guessing and all_zero(numbers).any():
+        if stored.collar and stored.nodata_is_unknown and all_zero(numbers).any():
             yield stored.collar(window)
 
     @cached_property
@@ -116,7 +121,7 @@ class Plane:
 
 
 def _without_marks(palette: Array) -> Array:
-    """A ramp of greys, some of whose entries a microscope has lent to its coloured marks."""
+    """Restore a ramp of greys in which a microscope has used some entries for coloured marks."""
     is_grey = np.ptp(palette[:256, :3], axis=1) == 0
     if not _FEWEST_GREYS <= is_grey.sum() < 256:
         return palette
@@ -135,7 +140,7 @@ def _missing(numbers: Array, stored: StoredImage) -> Iterator[Bools]:
     if stored.transparent is not None:
         yield (numbers == stored.transparent).all(axis=2)
     nodata = stored.nodata
-    if stored.is_guessing and numbers.dtype.kind in "if":
+    if stored.nodata_is_unknown and numbers.dtype.kind in "if":
         nodata = _CUSTOMARY_NODATA
     if nodata is None:
         return
@@ -146,12 +151,13 @@ def _missing(numbers: Array, stored: StoredImage) -> Iterator[Bools]:
         yield hits.all(axis=2) if nodata in (0, 255) else hits.any(axis=2)
 
 
-def packed(values: Array, dtype: np.dtype) -> Array:
-    """C order and writable, since each other kind of array would compile the kernels anew."""
+def contiguous(values: Array, dtype: np.dtype) -> Array:
+    """Return a writable array in C order, since any other would compile the kernels anew."""
     return np.require(values, dtype, ["C", "W"])
 
 
-def without(pixels: Pixels, missing: list[Bools]) -> Pixels:
+def with_gaps(pixels: Pixels, missing: list[Bools]) -> Pixels:
+    """Return the pixels with further gaps wherever any of `missing` is True."""
     if pixels.valid is not None:
         missing = [*missing, ~pixels.valid]
     gaps = reduce(np.logical_or, missing, np.zeros((), bool))
@@ -159,7 +165,7 @@ def without(pixels: Pixels, missing: list[Bools]) -> Pixels:
 
 
 def probe(raster: Raster) -> Iterator[Pixels]:
-    """All of a plane of ordinary size, or small windows spread over a huge one."""
+    """Yield all of a plane of ordinary size, or small windows spread over a huge one."""
     rows, columns = raster.shape
     if rows * columns <= 2**22:
         yield raster.read(Window.whole(raster.shape))
@@ -171,7 +177,7 @@ def probe(raster: Raster) -> Iterator[Pixels]:
 
 
 def some_planes(plane: Plane) -> Iterator[Plane]:
-    """Planes spread over the stack that `plane` is one of."""
+    """Yield planes spread over the stack that `plane` is one of."""
     planes = plane.stored.header.planes
     for index in np.linspace(0, planes - 1, min(planes, _PROBED_PLANES), dtype=int).tolist():
         yield Plane(plane.stored, index, plane.cache)

@@ -30,7 +30,7 @@ class Resizing:
         return self.source[0] / self.target[0], self.source[1] / self.target[1]
 
     def needed(self, window: Window, reach: float = _REACH) -> Window:
-        """The source pixels that a window of the target depends on."""
+        """Return the source pixels that a window of the target depends on."""
         down, across = self.steps
         top, left = math.floor(window.top * down), math.floor(window.left * across)
         covered = Window(
@@ -39,7 +39,10 @@ class Resizing:
         return covered.grown(math.ceil(reach * max(down, across, 1)), self.source)
 
     def resample(self, values: Array, held: Window, window: Window, sharp: bool = False) -> Floats:
-        """One channel, from the source's window `held` to the target's `window`."""
+        """Resample one channel from the source's window `held` to the target's `window`.
+
+        The filter is Lanczos if `sharp`, and else bilinear.
+        """
         from PIL import Image
 
         down, across = self.steps
@@ -54,11 +57,12 @@ class Resizing:
         return np.asarray(picture.resize(window.shape[::-1], method, box))
 
     def nearest(self, values: Array, held: Window, window: Window) -> Array:
+        """Resample from the source's window `held` to `window`, by nearest neighbour."""
         rows, columns = self._places(held, window, 0.5)
         return values[rows][:, columns]
 
     def least(self, values: Array, held: Window, window: Window) -> Array:
-        """The least source value in each target pixel. `held` has no more than those."""
+        """Return the least source value in each target pixel. `held` has no more than those."""
         rows, columns = self._places(held, window, 0)
         return np.minimum.reduceat(np.minimum.reduceat(values, rows), columns, axis=1)
 
@@ -69,7 +73,7 @@ class Resizing:
         return rows - held.top, columns - held.left
 
     def bands(self, window: Window) -> list[Window]:
-        """Rows of a window, each of which needs little of the source."""
+        """Cut a window into bands of rows, each of which needs little of the source."""
         count = -(-self.needed(window).area // _MOST_PIXELS_READ)
         height = -(-window.shape[0] // count)
         return [
@@ -79,6 +83,7 @@ class Resizing:
 
 
 def at_size(raster: Raster, shape: Shape) -> Raster:
+    """Return a raster that is resampled to `shape` as it is read."""
     return raster if shape == raster.shape else _Rescaled(raster, shape)
 
 
@@ -97,7 +102,10 @@ class _Rescaled:
         return Pixels(values, None if valid.all() else valid)
 
     def _fill(self, window: Window, values: Array, valid: Array) -> None:
-        """Beside a gap, a pixel is the weighted mean of the data that it covers."""
+        """Resample a window into `values` and `valid`.
+
+        Beside a gap, a pixel is the weighted mean of the data that it covers.
+        """
         held, resample = self.resizing.needed(window), self.resizing.resample
         pixels = self.source.read(held)
         if pixels.valid is not None:
@@ -116,7 +124,10 @@ class _Rescaled:
 
 @dataclass(frozen=True, slots=True)
 class RescaledLabels:
-    """A `LabelRaster`. A stroke that passes between the centres of larger pixels still counts."""
+    """A `LabelRaster` at another size.
+
+    A stroke that passes between the centres of larger pixels still counts.
+    """
 
     source: LabelRaster
     resizing: Resizing

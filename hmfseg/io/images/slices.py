@@ -21,7 +21,10 @@ _BLOCK_SIDE = 2048  # of a slice that can be read by windows
 
 
 def check_one_series(folder: Path, stems: Sequence[str]) -> None:
-    """Channels, masks or a preview among the slices would pass for planes."""
+    """Raise an InputError unless the names are one series of numbers with no gap.
+
+    Channels, masks or a preview among the slices would pass for planes.
+    """
     series = defaultdict(list)
     for stem in stems:
         series[re.sub(r"\d+", "0", stem.casefold())].append(stem)
@@ -47,7 +50,10 @@ def check_one_series(folder: Path, stems: Sequence[str]) -> None:
 
 
 def _first_gap(numbers: Sequence[int]) -> tuple[int, int] | None:
-    """Slices may be numbered in steps, or by their rounded depths."""
+    """Return the numbers on either side of the first missing slice, if one is missing.
+
+    Slices may be numbered in steps, or by their rounded depths.
+    """
     step = min((high - low for low, high in pairwise(numbers)), default=1)
     return next(((low, high) for low, high in pairwise(numbers) if high - low >= 2 * step), None)
 
@@ -55,7 +61,10 @@ def _first_gap(numbers: Sequence[int]) -> tuple[int, int] | None:
 def stacked(
     folder: Path, slices: Sequence[StoredImage | None], names: Sequence[str]
 ) -> StoredImage:
-    """A plane that has no slice is not covered, as where only a few have a mask."""
+    """Join slices into one volume.
+
+    A plane that has no slice is not covered, as where only a few have a mask.
+    """
     slices = _with_one_palette(slices)
     first, *others = filter(None, slices)
     for one in (first, *others):
@@ -127,7 +136,10 @@ def _form(one: StoredImage) -> str:
 
 
 def _with_one_palette(slices: Sequence[StoredImage | None]) -> Sequence[StoredImage | None]:
-    """Palettes may list only the colours in use, and may number them differently."""
+    """Give all slices the same palette, or else turn them into colours.
+
+    Palettes may list only the colours in use, and may number them differently.
+    """
     palettes = [one.palette for one in slices if one and one.palette is not None]
     if not palettes or all(np.array_equal(own, palettes[0]) for own in palettes):
         return slices
@@ -141,7 +153,7 @@ def _with_one_palette(slices: Sequence[StoredImage | None]) -> Sequence[StoredIm
 
 
 def _listed(palette: Array) -> int:
-    """The entries before the black ones that fill it up."""
+    """Count the entries before the black ones that fill it up."""
     return int(np.flatnonzero(palette[:, :3].any(axis=1)).max(initial=0)) + 1
 
 

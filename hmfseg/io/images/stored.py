@@ -19,7 +19,7 @@ from hmfseg.windows import Window
 
 Key = TypeVar("Key", bound=Hashable)
 
-METADATA_KEY = "hmfseg"  # the name under which a map that we wrote describes itself
+METADATA_KEY = "hmfseg"  # the name under which a map that hmfseg wrote describes itself
 DEFLATE_RATIO = 1032  # the most that deflate, and so PNG or gzip, can shrink anything
 ORIENTATION_TAG = 274  # in EXIF and TIFF
 _MOST_CACHE_BYTES = 2 * 2**30
@@ -61,7 +61,7 @@ class Cache:
             yield key, piece.result()
 
     def whole(self, decode: Callable[[], Array]) -> Array:
-        """The only piece of a file that has to be decoded at once."""
+        """Return the pixels of a file that has to be decoded at once, and keep them."""
         return next(self.fetch([None], lambda _: decode(), 1))[1]
 
     def assemble(
@@ -87,6 +87,7 @@ class Cache:
             target[shared.within(window).slices] = chunk[shared.within(place).slices]
 
     def clear(self) -> None:
+        """Free all pieces."""
         with self._lock:
             self._pieces.clear()
 
@@ -96,7 +97,10 @@ Decode = Callable[[int, Window, Cache], Array]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredImage:
-    """A header, and a way to the numbers. It holds no pixels and no open file."""
+    """An image as its file stores it: a header, and a function that decodes windows.
+
+    It holds no pixels and no open file.
+    """
 
     name: str
     header: Header
@@ -125,7 +129,7 @@ class StoredImage:
     holds_codes: bool = False  # a mask made from shapes, whose negative numbers are kinds of gap
     background: int | None = 0  # the code that fills a mask's empty planes, if it has one
     is_partial: bool = False  # a mask that its coordinates place on only a part of the image
-    metadata: str | None = None  # JSON, in a map that we wrote
+    metadata: str | None = None  # JSON, in a map that hmfseg wrote
     needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     # What has been measured of whole volumes, so that each plane need not measure it again.
@@ -141,7 +145,7 @@ class StoredImage:
         check_limit(self.name, rows * columns, limits.MAX_PIXELS, "pixels")
 
     def read(self, plane: int, window: Window, cache: Cache) -> Array:
-        """The numbers of an upright window, as (rows, columns, bands). Not to be written to."""
+        """Read an upright window as (rows, columns, bands). The array must not be written to."""
         return self.upright(self.decode, plane, window, cache)
 
     def upright(self, decode: Decode, plane: int, window: Window, cache: Cache) -> Array:
@@ -162,19 +166,22 @@ class StoredImage:
         return numbers[::row_step, ::column_step]
 
     @property
-    def is_guessing(self) -> bool:
+    def nodata_is_unknown(self) -> bool:
         """Whether neither the file nor the user says which value is nodata."""
         return self.guesses_nodata and self.nodata is None
 
     def plane_name(self, plane: int) -> str:
+        """Return the name of one plane, for messages."""
         return self.name if self.header.planes == 1 else f"{self.name} (plane {plane + 1})"
 
 
 def is_transposed(orientation: int) -> bool:
+    """Tell whether an EXIF orientation swaps rows and columns."""
     return orientation in (5, 6, 7, 8)
 
 
 def check_limit(name: str, count: int, limit: int, what: str, advice: str = "") -> None:
+    """Raise a LimitError if a file has more than `limit` of `what`."""
     if count > limit:
         raise LimitError(f"{name}: has {count:,} {what}, over the limit of {limit:,}{advice}")
 
@@ -186,7 +193,8 @@ def check_decodable(name: str, pixels: int, bytes_per_pixel: int) -> None:
     check_limit(name, pixels * bytes_per_pixel, limits.MAX_DECODED_BYTES, "bytes", advice)
 
 
-def truncated(name: str, detail: object) -> InputError:
+def damaged_error(name: str, detail: object) -> InputError:
+    """Return the error for a file that is truncated or damaged."""
     return InputError(f"{name}: is truncated or damaged ({' '.join(str(detail).split())})")
 
 
@@ -202,4 +210,4 @@ def reading(name: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name}: cannot be read: {error.strerror}") from error
-        raise truncated(name, str(error) or type(error).__name__) from error
+        raise damaged_error(name, str(error) or type(error).__name__) from error

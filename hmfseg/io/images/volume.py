@@ -19,7 +19,7 @@ _BLENDED = 0.75  # planes: a neighbour that should be nearer than this is interp
 
 @dataclass(frozen=True, slots=True)
 class DepthSpec:
-    """How a model looks along Z."""
+    """The step between the planes of training, and which neighbours a model reads."""
 
     step: float  # pixels between the planes of training
     neighbours: tuple[int, ...] = ()  # how many such planes away it reads one on each side
@@ -40,7 +40,7 @@ class DepthSpec:
 
 
 def step_in_pixels(header: Header, working: Shape) -> float | None:
-    """The stated step between planes, in the pixels of the image at the size `working`."""
+    """Return the stated step between planes, in the pixels of the image at the size `working`."""
     if not (header.plane_step and header.pixel_area):
         return header.bare_step
     zoom = Window.whole(working).area / Window.whole(header.shape).area
@@ -57,7 +57,7 @@ class Volume:
     step: float  # its own, in pixels
 
     def around(self, place: int) -> Iterator[tuple[int, float]]:
-        """For each neighbour, before and then after: a plane, and its weight against `place`.
+        """Yield the place of each neighbour, before and then after, and its weight against `place`.
 
         They lie as far away as in training. Beyond either end, the last plane repeats.
         """
@@ -76,12 +76,16 @@ class Slab:
         self._read: dict[int, Pixels] = {}
 
     def alone(self, place: int) -> Pixels:
+        """Return the pixels of one plane, without its neighbours."""
         if place not in self._read:
             self._read[place] = self.volume.plane(place).read(self.window)
         return self._read[place]
 
     def layered(self, place: int) -> Pixels:
-        """The plane's channels, then those of each neighbour. It fills their gaps with its own."""
+        """Return a plane's channels, followed by those of each neighbour.
+
+        Gaps in a neighbour are filled from the plane itself.
+        """
         own = self.alone(place)
         if not self.volume.depth.neighbours:
             return own
@@ -101,7 +105,7 @@ class Slab:
 
 
 class VolumePlane:
-    """A `Raster` that knows where it lies."""
+    """A `Raster` that also knows its volume, and its place along Z."""
 
     def __init__(self, volume: Volume, place: int) -> None:
         self.volume, self.place, self._own = volume, place, volume.plane(place)
@@ -112,14 +116,17 @@ class VolumePlane:
         return self._own.read(window)
 
     def at_size(self, shape: Shape) -> "VolumePlane":
-        """The volume's `step` is in the model's pixels already."""
+        """Return the plane and its volume, resampled to `shape`.
+
+        The volume's `step` is in the model's pixels already.
+        """
         own = self.volume.plane
         volume = replace(self.volume, plane=lambda place: at_size(own(place), shape))
         return self if shape == self.shape else VolumePlane(volume, self.place)
 
 
 class LayeredPlane(VolumePlane):
-    """A `Raster` of `Slab.layered`."""
+    """A `Raster` that has the plane's neighbours as further channels."""
 
     def __init__(self, volume: Volume, place: int) -> None:
         super().__init__(volume, place)

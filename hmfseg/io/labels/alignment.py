@@ -7,7 +7,7 @@ import numpy as np
 
 from hmfseg.arrays import Floats
 from hmfseg.errors import InputError
-from hmfseg.io.images.ground import on_map, projected, weights
+from hmfseg.io.images.ground import interpolation_matrix, on_map, projected
 from hmfseg.io.images.header import Grid
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.resampling import Lookup, NearestNeighbour
@@ -19,7 +19,7 @@ _BLOCK, _MOST_PIXELS_READ = 512, 2**24
 
 
 def aligned(image: StoredImage, mask: StoredImage) -> StoredImage:
-    """Each pixel of the image gets the mask's pixel under its centre, if both lie on a map."""
+    """Resample a mask to its image's grid by nearest neighbour, if both are georeferenced."""
     ours, theirs = image.header.grid, mask.header.grid
     if not (ours and theirs and ours.transform and theirs.transform):
         return mask
@@ -49,7 +49,10 @@ class _GridMapping:
     mask_shape: Shape
 
     def in_mask(self, rows: Floats, columns: Floats) -> Floats:
-        """(2, rows, columns): the mask's row and column under each centre; NaN if it has none."""
+        """Return the mask's row and column under each pixel's centre, as (2, rows, columns).
+
+        A centre that cannot be projected gets NaN.
+        """
         points = on_map(self.ours, rows, columns).reshape(-1, 2)
         if self.ours.crs and self.theirs.crs and self.ours.crs != self.theirs.crs:
             points = projected(self.ours.crs, self.theirs.crs, points)[:, :2]
@@ -85,5 +88,5 @@ class _GridMapping:
         exact = self.in_mask(*nodes)
         if np.isnan(exact).any():  # at the edge of a projection
             return self.in_mask(*(span.astype(float) for span in spans))
-        down, across = map(weights, spans, nodes)
+        down, across = map(interpolation_matrix, spans, nodes)
         return down @ exact @ across.T + 1e-6  # a centre on an edge falls the same way each time

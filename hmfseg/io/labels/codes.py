@@ -14,6 +14,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.windows import Shape, Window, cut_tiles
 
+SMALL = 32  # numbers below this look black, so they are indices and not shades
 COLOUR = 1 << 32  # plus 0xRRGGBB
 ON_GAPS = -10  # a label where the image has no data
 BOXED, IGNORED, UNPAINTED, UNCOVERED, NAN, NEGATIVE, NODATA, TRANSPARENT, BLENDED = range(-9, 0)
@@ -23,25 +24,28 @@ _WINDOW = 2048
 
 
 def colour_code(colour: Colour | Array) -> int:
+    """Return the code of a colour."""
     red, green, blue = map(int, colour[:3])
     return red if red == green == blue else COLOUR | red << 16 | green << 8 | blue
 
 
 def code_colour(code: int) -> Colour:
+    """Return the colour in which a code appears."""
     if code >= COLOUR:
         return code >> 16 & 255, code >> 8 & 255, code & 255
     grey = code if code < 256 else min(code >> 8, 255)
     return grey, grey, grey
 
 
-def spell(code: int, as_colour: bool = False) -> str:
+def format_code(code: int, as_colour: bool = False) -> str:
+    """Write a code as a number, as #rrggbb, or as the word for its gap."""
     if code < 0:
         return GAPS[code]
     return "#" + bytes(code_colour(code)).hex() if as_colour or code >= COLOUR else str(code)
 
 
 def parse_code(text: str) -> int | None:
-    """The inverse of `spell`, which also takes "r,g,b". None if the text is no code."""
+    """Read what `format_code` writes, or "r,g,b". Return None if the text is no code."""
     text = text.strip().lower()
     if re.fullmatch(r"#[0-9a-f]{6}", text):
         return colour_code(np.frombuffer(bytes.fromhex(text[1:]), np.uint8))
@@ -54,8 +58,11 @@ def parse_code(text: str) -> int | None:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Runs:
-    """A window in row order, as runs of one code. A mask has few, so work on them is cheap."""
+class CodeRuns:
+    """A window in run-length encoding, in row order.
+
+    A mask has few runs, so work on them is cheap.
+    """
 
     codes: list[int]  # each code that occurs, in rising order
     which: Indices  # (runs,): an index into `codes`
@@ -63,10 +70,11 @@ class Runs:
     shape: Shape
 
     def counts(self) -> Indices:
+        """Count the pixels of each of `codes`."""
         return np.bincount(self.which, self.lengths).astype(np.int64)
 
-    def paint(self, table: Array) -> Array:
-        """(rows, columns): for each pixel, the entry of `table` for its code."""
+    def expand(self, table: Array) -> Array:
+        """Return (rows, columns), with the entry of `table` for each pixel's code."""
         return np.repeat(table[self.which], self.lengths).reshape(self.shape)
 
 
@@ -75,7 +83,8 @@ def mask_windows(mask: StoredImage) -> list[Window]:
     return [tile.core for tile in cut_tiles(mask.header.shape, _WINDOW)]
 
 
-def read_runs(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Runs:
+def read_runs(mask: StoredImage, plane: int, window: Window, cache: Cache) -> CodeRuns:
+    """Read a window of a mask as runs of codes."""
     has_alpha = mask.alpha != "no"
     if mask.lossy:
         numbers = _threshold(mask, mask.read(plane, window, cache), has_alpha)
@@ -98,11 +107,11 @@ def read_runs(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Ru
     if len(firsts := flat[starts][known]):
         of_run[known] = _codes(mask, firsts, has_alpha)
     codes, which = np.unique(of_run, return_inverse=True)
-    return Runs(codes.tolist(), which, np.diff(starts, append=window.area), window.shape)
+    return CodeRuns(codes.tolist(), which, np.diff(starts, append=window.area), window.shape)
 
 
 def _codes(mask: StoredImage, numbers: Array, has_alpha: bool) -> Indices:
-    """(runs, bands) to (runs,)."""
+    """Convert the (runs, bands) numbers of a mask to one code for each run."""
     if mask.holds_codes:
         return numbers[:, 0]
     is_one_hot = mask.alpha == "maybe" and (np.count_nonzero(numbers, axis=1) == 1).all()
@@ -142,7 +151,10 @@ def _codes(mask: StoredImage, numbers: Array, has_alpha: bool) -> Indices:
 
 
 def _threshold(mask: StoredImage, numbers: Array, has_alpha: bool) -> Array:
-    """Black and white survive lossy compression, blurred only along their borders."""
+    """Restore a lossy mask to black and white, or raise an InputError if it had other values.
+
+    Only black and white survive lossy compression, blurred along their borders.
+    """
     if has_alpha:  # what lies under transparent pixels is arbitrary
         shown = numbers[..., -1:] >= 128
         return np.dstack([_threshold(mask, numbers[..., :-1] * shown, False), shown])

@@ -9,14 +9,13 @@ from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.alignment import aligned
-from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.summary import SMALL
+from hmfseg.io.labels.codes import SMALL, mask_windows
 from hmfseg.io.labels.voxels import on_voxels, with_slices_first
 from hmfseg.windows import Window
 
 
 def conform_mask(image: StoredImage, mask: StoredImage) -> StoredImage:
-    """The mask, checked to have the image's size."""
+    """Bring a mask to the planes and the pixel grid of its image, or raise an InputError."""
     mask = with_slices_first(image, mask)
     mask = _bands_as_planes(image, _merged_over_channels(image, mask))
     placed = aligned(image, on_voxels(image, mask))
@@ -28,15 +27,18 @@ def conform_mask(image: StoredImage, mask: StoredImage) -> StoredImage:
 
 
 def _bands_as_planes(image: StoredImage, mask: StoredImage) -> StoredImage:
-    """tifffile marks a stack of three or four as RGB, and any ImageJ stack as channels, unless told
-    otherwise. Beside an image of that many planes, a mask's channels can only be its planes."""
+    """Read a mask's bands as planes, if its image has that many planes.
+
+    tifffile marks a stack of three or four as RGB, and any ImageJ stack as channels, unless told
+    otherwise. Beside an image of that many planes, a mask's channels can only be its planes.
+    """
     if not (mask.header.planes == 1 and mask.bands == image.header.planes > 1):
         return mask
     return mask if mask.header.map_format.is_picture else _band_by_band(mask)
 
 
 def _band_by_band(mask: StoredImage) -> StoredImage:
-    """Each band as a plane of its own, in the order of the file."""
+    """Return each band as a plane of its own, in the order of the file."""
     sizes = list(mask.header.stack_shape)
     axis = len(sizes) if mask.channel_axis is None else mask.channel_axis
     sizes.insert(axis, mask.bands)
@@ -52,9 +54,10 @@ def _band_by_band(mask: StoredImage) -> StoredImage:
 
 
 def _merged_over_channels(image: StoredImage, mask: StoredImage) -> StoredImage:
-    """napari shows an image's channels as planes, and its layer of labels has a plane for each.
+    """Merge a mask that has a plane for each channel of its image.
 
-    A stroke on any of them counts. Where they differ, a pixel is unlabelled.
+    napari shows an image's channels as planes, and its layer of labels has a plane for each. A
+    stroke on any of them counts. Where they differ, a pixel is unlabelled.
     """
     axis, stack = image.channel_axis, image.header.stack_shape
     if axis is None or mask.header.planes * mask.bands != image.header.planes * image.bands:
@@ -86,7 +89,7 @@ def _merged_over_channels(image: StoredImage, mask: StoredImage) -> StoredImage:
 
 
 def _is_colour(mask: StoredImage, layers: StoredImage) -> bool:
-    """Whether the bands are red, green and blue, or one for each class, rather than strokes."""
+    """Tell whether the bands are red, green and blue, or one for each class, and not strokes."""
     cache, values, used = Cache(), set(), set()
     for plane in range(layers.header.planes):
         for window in mask_windows(layers):
@@ -99,7 +102,10 @@ def _is_colour(mask: StoredImage, layers: StoredImage) -> bool:
 
 
 def _over_data_bar(image: StoredImage, mask: StoredImage) -> StoredImage:
-    """A mask may have been painted on the picture without its bar. The bar is never a class."""
+    """Leave an image's data bar unlabelled, whether or not the mask extends over it.
+
+    A mask may have been painted on the picture without its bar. The bar is never a class.
+    """
     (rows, columns), bar = image.header.shape, image.header.data_bar
     if not bar or mask.header.shape not in ((rows, columns), (rows - bar, columns)):
         return mask
@@ -122,6 +128,8 @@ def _over_data_bar(image: StoredImage, mask: StoredImage) -> StoredImage:
 
 
 def check_same_size(image: StoredImage, mask: StoredImage) -> None:
+    """Raise an InputError unless a mask has its image's size and order of planes."""
+
     def size(stored: StoredImage) -> str:
         rows, columns = stored.header.shape
         planes = f" in {stored.header.planes} planes" if stored.header.planes > 1 else ""

@@ -9,7 +9,7 @@ import numpy as np
 from hmfseg.arrays import Array, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, StoredImage
-from hmfseg.io.labels.codes import COLOUR, NODATA, TRANSPARENT, Runs, mask_windows, read_runs
+from hmfseg.io.labels.codes import COLOUR, NODATA, TRANSPARENT, CodeRuns, mask_windows, read_runs
 from hmfseg.io.labels.legends import Legend, LegendEntry
 from hmfseg.windows import Window
 
@@ -31,6 +31,7 @@ def is_named_as_instances(mask: StoredImage) -> bool:
 
 
 def instances_error(mask: StoredImage) -> InputError:
+    """Return the error for a mask that numbers objects where classes are expected."""
     return InputError(
         f"{mask.name}: looks like instance ids, with a number for each object; give all objects "
         "of a class one value, or, if the numbers are classes, name them in a --legend"
@@ -59,11 +60,11 @@ def numbers_are_objects(mask: StoredImage, listed: Collection[int] = ()) -> bool
     return sum(connected) > _MOST * len(connected)
 
 
-def _largest_pieces(runs: Runs) -> Indices:
+def _largest_pieces(runs: CodeRuns) -> Indices:
     """Return the pixels of the largest connected component of each code."""
     from skimage.measure import label
 
-    components = label(runs.paint(np.arange(1, len(runs.codes) + 1, dtype=np.int32))).ravel()
+    components = label(runs.expand(np.arange(1, len(runs.codes) + 1, dtype=np.int32))).ravel()
     of_run = components[np.cumsum(runs.lengths) - 1]
     largest = np.zeros(len(runs.codes), np.int64)
     np.maximum.at(largest, runs.which, np.bincount(components)[of_run])
@@ -73,10 +74,10 @@ def _largest_pieces(runs: Runs) -> Indices:
 def read_ids(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Indices:
     """Return each pixel's object number, with 0 for the background and below 0 for gaps."""
     runs = read_runs(mask, plane, window, cache)
-    return runs.paint(_ids(mask, runs))
+    return runs.expand(_ids(mask, runs))
 
 
-def _ids(mask: StoredImage, runs: Runs) -> Indices:
+def _ids(mask: StoredImage, runs: CodeRuns) -> Indices:
     ids = np.array(runs.codes)
     is_white = (ids == 255) & (mask.bands >= 3) & (ids[-1] >= COLOUR)  # the paper around colours
     ids[(ids == TRANSPARENT) | is_white] = 0
@@ -90,7 +91,7 @@ def as_binary(mask: StoredImage) -> StoredImage:
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         runs = read_runs(mask, plane, window, cache)
-        return runs.paint(np.minimum(_ids(mask, runs), 1).astype(np.int8))[..., None]
+        return runs.expand(np.minimum(_ids(mask, runs), 1).astype(np.int8))[..., None]
 
     plain = replace(mask, bands=1, alpha="no", palette=None, nodata=None, footprint=None)
     return replace(plain, dtype=np.dtype(np.int8), decode=decode, orientation=1, holds_codes=True)

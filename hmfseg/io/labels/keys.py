@@ -13,12 +13,14 @@ from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import (
     COLOUR,
     NODATA,
+    SMALL,
     code_colour,
     colour_code,
-    spell,
+    format_code,
 )
-from hmfseg.io.labels.legends import Legend, LegendEntry, read_map_metadata
-from hmfseg.io.labels.summary import SMALL, MaskSummary
+from hmfseg.io.labels.legends import Legend, LegendEntry
+from hmfseg.io.labels.map_metadata import read_map_metadata
+from hmfseg.io.labels.summary import MaskSummary
 
 
 class MaskKeys:
@@ -67,8 +69,9 @@ class MaskKeys:
                     "save all masks in one form"
                 )
 
-    def spell(self, key: int) -> str:
-        return spell(key, self.by_colour)
+    def format_code(self, key: int) -> str:
+        """Write a key as the user knows it: as a number, or as a colour."""
+        return format_code(key, self.by_colour)
 
     def look_up(self, legend: Legend) -> dict[int, LegendEntry]:
         """Match keys to entries by value or by colour, whichever explains more of them."""
@@ -98,6 +101,7 @@ class MaskKeys:
                 del self.counts[code]
 
     def set_nodata_aside(self, keep_all: bool, keep: Collection[int]) -> None:
+        """Count each mask's nodata value as a gap, unless it is to be kept as a class."""
         for mask, of_code in self.of_code.items():
             for code, key in of_code.items():
                 if code >= 0 and code == mask.nodata and not keep_all and key not in keep:
@@ -106,7 +110,7 @@ class MaskKeys:
 
 
 def _palettes_disagree(summaries: Sequence[MaskSummary]) -> bool:
-    """Whether numbers mean different things in different files, as after optimising palettes."""
+    """Tell whether numbers mean different things in each file, as after optimising palettes."""
     number_of: dict[int, tuple[int, Indices]] = {}
     colour_of: dict[int, int] = {}
     for found in summaries:

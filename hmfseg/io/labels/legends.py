@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -12,10 +12,9 @@ from typing import Any
 
 from hmfseg.classes import Colour
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import StoredImage, check_limit, reading
+from hmfseg.io.images.stored import check_limit, reading
 from hmfseg.io.labels.codes import code_colour, parse_code
 from hmfseg.settings import LegendSource
-from hmfseg.units import PixelSize
 
 LEGEND_NAMES = ("classes.csv", "labelmap.txt", "_classes.csv", "obj_class_to_machine_color.json")
 _HEX = re.compile("#[0-9a-fA-F]{6}")
@@ -47,62 +46,14 @@ class LegendEntry:
 
 @dataclass(frozen=True, slots=True)
 class Legend:
+    """The entries of a legend, and the name of its file for messages."""
+
     name: str
     entries: tuple[LegendEntry, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class MapMetadata:
-    """What a map that we wrote says of itself."""
-
-    kind: str
-    entries: tuple[LegendEntry, ...] = ()
-    unlabelled: int | None = None
-    by_colour: bool = False  # the training masks told classes apart by colour
-    ignored: tuple[int, ...] = ()  # the codes that were unlabelled in them
-    turned_by: int = 0  # the EXIF orientation of its image
-    is_strokes: bool = False  # the painter's own file
-    continues: str | None = None  # the digest of another program's file, whose strokes it holds
-    channel_pages: int = 1  # as in the header of its image
-
-
-def read_map_metadata(stored: StoredImage) -> MapMetadata | None:
-    if stored.metadata is None:
-        return None
-    with reading(stored.name):
-        metadata = json.loads(stored.metadata)
-        if metadata["map"] != "labels":
-            return MapMetadata(metadata["map"])
-        entries = tuple(
-            LegendEntry(int(value), str(name), (int(red), int(green), int(blue)))
-            for value, name, (red, green, blue) in metadata["classes"]
-        )
-        ignored = tuple(code for code in map(parse_code, metadata["ignored"]) if code is not None)
-        unlabelled, turned_by = int(metadata["unlabelled"]), int(metadata.get("turned_by", 0))
-        painter = bool(metadata.get("strokes")), metadata.get("continues")
-        known = entries, unlabelled, metadata["by_colour"], ignored, turned_by
-        return MapMetadata(
-            "labels", *known, *painter, max(int(metadata.get("channel_pages", 1)), 1)
-        )
-
-
-def with_recorded_size(stored: StoredImage) -> StoredImage:
-    """A label map with the pixel size that its areas in summary.csv were measured by."""
-    with reading(stored.name):
-        recorded = json.loads(stored.metadata or "{}").get("pixel_size")
-        if not recorded or recorded["on"] != stored.header.pixels_key:
-            return stored
-        if recorded["size"] is None:
-            return replace(stored, header=stored.header.calibrated(None))
-        across, down, unit = recorded["size"]
-        size = PixelSize(
-            float(across), float(down), str(unit), float(recorded.get("step", 0)) or None
-        )
-    return replace(stored, header=replace(stored.header, pixel_size=size, size_varies=False))
-
-
 def find_legend(given: LegendSource | None, folders: Sequence[Path]) -> Legend | None:
-    """The legend that was given, or else the one in the masks' folders."""
+    """Read the legend that was given, or else the one in the masks' folders."""
     if isinstance(given, Mapping):
         return _from_mapping(given)
     if given is not None:
@@ -121,6 +72,7 @@ def find_legend(given: LegendSource | None, folders: Sequence[Path]) -> Legend |
 
 
 def read_legend(path: Path) -> Legend:
+    """Read a legend that is a table, CVAT's label map or Supervisely's JSON."""
     with reading(str(path)):
         check_limit(str(path), path.stat().st_size, _MOST_BYTES, "bytes")
         data = path.read_bytes()
@@ -202,7 +154,7 @@ def _supervisely(text: str) -> Iterator[LegendEntry]:
 
 
 def _cvat(text: str) -> Iterator[LegendEntry]:
-    """Lines of name:r,g,b:parts:actions. Indexed masks number the classes in this order."""
+    """Read lines of name:r,g,b:parts:actions. Indexed masks number the classes in this order."""
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
     for index, (number, line) in enumerate(lines):
@@ -238,7 +190,7 @@ def _table(text: str) -> Iterator[LegendEntry]:
 
 
 def _table_start(lines: list[str]) -> tuple[int, str, dict[str, int]]:
-    """The first line of the table, below any title; its delimiter; and where each column is."""
+    """Find a table below any title, and return its first line, delimiter and columns."""
     read = partial(csv.reader, skipinitialspace=True)
     splits = [
         (number, delimiter, next(read([line], delimiter=delimiter), []))
@@ -255,7 +207,7 @@ def _table_start(lines: list[str]) -> tuple[int, str, dict[str, int]]:
 
 
 def _columns(row: list[str]) -> dict[str, int]:
-    """Empty unless the row holds headings."""
+    """Return the place of each known heading in a row, or nothing if it holds no headings."""
     cells = [re.sub("[^a-z]", "", cell.lower()) for cell in row]
     columns: dict[str, int] = {}
     for key in ("name", *_HEADINGS):  # the name first, since "class" and "label" may head either
@@ -266,7 +218,10 @@ def _columns(row: list[str]) -> dict[str, int]:
 
 
 def _whole(text: str, where: str) -> int:
-    """Three digits after a point or a comma are refused, since they may be thousands."""
+    """Parse a whole number, which a spreadsheet may have written with decimals.
+
+    Three digits after a point or a comma are refused, since they may be thousands.
+    """
     if re.fullmatch(r"[-+]?\d{1,9}([.,](\d{1,2}|\d{4,}))?([eE]\+?0?\d)?", text.strip()):
         number = float(text.replace(",", "."))
         if number.is_integer():

@@ -13,6 +13,7 @@ from hmfseg.classes import Classes, Colour, MaskValue, distinct_colours
 from hmfseg.errors import InputError, UsageError
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import (
+    SMALL,
     TRANSPARENT,
     UNCOVERED,
     UNPAINTED,
@@ -23,7 +24,7 @@ from hmfseg.io.labels.codes import (
 from hmfseg.io.labels.instances import instances_error
 from hmfseg.io.labels.keys import MaskKeys
 from hmfseg.io.labels.legends import Legend, LegendEntry
-from hmfseg.io.labels.summary import SMALL, MaskSummary, instance_masks, too_many
+from hmfseg.io.labels.summary import MaskSummary, instance_masks, too_many_classes
 from hmfseg.io.labels.unpainted import with_unpainted
 from hmfseg.windows import Window
 
@@ -46,6 +47,8 @@ NO_KNOWN_CODES = KnownCodes()
 
 @dataclass(frozen=True, slots=True, eq=False)
 class MaskReading:
+    """The decision on a set of masks: their classes, and the class of each code in each file."""
+
     classes: Classes
     indices: dict[StoredImage, dict[int, int]]  # for each file: the class index of a code
     shown: tuple[Colour | None, ...]  # how each class looks in the files
@@ -73,7 +76,7 @@ class MaskReading:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class MaskPlane:
-    """A `LabelRaster`."""
+    """One plane of a mask as a `LabelRaster`."""
 
     mask: StoredImage
     plane: int
@@ -84,14 +87,14 @@ class MaskPlane:
     def read(self, window: Window) -> Indices:
         runs = read_runs(self.mask, self.plane, window, self.cache)
         indices = [self.index_of.get(code, UNLABELLED) for code in runs.codes]
-        labels = runs.paint(np.array(indices, np.uint8))
+        labels = runs.expand(np.array(indices, np.uint8))
         if self.unpainted is not None:
             labels[self.unpainted[window.slices]] = self.index_of.get(UNPAINTED, UNLABELLED)
         return labels
 
 
 def parse_unlabelled(option: int | str | None) -> frozenset[int] | None:
-    """The codes that --unlabelled names, or None if it was not given."""
+    """Return the codes that --unlabelled names, or None if it was not given."""
     if option is None:
         return None
     if str(option).lower() == "none":
@@ -107,6 +110,7 @@ def parse_unlabelled(option: int | str | None) -> frozenset[int] | None:
 
 
 def listed_codes(legend: Legend | None) -> set[int]:
+    """Return the codes of all values and colours in a legend."""
     entries = legend.entries if legend else ()
     colours = {colour_code(entry.colour) for entry in entries if entry.colour}
     return colours | {entry.value for entry in entries if entry.value is not None}
@@ -140,7 +144,7 @@ def read_masks(
     keys = MaskKeys(summaries)
     entries = keys.look_up(legend) if legend else {}
     if legend and not entries and any(key > 0 and key not in _WHITES for key in keys.counts):
-        found = ", ".join(keys.spell(key) for key, _ in keys.counts.most_common(4))
+        found = ", ".join(keys.format_code(key) for key, _ in keys.counts.most_common(4))
         raise InputError(f"{legend.name}: lists none of the values in the masks, such as {found}")
     entries = keys.recorded | entries
     keys.set_nodata_aside(keep_all=unlabelled == frozenset(), keep=entries)
@@ -184,7 +188,7 @@ def read_masks(
     if len(class_keys) == 1 and TRANSPARENT in keys.counts and not is_layer:
         class_keys.insert(0, TRANSPARENT)
     if len(class_keys) > limits.MAX_CLASSES:
-        raise too_many(f"{summaries[0].mask.name}, with the other masks")
+        raise too_many_classes(f"{summaries[0].mask.name}, with the other masks")
     if legend and not keys.by_colour:
         _refuse_legend_from_zero(legend, class_keys, entries)
     return replace(_reading(keys, class_keys, entries, legend), unsettled=unsettled)
@@ -209,7 +213,10 @@ def _may_be_cropped(found: MaskSummary) -> bool:
 
 
 def _void(keys: MaskKeys, settled: set[int], listed: Collection[int]) -> set[int]:
-    """White is unlabelled beside two or more indices, but is a class among shades of grey."""
+    """Return the key of white, if it marks unlabelled pixels.
+
+    White is unlabelled beside two or more indices, but is a class among shades of grey.
+    """
     if keys.by_colour:
         return set()
     numbers = sorted(key for key in keys.counts if key >= 0)
@@ -236,7 +243,10 @@ def _void(keys: MaskKeys, settled: set[int], listed: Collection[int]) -> set[int
 
 
 def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
-    """ilastik and napari save unpainted pixels as 0, where a dense mask has its background."""
+    """Raise an InputError if the commonest value may be either unpainted or a class.
+
+    ilastik and napari save unpainted pixels as 0, where a dense mask has its background.
+    """
     counts = Counter({key: count for key, count in keys.counts.items() if key not in _BEYOND})
     blank, count = max(counts.items(), key=lambda item: item[1], default=(UNCOVERED, 0))
     if blank not in ((0, 255) if keys.by_colour else (0,)) or blank in settled:
@@ -245,7 +255,7 @@ def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
     borders = sum(found.borders for found in keys.summaries)
     hardly_touch = sum(found.inner_borders for found in keys.summaries) < 0.01 * borders
     if len(counts) > 2 and (share > 0.9 or (share > 0.5 and hardly_touch)):
-        value = keys.spell(blank)
+        value = keys.format_code(blank)
         typed = f"'{value}'" if blank else "0"
         others = " and the other masks" if len(keys.summaries) > 1 else ""
         raise InputError(
@@ -258,7 +268,7 @@ def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
 def _refuse_legend_from_zero(
     legend: Legend, class_keys: list[int], entries: dict[int, LegendEntry]
 ) -> None:
-    """A legend that counts from 0, for masks that count from 1, would misname every class."""
+    """Refuse a legend that counts from 0 for masks that count from 1. It misnames them all."""
     count = len(class_keys)
     listed = {entry.value for entry in legend.entries if entry.is_class}
     is_shifted = class_keys == list(range(1, count + 1)) and listed == set(range(count))
@@ -284,14 +294,16 @@ def _reading(
             return entries[key].name
         if key == TRANSPARENT:
             return "background"
-        return keys.spell(key) if keys.by_colour else f"class {value_of[key]}"
+        return keys.format_code(key) if keys.by_colour else f"class {value_of[key]}"
 
     uses = Counter(map(name, class_keys))
-    names = {k: name(k) + (f" ({keys.spell(k)})" if uses[name(k)] > 1 else "") for k in class_keys}
+    names = {
+        k: name(k) + (f" ({keys.format_code(k)})" if uses[name(k)] > 1 else "") for k in class_keys
+    }
     total = keys.counts.total()
     rows = tuple(
         MaskValue(
-            keys.spell(key),
+            keys.format_code(key),
             names.get(key, entries[key].name if key in entries else ""),
             keys.counts[key] / total,
             key in names,
@@ -317,7 +329,10 @@ def _reading(
 def _values(
     class_keys: list[int], entries: dict[int, LegendEntry], by_colour: bool
 ) -> dict[int, int]:
-    """What label maps hold for each key. A colour gets its number in the legend, or a free one."""
+    """Choose each key's value in label maps.
+
+    A colour gets its number in the legend, or a free one.
+    """
     if not by_colour:
         if TRANSPARENT in class_keys:
             return {TRANSPARENT: 0, class_keys[1]: class_keys[1] or 255}
@@ -331,7 +346,7 @@ def _values(
 def _colours(
     keys: MaskKeys, class_keys: list[int], entries: dict[int, LegendEntry]
 ) -> tuple[Colour, ...]:
-    """The legend's or the file's, unless they would not tell the classes apart."""
+    """Choose the classes' colours: the legend's or the file's, unless two would be the same."""
     shown = keys.shown
     if not keys.by_colour and all(len(set(colour)) == 1 for colour in shown.values()):
         shown = {}  # a grey palette leaves small indices black

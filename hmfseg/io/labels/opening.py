@@ -9,7 +9,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.folders import is_folder, stem_of
 from hmfseg.io.images.slices import stacked
 from hmfseg.io.images.stored import StoredImage, reading
-from hmfseg.io.labels.legends import read_map_metadata
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
 from hmfseg.io.opening import open_slices, open_stored
 from hmfseg.units import Overrides
@@ -18,7 +18,7 @@ AS_LABELS = Overrides(fourth_axis="time")  # labels have no channels
 
 
 def open_mask(path: Path, image: StoredImage) -> StoredImage:
-    """`image` may be a label map. The mask has yet to be fitted to it."""
+    """Open the mask of an image or of a label map. It has yet to be conformed to it."""
     if not is_folder(path):
         mask = open_stored(path, overrides=AS_LABELS)
         metadata = read_map_metadata(mask)
@@ -37,7 +37,10 @@ def open_mask(path: Path, image: StoredImage) -> StoredImage:
 
 
 def _planes(folder: Path, stems: list[str], names: list[str], image: StoredImage) -> list[int]:
-    """By name; else in order, if every plane has a mask; else by the last number in the name."""
+    """Return the plane to which each slice of a mask belongs.
+
+    Names decide; or else the order, if every plane has a mask; or else the last number in the name.
+    """
     endings = ["", *map(str.casefold, MASK_SUFFIXES)]
     by_name = {name.casefold() + end: at for end in endings for at, name in enumerate(names)}
     if all(stem.casefold() in by_name for stem in stems):

@@ -15,7 +15,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import Cache, StoredImage, is_transposed
 from hmfseg.io.labels.codes import mask_windows, read_runs
-from hmfseg.io.labels.legends import read_map_metadata
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.windows import Window
 
 Sample = tuple[Floats, Indices]  # (pixels, features), and the code of each in the mask
@@ -28,7 +28,10 @@ _MOST_TOGETHER = 16
 
 
 def oriented(images: Sequence[StoredImage], masks: Sequence[StoredImage]) -> list[StoredImage]:
-    """Size decides where it can, and else how well the labels part the image's pixels."""
+    """Turn each mask that was painted on its image as stored, so that both are upright.
+
+    The size decides where it can, and else how well the labels separate the image's pixels.
+    """
     masks, doubtful, habits = list(masks), {}, set()
     for index, (image, mask) in enumerate(zip(images, masks, strict=True)):
         if image.orientation < 2 or mask.orientation or mask.metadata:  # our own maps are upright
@@ -73,7 +76,7 @@ def oriented(images: Sequence[StoredImage], masks: Sequence[StoredImage]) -> lis
 
 
 def oriented_like(label_map: StoredImage, mask: StoredImage) -> StoredImage:
-    """A truth mask is upright, like the map, unless it clearly fits as the image was stored."""
+    """Turn a truth mask upright, if it clearly fits the label map's image as that was stored."""
     metadata = read_map_metadata(label_map)
     if not (metadata and metadata.turned_by) or mask.orientation:
         return mask
@@ -100,14 +103,14 @@ def _clear(
     factor: float,
     known: Sequence[Sample] = (),
 ) -> int | None:
-    """0 or 1, if one of the two readings clearly fits."""
+    """Return 0 if the upright reading clearly fits, 1 if the stored one does, and else None."""
     errors = [_errors(reading, known) for reading in (upright, stored)]
     low, high = sorted(errors)
     return errors.index(low) if high > max(low + margin, low * factor) else None
 
 
 def _errors(judged: Sequence[Sample], known: Sequence[Sample]) -> float:
-    """The share of pixels that a linear discriminant gets wrong, as a mean over the classes."""
+    """Return the share of pixels that a linear discriminant gets wrong, averaged over classes."""
     own = sum(len(codes) for _, codes in judged)
     every = [sample for sample in (*judged, *known) if len(sample[1])]
     if not own or len({features.shape[1] for features, _ in every}) > 1:
@@ -125,7 +128,7 @@ def _errors(judged: Sequence[Sample], known: Sequence[Sample]) -> float:
 
 
 def _samples(image: StoredImage, masks: Sequence[StoredImage]) -> list[Sample]:
-    """Colour and local contrast at some labelled pixels of the first plane, for each mask."""
+    """Sample colour and local contrast at labelled pixels of the first plane, for each mask."""
     from scipy.ndimage import uniform_filter
 
     rows, columns = image.header.shape
@@ -147,12 +150,12 @@ def _samples(image: StoredImage, masks: Sequence[StoredImage]) -> list[Sample]:
 
 
 def _labelled(mask: StoredImage) -> Indices:
-    """Three rows: row, column and code, with about as many pixels of each code."""
+    """Sample about as many pixels of each code, and return their rows, columns and codes."""
     cache, random, parts = Cache(), np.random.default_rng(0), [np.zeros((3, 0), np.int64)]
     counts: dict[int, int] = {}
     windows = mask_windows(mask)
     for window in windows:
-        with suppress(InputError):  # the survey names what is wrong with it
+        with suppress(InputError):  # counting its codes reports what is wrong with it
             runs = read_runs(mask, 0, window, cache)
             ends = np.cumsum(runs.lengths)
             for which, (code, count) in enumerate(

@@ -1,7 +1,7 @@
 """Reading a folder that has shapes for some images and the painter's files for others.
 
 The painter's file of an image holds that image's shapes too, and stands in for them until they
-change. Its note says which shapes those were.
+change. Its metadata says which shapes those were.
 """
 
 import hashlib
@@ -19,7 +19,8 @@ from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.conforming import conform_mask
-from hmfseg.io.labels.legends import Legend, find_legend, read_map_metadata
+from hmfseg.io.labels.legends import Legend, find_legend
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented, oriented_like
 from hmfseg.io.labels.painter_record import PainterRecord, read_record
@@ -48,7 +49,7 @@ def draw_labels(
     are_labels: bool = False,
     by_name: bool = False,
 ) -> DrawnMasks:
-    """Do as `draw_masks` does, but take an image's labels from the painter's file if it has one.
+    """Rasterize shapes, but take an image's labels from the painter's file if it has one.
 
     `files` are the files of shapes in `places`.
     """
@@ -101,7 +102,7 @@ def draw_by_legend(
     record: PainterRecord,
     are_labels: bool = False,
 ) -> tuple[DrawnMasks, dict[str, int]]:
-    """Burn shapes with the painter's class values, and add their new classes to its legend.
+    """Rasterize shapes with the painter's class values, and add their new classes to its legend.
 
     Also return the value of each class that the shapes give by name, and not by number.
     """
@@ -114,8 +115,8 @@ def draw_by_legend(
             raise
         return DrawnMasks({}, list(images), [], legend, False), {}
     layers = with_classes(Placement(images, open_image, one_image).read(files), settings)
-    meanings = {BACKGROUND, *(one.meaning for layer in layers for one in layer.annotations)}
-    names = {name_key(meaning) for meaning in meanings if meaning}
+    labels = {BACKGROUND, *(one.label for layer in layers for one in layer.annotations)}
+    names = {name_key(label) for label in labels if label}
 
     own = {
         e.value: e for e in (drawn.legend.entries if drawn.legend else ()) if e.value is not None
@@ -164,11 +165,12 @@ def _recoded(mask: StoredImage, values: dict[int, int]) -> StoredImage:
 
 
 def files_digest(files: Sequence[Path]) -> str:
+    """Return one digest of the contents of several files, whatever their order."""
     return hashlib.sha256("".join(sorted(map(file_digest, files))).encode()).hexdigest()
 
 
 def shapes_digest(shapes: StoredImage, of_files: str) -> str:
-    """Return what the painter's file notes of an image's shapes, given the `files_digest`.
+    """Return what the painter's file records of an image's shapes, given the `files_digest`.
 
     The files may change where this image's pixels do not, since one file can serve many images.
     """
@@ -184,7 +186,7 @@ def have_changed(shapes: StoredImage, of_files: str, strokes: StoredImage) -> bo
     if metadata and metadata.continues is not None:
         files, _, pixels = metadata.continues.partition(":")
         return files != of_files and shapes_digest(shapes, "") != f":{pixels}"
-    # A file from 0.2.0 notes nothing of shapes, so only their age tells them from corrections.
+    # A file from 0.2.0 records nothing of shapes, so only their age tells them from corrections.
     drawn, painted = (Path(each.name).stat().st_mtime for each in (shapes, strokes))
     both = zip(_windows(shapes), _windows(strokes), strict=True)
     is_newer = drawn > painted + _COPY_SECONDS

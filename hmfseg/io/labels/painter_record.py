@@ -14,6 +14,8 @@ RECORD_HEADING = "painter"  # of an optional last column, whose first cell holds
 
 @dataclass(frozen=True, slots=True)
 class PainterRecord:
+    """The painter's options, and the class values that it has given out."""
+
     removed: tuple[int, ...] = ()  # the values of removed classes, which no new class gets
     shapes: dict[str, int] = field(default_factory=dict)  # class values, by their names in shapes
     class_field: str | None = None

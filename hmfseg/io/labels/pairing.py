@@ -12,7 +12,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.bands import as_volumes
 from hmfseg.io.folders import FoundFile, PathLike, find_images, is_folder, is_foreign
 from hmfseg.io.images.stored import reading
-from hmfseg.io.labels.legends import MapMetadata, read_map_metadata
+from hmfseg.io.labels.map_metadata import MapMetadata, read_map_metadata
 from hmfseg.io.opening import open_stored
 from hmfseg.io.zarr_folders import files_of, label_images
 
@@ -24,13 +24,15 @@ _IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelId
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
+    """The result of pairing images with masks."""
+
     pairs: list[tuple[FoundFile, FoundFile]]  # image, mask
     without_mask: list[FoundFile]
     problems: list[tuple[Path, str]]  # a mask that cannot be paired, and a message that says why
 
 
 def find_files(paths: PathLike | Sequence[PathLike]) -> list[FoundFile]:
-    """Like `find_images`, but files in a list keep the folders that tell them apart."""
+    """Find images as `find_images` does, but keep the folders that tell listed files apart."""
     if isinstance(paths, str | os.PathLike) or len(paths) == 1:
         return find_images(paths)
     files = [found.path for found in find_images(paths)]
@@ -39,12 +41,15 @@ def find_files(paths: PathLike | Sequence[PathLike]) -> list[FoundFile]:
 
 
 def without_foreign(files: list[FoundFile]) -> list[FoundFile]:
-    """Tools keep arrays and project files beside the pictures that they export."""
+    """Drop the files in formats that hmfseg does not read, unless there are no others.
+
+    Tools keep arrays and project files beside the pictures that they export.
+    """
     return [found for found in files if not is_foreign(found.path)] or files
 
 
 def _own_labels(found: FoundFile) -> FoundFile:
-    """An OME-Zarr image that is given as a mask stands for the labels inside it."""
+    """Return the label image inside an OME-Zarr image that is given as a mask."""
     inside = label_images(found.path) if found.path.is_dir() else []
     if len(inside) > 1:
         raise InputError(f"{found.path}: holds several label images; name one, as {inside[0]}")
@@ -52,7 +57,7 @@ def _own_labels(found: FoundFile) -> FoundFile:
 
 
 def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None) -> list[FoundFile]:
-    """Masks or label maps, without the other maps that `segment` writes beside its labels."""
+    """Find masks or label maps, without the other maps that `segment` writes beside its labels."""
     if is_file(paths):
         return list(map(_own_labels, find_files(paths)))
     if combine == "planes":
@@ -69,13 +74,13 @@ def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None)
 
 
 def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[FoundFile]) -> bool:
-    """Whether one was given itself, as a file or as a folder of slices."""
+    """Tell whether a single mask was given itself, as a file or as a folder of slices."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     return is_file(paths) or [mask.path for mask in masks] == [Path(given[0])]
 
 
 def find_maps(place: Path) -> list[FoundFile]:
-    """Like `find_masks`, but files of other formats stay, so that each fails by name."""
+    """Find label maps. Files in unread formats are kept, so that each fails by name."""
     maps = [_own_labels(found) for found in find_images(place) if not _is_extra_map(found)]
     if not maps:
         raise InputError(f"{place}: holds no label maps")
@@ -126,6 +131,7 @@ def _is_extra_map(found: FoundFile) -> bool:
 
 
 def map_metadata_of(path: Path) -> MapMetadata | None:
+    """Return a file's map metadata, or None if it has none or cannot be opened."""
     try:
         return read_map_metadata(open_stored(path))
     except InputError:
@@ -138,6 +144,7 @@ def is_strokes(path: Path) -> bool:
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 digest of a file, or of all the files in a directory."""
     if path.is_dir():
         return hashlib.sha256("".join(map(file_digest, files_of(path))).encode()).hexdigest()
     with reading(str(path)), path.open("rb") as file:
@@ -145,7 +152,7 @@ def file_digest(path: Path) -> str:
 
 
 def _current(masks: list[FoundFile]) -> list[FoundFile]:
-    """Of one image's masks, without a file that the painter has taken up, unless it has changed."""
+    """Drop those of one image's masks that the painter has taken up, unless they have changed."""
     records = [map_metadata_of(mask.path) for mask in masks] if len(masks) > 1 else []
     taken = {metadata.continues for metadata in records if metadata and metadata.continues}
     return [mask for mask in masks if not taken or file_digest(mask.path) not in taken]
@@ -160,13 +167,14 @@ def _stem(found: FoundFile) -> str:
 
 
 def _bare_stems(mask: FoundFile) -> list[str]:
-    """The stems of the images that a mask could be for, if it has a known suffix."""
+    """List the stems of the images that a mask could be for, if it has a known suffix."""
     stem = _stem(mask)
     bare = [stem.removesuffix(end) for end in map(_folded, MASK_SUFFIXES) if stem.endswith(end)]
     return [*bare, *(name + _IMAGE_SUFFIX for name in bare)]
 
 
 def has_mask_suffix(found: FoundFile) -> bool:
+    """Tell whether a file's stem ends in a suffix such as _mask."""
     return bool(_bare_stems(found))
 
 
@@ -214,7 +222,10 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
 def _told_apart(
     images: list[FoundFile], masks: list[FoundFile]
 ) -> tuple[list[FoundFile], list[FoundFile]]:
-    """Where one folder holds the other, or both are the same, a file is found as both."""
+    """Decide for each file that was found as an image and as a mask which of the two it is.
+
+    Where one folder holds the other, or both are the same, a file is found as both.
+    """
     image_at, mask_at = (
         {found.path.parent.resolve() / found.path.name: found for found in files}
         for files in (images, masks)
@@ -240,7 +251,10 @@ def pair(
     one_mask: bool,
     are_labels: bool = False,
 ) -> Pairing:
-    """A file given with a file is its pair, whatever they are called."""
+    """Pair images with masks by name.
+
+    One file given with one file is its pair, whatever the names.
+    """
     if one_image and one_mask:
         return Pairing([(images[0], masks[0])], [], [])
     if one_image:  # the other masks in the folder are for images that were not asked for
@@ -253,6 +267,7 @@ def pair(
 
 
 def is_file(paths: PathLike | Sequence[PathLike]) -> bool:
+    """Tell whether `paths` is a single file, and not a folder or a list of several."""
     if isinstance(paths, str | os.PathLike):
         return not is_folder(Path(paths))
     return len(paths) == 1 and is_file(paths[0])

@@ -9,7 +9,7 @@ from hmfseg.arrays import Bools
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import read_runs
 from hmfseg.io.labels.conforming import conform_mask
-from hmfseg.io.labels.legends import read_map_metadata
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.orientation import oriented
 from hmfseg.io.labels.shapes.files import has_shape_suffix
@@ -40,12 +40,16 @@ class Region:
         self._mask = conform_mask(image, mask)
 
     def outside(self, plane: int, window: Window) -> Bools:
+        """Return which pixels of a window lie outside the region."""
         runs = read_runs(self._mask, plane % self._mask.header.planes, window, self._cache)
-        return runs.paint(np.array([code < 0 or code in self._outside for code in runs.codes]))
+        return runs.expand(np.array([code < 0 or code in self._outside for code in runs.codes]))
 
 
 def _unmarked(mask: StoredImage) -> set[int]:
-    """Programs that optimise a palette may give black or transparency any number."""
+    """Return the codes with which a mask leaves pixels outside the region.
+
+    Programs that optimise a palette may give black or transparency any number.
+    """
     if mask.palette is None or mask.has_display_table:
         return {0}
     is_black, is_clear = mask.palette[:, :3].max(axis=1) == 0, mask.palette[:, 3:] == 0

@@ -1,4 +1,4 @@
-"""Whether a folder's labels are its mask pictures or its shapes."""
+"""Tell whether a folder's labels are its mask pictures or its shapes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -74,7 +74,10 @@ def _refuse_passing_over(
 
 
 def _has_masks(pictures: list[FoundFile], shapes: list[Path], images: Sequence[FoundFile]) -> bool:
-    """Shapes often lie beside their photographs, and masks beside their own shapes."""
+    """Tell whether the pictures in a folder that also holds shapes are masks.
+
+    Shapes often lie beside their photographs, and masks beside their own shapes.
+    """
     folders, given = {path.parent for path in shapes}, {image.path.resolve() for image in images}
     near = without_foreign([one for one in pictures if one.path.parent in folders] or pictures)
     others = [one for one in near if one.path.resolve() not in given]

@@ -17,7 +17,7 @@ _WIDE = 4  # voxels, both ways, of what is painted in a slice; less may be a str
 
 
 def with_unpainted(summaries: Sequence[MaskSummary], all_blank: bool = False) -> list[MaskSummary]:
-    """Return the surveys with the blank planes that may be unpainted counted as `UNPAINTED`.
+    """Return the summaries with the blank planes that may be unpainted counted as `UNPAINTED`.
 
     Those are the planes towards which no object tapers, or with `all_blank` every blank plane.
     """

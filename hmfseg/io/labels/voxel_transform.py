@@ -23,9 +23,10 @@ Transforms = dict[tuple[str, str], Floats]  # by the image's form and the mask's
 
 
 def voxel_transform(image: StoredImage, mask: StoredImage) -> Floats | None:
-    """Go by the affines if both files have one, and else by the order in which they are stored.
+    """Return the transform from an image's voxels to those of its mask.
 
-    None means that the shapes differ, and nothing says how the two fit together.
+    The affines decide if both files have one, and else the order in which they are stored. None
+    means that the shapes differ, and nothing says how the two fit together.
     """
     ours, theirs = image.header, mask.header
     first, second = ours.layout, theirs.layout
@@ -71,7 +72,7 @@ def voxel_transform(image: StoredImage, mask: StoredImage) -> Floats | None:
 
 
 def is_same_grid(transform: Floats, ours: Header, theirs: Header) -> bool:
-    """Whether each voxel of either lies on exactly one voxel of the other."""
+    """Tell whether each voxel of either lies on exactly one voxel of the other."""
     places, last = (np.rint(transform) @ _corners(ours))[:3], grid_shape(theirs) - 1
     ends = [places.min(axis=1), places.max(axis=1)]
     return _is_on_lattice(transform, ours, _SAME_PLACE) and np.array_equal(ends, [0 * last, last])
@@ -136,7 +137,7 @@ def _change_of_scale(transforms: Transforms) -> float:
 
 
 def _is_on_lattice(transform: Floats, ours: Header, tolerance: float = _ON_LATTICE) -> bool:
-    """Whether it only swaps and flips axes, and shifts by whole voxels."""
+    """Tell whether it only swaps and flips axes, and shifts by whole voxels."""
     whole = np.rint(transform)
     return bool(
         np.array_equal(whole[:3, :3] @ whole[:3, :3].T, np.eye(3))
@@ -145,7 +146,7 @@ def _is_on_lattice(transform: Floats, ours: Header, tolerance: float = _ON_LATTI
 
 
 def _overlaps(transform: Floats, ours: Header, theirs: Header) -> bool:
-    """Whether much of either volume lies in the other."""
+    """Tell whether much of either volume lies in the other."""
     inverse = np.linalg.inv(transform)
     shares = _share_inside(transform, ours, theirs), _share_inside(inverse, theirs, ours)
     return max(shares) >= _LEAST_SHARED
@@ -180,12 +181,12 @@ def _stored_affine(header: Header) -> Floats:
 
 
 def _is_at_origin(header: Header) -> bool:
-    """Whether it states no more than a voxel size, as when a script saves a diagonal matrix."""
+    """Tell whether it states only a voxel size, as when a script saves a diagonal matrix."""
     affine = _stored_affine(header)
     sides = np.diag(affine)
     return bool((sides > 0).all() and np.allclose(affine, np.diag(sides), atol=1e-9))
 
 
 def _is_identity(header: Header) -> bool:
-    """Whether it states nothing at all, as when a script saves `np.eye(4)`."""
+    """Tell whether it states nothing at all, as when a script saves `np.eye(4)`."""
     return not _layout(header).millimetres and np.allclose(_stored_affine(header), np.eye(4))

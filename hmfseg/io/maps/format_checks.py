@@ -7,7 +7,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.format_table import format_of, map_formats
 from hmfseg.io.images.header import NO_SHEAR
 from hmfseg.io.images.stored import StoredImage, check_limit
-from hmfseg.io.maps.reordering import as_stored
+from hmfseg.io.maps.reordering import in_file_order
 from hmfseg.limits import MAX_DECODED_PIXELS
 from hmfseg.windows import Window
 
@@ -21,7 +21,7 @@ def check_map_format(image: StoredImage, choice: str | None) -> None:
         advice = f"which --format {choice} cannot hold; use --format nii.gz"
         if header.shear != NO_SHEAR:
             raise InputError(f"{image.name}: has a sheared affine, {advice}")
-        if "Z" in as_stored(header).stack_axes and "Z" not in header.stack_axes:
+        if "Z" in in_file_order(header).stack_axes and "Z" not in header.stack_axes:
             raise InputError(f"{image.name}: is one slice along its third axis, {advice}")
     if chosen.is_picture and not header.map_format.is_picture:
         if header.planes > 1:

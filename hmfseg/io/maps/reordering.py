@@ -11,8 +11,8 @@ from hmfseg.io.spool import Spool
 from hmfseg.units import PixelSize
 
 
-class Reordering(MapWriter):
-    """Pieces wait on disk, and come back along `axes`, slowest first."""
+class ReorderingWriter(MapWriter):
+    """A writer whose pieces wait on disk, and come back along `axes`, slowest first."""
 
     def __init__(self, spec: MapSpec, path: Path, axes: str) -> None:
         super().__init__(spec, path)
@@ -30,9 +30,9 @@ class Reordering(MapWriter):
         self.spool.close()
 
 
-def as_stored(header: Header) -> Header:
+def in_file_order(header: Header) -> Header:
     """Return the header that has a NIfTI's k, j and i as planes, rows and columns."""
-    if not (header.layout and header.layout.is_turned):
+    if not (header.layout and header.layout.is_reoriented):
         return header
     axes, sizes, size = header.layout.axes, sizes_of(header), header.pixel_size
     own = {"T": sizes["T"]} | {new: sizes[old] for new, old in zip("ZYX", axes, strict=True)}

@@ -10,10 +10,12 @@ _AFTER_STEM = {".tif": ".aux .rrd .tfw .tifw", ".png": ".aux .rrd .pgw .pngw"}
 
 
 def aux_xml(path: Path) -> Path:
+    """Return the path of the file in which GDAL keeps what an image itself cannot hold."""
     return Path(f"{path}.aux.xml")
 
 
 def remove_sidecars(path: Path, by_stem: bool) -> None:
+    """Delete a map's sidecar files, and with `by_stem` also those named after its stem."""
     places = [
         (str(path), _AFTER_NAME),
         (str(path.with_suffix("")), _AFTER_STEM.get(path.suffix, "")),

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Array, Indices
+from hmfseg.arrays import Array
 from hmfseg.classes import Classes, Colour, distinct_colours
 from hmfseg.io.format_table import TIFF, Format, map_formats
 from hmfseg.io.images.geometry import geometry_record
 from hmfseg.io.images.header import Header
-from hmfseg.pixels import Pixels
 from hmfseg.windows import Window
 
 # Rounding probabilities to this step halves their files and the time to compress them.
@@ -60,11 +59,11 @@ class MapSpec:
     def needs_file_order(self) -> bool:
         """Whether its volume was reoriented, and its format has no affine to say so."""
         layout = self.header.layout
-        return layout is not None and layout.is_turned and not self.format.holds_affine
+        return layout is not None and layout.is_reoriented and not self.format.holds_affine
 
     @property
     def is_rgb(self) -> bool:
-        """Such a map gets an alpha band if it has gaps."""
+        """Whether it is a colour picture, which gets an alpha band if it has gaps."""
         return self.bands == 3 and not self.band_names
 
     @property
@@ -73,7 +72,7 @@ class MapSpec:
 
     @property
     def is_tiled(self) -> bool:
-        """ImageJ opens only strips, but other programs pan more quickly over tiles."""
+        """Whether a TIFF gets tiles. ImageJ opens only strips, but a GIS pans faster over tiles."""
         return self.header.tiled or (self.is_large and self.header.grid is not None)
 
     @property
@@ -81,7 +80,7 @@ class MapSpec:
         return {value: xml_safe(name) for value, name, _ in self.metadata.get("classes", ())}
 
     def palette(self) -> Array:
-        """(entries, 3) uint8."""
+        """Return the colour of every value, as (entries, 3) uint8."""
         palette = np.zeros((256**self.dtype.itemsize, 3), np.uint8)
         palette[list(self.colours)] = list(self.colours.values())
         return palette
@@ -101,7 +100,7 @@ class MapSpec:
         return MapPiece(plane, core, segments=[(compressed(block), block.shape)])
 
     def decode(self, piece: MapPiece) -> Array:
-        """The (rows, columns, bands) of a piece that is one block."""
+        """Return the (rows, columns, bands) of a piece that is one block."""
         from imagecodecs import deflate_decode
 
         ((data, shape),) = piece.segments
@@ -124,17 +123,19 @@ class MapSpec:
 
 
 def xml_safe(text: str) -> str:
-    """Replace the characters that XML cannot hold. A map's note keeps the names as they were."""
+    """Replace the characters that XML cannot hold. The metadata keeps the names as they were."""
     return _NOT_IN_XML.sub(lambda found: " " if found[0].isspace() else "\ufffd", text)
 
 
 def compressed(block: Array) -> bytes:
+    """Compress an array's bytes with deflate, at its quickest level."""
     from imagecodecs import deflate_encode
 
     return bytes(deflate_encode(block.tobytes(), level=1))
 
 
 def with_alpha(rgb: Array, opaque: Array | bool) -> Array:
+    """Add an alpha band to a colour picture."""
     return np.dstack([rgb, np.broadcast_to(opaque, rgb.shape[:2]) * np.uint8(255)])
 
 
@@ -144,7 +145,7 @@ def with_suffix(header: Header, suffix: str) -> Header:
     is_own = layout and layout.convention == target.convention
     return replace(
         header,
-        layout=layout if layout and (is_own or layout.is_turned) else None,
+        layout=layout if layout and (is_own or layout.is_reoriented) else None,
         source_geometry=None if is_own else geometry_record(header),
         grid=header.grid if target.gdal_driver else None,
     ).in_format(target)
@@ -210,25 +211,3 @@ def state_spec(states: int, header: Header) -> MapSpec:
     dtype = np.min_scalar_type(states)
     colours = dict(enumerate(distinct_colours(states)))
     return MapSpec(header, dtype, {"map": "states"}, colours=colours, nodata=np.iinfo(dtype).max)
-
-
-def as_rgb(pixels: Pixels, low: Any, high: Any) -> Array:
-    """The first three channels, or the first as grey, with `low` to `high` stretched over 8 bits.
-
-    The bounds are in units of full scale, as `Pixels.unit_values` gives: numbers, or one a channel.
-    """
-    channels = pixels.values.shape[2]
-    shown = np.s_[: 3 if channels >= 3 else 1]
-    low, high = (np.broadcast_to(np.float32(end), channels)[shown] for end in (low, high))
-    values = Pixels(pixels.values[..., shown], pixels.valid).unit_values()
-    values -= low
-    values *= 255 / np.where(high > low, high - low, 1)
-    rgb = np.rint(np.clip(values, 0, 255, out=values), out=values).astype(np.uint8)
-    return np.broadcast_to(rgb, (*pixels.shape, 3))
-
-
-def overlay(rgb: Array, indices: Indices, colours: Sequence[Colour]) -> Array:
-    """Mix a picture from `as_rgb` half and half with the colours of its class indices."""
-    table = np.zeros((UNLABELLED + 1, 3), np.uint8)
-    table[: len(colours)] = colours
-    return (rgb >> 1) + (table >> 1).take(indices, axis=0)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hmfseg.io.atomic import replacing, writing
 from hmfseg.io.images.geometry import GEOMETRY
-from hmfseg.io.maps.reordering import Reordering, as_stored
+from hmfseg.io.maps.reordering import ReorderingWriter, in_file_order
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.io.maps.specs import MapPiece, MapSpec
 from hmfseg.windows import Window
@@ -46,7 +46,7 @@ def open_map(path: Path, spec: MapSpec) -> Iterator[Callable[[MapPiece], None]]:
                 aux_xml(temporary).replace(aux_xml(path))
 
 
-class _FileOrderWriter(Reordering):
+class _FileOrderWriter(ReorderingWriter):
     """Writes the map of a reoriented volume with the axes of that volume's file."""
 
     def __init__(self, spec: MapSpec, path: Path) -> None:
@@ -55,7 +55,7 @@ class _FileOrderWriter(Reordering):
 
     def save(self) -> None:
         metadata = {key: value for key, value in self.spec.metadata.items() if key != "pixel_size"}
-        spec = replace(self.spec, header=as_stored(self.spec.header), metadata=metadata)
+        spec = replace(self.spec, header=in_file_order(self.spec.header), metadata=metadata)
         whole = Window.whole(spec.header.shape)
         slabs = self.spool.in_order(self.shape, whole_axes=3)
         planes = (plane for slab in slabs for volume in slab for plane in volume)

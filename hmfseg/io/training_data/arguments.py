@@ -11,10 +11,12 @@ from hmfseg.units import NO_OVERRIDES, Overrides
 
 
 def is_path(item: Any) -> bool:
+    """Tell whether an item is a path, and not an array."""
     return isinstance(item, str | os.PathLike)
 
 
 def as_list(items: Any) -> list[Any]:
+    """Return one path or array, or any collection of them, as a list that is not empty."""
     if is_path(items) or hasattr(items, "__array_interface__") or hasattr(items, "ndim"):
         listed = list(items) if getattr(items, "ndim", 0) == 4 else [items]
     else:
@@ -28,9 +30,10 @@ def as_list(items: Any) -> list[Any]:
 
 
 def as_lists(images: Any, masks: Any, overrides: Overrides) -> tuple[list[Any], list[Any]]:
-    """A 3-D array of masks is a stack, unless it is the colour mask of a single image.
+    """Return images and masks as two lists, in which each volume is one item.
 
-    A stack of arrays is a volume if it is given a step, or if each plane resembles the next.
+    A 3-D array of masks is a stack, unless it is the colour mask of a single image. A stack of
+    arrays is a volume if it is given a step, or if each plane resembles the next.
     """
     listed = as_list(images)
     if getattr(masks, "ndim", 0) != 3:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmfseg.errors import InputError
-from hmfseg.io.images.channels import is_grey, with_channels
-from hmfseg.io.images.input_spec import InputSpec, stored_sample, with_named_bands
+from hmfseg.io.images.channels import is_grey, with_channels, with_named_bands
+from hmfseg.io.images.input_spec import InputSpec, stored_sample
 from hmfseg.io.images.number_types import brightness
 from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.stored import Cache, StoredImage
@@ -16,7 +16,7 @@ TRAINING_SET = "the training set"
 
 
 def common_spec(images: Sequence[StoredImage], overrides: Overrides) -> tuple[InputSpec, int]:
-    """And the number of channels."""
+    """Derive the input spec and the number of channels from the training images."""
     names, named_in = _names(images)
     images = [with_named_bands(image, names, named_in) for image in images]
     channels = _channels(images)
@@ -24,7 +24,7 @@ def common_spec(images: Sequence[StoredImage], overrides: Overrides) -> tuple[In
     reference = min(images, key=lambda image: _stated_offset(image, channels))
     raster = with_channels(Plane(reference, 0, Cache()), channels, TRAINING_SET)
     has_units = len(reference.header.scales) >= channels and reference.palette is None
-    input_spec = InputSpec(
+    spec = InputSpec(
         raster.dtype.name,
         brightness(stored_sample(raster)),
         names if len(names) == channels else (),
@@ -35,7 +35,7 @@ def common_spec(images: Sequence[StoredImage], overrides: Overrides) -> tuple[In
         black_is_data=overrides.nodata is not None,
         obscured_is_data=overrides.nodata == "none",
     )
-    return input_spec, channels
+    return spec, channels
 
 
 def _stated_offset(image: StoredImage, channels: int) -> tuple[float, int]:
@@ -44,7 +44,7 @@ def _stated_offset(image: StoredImage, channels: int) -> tuple[float, int]:
 
 
 def _names(images: Sequence[StoredImage]) -> tuple[tuple[str, ...], str]:
-    """The fewest names that any image gives its channels, and which image that is."""
+    """Return the fewest names that any image gives its channels, and which image that is."""
     named: dict[frozenset[str], tuple[tuple[str, ...], str]] = {}
     for image in images:
         names = image.header.channel_names
@@ -60,14 +60,14 @@ def _names(images: Sequence[StoredImage]) -> tuple[tuple[str, ...], str]:
 
 
 def _pixel_size(images: Sequence[StoredImage]) -> PixelSize | None:
-    """The median, or the coarser of two: enlarging an image gives it no finer detail."""
+    """Return the median pixel size, or the coarser of two, since enlarging adds no detail."""
     sizes = [image.header.pixel_size for image in images]
     known = [(np.prod(size.metres), size) for size in sizes if size and size.metres]
     return sorted(known, key=lambda pair: pair[0])[len(known) // 2][1] if known else None
 
 
 def _channels(images: Sequence[StoredImage]) -> int:
-    """What the images have in common, once alpha is dropped and R=G=B counts as grey."""
+    """Count the channels that all images have, once alpha is dropped and R=G=B is grey."""
     has_data_in_last = False
     counts: dict[int, StoredImage] = {}
     for stored in images:

@@ -2,10 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 from hmfseg.classes import Classes
 from hmfseg.io.images.input_spec import InputSpec
+from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import LabelRaster, Raster
+from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
+from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.masks import MaskReading
+from hmfseg.io.training_data.common_spec import TRAINING_SET
 from hmfseg.windows import Shape
 
 
@@ -25,8 +31,51 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class TrainingSet:
+    """The planes that a model learns from, with their classes and their input spec."""
+
     examples: Sequence[Example]
     channels: int
     classes: Classes | None  # None without masks
     images_without_mask: tuple[str, ...] = ()
     input_spec: InputSpec = field(default_factory=InputSpec)
+
+
+def make_examples(
+    images: Sequence[StoredImage],
+    spec: InputSpec,
+    channels: int,
+    masks: Sequence[StoredImage] = (),
+    reading: MaskReading | None = None,
+) -> list[Example]:
+    """Make an example of each plane, which reads it in the terms of `spec` when asked."""
+    cache_of = lru_cache(maxsize=1)(lambda image: Cache())  # neighbours are read again and again
+
+    def raster(image: StoredImage, plane: int, shape: Shape) -> Raster:
+        if spec.depth:
+            own = Plane(image, plane, cache_of(image))
+            return spec.in_volume(own, channels, TRAINING_SET).at_size(shape)
+        return at_size(spec.conformed(Plane(image, plane, Cache()), channels, TRAINING_SET), shape)
+
+    def labels(mask: StoredImage, plane: int, shape: Shape) -> LabelRaster:
+        assert reading
+        own, resizing = reading.raster(mask, plane), Resizing(mask.header.shape, shape)
+        return own if shape == mask.header.shape else RescaledLabels(own, resizing)
+
+    shapes = [spec.working_shape(image.header, image.name) for image in images]
+    examples = []
+    for number, (image, shape) in enumerate(zip(images, shapes, strict=True)):
+        volumes = image.header.volumes(True) if spec.depth else [range(image.header.planes)]
+        for count, volume in enumerate(volumes):
+            examples += [
+                Example(
+                    image.plane_name(plane),
+                    shape,
+                    partial(raster, image, plane, shape),
+                    partial(labels, masks[number], plane, shape) if reading else None,
+                    number if len(images) > 1 else count,  # a lone file's volumes test each other
+                    plane,
+                    place,
+                )
+                for place, plane in enumerate(volume)
+            ]
+    return examples

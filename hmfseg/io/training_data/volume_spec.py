@@ -35,23 +35,26 @@ ExamplesOf = Callable[[InputSpec], Sequence[Example]]
 
 
 def with_volumes(
-    input_spec: InputSpec, images: Sequence[StoredImage], examples_of: ExamplesOf
+    spec: InputSpec, images: Sequence[StoredImage], examples_of: ExamplesOf
 ) -> InputSpec:
-    """Unchanged if no image is a volume, as a stack of unrelated pictures is not."""
+    """Add the step, the neighbours and the kind of intensity, if any image is a volume.
+
+    A stack of unrelated pictures is none.
+    """
     stacks = [image for image in images if len(image.header.volume_of(0)) > 1]
-    shapes = [input_spec.working_shape(image.header, image.name) for image in stacks]
+    shapes = [spec.working_shape(image.header, image.name) for image in stacks]
     stated = [step_in_pixels(a.header, shape) for a, shape in zip(stacks, shapes, strict=True)]
     steps = list(filter(None, stated)) or list(filter(None, map(apparent_step, stacks[:4])))
     if not steps:
-        return input_spec
+        return spec
     step, planes = float(np.median(steps)), max(len(a.header.volume_of(0)) for a in stacks)
     away = [round(distance * max(1, 1 / step)) for distance in _NEIGHBOURS]
     near = [n for n in away if n * step <= _REACH and n < planes and n <= FARTHEST]
-    return with_intensity(replace(input_spec, depth=DepthSpec(step, tuple(near))), examples_of)
+    return with_intensity(replace(spec, depth=DepthSpec(step, tuple(near))), examples_of)
 
 
 def apparent_step(image: StoredImage) -> float | None:
-    """How many pixels apart two places in a plane are as unlike as adjacent planes.
+    """Estimate the step between planes, as the distance in a plane at which pixels differ as much.
 
     None if adjacent planes are no more alike than distant places.
     """
@@ -78,15 +81,15 @@ def _unlikeness(values: Floats, lag: int) -> float:
     return float(sum(np.square(each).sum() for each in steps) / max(sum(map(np.size, steps)), 1))
 
 
-def with_intensity(input_spec: InputSpec, examples_of: ExamplesOf) -> InputSpec:
-    """Relative, if all classes are brighter in some volumes than in others, and that mends it."""
+def with_intensity(spec: InputSpec, examples_of: ExamplesOf) -> InputSpec:
+    """Switch to relative intensity if the volumes differ in scale, and that makes them agree."""
     relative = replace(
-        input_spec, relative=True, storage=intensity.STORAGE.name, scales=(), offsets=(), bright=0.0
+        spec, relative=True, storage=intensity.STORAGE.name, scales=(), offsets=(), bright=0.0
     )
-    examples = examples_of(input_spec)
+    examples = examples_of(spec)
     starts = [number for number, example in enumerate(examples) if not example.place]
     if len(starts) < 2:
-        return input_spec
+        return spec
     volumes = list(map(range, starts, [*starts[1:], len(examples)]))
     found = [list(islice(_labelled(examples, each), _WINDOWS)) for each in volumes[:_VOLUMES]]
     ratio = _LABELLED_RATIO if examples[0].labels else _UNLABELLED_RATIO
@@ -95,16 +98,12 @@ def with_intensity(input_spec: InputSpec, examples_of: ExamplesOf) -> InputSpec:
     except ScaleError:
         return relative
     if spread <= math.log(ratio):
-        return input_spec
-    return (
-        relative
-        if _spread_of_scales(examples_of(relative), found) < _BETTER * spread
-        else input_spec
-    )
+        return spec
+    return relative if _spread_of_scales(examples_of(relative), found) < _BETTER * spread else spec
 
 
 def _labelled(examples: Sequence[Example], volume: Sequence[int]) -> Iterator[tuple[int, Window]]:
-    """Windows with labels, from all over a volume. An example's number stands for its plane."""
+    """Yield windows with labels from all over a volume, each with the number of its example."""
     tiles = cut_tiles(examples[volume[0]].shape, _SIDE)
     count = len(volume) * len(tiles)
     for pick in np.argsort((np.arange(count) * 0.618034 + 0.5) % 1, kind="stable").tolist():
@@ -115,7 +114,7 @@ def _labelled(examples: Sequence[Example], volume: Sequence[int]) -> Iterator[tu
 
 
 def _spread_of_scales(examples: Sequence[Example], found: list[list[tuple[int, Window]]]) -> float:
-    """The log of the factor between the brightest volume and the dimmest, in any channel.
+    """Return the log of the factor between the brightest volume and the dimmest, in any channel.
 
     A volume's scale is that of its least unusual class: one bright class is no change of units.
     """
@@ -132,7 +131,7 @@ def _spread_of_scales(examples: Sequence[Example], found: list[list[tuple[int, W
 
 
 def _quantiles(examples: Sequence[Example], windows: list[tuple[int, Window]]) -> Floats:
-    """(quantiles, channels), in unit values. The zeros around a head do not count."""
+    """Return (quantiles, channels) of the unit values. The zeros around a head do not count."""
     parts = [
         examples[number].image().read(window).sample(_SIDE**2 // 8) for number, window in windows
     ]
@@ -141,7 +140,7 @@ def _quantiles(examples: Sequence[Example], windows: list[tuple[int, Window]]) -
 
 
 def _class_levels(examples: Sequence[Example], windows: list[tuple[int, Window]]) -> Floats:
-    """(every possible class, channels): mean unit values, or NaN."""
+    """Return each class's mean unit value or NaN, as (every possible class, channels)."""
     sums, counts = [], np.zeros(UNLABELLED + 1)
     for number, window in windows:
         example = examples[number]

@@ -18,7 +18,7 @@ _DEEPEST = 16  # VRTs inside one another
 
 
 def sidecars(path: Path) -> list[Path]:
-    """The files beside an image that say where it lies, or which of its pixels are gaps."""
+    """List the files beside an image that say where it lies, or which of its pixels are gaps."""
     name, (stem, suffix) = os.fspath(path), os.path.splitext(path)  # noqa: PTH122
     short = suffix[:2] + suffix[-1:] + "w"  # .tfw for .tif
     endings = (short, suffix + "w", ".wld", ".rpb", "_rpc.txt")

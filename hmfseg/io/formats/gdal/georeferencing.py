@@ -83,7 +83,10 @@ def _update_tiff(path: Path, spec: MapSpec, grid: Grid) -> None:
 
 
 def _check_whole(path: Path, pages: int, former_size: int) -> None:
-    """GDAL raises nothing if the disk fills as it closes a file."""
+    """Raise an OSError unless all pages were written.
+
+    GDAL raises nothing if the disk fills as it closes a file.
+    """
     size = path.stat().st_size
     with tifffile.TiffFile(path) as tiff:
         ends = (zip(page.dataoffsets, page.databytecounts, strict=True) for page in tiff.pages)
@@ -93,7 +96,10 @@ def _check_whole(path: Path, pages: int, former_size: int) -> None:
 
 
 def _describe_png(path: Path, grid: Grid) -> None:
-    """GDAL cannot update a PNG, but writes the same sidecar for a stand-in of one pixel."""
+    """Write a PNG's grid to its `aux_xml`.
+
+    GDAL cannot update a PNG, but writes the same sidecar for a stand-in of one pixel.
+    """
     stand_in = Path(f"{path}.png")
     with _open(stand_in, "w", driver="PNG", width=1, height=1, count=1, dtype="uint8") as dataset:
         _place(dataset, grid)
@@ -102,7 +108,10 @@ def _describe_png(path: Path, grid: Grid) -> None:
 
 
 def _name_classes(path: Path, spec: MapSpec, with_nodata: bool) -> None:
-    """QGIS labels its legend from GDAL's category names, which rasterio cannot write."""
+    """Add a map's class names to the `aux_xml` at `path`.
+
+    QGIS labels its legend from GDAL's category names, which rasterio cannot write.
+    """
     if not (spec.colours and spec.class_names):
         return
     root = ElementTree.parse(path).getroot() if path.exists() else ElementTree.Element("PAMDataset")

@@ -18,7 +18,7 @@ from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.ground import size_on_grid
 from hmfseg.io.images.header import Grid, Header, stated_names
-from hmfseg.io.images.stored import Cache, StoredImage, is_transposed, truncated
+from hmfseg.io.images.stored import Cache, StoredImage, damaged_error, is_transposed
 from hmfseg.windows import Window
 
 _OPTIONS = {
@@ -40,14 +40,17 @@ def quiet_opening() -> Iterator[None]:
 
 
 @dataclass(frozen=True, slots=True)
-class _File:
+class _GdalFile:
     path: Path
     driver: str
     strip_rows: int = 0  # of each band that is kept; 0 where a window is cheap to read alone
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """A dataset serves one thread, and closing it frees the blocks that GDAL has decoded."""
+        """Open the file as a rasterio dataset, for the length of a block.
+
+        A dataset serves one thread, and closing it frees the blocks that GDAL has decoded.
+        """
         try:
             with rasterio.Env(**_OPTIONS):
                 with quiet_opening():
@@ -55,7 +58,7 @@ class _File:
                 with dataset:
                     yield dataset
         except RasterioIOError as error:
-            raise truncated(str(self.path), error.__cause__ or error) from error
+            raise damaged_error(str(self.path), error.__cause__ or error) from error
 
     def numbers(self, window: Window) -> Array:
         with self.open() as dataset:
@@ -88,8 +91,11 @@ def _place(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 def open_with_gdal(path: Path, driver: str, plain: StoredImage | None) -> StoredImage:
-    """`plain` is the file as its format's own reader sees it, which knows stacks and colours."""
-    file = _File(path, driver)
+    """Add what GDAL reads in a file: its grid, band names and scales, gaps and pixels.
+
+    `plain` is the file as its format's own reader sees it, which knows stacks and colours.
+    """
+    file = _GdalFile(path, driver)
     with file.open() as dataset:
         stored = plain or _virtual(file, dataset)
         if grid := _grid(dataset):
@@ -98,7 +104,7 @@ def open_with_gdal(path: Path, driver: str, plain: StoredImage | None) -> Stored
         # GDAL sees only the first page of a stack, never turns it, and makes CMYK into RGB.
         if own != (1, dataset.count, dataset.shape) or stored.orientation > 1 or stored.cmyk:
             return stored
-        stored = _with_gaps(_with_band_meanings(stored, dataset), file, dataset)
+        stored = _with_gaps(_with_band_metadata(stored, dataset), file, dataset)
         if driver in _DECODING_DRIVERS:
             stored = _with_pixels(stored, file, dataset)
     if grid and stored.footprint is None and stored.alpha != "yes" and stored.palette is None:
@@ -106,7 +112,7 @@ def open_with_gdal(path: Path, driver: str, plain: StoredImage | None) -> Stored
     return stored
 
 
-def _virtual(file: _File, dataset: Any) -> StoredImage:
+def _virtual(file: _GdalFile, dataset: Any) -> StoredImage:
     palette = None
     if dataset.colorinterp == (ColorInterp.palette,) and dataset.dtypes[0] in ("uint8", "uint16"):
         colours = dataset.colormap(1)
@@ -138,7 +144,10 @@ def _grid(dataset: Any) -> Grid | None:
 
 
 def _on_grid(stored: StoredImage, grid: Grid) -> StoredImage:
-    """GIS programs ignore the orientation, and read the tiles that are left out as 0 or nodata."""
+    """Give an image its grid, and the pixel size that follows from it.
+
+    GIS programs ignore the orientation, and read the tiles that are left out as 0 or nodata.
+    """
     rows, columns = stored.header.shape[:: -1 if is_transposed(stored.orientation) else 1]
     size, varies = size_on_grid(grid, (rows, columns))
     header = replace(
@@ -147,20 +156,25 @@ def _on_grid(stored: StoredImage, grid: Grid) -> StoredImage:
     return replace(stored, header=header, orientation=1, obscured=None)
 
 
-def _with_band_meanings(stored: StoredImage, dataset: Any) -> StoredImage:
+def _with_band_metadata(stored: StoredImage, dataset: Any) -> StoredImage:
     header = stored.header
     if names := stated_names([name or "" for name in dataset.descriptions]):
         header = replace(header, channel_names=names)
     scales, offsets = tuple(dataset.scales), tuple(dataset.offsets)
     if not (np.isfinite([scales, offsets]).all() and all(scales)):
-        raise truncated(stored.name, f"its bands have the scales {scales} and offsets {offsets}")
+        raise damaged_error(
+            stored.name, f"its bands have the scales {scales} and offsets {offsets}"
+        )
     if set(scales) != {1} or any(offsets):
         header = replace(header, scales=scales, offsets=offsets)
     return replace(stored, header=header)
 
 
-def _with_gaps(stored: StoredImage, file: _File, dataset: Any) -> StoredImage:
-    """Alpha and one nodata value are left to `Plane`, which treats all formats alike."""
+def _with_gaps(stored: StoredImage, file: _GdalFile, dataset: Any) -> StoredImage:
+    """Add the gaps that GDAL's masks and nodata values mark.
+
+    Alpha and one nodata value are left to `Plane`, which treats all formats alike.
+    """
     flags = dict(zip(dataset.indexes, map(set, dataset.mask_flag_enums), strict=True))
     values = dataset.nodatavals[: dataset.count - (stored.alpha != "no")]
     is_one_value = len(set(map(repr, values))) == 1
@@ -176,7 +190,7 @@ def _with_gaps(stored: StoredImage, file: _File, dataset: Any) -> StoredImage:
     return replace(stored, footprint=lambda plane, window, cache: file.footprint(window, bands))
 
 
-def _with_pixels(stored: StoredImage, file: _File, dataset: Any) -> StoredImage:
+def _with_pixels(stored: StoredImage, file: _GdalFile, dataset: Any) -> StoredImage:
     height, width = dataset.block_shapes[0]
     if dataset.compression and width == dataset.width and file.driver == "GTiff":
         file = replace(file, strip_rows=-(-_STRIP_ROWS // height) * height)

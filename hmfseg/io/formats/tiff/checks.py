@@ -10,7 +10,7 @@ from tifffile import COMPRESSION
 
 from hmfseg import limits
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import check_limit, truncated
+from hmfseg.io.images.stored import check_limit, damaged_error
 
 JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
 _NEVER_END_IN_ZEROS = (COMPRESSION.LZW, COMPRESSION.PACKBITS, *JPEG)
@@ -21,21 +21,24 @@ _SIDE_PICTURE = re.compile(r"(thumbnail|label|macro|overview|map)( ?image)?", re
 
 
 def check_complete(name: str, tiff: Any) -> None:
-    """tifffile stops at a page that points past the end, which would lose planes unnoticed."""
+    """Raise an InputError if a TIFF was cut short, or its end was filled with zeros.
+
+    tifffile stops at a page that points past the end, which would lose planes unnoticed.
+    """
     if not tiff.pages:
-        raise truncated(name, "it has no pages")
+        raise damaged_error(name, "it has no pages")
     form, file = tiff.tiff, tiff.filehandle
     file.seek(tiff.pages.next_page_offset)
     (following,) = struct.unpack(form.offsetformat, file.read(form.offsetsize))
     if following >= file.size:
-        raise truncated(name, f"the pages after page {len(tiff.pages)} are missing")
+        raise damaged_error(name, f"the pages after page {len(tiff.pages)} are missing")
     if tiff.is_ome:  # tifffile makes a list as long as the header asks
         for attributes in re.findall(r"<(?:\w+:)?Pixels\s[^>]*", tiff.ome_metadata):
             declared = math.prod(map(int, re.findall(r"\sSize[CZT]=.(\d+)", attributes)))
             check_limit(name, declared, limits.MAX_PAGES, "planes and channels")
     zeros = _start_of_zeros(file)
     if file.size - zeros >= _SHORTEST_TAIL and _is_cut(tiff, zeros):
-        raise truncated(name, _ZEROS)
+        raise damaged_error(name, _ZEROS)
 
 
 def _start_of_zeros(file: Any) -> int:
@@ -48,7 +51,7 @@ def _start_of_zeros(file: Any) -> int:
 
 
 def _is_cut(tiff: Any, zeros: int) -> bool:
-    """Whether the zeros from this place to the end of the file cannot be black pixels."""
+    """Tell whether the zeros from this place to the end of the file cannot be black pixels."""
     tiff.filehandle.seek(tiff.pages.next_page_offset - 12)
     if not any(tiff.filehandle.read(12)):  # the last tag of the last page
         return True
@@ -76,7 +79,10 @@ def _loses_pixels(page: Any, zeros: int) -> bool:
 
 
 def _breaks_off(page: Any, start: int, zeros: int, end: int) -> bool:
-    """Whether a picture that fills its rows stops in the middle of one. No outline does that."""
+    """Tell whether a picture that fills its rows stops in the middle of one.
+
+    No outline does that.
+    """
     pixel_bytes = page.shaped[-1] * page.bitspersample // 8
     width = page.tilewidth if page.is_tiled else page.imagewidth
     row_bytes = width * pixel_bytes
@@ -96,7 +102,10 @@ def _breaks_off(page: Any, start: int, zeros: int, end: int) -> bool:
 
 
 def refuse_other_images(name: str, tiff: Any, parts: list[Any]) -> None:
-    """`parts` are the series that are read. Any other may only be a small copy, or a label."""
+    """Raise an InputError if the file holds images besides `parts`, the series that are read.
+
+    Thumbnails and slide labels do not count.
+    """
     first = parts[0].keyframe
     pages = [
         level.keyframe

@@ -18,7 +18,9 @@ _ZEISS_COLUMNS = 1024  # its "Pixel Size" is for this width, whatever the image'
 _NO_NAME = re.compile(r"\b[czt]:\d+|\.[a-z][a-z0-9]{1,3}\b", re.IGNORECASE)
 
 
-def described(header: Header, tiff: Any, page: Any, bands: int, transposed: bool) -> Header:
+def with_tiff_metadata(
+    header: Header, tiff: Any, page: Any, bands: int, transposed: bool
+) -> Header:
     """Add what a tifffile file and its first page say."""
     tags = page.tags
     ratios = [tags.valueof(code) for code in ((283, 282) if transposed else (282, 283))]
@@ -108,7 +110,10 @@ def _vendor_size(tiff: Any, page: Any) -> PixelSize | None:
 
 
 def _fei_data_bar(fei: dict[str, Any], rows: int, columns: int) -> int:
-    """The bar's height is stated even in an image saved without it, so trust the scan's size."""
+    """Return the height of an FEI microscope's data bar, in rows.
+
+    The bar's height is stated even in an image saved without it, so trust the scan's size.
+    """
     scan = fei.get("Image", {})
     height = fei.get("PrivateFei", {}).get("DatabarHeight", 0)
     if isinstance(scan.get("ResolutionY"), int):

@@ -11,7 +11,7 @@ import numpy as np
 from hmfseg import limits
 from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.io.formats.tiff.colour import segment_decoder
-from hmfseg.io.images.stored import Cache, check_decodable, truncated
+from hmfseg.io.images.stored import Cache, check_decodable, damaged_error
 from hmfseg.windows import Window
 
 _LEAST_CACHE_BYTES = 16 * 2**20
@@ -31,9 +31,10 @@ class Pages:
         fill: float,
         sideways: bool,
     ) -> None:
-        """`keyframe` is a tifffile page; `offsets` and `lengths` are (pages, segments), in bytes.
+        """Check and keep the places of the pages' segments.
 
-        A segment that was left out of the file holds `fill`.
+        `keyframe` is a tifffile page; `offsets` and `lengths` are (pages, segments), in bytes. A
+        segment that was left out of the file holds `fill`.
         """
         self.path, self.offsets, self.lengths, self.fill = path, offsets, lengths, fill
         self.layers, _, self.rows, self.columns, self.samples = keyframe.shaped
@@ -59,25 +60,28 @@ class Pages:
         self._check()
 
     def _check(self) -> None:
-        """Some codecs decode a cut stream without complaint, so compare with the file's size."""
+        """Refuse segments that are missing, too large, or beyond the end of the file.
+
+        Some codecs decode a cut stream without complaint, so compare with the file's size.
+        """
         name, size = str(self.path), self.path.stat().st_size
         if not self.is_raw:
             check_decodable(name, self.height * self.width, self.pixel_bytes)
         if self.offsets.shape[1] < self.layers * self.down * self.across:
-            raise truncated(
+            raise damaged_error(
                 name, f"too few strips or tiles for {self.columns} x {self.rows} pixels"
             )
         end = int((self.offsets + self.lengths).max())
         if self.is_raw and self.lengths.all():
             end = max(end, self.rows * self.columns * self.pixel_bytes * self.layers)
         if end > size:
-            raise truncated(name, f"it has {size:,} bytes of {end:,}")
+            raise damaged_error(name, f"it has {size:,} bytes of {end:,}")
         is_huge = self.rows * self.columns > limits.MAX_DECODED_PIXELS
         if not self.lengths.any() and (is_huge or self.lengths.size == 1):
-            raise truncated(name, "it holds no pixels")
+            raise damaged_error(name, "it holds no pixels")
 
     def read(self, pages: Sequence[int], window: Window, cache: Cache) -> Array:
-        """(rows, columns, bands), with the bands of `pages` one after another."""
+        """Read a window as (rows, columns, bands), with the bands of `pages` in turn."""
         layers = [(page, layer) for page in pages for layer in range(self.layers)]
         # Layer by layer, so that each copy is of whole rows.
         numbers = np.empty((len(layers), *window.shape, self.samples), self.dtype)
@@ -106,7 +110,7 @@ class Pages:
         return range(window.top // self.height, -(-window.bottom // self.height))
 
     def _read_rows(self, file: FileIO, page: int, layer: int, window: Window, out: Array) -> None:
-        """Uncompressed rows come straight from the file, however large their strip."""
+        """Read uncompressed rows straight from the file, however large their strip."""
         row_bytes = self.columns * self.pixel_bytes
         for strip in self._strips(window):
             first, index = strip * self.height, layer * self.down + strip

@@ -21,7 +21,7 @@ from hmfseg.io.format_table import TIFF
 from hmfseg.io.formats.tiff.checks import JPEG, check_complete, refuse_other_images
 from hmfseg.io.formats.tiff.colour import JPEG_2000
 from hmfseg.io.formats.tiff.data_bar import with_drawn_bar
-from hmfseg.io.formats.tiff.metadata import GEO_TAGS, described
+from hmfseg.io.formats.tiff.metadata import GEO_TAGS, with_tiff_metadata
 from hmfseg.io.formats.tiff.pages import Pages
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import (
@@ -31,8 +31,8 @@ from hmfseg.io.images.stored import (
     StoredImage,
     check_decodable,
     check_limit,
+    damaged_error,
     is_transposed,
-    truncated,
 )
 from hmfseg.units import Overrides
 
@@ -99,7 +99,7 @@ def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
 
         stored = StoredImage(
             name,
-            described(header, tiff, page, bands, sideways),
+            with_tiff_metadata(header, tiff, page, bands, sideways),
             bands,
             np.dtype(page.dtype),
             decode,
@@ -128,7 +128,7 @@ def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
 
 
 def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
-    """The series that make up the image, without thumbnails, and its axes and shape."""
+    """Return the series that make up the image, without thumbnails, and its axes and shape."""
     first = tiff.series[0]
     parts = [
         series
@@ -136,10 +136,10 @@ def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
         if (series.shape, series.keyframe.hash) == (first.shape, first.keyframe.hash)
     ]
     if tiff.is_ome and len(parts) > 1:
-        meanings = _ome_meanings(tiff.ome_metadata)
-        if len(meanings) == len(tiff.series):
-            of = dict(zip(map(id, tiff.series), meanings, strict=True))
-            parts = [series for series in parts if of[id(series)] == meanings[0]]
+        labels = _ome_calibrations(tiff.ome_metadata)
+        if len(labels) == len(tiff.series):
+            of = dict(zip(map(id, tiff.series), labels, strict=True))
+            parts = [series for series in parts if of[id(series)] == labels[0]]
     gave_up = tiff.is_imagej and first.kind == "generic"
     if gave_up and len(tiff.pages) < tiff.imagej_metadata.get("images", 1):
         raise EOFError("some of its planes are missing")
@@ -153,15 +153,15 @@ def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
     return parts, axes, shape
 
 
-def _ome_meanings(xml: str) -> list[list[str]]:
-    """For each image of an OME file: its pixel size and the names of its channels, as written."""
+def _ome_calibrations(xml: str) -> list[list[str]]:
+    """List the pixel size and channel names of each image in an OME file, as written."""
     images = re.split(r"<(?:\w+:)?Pixels\s", xml)[1:]
     stated = r'PhysicalSize[XY]\w*="([^"]{0,6})|Channel\s[^>]*?\bName="([^"]*)'
     return [re.findall(stated, image) for image in images]
 
 
 def _segments(name: str, parts: list[Any]) -> tuple[Array, Array]:
-    """Where each tile or strip of each page starts, and its length."""
+    """Return where each tile or strip of each page starts, and its length."""
     offsets, lengths = [], []
     for series in parts:
         page = series.keyframe
@@ -172,7 +172,7 @@ def _segments(name: str, parts: list[Any]) -> tuple[Array, Array]:
             continue
         for frame in series:
             if frame is None:
-                raise truncated(name, "some of its planes are missing")
+                raise damaged_error(name, "some of its planes are missing")
             offsets.append(frame.dataoffsets)
             lengths.append(frame.databytecounts)
     return np.array(offsets, np.int64), np.array(lengths, np.int64)
@@ -187,7 +187,7 @@ def _omitted(pages: Pages, pages_of_plane: Array) -> Decode:
 
 
 def _whole(path: Path, shape: tuple[int, ...], order: list[int], stack_axes: int) -> Decode:
-    """For the rare file whose pages are not planes of the image."""
+    """Return a decoder that reads all at once, for a file whose pages are not planes."""
 
     def decode_whole() -> Array:
         with tifffile.TiffFile(path, _multifile=False) as tiff:

@@ -30,6 +30,8 @@ _MOST_CLASSIC_BYTES = 2.5e9
 
 
 class TiffWriter(MapWriter):
+    """Keeps compressed segments in a temporary file, and writes them in order at the end."""
+
     def __init__(self, spec: MapSpec, path: Path) -> None:
         header = spec.header
         if header.shape[1] == 1 < header.planes and header.dialect == "plain":

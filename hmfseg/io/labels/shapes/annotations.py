@@ -29,7 +29,7 @@ class Annotation:
 
     geometry: Literal["polygon", "line", "points", "bitmap"]
     paths: list[Floats]  # each (points, 2), across and down; of a bitmap, its box's corners
-    meaning: LegendEntry | None = None  # its class; a negative value is a kind of gap
+    label: LegendEntry | None = None  # its class; a negative value is a kind of gap
     attributes: Mapping[str, Any] = field(default_factory=dict)  # that may hold its class
     width: int = 1  # of a line
     bitmap: Callable[[Window], Bools] | None = None  # for a window inside its box
@@ -81,10 +81,10 @@ def box_of(window: Window) -> list[Floats]:
 
 
 def bitmap_annotation(
-    pixels: Bools, top: int, left: int, meaning: LegendEntry, **more: Any
+    pixels: Bools, top: int, left: int, label: LegendEntry, **more: Any
 ) -> Annotation:
     """Make an annotation of a binary array whose first pixel lies at `top`, `left`."""
     box = Window(top, left, top + pixels.shape[0], left + pixels.shape[1])
     return Annotation(
-        "bitmap", box_of(box), meaning, bitmap=lambda part: pixels[part.within(box).slices], **more
+        "bitmap", box_of(box), label, bitmap=lambda part: pixels[part.within(box).slices], **more
     )

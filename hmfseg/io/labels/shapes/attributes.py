@@ -32,7 +32,7 @@ def classify_by_attribute(
     columns = {}
     for name, cells in table.items():
         try:
-            columns[name] = list(map(cell_meaning, cells))
+            columns[name] = list(map(cell_label, cells))
         except ValueError:
             continue
     field = settings.class_field or _only_field(list(table), columns, settings, path)
@@ -47,7 +47,7 @@ def read_column(features: Sequence[Mapping[str, Any]], field: str, path: Path) -
     """Read one attribute as the class of each feature."""
     table = _table(features)
     try:
-        return list(map(cell_meaning, table[find_field(field, list(table), path)]))
+        return list(map(cell_label, table[find_field(field, list(table), path)]))
     except ValueError as error:
         raise InputError(f"{path}: {field} cannot be the class, since {error}") from error
 
@@ -60,7 +60,7 @@ def find_field(field: str, names: Sequence[str], path: Path) -> str:
     return field if field in alike else alike[0]
 
 
-def cell_meaning(cell: object) -> LegendEntry | None:
+def cell_label(cell: object) -> LegendEntry | None:
     """Read a cell as a class. Return None if it is empty; raise ValueError if it is no class."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return None
@@ -100,7 +100,7 @@ def _count(column: Column) -> int:
 
 
 def _is_unique(column: Column) -> bool:
-    """Whether no two features have the same class."""
+    """Tell whether no two features have the same class."""
     return _count(column) == len(column) - column.count(None)
 
 

@@ -18,6 +18,7 @@ _BOX = LegendEntry(BOXED, "")
 
 
 def is_coco(content: Any) -> bool:
+    """Tell whether parsed JSON is in COCO's format."""
     return isinstance(content, dict) and bool(content.keys() & {"images", "annotations"})
 
 
@@ -32,7 +33,7 @@ def read_coco(path: Path, content: dict[str, Any]) -> list[Layer]:
         raise InputError(
             f"{path}: holds only bounding boxes, which are no masks; export it with segmentation"
         )
-    classes = {one["id"]: _meaning(one) for one in content.get("categories", ())}
+    classes = {one["id"]: _label(one) for one in content.get("categories", ())}
     annotations: dict[Any, list[Annotation]] = {image["id"]: [] for image in content["images"]}
     shapes = {
         image["id"]: (int(image["height"]), int(image["width"]))
@@ -59,7 +60,7 @@ def read_coco(path: Path, content: dict[str, Any]) -> list[Layer]:
     ]
 
 
-def _meaning(category: dict[str, Any]) -> LegendEntry:
+def _label(category: dict[str, Any]) -> LegendEntry:
     number = category["id"]
     is_value = isinstance(number, int) and 0 <= number < 2**31
     return LegendEntry(number if is_value else None, str(category.get("name") or ""))
@@ -75,14 +76,14 @@ def _outline(record: dict[str, Any]) -> Any:
 
 
 def _annotations(
-    record: dict[str, Any], meaning: LegendEntry, shape: Shape | None
+    record: dict[str, Any], label: LegendEntry, shape: Shape | None
 ) -> Iterator[Annotation]:
     outline = _outline(record)
     if isinstance(outline, dict):
-        yield from _run_lengths(outline, meaning, shape)
+        yield from _run_lengths(outline, label, shape)
     elif outline:
         for ring in outline:
-            yield Annotation("polygon", [as_points(np.reshape(ring, (-1, 2)))], meaning)
+            yield Annotation("polygon", [as_points(np.reshape(ring, (-1, 2)))], label)
     elif record.get("bbox"):
         left, top, width, height = record["bbox"]
         corners = np.multiply([(0, 0), (1, 0), (1, 1), (0, 1)], (width, height))
@@ -90,7 +91,7 @@ def _annotations(
 
 
 def _run_lengths(
-    outline: dict[str, Any], meaning: LegendEntry, shape: Shape | None
+    outline: dict[str, Any], label: LegendEntry, shape: Shape | None
 ) -> Iterator[Annotation]:
     """Decode run lengths, which go down the columns, outside and inside by turns."""
     counts, (rows, columns) = outline["counts"], outline["size"]
@@ -110,7 +111,7 @@ def _run_lengths(
 
     if lengths[1::2].any():
         left, right = ends[0] // rows, (ends[1::2][-1] - 1) // rows + 1
-        yield Annotation("bitmap", box_of(Window(0, left, rows, right)), meaning, bitmap=inside)
+        yield Annotation("bitmap", box_of(Window(0, left, rows, right)), label, bitmap=inside)
 
 
 def _unpacked(text: str) -> list[int]:

@@ -9,7 +9,7 @@ from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.ground import projected
 from hmfseg.io.images.stored import StoredImage, is_transposed, reading
-from hmfseg.io.labels.legends import read_map_metadata
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position
 from hmfseg.windows import Shape
 
@@ -38,6 +38,7 @@ class PlacedShapes:
         )
 
     def reordered(self, order: Indices) -> "PlacedShapes":
+        """Return the same annotations, stacked in another order."""
         annotations = [self.annotations[index] for index in order]
         return replace(
             self, annotations=annotations, boxes=self.boxes[order], planes=self.planes[order]

@@ -19,20 +19,22 @@ from hmfseg.io.labels.shapes.annotations import Layer
 _JSON_HEAD = 2**20  # bytes in which to look for the keys of a format
 
 
-class _File:
+class _ShapesFile:
     """A file that may hold shapes. Its content is parsed when a format first asks for it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_zip = path.suffix.lower() == ".zip"
 
-    def members(self, endings: tuple[str, ...]) -> list[str]:
-        """List the files with these endings, if it is a zip archive."""
+    def members(self, suffixes: tuple[str, ...]) -> list[str]:
+        """List the files with these suffixes, if it is a zip archive."""
         if not self.is_zip:
             return []
         with zipfile.ZipFile(self.path) as archive:
             names = archive.namelist()
-        return [name for name in names if name.lower().endswith(endings) and "__MACOSX" not in name]
+        return [
+            name for name in names if name.lower().endswith(suffixes) and "__MACOSX" not in name
+        ]
 
     @cached_property
     def json(self) -> Any:
@@ -59,11 +61,11 @@ class _File:
 @dataclass(frozen=True, slots=True)
 class _Format:
     name: str
-    endings: tuple[str, ...]
-    read: Callable[[_File], list[Layer]]
-    zipped: tuple[str, ...] = ()  # endings of the files in a zip archive that it reads
-    # Formats that share the ending .json need these two.
-    signs: bytes = b""  # a pattern that its first bytes hold, by which it is found in a folder
+    suffixes: tuple[str, ...]
+    read: Callable[[_ShapesFile], list[Layer]]
+    zipped: tuple[str, ...] = ()  # suffixes of the files in a zip archive that it reads
+    # Formats that share the suffix .json need these two.
+    signature: bytes = b""  # a pattern that its first bytes hold, by which it is found in a folder
     accepts: Callable[[Any], bool] | None = None  # whether parsed JSON is in this format
 
 
@@ -86,21 +88,21 @@ _FORMATS = (
         (".geojson", ".geojson.gz", ".json"),
         lambda file: geojson.read_geojson(file.path, file.json),
         zipped=(".geojson",),
-        signs=rb'"Feature(Collection)?"',
+        signature=rb'"Feature(Collection)?"',
         accepts=geojson.is_geojson,
     ),
     _Format(
         "LabelMe",
         (".json",),
         lambda file: labelme.read_labelme(file.path, file.json),
-        signs=rb'"shapes"',
+        signature=rb'"shapes"',
         accepts=labelme.is_labelme,
     ),
     _Format(
         "COCO",
         (".json",),
         lambda file: coco.read_coco(file.path, file.json),
-        signs=rb'"(annotations|categories|licenses)"|"images"\s*:\s*\[',
+        signature=rb'"(annotations|categories|licenses)"|"images"\s*:\s*\[',
         accepts=coco.is_coco,
     ),
     _Format("an ilastik project", (".ilp",), lambda file: ilastik.read_ilastik(file.path)),
@@ -108,28 +110,30 @@ _FORMATS = (
 
 
 def has_shape_suffix(path: Path) -> bool:
-    """Whether a file's name is that of a file of shapes."""
-    return path.suffix.lower() == ".zip" or bool(_by_ending(path))
+    """Tell whether a file's name is that of a file of shapes."""
+    return path.suffix.lower() == ".zip" or bool(_by_suffix(path))
 
 
 def holds_shapes(path: Path) -> bool:
-    """Whether a file that was found in a folder holds shapes, judged without reading it all."""
+    """Tell whether a file found in a folder holds shapes, judged without reading it all."""
     if path.suffix.lower() == ".json":
         with path.open("rb") as file:
             head = file.read(_JSON_HEAD)
-        return any(re.search(one.signs, head) for one in _by_ending(path))
+        return any(re.search(one.signature, head) for one in _by_suffix(path))
     if path.suffix.lower() == ".zip":
-        return zipfile.is_zipfile(path) and any(_File(path).members(f.zipped) for f in _FORMATS)
+        return zipfile.is_zipfile(path) and any(
+            _ShapesFile(path).members(f.zipped) for f in _FORMATS
+        )
     return has_shape_suffix(path)
 
 
 def read_shapes(path: Path) -> list[Layer]:
     """Read every layer of a file, with the reader of its format."""
-    file = _File(path)
+    file = _ShapesFile(path)
     with reading(str(path)):
         if not path.stat().st_size:
             raise InputError(f"{path}: is empty")
-        formats = _by_ending(path) or [one for one in _FORMATS if file.members(one.zipped)]
+        formats = _by_suffix(path) or [one for one in _FORMATS if file.members(one.zipped)]
         try:
             for one in formats:
                 if one.accepts is None or one.accepts(file.json):
@@ -143,5 +147,5 @@ def read_shapes(path: Path) -> list[Layer]:
     raise InputError(f"{path}: is {'neither' if len(formats) > 1 else 'not'} {names}")
 
 
-def _by_ending(path: Path) -> list[_Format]:
-    return [one for one in _FORMATS if path.name.lower().endswith(one.endings)]
+def _by_suffix(path: Path) -> list[_Format]:
+    return [one for one in _FORMATS if path.name.lower().endswith(one.suffixes)]

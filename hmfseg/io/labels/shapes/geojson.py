@@ -8,7 +8,7 @@ from typing import Any
 from hmfseg.errors import InputError
 from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position, Program, as_points
-from hmfseg.io.labels.shapes.attributes import cell_meaning, classify_by_attribute, read_column
+from hmfseg.io.labels.shapes.attributes import cell_label, classify_by_attribute, read_column
 from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name
 from hmfseg.settings import MaskSettings
 
@@ -22,9 +22,9 @@ def _classify_qupath(
     field = settings.class_field
     if field and field.casefold() != "classification":
         return read_column([one.attributes for one in annotations], field, path)
-    if any(one.meaning for one in annotations):
-        return [one.meaning for one in annotations]
-    return [cell_meaning(one.attributes.get("name")) or OBJECT for one in annotations]
+    if any(one.label for one in annotations):
+        return [one.label for one in annotations]
+    return [cell_label(one.attributes.get("name")) or OBJECT for one in annotations]
 
 
 GIS = Program("GIS", classify_by_attribute, uses_maps=True, has_several_files=True)
@@ -32,7 +32,7 @@ QUPATH = Program("QuPath", _classify_qupath)
 
 
 def is_geojson(content: Any) -> bool:
-    """Whether it is a GeoJSON object, or a list of them as QuPath may write."""
+    """Tell whether it is a GeoJSON object, or a list of them as QuPath may write."""
     first = content[0] if isinstance(content, list) and content else content
     keys = first.keys() if isinstance(first, dict) else set()
     return content == [] or bool(keys & {"features", "geometry", "coordinates", "geometries"})
@@ -61,6 +61,7 @@ def from_geometry(geometry: Mapping[str, Any] | None, **more: Any) -> Iterator[A
 
 
 def read_geojson(path: Path, content: Any) -> list[Layer]:
+    """Read the layers of parsed GeoJSON, which may come from a GIS or from QuPath."""
     features = content if isinstance(content, list) else content.get("features", [content])
     features = [one if "geometry" in one else {"geometry": one} for one in features]
     properties = [one.get("properties") or {} for one in features]
@@ -98,11 +99,11 @@ def _qupath_annotations(features: list[Any], properties: list[Any]) -> list[Anno
     annotations: list[Annotation] = []
     for feature, own in zip(features, properties, strict=True):
         plane = (feature["geometry"] or {}).get("plane", {})
-        meaning = _qupath_class(own.get("classification"))
+        label = _qupath_class(own.get("classification"))
         annotations += from_geometry(
             feature["geometry"],
-            meaning=meaning,
-            attributes={**own, "classification": meaning and meaning.name},
+            label=label,
+            attributes={**own, "classification": label and label.name},
             position=Position(int(plane.get("z", 0)), int(plane.get("t", 0))),
         )
 

@@ -36,13 +36,13 @@ def read_ilastik(path: Path) -> list[Layer]:
         applet = project["PixelClassification"]
         names = [_text(name) for name in applet.get("LabelNames", ())]
         colours = [tuple(map(int, colour[:3])) for colour in applet.get("LabelColors", ())]
-        meanings = {
+        labels = {
             value: LegendEntry(value, name, colours[value - 1] if value <= len(colours) else None)  # type: ignore[arg-type]
             for value, name in enumerate(names, 1)
         }
         lanes, axes = project["Input Data/infos"], _fixed_axes(project)
         return [
-            _lane(path, lanes[f"lane{int(name[6:]):04}/Raw Data"], blocks, meanings, axes)
+            _lane(path, lanes[f"lane{int(name[6:]):04}/Raw Data"], blocks, labels, axes)
             for name, blocks in applet["LabelSets"].items()
             if len(blocks)
         ]
@@ -70,7 +70,7 @@ def _axes(tags: Any) -> str:
 
 
 def _lane(
-    path: Path, image: Any, blocks: Any, meanings: dict[int, LegendEntry], stroke_axes: str | None
+    path: Path, image: Any, blocks: Any, labels: dict[int, LegendEntry], stroke_axes: str | None
 ) -> Layer:
     axes, shape, planes = _axes(image["axistags"][()]), None, None
     if "shape" in image:
@@ -82,13 +82,13 @@ def _lane(
     annotations = [
         annotation
         for block in blocks.values()
-        for annotation in _strokes(path, block, axes, meanings)
+        for annotation in _strokes(path, block, axes, labels)
     ]
     return Layer(path, ILASTIK, annotations, names, shape=shape, planes=planes)
 
 
 def _strokes(
-    path: Path, block: Any, axes: str, meanings: dict[int, LegendEntry]
+    path: Path, block: Any, axes: str, labels: dict[int, LegendEntry]
 ) -> Iterator[Annotation]:
     """Yield a bitmap for each class on each plane of one block of strokes."""
     starts = [int(start) for start in re.findall(r"(\d+):", _text(block.attrs["blockSlice"]))]
@@ -104,6 +104,6 @@ def _strokes(
     for time, depth in np.argwhere(values.any(axis=(2, 3))).tolist():
         position = Position(corner.get("z", 0) + depth, corner.get("t", 0) + time)
         for value in filter(None, np.unique(values[time, depth]).tolist()):
-            meaning = meanings.get(value, LegendEntry(value, ""))
+            label = labels.get(value, LegendEntry(value, ""))
             painted = values[time, depth] == value
-            yield bitmap_annotation(painted, corner["y"], corner["x"], meaning, position=position)
+            yield bitmap_annotation(painted, corner["y"], corner["x"], label, position=position)

@@ -14,7 +14,7 @@ from hmfseg.errors import InputError
 from hmfseg.extras import require
 from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position, Program, as_points
-from hmfseg.io.labels.shapes.attributes import cell_meaning, find_field
+from hmfseg.io.labels.shapes.attributes import cell_label, find_field
 from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name
 from hmfseg.settings import MaskSettings
 
@@ -39,7 +39,7 @@ def _classify(
     counters = [one.attributes.get("counter") for one in annotations]
     if field is None:
         pairs = {pair for pair in zip(classes, counters, strict=True) if pair[1] is not None}
-        named = {meaning for meaning, _ in pairs}
+        named = {label for label, _ in pairs}
         if len(pairs) > len(named) > 1:
             raise InputError(
                 f"{path}: the counters of its points, and the names or groups of its ROIs, could "
@@ -72,7 +72,7 @@ def _by_group_or_name(annotations: Sequence[Annotation], field: str | None) -> l
             field = "group"
     if field == "group":
         return [LegendEntry(group or None, f"group {group}") for group in groups]
-    return [cell_meaning(name) or OBJECT for name in names]
+    return [cell_label(name) or OBJECT for name in names]
 
 
 IMAGEJ = Program("ImageJ", _classify, has_several_files=True)

@@ -25,10 +25,12 @@ _LINE_WIDTH, _POINT_RADIUS = 10, 5  # LabelMe's own
 
 
 def is_labelme(content: Any) -> bool:
+    """Tell whether parsed JSON is in LabelMe's format."""
     return isinstance(content, dict) and "shapes" in content
 
 
 def read_labelme(path: Path, content: dict[str, Any]) -> list[Layer]:
+    """Read the shapes of one image from LabelMe's parsed JSON."""
     size = content.get("imageHeight"), content.get("imageWidth")
     shape = (int(size[0] or 0), int(size[1] or 0)) if all(size) else None
     annotations = [_annotation(path, one) for one in content["shapes"] if one["points"]]
@@ -39,12 +41,12 @@ def read_labelme(path: Path, content: dict[str, Any]) -> list[Layer]:
 
 def _annotation(path: Path, shape: dict[str, Any]) -> Annotation:
     kind, points = shape.get("shape_type") or "polygon", as_points(shape["points"])
-    meaning = LegendEntry(None, str(shape["label"]))
+    label = LegendEntry(None, str(shape["label"]))
     if kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as picture:
             pixels = np.asarray(picture.convert("L")) > 0
         left, top = points.min(axis=0).astype(int).tolist()
-        return bitmap_annotation(pixels, top, left, meaning)
+        return bitmap_annotation(pixels, top, left, label)
     if kind in ("polygon", "oriented_rectangle"):
         tool, groups = "polygon", [np.concatenate([points, points[:1]])]
     elif kind in ("line", "linestrip"):
@@ -69,5 +71,5 @@ def _annotation(path: Path, shape: dict[str, Any]) -> Annotation:
         return np.asarray(picture)
 
     return Annotation(
-        "bitmap", groups, meaning, width=_LINE_WIDTH if tool == "line" else 1, bitmap=draw
+        "bitmap", groups, label, width=_LINE_WIDTH if tool == "line" else 1, bitmap=draw
     )

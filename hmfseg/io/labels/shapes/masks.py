@@ -9,7 +9,8 @@ from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import IGNORED, UNCOVERED
 from hmfseg.io.labels.conforming import conform_mask
-from hmfseg.io.labels.legends import Legend, LegendEntry, find_legend, read_map_metadata
+from hmfseg.io.labels.legends import Legend, LegendEntry, find_legend
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer
 from hmfseg.io.labels.shapes.class_values import (
     BACKGROUND,
@@ -71,10 +72,10 @@ def draw_masks(
         for one in own.values()
         for annotation in one.annotations
     )
-    meanings = list(dict.fromkeys(annotation.meaning for annotation in used if annotation.meaning))
-    if not meanings:
+    labels = list(dict.fromkeys(annotation.label for annotation in used if annotation.label))
+    if not labels:
         raise InputError(_empty(files))
-    meanings += [BACKGROUND] * any(has_background.values())
+    labels += [BACKGROUND] * any(has_background.values())
     records = [read_map_metadata(placement.opened[image]) for image in placed] if are_labels else []
     recorded = dict.fromkeys(
         entry for metadata in records if metadata for entry in metadata.entries
@@ -82,10 +83,10 @@ def draw_masks(
     legend = find_legend(settings.legend, [path.parent for path in files])
     known = [*recorded, *(legend.entries if legend else ())]
     if by_name:
-        check_shared_names(meanings, known, files[0])
-    classes = numbered(meanings, known, files[0])
-    class_of: dict[LegendEntry | None, LegendEntry] = dict(zip(meanings, classes, strict=True))
-    codes = {meaning: own.value or 0 for meaning, own in class_of.items()}
+        check_shared_names(labels, known, files[0])
+    classes = numbered(labels, known, files[0])
+    class_of: dict[LegendEntry | None, LegendEntry] = dict(zip(labels, classes, strict=True))
+    codes = {label: own.value or 0 for label, own in class_of.items()}
 
     pairs, overlaps = {}, Overlaps(class_of)
     for image in filter(placed.__contains__, images):
@@ -118,26 +119,24 @@ def with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]
                 f"--class-field has no meaning for {program.name}, whose shapes name their class"
             )
         else:
-            found = [one.meaning for one in annotations]
+            found = [one.label for one in annotations]
         classes |= zip(annotations, map(_cleaned, found), strict=True)
     return [
         replace(
             layer,
-            annotations=[replace(a, meaning=classes[a]) for a in layer.annotations if classes[a]],
+            annotations=[replace(a, label=classes[a]) for a in layer.annotations if classes[a]],
         )
         for layer in layers
     ]
 
 
-def _cleaned(meaning: LegendEntry | None) -> LegendEntry | None:
+def _cleaned(label: LegendEntry | None) -> LegendEntry | None:
     """Clean a class's name. A shape with neither a name nor a value is unlabelled."""
-    if meaning is None:
+    if label is None:
         return None
-    name = clean_name(meaning.name)
+    name = clean_name(label.name)
     return (
-        LegendEntry(IGNORED, "")
-        if not name and meaning.value is None
-        else replace(meaning, name=name)
+        LegendEntry(IGNORED, "") if not name and label.value is None else replace(label, name=name)
     )
 
 

@@ -36,7 +36,7 @@ class Overlaps:
     """Stacks the layers of each image, and keeps count of what each file's classes lose."""
 
     def __init__(self, classes: Mapping[LegendEntry | None, LegendEntry]) -> None:
-        """`classes` gives the numbered class of each annotation's meaning."""
+        """Start counting. `classes` gives the numbered class of each annotation's label."""
         self._classes = classes
         self._area: Counter[tuple[Path, LegendEntry]] = Counter()
         self._hidden: Counter[tuple[Path, LegendEntry]] = Counter()
@@ -51,9 +51,9 @@ class Overlaps:
         """
         placed = PlacedShapes.joined(list(layers.values()))
         paths = [layer.path for layer, own in layers.items() for _ in own.annotations]
-        classes = [self._classes[one.meaning] for one in placed.annotations]
+        classes = [self._classes[one.label] for one in placed.annotations]
         values = np.array([one.value for one in classes], np.int64)
-        is_bare_box = np.array([_is_bare_box(one.meaning) for one in placed.annotations], bool)
+        is_bare_box = np.array([_is_bare_box(one.label) for one in placed.annotations], bool)
         is_ordered = any(layer.program.is_ordered for layer in layers)
         if len(set(values.tolist())) < 2:  # nothing can be hidden, so its boxes stand for its area
             sizes = (placed.boxes[:, 2:] - placed.boxes[:, :2]).prod(axis=1)
@@ -92,12 +92,12 @@ class Overlaps:
                 )
 
 
-def _is_bare_box(meaning: LegendEntry | None) -> bool:
-    return meaning is not None and meaning.value == BOXED
+def _is_bare_box(label: LegendEntry | None) -> bool:
+    return label is not None and label.value == BOXED
 
 
-def _shown(meaning: LegendEntry) -> str:
-    return "no class" if (meaning.value or 0) < 0 else f"class {meaning.name or meaning.value!r}"
+def _shown(label: LegendEntry) -> str:
+    return "no class" if (label.value or 0) < 0 else f"class {label.name or label.value!r}"
 
 
 def _bounds(placed: PlacedShapes) -> Floats:

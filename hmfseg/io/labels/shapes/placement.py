@@ -23,9 +23,10 @@ class Placement:
         one_image: bool,
         must_fit: bool = False,
     ) -> None:
-        """With `one_image`, the other files in a folder are for images that were not asked for.
+        """Prepare to place layers on these images.
 
-        With `must_fit`, shapes in pixels are refused if they lie mostly outside their image.
+        With `one_image`, the other files in a folder are for images that were not asked for. With
+        `must_fit`, shapes in pixels are refused if they lie mostly outside their image.
         """
         self._must_fit = must_fit
         self.images, self.one_image = images, one_image
@@ -36,6 +37,7 @@ class Placement:
         self._unreadable: set[FoundFile] = set()
 
     def read(self, files: Sequence[Path]) -> list[Layer]:
+        """Read the layers of all files, and list the files that fail in `problems`."""
         layers = []
         for path in files:
             try:

@@ -38,13 +38,13 @@ def rasterize(
     Pixels are made when they are read.
     """
     header = image.header
-    if header.layout and header.layout.is_turned:
+    if header.layout and header.layout.is_reoriented:
         raise InputError(f"{name}: shapes cannot be placed on {image.name}; save them as a mask")
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         chosen = on_plane(placed, header, plane)
         parts = [
-            (placed.annotations[index], part, codes[placed.annotations[index].meaning])
+            (placed.annotations[index], part, codes[placed.annotations[index].label])
             for index, part in in_window(placed, chosen, window)
         ]
         return draw(parts, window, rest)[..., None]

@@ -83,11 +83,11 @@ def region_mask(image: StoredImage, path: Path) -> StoredImage:
     if placers[0].needs_map and not (grid and grid.transform):
         raise InputError(f"{image.name}: is not georeferenced, so {path} cannot be placed on it")
     placed = PlacedShapes.joined([placer.on(image) for placer in placers])
-    codes = {one.meaning: int(_is_inside(one.meaning)) for one in placed.annotations}
+    codes = {one.label: int(_is_inside(one.label)) for one in placed.annotations}
     return rasterize(str(path), image, placed, codes, 0)
 
 
-def _is_inside(meaning: LegendEntry | None) -> bool:
-    if meaning is None:
+def _is_inside(label: LegendEntry | None) -> bool:
+    if label is None:
         return True
-    return meaning.is_class and meaning.value != BOXED and not is_background(meaning)
+    return label.is_class and label.value != BOXED and not is_background(label)
