@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -76,9 +77,9 @@ class Placer:
         meeting = np.flatnonzero(((high > 0) & (low < shape)).all(axis=1)).tolist()
 
         def moved(index: int) -> Annotation:
-            own = points[self.bounds[index] : self.bounds[index + 1]]
-            ends = np.cumsum([len(path) for path in annotations[index].paths])
-            return replace(annotations[index], paths=np.split(own, ends[:-1]))
+            ends = accumulate(map(len, annotations[index].paths), initial=self.bounds[index])
+            paths = [points[start:end] for start, end in pairwise(ends)]
+            return replace(annotations[index], paths=paths)
 
         boxes = np.hstack([low[meeting], high[meeting]]).clip(0, shape * 2).astype(np.int64)
         shares = ((boxes[:, 2:] - boxes[:, :2]) / (high[meeting] - low[meeting])).prod(axis=1)

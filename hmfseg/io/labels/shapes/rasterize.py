@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -107,15 +107,23 @@ def _fill(polygons: list[tuple[list[Floats], int]], window: Window, out: Array) 
     """Give each polygon's value to the pixels whose centres lie in an odd number of its rings."""
     from rasterio import features
 
-    def closed(ring: Floats) -> list[list[float]]:
-        corners = np.concatenate([ring, ring[:1]]) - (window.left, window.top)
-        corners[corners[:, 1] % 1 == 0.5] += _TIE_BREAK
-        return list(corners.clip(-_FARTHEST, _FARTHEST).tolist())
+    # All corners are prepared at once, since a call into NumPy costs more than a small ring.
+    every_ring = [ring for rings, _ in polygons for ring in rings if len(ring) > 2]
+    if not every_ring:
+        return
+    corners = np.concatenate(every_ring) - (window.left, window.top)
+    corners[corners[:, 1] % 1 == 0.5] += _TIE_BREAK
+    across, down = corners.clip(-_FARTHEST, _FARTHEST).T.tolist()
+    points = zip(across, down, strict=True)
+
+    def closed(length: int) -> list[tuple[float, float]]:
+        ring = list(islice(points, length))
+        return [*ring, ring[0]]
 
     shapes = [
         ({"type": "Polygon", "coordinates": outlines}, value)
         for rings, value in polygons
-        if (outlines := [closed(ring) for ring in rings if len(ring) > 2])
+        if (outlines := [closed(len(ring)) for ring in rings if len(ring) > 2])
     ]
     with _RASTERIO_LOCK:
         features.rasterize(shapes, out=out)
