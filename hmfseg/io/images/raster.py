@@ -17,10 +17,12 @@ class Raster(Protocol):
     channels: int
     dtype: np.dtype
 
-    def read(self, window: Window) -> Pixels: ...
+    def read(self, window: Window) -> Pixels:
+        """Read the pixels of a window."""
 
 
 class LabelRaster(Protocol):
     """One plane of a mask, as uint8 class indices with `UNLABELLED` where there is no class."""
 
-    def read(self, window: Window) -> Indices: ...
+    def read(self, window: Window) -> Indices:
+        """Read the class indices of a window."""

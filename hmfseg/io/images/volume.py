@@ -26,11 +26,13 @@ class DepthSpec:
 
     @classmethod
     def read(cls, record: Record) -> "DepthSpec":
+        """Read and check the `depth` entry of a model file."""
         neighbours = record.each("neighbours", Record.integer, 1, FARTHEST)
         record.require(len(neighbours) <= 8, "neighbours")
         return cls(record.number("step", 1e-9, 1e9), neighbours)
 
     def record(self) -> dict[str, Any]:
+        """Return the `depth` entry of a model file."""
         return {"step": self.step, "neighbours": list(self.neighbours)}
 
     @property

@@ -268,7 +268,7 @@ def _refuse_scribbles(keys: MaskKeys, settled: set[int]) -> None:
 def _refuse_legend_from_zero(
     legend: Legend, class_keys: list[int], entries: dict[int, LegendEntry]
 ) -> None:
-    """Refuse a legend that counts from 0 for masks that count from 1. It misnames them all."""
+    """Refuse a legend that counts from 0 for masks that count from 1."""
     count = len(class_keys)
     listed = {entry.value for entry in legend.entries if entry.is_class}
     is_shifted = class_keys == list(range(1, count + 1)) and listed == set(range(count))

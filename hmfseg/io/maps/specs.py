@@ -27,9 +27,9 @@ class MapPiece:
 
     plane: int
     core: Window
-    pixels: Array | None = None  # for a PNG
+    pixels: Array | None = None  # uncompressed, for a writer that keeps the map in memory
     # For a TIFF, by page, then row, then column: compressed blocks, each with its shape.
-    # For the other formats one such block, since the pieces of several bricks wait in memory.
+    # By default one such block, since the pieces of several chunks wait in memory.
     segments: Sequence[tuple[bytes, tuple[int, ...]]] = ()
 
 
