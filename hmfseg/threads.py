@@ -1,4 +1,4 @@
-"""An ordered map over a pool of threads, its cancellation, and the progress callback."""
+"""Thread pools that give the same results on any number of cores, and can be cancelled."""
 
 import os
 import threading
@@ -22,6 +22,7 @@ def no_progress(stage: str, done: int, total: int) -> None:
 
 
 def usable_cores() -> int:
+    """Count the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -52,7 +53,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 class Cancelled(BaseException):
-    """Ends a task whose result nobody waits for. Like Ctrl-C, it passes `except Exception`."""
+    """Raised in a task whose result nobody waits for. Like Ctrl-C, it passes `except Exception`."""
 
 
 # In a worker: the events that cancel its pool, and any pool from which that one was started.
@@ -89,14 +90,14 @@ def thread_pool(jobs: int) -> Iterator[Executor]:
 
 
 def submit_in_order(
-    executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], in_flight: int
+    executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], max_pending: int
 ) -> Iterator[Result]:
-    """Yield `function(item)` in the order of `items`, with at most `in_flight` tasks pending."""
+    """Yield `function(item)` in the order of `items`, with at most `max_pending` tasks pending."""
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
             pending.append(executor.submit(function, item))
-            if len(pending) >= in_flight:
+            if len(pending) >= max_pending:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -108,6 +109,6 @@ def submit_in_order(
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], jobs: int
 ) -> Iterator[Result]:
-    """Like `map`, on `jobs` threads."""
+    """Yield `function(item)` for each item in order, computed on `jobs` threads."""
     with thread_pool(jobs) as pool:
         yield from submit_in_order(pool, function, items, 2 * jobs)

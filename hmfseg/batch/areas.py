@@ -1,4 +1,4 @@
-"""The areas of the classes in label maps, corrected by reference points."""
+"""Estimating the areas of the classes in label maps, corrected by reference points."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED
 from hmfseg.batch.evaluate import Evaluation
-from hmfseg.batch.overlaps import SharedGround
+from hmfseg.batch.overlaps import Overlap
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import mask_windows
@@ -16,12 +16,17 @@ from hmfseg.measuring.adjusted import Adjusted, adjust
 
 @dataclass(frozen=True, slots=True, eq=False)
 class AreaEstimates:
+    """The corrected areas and accuracies of the classes, with the unit of the areas."""
+
     adjusted: Adjusted  # in the order of `Evaluation.classes`
     unit: str
 
 
 def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
-    """None unless the truth is points, some of which lie where the maps have a class."""
+    """Correct the mapped area of each class by the confusion at the reference points.
+
+    Return None unless the truth is points, some of which lie where the maps have a class.
+    """
     counts = evaluation.confusion[:, :-1].T
     if not (evaluation.at_points and counts.any()):
         return None
@@ -31,10 +36,10 @@ def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
     mapped = np.zeros(len(counts) + 1)
     for file, header in zip(evaluation.files, headers, strict=True):
         cache, neighbours = Cache(), evaluation.neighbours.get(file.labels, [])
-        shared = SharedGround(file.labels, neighbours, evaluation.found)
+        shared = Overlap(file.labels, neighbours, evaluation.predicted)
         for plane in range(header.planes):
             for window in mask_windows(file.labels):
-                indices = evaluation.found.raster(file.labels, plane, cache).read(window)
+                indices = evaluation.predicted.raster(file.labels, plane, cache).read(window)
                 indices[shared.counted_elsewhere(plane, window, indices != UNLABELLED)] = UNLABELLED
                 pixels = np.bincount(indices.ravel(), minlength=UNLABELLED + 1).astype(float)
                 areas = class_areas(header, window, indices, pixels) if unit else pixels

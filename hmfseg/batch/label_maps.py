@@ -1,4 +1,4 @@
-"""How `measure` reads label maps, which may come from any program."""
+"""Opening the label maps of `measure`, which may come from any program."""
 
 import os
 from collections import Counter, defaultdict
@@ -27,7 +27,9 @@ from hmfseg.windows import Window
 
 @dataclass(frozen=True, slots=True, eq=False)
 class LabelMap:
-    survey: MaskSummary  # of its classes
+    """An open map of classes or of instance ids."""
+
+    summary: MaskSummary  # of its classes
     ids: StoredImage | None = None  # the file itself, if it has a number for each object
 
 
@@ -71,31 +73,32 @@ def open_label_map(
     objects: bool = False,
     name: str = "the label map",
 ) -> LabelMap:
-    """Open and survey a map. With `objects`, its numbers are objects however few they are."""
+    """Open a map and count its values. With `objects`, they are instance ids however few."""
     stored = open_stored(source, name, replace(overrides, fourth_axis="time"))
     check_holds_labels(stored)
     stored = stored if overrides.pixel_size else with_recorded_size(stored)
-    held = None if objects else summarise_labels(stored, listed_codes(legend))
-    return as_instances(stored) if held is None or held.has_instances else LabelMap(held)
+    summary = None if objects else summarise_labels(stored, listed_codes(legend))
+    return as_instances(stored) if summary is None or summary.has_instances else LabelMap(summary)
 
 
 def as_instances(stored: StoredImage) -> LabelMap:
-    held = summarise_mask(as_binary(stored), painted=False)
-    held.counts.update({0: 0, 1: 0})
-    return LabelMap(held, stored)
+    """Read a map as instance ids, whose two classes are the background and the objects."""
+    summary = summarise_mask(as_binary(stored), painted=False)
+    summary.counts.update({0: 0, 1: 0})
+    return LabelMap(summary, stored)
 
 
 def with_all_instances(maps: Sequence[LabelMap], legend: Legend | None) -> list[LabelMap]:
     """Read every map from another program as objects if any is: few objects look like classes."""
     if not any(one.ids for one in maps):
-        if doubtful := instance_masks([one.survey for one in maps], listed_codes(legend)):
+        if doubtful := instance_masks([one.summary for one in maps], listed_codes(legend)):
             raise InputError(
                 f"{doubtful[0].name} and the other maps: each number is one piece, as with "
                 "instance ids; pass --objects if they are, or name the classes in a --legend"
             )
         return list(maps)
     return [
-        as_instances(one.survey.mask) if may_hold_instances(one.survey.mask) else one
+        as_instances(one.summary.mask) if may_hold_instances(one.summary.mask) else one
         for one in maps
     ]
 
@@ -113,17 +116,19 @@ def with_ids(read: ReadKeys, stored: StoredImage, plane: int, cache: Cache) -> R
 def read_together(
     maps: Sequence[LabelMap], unlabelled: frozenset[int] | None, legend: Legend | None
 ) -> dict[LabelMap, MaskReading]:
-    """All maps share their classes, unless they say that they come from different models."""
+    """Decide the classes of the maps, which are shared unless they record different models."""
     groups = defaultdict(list)
     for one in maps:
-        note = read_map_metadata(one.survey.mask)
-        groups[INSTANCE_LEGEND.entries if one.ids else note.entries if note else ()].append(one)
+        metadata = read_map_metadata(one.summary.mask)
+        groups[INSTANCE_LEGEND.entries if one.ids else metadata.entries if metadata else ()].append(
+            one
+        )
     is_one_model = sum(map(bool, groups)) < 2 and INSTANCE_LEGEND.entries not in groups
     readings: dict[LabelMap, MaskReading] = {}
     for group in [list(maps)] if is_one_model else groups.values():
-        surveys = [one.survey for one in group]
-        if not any(code >= 0 for held in surveys for code in held.counts):
-            raise InputError(f"{surveys[0].mask.name}: every pixel is unlabelled")
+        summaries = [one.summary for one in group]
+        if not any(code >= 0 for summary in summaries for code in summary.counts):
+            raise InputError(f"{summaries[0].mask.name}: every pixel is unlabelled")
         rules = (None, INSTANCE_LEGEND) if group[0].ids else (unlabelled, legend)
-        readings |= dict.fromkeys(group, read_masks(surveys, *rules, KnownCodes(is_dense=True)))
+        readings |= dict.fromkeys(group, read_masks(summaries, *rules, KnownCodes(is_dense=True)))
     return readings

@@ -82,15 +82,15 @@ def as_sources(
 
 
 def _source(image: Path, one: LabelMap, reading: MaskReading) -> Source:
-    mask, counts = one.survey.mask, np.zeros(INDICES, np.int64)
-    for code, count in one.survey.counts.items():
+    mask, counts = one.summary.mask, np.zeros(INDICES, np.int64)
+    for code, count in one.summary.counts.items():
         counts[reading.indices[mask].get(code, UNLABELLED)] += count
     reader = partial(_keys, one, reading)
     return Source(image, mask.header, reading.classes, reader, counts, bool(one.ids))
 
 
 def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:
-    read = reading.raster(one.survey.mask, plane, cache).read
+    read = reading.raster(one.summary.mask, plane, cache).read
     return with_ids(read, one.ids, plane, cache) if one.ids else read
 
 

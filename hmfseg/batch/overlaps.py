@@ -1,4 +1,4 @@
-"""Georeferenced label maps that share ground, which a score must count only once."""
+"""Finding where georeferenced label maps overlap, so that a score counts each place once."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,12 +14,12 @@ from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.masks import MaskPlane, MaskReading
 from hmfseg.windows import Window
 
-_SAME_GROUND = 0.9  # of both maps: those that share so much are two dates, not two neighbours
+_SAME_EXTENT = 0.9  # of both maps: those that share so much are two dates, not two neighbours
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Neighbour:
-    """Another map that shares ground with a map."""
+    """Another map that overlaps a map."""
 
     labels: StoredImage
     mask: StoredImage | None  # None if the truth is shapes, which lie on both maps alike
@@ -45,7 +45,7 @@ def find_neighbours(
             their_labels, their_mask = placed[other]
             if other == index or their_labels.header.planes != labels.header.planes:
                 continue
-            if sides[other].prod() < _SAME_GROUND * max(areas[index], areas[other]):
+            if sides[other].prod() < _SAME_EXTENT * max(areas[index], areas[other]):
                 own_mask = None if their_mask.holds_codes else their_mask
                 neighbour = Neighbour(their_labels, own_mask, other < index)
                 neighbours.setdefault(labels, []).append(neighbour)
@@ -70,16 +70,16 @@ def _bounds(labels: StoredImage, first: StoredImage) -> Floats:
     return np.array([np.fmin.reduce(points), np.fmax.reduce(points)])
 
 
-class SharedGround:
+class Overlap:
     """Tells which pixels of one map are counted in a neighbour instead.
 
     As in a mosaic, a place belongs to the first map that gives it a class, or else to the first.
     """
 
     def __init__(
-        self, labels: StoredImage, neighbours: Sequence[Neighbour], found: MaskReading
+        self, labels: StoredImage, neighbours: Sequence[Neighbour], predicted: MaskReading
     ) -> None:
-        self._found = found
+        self._predicted = predicted
         self._placed = []
         for one in neighbours:
             with suppress(InputError):  # only their bounding boxes meet
@@ -89,10 +89,16 @@ class SharedGround:
     def counted_elsewhere(
         self, plane: int, window: Window, has_class: Bools, truth: MaskReading | None = None
     ) -> Bools:
-        """`has_class` is of this map. With `truth`, a neighbour counts only what it can score."""
+        """Return the mask of the pixels in a window that a neighbour counts.
+
+        `has_class` marks where this map has a class. With `truth`, a neighbour counts only the
+        pixels that its own mask labels.
+        """
         elsewhere = np.zeros(window.shape, bool)
         for one, labels, mask, cache, mask_cache in self._placed:
-            indices = MaskPlane(labels, plane, self._found.indices[one.labels], cache).read(window)
+            indices = MaskPlane(labels, plane, self._predicted.indices[one.labels], cache).read(
+                window
+            )
             takes = indices != UNLABELLED
             if not one.is_earlier:
                 takes &= ~has_class

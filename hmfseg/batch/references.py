@@ -1,4 +1,4 @@
-"""The truth for each label map, from masks or from shapes."""
+"""Finding the truth for each label map, in masks or in shapes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ Maps = Path | Sequence[Path | StoredImage]  # a file or folder; or a list, which
 
 @dataclass(frozen=True, slots=True, eq=False)
 class References:
+    """The label maps that can be scored, a way to open each with its truth, and the rest."""
+
     maps: list[FoundFile]  # the label maps that have a truth
     # Gives a label map, and its truth on the same pixels.
     open: Callable[[FoundFile], tuple[StoredImage, StoredImage]]

@@ -12,6 +12,7 @@ _FEW_POINTS = 20  # in a class of the map; with fewer, a normal interval is too 
 
 
 def area_data(names: list[str], areas: AreaEstimates) -> dict[str, Any]:
+    """Return the corrected areas and accuracies for --json."""
     found = areas.adjusted
     estimates = ("area", "users_accuracy", "producers_accuracy")
     return {
@@ -32,6 +33,7 @@ def area_data(names: list[str], areas: AreaEstimates) -> dict[str, Any]:
 
 
 def area_table(data: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """Return the header and rows of the areas, in hectares if they exceed a square kilometre."""
     in_hectares = data["area_unit"] == "m2" and sum(c["area"] for c in data["classes"]) > 1e6
     unit, size = ("ha", _HECTARE) if in_hectares else (data["area_unit"], 1)
 
@@ -58,6 +60,7 @@ def area_table(data: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 
 def area_remarks(data: dict[str, Any]) -> Iterator[str]:
+    """Give the overall accuracy, and say when the intervals hold."""
     yield (
         f"Accuracy by area {percent(data['accuracy'])} ± {percent(data['accuracy_ci95'])}, "
         f"from {counted(data['points'], 'point')}."

@@ -16,8 +16,9 @@ _WIDEST_CONFUSION = 16  # classes; beyond that only JSON and HTML have it
 
 
 def evaluation_data(evaluation: Evaluation, areas: AreaEstimates | None) -> dict[str, Any]:
+    """Return the report for --json, from which the tables are made too."""
     confusion, scores = evaluation.confusion, evaluation.scores
-    hits, true, found = np.diagonal(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    hits, true, predicted = np.diagonal(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
     return {
         "accuracy": scores.accuracy,
         "mean_iou": scores.mean_iou,
@@ -35,7 +36,7 @@ def evaluation_data(evaluation: Evaluation, areas: AreaEstimates | None) -> dict
                 "pixels": true[index],
                 "iou": scores.iou[index],
                 "f1": scores.f1[index],
-                "precision": hits[index] / found[index] if found[index] else None,
+                "precision": hits[index] / predicted[index] if predicted[index] else None,
                 "recall": hits[index] / true[index] if true[index] else None,
             }
             for index, scored in enumerate(evaluation.classes)
@@ -60,7 +61,10 @@ def evaluation_data(evaluation: Evaluation, areas: AreaEstimates | None) -> dict
 
 
 def class_table(data: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
-    """The values in the labels get a column only where they are not those in the masks."""
+    """Return the header and rows of the scores by class.
+
+    The values in the labels get a column only where they are not those in the masks.
+    """
     classes = data["classes"]
     differ = any(c["mask_value"] not in (None, c["label_value"]) for c in classes)
     values = {"in masks": "mask_value", "in labels": "label_value"} if differ else {}
@@ -81,7 +85,7 @@ def class_table(data: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
 
 
 def confusion_shares(evaluation: Evaluation) -> tuple[list[str], dict[str, list[float]]]:
-    """The classes found; and for each class in the masks, the share of it found as each."""
+    """Return the names of the labels, and for each true class the share that got each label."""
     names = [scored.name for scored in evaluation.classes]
     confusion = evaluation.confusion
     columns = [*names, NO_CLASS] if confusion[:, -1].any() else names
@@ -93,31 +97,33 @@ def confusion_shares(evaluation: Evaluation) -> tuple[list[str], dict[str, list[
 
 
 def kappa_text(data: dict[str, Any]) -> str:
+    """Format Cohen's kappa, or a dash where it is undefined."""
     return "-" if np.isnan(data["kappa"]) else f"{data['kappa']:.3f}"
 
 
 def remarks(evaluation: Evaluation) -> list[str]:
-    """What the scores leave out."""
+    """Say what the scores leave out."""
     unlabelled = [row for row in evaluation.truth.classes.reading if not row.is_class]
-    said = []
+    lines = []
     if unlabelled and not evaluation.at_points:
         listed = ", ".join(f"{row.value} ({percent(row.share)})" for row in unlabelled)
-        said.append(f"Unlabelled in the masks, and not scored: {listed}.")
+        lines.append(f"Unlabelled in the masks, and not scored: {listed}.")
     if evaluation.pixels_shared:
         shared = counted(evaluation.pixels_shared, "point" if evaluation.at_points else "pixel")
-        said.append(f"Where maps overlap, only the first with a class counts: {shared} left out.")
+        lines.append(f"Where maps overlap, only the first with a class counts: {shared} left out.")
     if evaluation.matched:
-        said.append("Classes were paired one to one, by their overlap in all images together.")
+        lines.append("Classes were paired one to one, by their overlap in all images together.")
     if evaluation.without_mask:
-        said.append(
+        lines.append(
             f"Not scored: {counted(len(evaluation.without_mask), 'label map')} with no mask."
         )
     if evaluation.failures:
-        said.append(f"Not scored: {counted(len(evaluation.failures), 'file')} that failed.")
-    return said
+        lines.append(f"Not scored: {counted(len(evaluation.failures), 'file')} that failed.")
+    return lines
 
 
 def evaluation_report(evaluation: Evaluation, data: dict[str, Any]) -> str:
+    """Return the report for the terminal."""
     size = f"{counted(len(evaluation.files), 'image')}, {counted(int(data['pixels']), 'pixel')}"
     parts = [
         f"Accuracy {percent(data['accuracy'])}, mean IoU {percent(data['mean_iou'])} ({size})\n"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.batch.evaluate import Evaluation, ScoredClass
-from hmfseg.batch.worst import Comparison
+from hmfseg.batch.worst import Thumbnails
 from hmfseg.reports.areas import area_remarks, area_table
 from hmfseg.reports.evaluation import class_table, confusion_shares, kappa_text, remarks
 from hmfseg.reports.html import Html, figure, table, tag, write_page
@@ -12,8 +12,9 @@ from hmfseg.reports.text import percent
 
 
 def write_evaluation_page(
-    path: Path, subject: str, evaluation: Evaluation, data: dict[str, Any], worst: list[Comparison]
+    path: Path, subject: str, evaluation: Evaluation, data: dict[str, Any], worst: list[Thumbnails]
 ) -> None:
+    """Write the scores, the confusion and the least accurate images as one self-contained page."""
     figures = {
         "accuracy": percent(data["accuracy"]),
         "mean IoU": percent(data["mean_iou"]),
@@ -36,13 +37,13 @@ def write_evaluation_page(
         _confusion(evaluation),
     ]
     if areas := data["area_estimates"]:
-        said = (tag("p", remark) for remark in area_remarks(areas))
-        body += [tag("h2", "Corrected areas"), table(*area_table(areas)), *said]
+        paragraphs = (tag("p", remark) for remark in area_remarks(areas))
+        body += [tag("h2", "Corrected areas"), table(*area_table(areas)), *paragraphs]
     if worst:
         body += [
             tag("h2", "The least accurate images"),
             tag("p", *map(_key, evaluation.classes), class_="key"),
-            *map(_comparison, worst),
+            *map(_thumbnails, worst),
         ]
     if evaluation.failures:
         failures = (tag("li", failure.error) for failure in evaluation.failures)
@@ -65,18 +66,18 @@ def _confusion(evaluation: Evaluation) -> Html:
     return table(["", *columns], ([name, *map(cell, row)] for name, row in shares.items()))
 
 
-def _comparison(comparison: Comparison) -> Html:
-    file = comparison.file
-    name = str(file.found.relative)
+def _thumbnails(thumbnails: Thumbnails) -> Html:
+    file = thumbnails.file
+    name = str(file.source.relative)
     if file.mask.header.planes > 1:
         name += f", plane {file.worst_plane + 1}"
     scores = f" accuracy {percent(file.accuracy)}, mean IoU {percent(file.mean_iou)}"
     pictures = [
-        figure(comparison.truth, "truth"),
-        figure(comparison.labels, "labels"),
-        figure(comparison.errors, "errors, in orange"),
+        figure(thumbnails.truth, "truth"),
+        figure(thumbnails.labels, "labels"),
+        figure(thumbnails.errors, "errors, in orange"),
     ]
-    if comparison.image is not None:
-        pictures.insert(0, figure(comparison.image, "image", "jpeg"))
+    if thumbnails.image is not None:
+        pictures.insert(0, figure(thumbnails.image, "image", "jpeg"))
     heading = tag("h3", name, tag("span", scores, class_="quiet", style="font-weight: normal"))
     return tag("section", heading, tag("div", *pictures, class_="row"))

@@ -1,4 +1,4 @@
-"""A self-contained HTML page. Every string is text, and is escaped, unless it is `Html`."""
+"""Building a self-contained HTML page. Every string is escaped, unless it is `Html`."""
 
 import base64
 import html
@@ -44,7 +44,7 @@ class Html(str):
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
-    """An element. Write `class_` for the attribute `class`."""
+    """Make an element. Write `class_` for the attribute `class`."""
     listed = "".join(f' {key.rstrip("_")}="{_text(value)}"' for key, value in attributes.items())
     inside = "".join(child if isinstance(child, Html) else _text(child) for child in children)
     return Html(f"<{name}{listed}>" + ("" if name == "meta" else f"{inside}</{name}>"))
@@ -55,7 +55,7 @@ def _text(value: object) -> str:
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
-    """A cell is text, markup, or a whole `td` element."""
+    """Make a table, in which a cell is text, markup, or a whole `td` element."""
 
     def cell(content: object) -> Html:
         is_whole = isinstance(content, Html) and content.startswith("<td")
@@ -66,20 +66,21 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
     return tag("div", tag("table", head, body), class_="scroll")
 
 
-def figure(picture: bytes | Array, caption: str, form: str = "png") -> Html:
-    """An embedded picture: a file's bytes, or (rows, columns, 3) uint8 to be saved as `form`."""
+def figure(picture: bytes | Array, caption: str, image_format: str = "png") -> Html:
+    """Embed a picture, from a file's bytes or from (rows, columns, 3) uint8 pixels."""
     if not isinstance(picture, bytes):
         from PIL import Image
 
         file = io.BytesIO()
-        Image.fromarray(picture).save(file, form)
+        Image.fromarray(picture).save(file, image_format)
         picture = file.getvalue()
-    source = f"data:image/{form};base64,{base64.b64encode(picture).decode()}"
+    source = f"data:image/{image_format};base64,{base64.b64encode(picture).decode()}"
     image = Html(f'<img src="{source}" alt="{_text(caption)}">')
     return tag("figure", image, tag("figcaption", caption))
 
 
 def write_page(path: Path, title: str, *body: Html) -> None:
+    """Write a whole page, with its style inside it."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

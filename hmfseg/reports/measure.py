@@ -169,7 +169,7 @@ def _printed(name: str, column: Array) -> tuple[str, list[Any]]:
         return "%s", np.where(column, "true", "false").tolist()
     if column.dtype.kind != "f":
         return "%d", column.tolist()
-    form = f"%.{_DIGITS.get(name, _USUAL_DIGITS)}g"
+    template = f"%.{_DIGITS.get(name, _USUAL_DIGITS)}g"
     if np.isnan(column).any():
-        return "%s", ["" if math.isnan(value) else form % value for value in column.tolist()]
-    return form, column.tolist()
+        return "%s", ["" if math.isnan(value) else template % value for value in column.tolist()]
+    return template, column.tolist()

@@ -9,7 +9,7 @@ from hmfseg.units import PixelSize
 
 
 def model_report(model: Mapping[str, Any]) -> str:
-    """`model` is the description, and the file's path under "model"."""
+    """Return the report for the terminal, from a description with the path under "model"."""
     training = model["training"]
     sections = [_mask_reading(model), _settings(model), _classes(model), _advice(training)]
     classes = counted(len(model["classes"]), "class", "classes")
@@ -89,6 +89,7 @@ def _classes(model: Mapping[str, Any]) -> str:
 
 
 def _advice(training: Mapping[str, Any]) -> str:
+    """List the classes that need more labels, and the warnings of training."""
     on_nodata = training.get("classes_on_nodata", ())
     weak = [name for name in training["weak_classes"] if name not in on_nodata]
     untested = [name for name in weak if training["held_out"]["iou"][name] is None]

@@ -21,16 +21,20 @@ _CONCLUSIONS = {
 
 
 class Section(NamedTuple):
+    """One table of the report."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
 
 
 def summarise(result: StudyResult) -> dict[str, Any]:
+    """Return the report for --json and for summary.json."""
     return result.study.summary() | {"failed": [asdict(each) for each in result.failures]}
 
 
 def sections(summary: Mapping[str, Any]) -> Iterator[Section]:
+    """Yield the tables of the report, which set our figures beside the paper's."""
     paper, close = summary["paper"], "share_within_0.015_percent"
     yield Section(
         f"Log Viterbi scores against the mean over {text.counted(summary['trees'], 'tree')}, on "
@@ -77,6 +81,7 @@ def sections(summary: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def shortfall(summary: Mapping[str, Any]) -> str:
+    """Say how far the average over trees lies from the Bethe estimate."""
     gap = summary["bethe_minus_average_nats"]
     return (
         f"On whole images, the average over {text.counted(summary['trees'], 'tree')} is "
@@ -85,6 +90,7 @@ def shortfall(summary: Mapping[str, Any]) -> str:
 
 
 def study_text(summary: Mapping[str, Any]) -> str:
+    """Return the report for the terminal."""
     tables = [f"{title}\n{text.table(header, rows)}" for title, header, rows in sections(summary)]
     return "\n\n".join([*tables, shortfall(summary)])
 

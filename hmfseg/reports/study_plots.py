@@ -34,6 +34,7 @@ def _png(figure: Figure) -> bytes:
 
 
 def states_under_two_trees(result: StudyResult) -> bytes:
+    """Draw figure 3: an image, and its likeliest states under two random trees."""
     first, second = result.alignments
     title = (
         f"Figure 3. State alignment with two trees: {np.mean(first != second):.0%} of blocks differ"
@@ -50,6 +51,7 @@ def states_under_two_trees(result: StudyResult) -> bytes:
 
 
 def convergence(result: StudyResult) -> bytes:
+    """Draw figure 4: the error of an average against the number of its trees."""
     study = result.study
     figure, panels = _panels(
         2, f"Figure 4. Error of the average over k trees, against {study.trees}"
@@ -69,6 +71,7 @@ def convergence(result: StudyResult) -> bytes:
 
 
 def distributions(result: StudyResult) -> bytes:
+    """Draw figure 5: each estimator's spread around the mean over all trees."""
     figure, panels = _panels(2, "Figure 5. Distribution of scores around the mean over all trees")
     for panel, (percent, unit) in zip(panels, _UNITS.items(), strict=True):
         deviations = result.study.deviations(percent)

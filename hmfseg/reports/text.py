@@ -21,21 +21,24 @@ def printable(text: object) -> str:
 
 
 def percent(fraction: float | None, missing: str = "-") -> str:
+    """Format a fraction as a percentage, or give `missing` for None and NaN."""
     return missing if fraction is None or math.isnan(fraction) else f"{fraction:.1%}"
 
 
 def rounded(number: float) -> str:
-    """To three digits, with an exponent only if it is tiny."""
+    """Format a number to three significant digits, with an exponent only if it is tiny."""
     if math.isnan(number):
         return "-"
     return f"{float(f'{number:.3g}'):,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Put a count before its noun, as in "1 image" and "2 images"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def _width(text: str) -> int:
+    """Count the columns that a text takes in a terminal."""
     return sum(
         0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
         for letter in text
@@ -43,7 +46,7 @@ def _width(text: str) -> int:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "<") -> str:
-    """Columns that are never wrapped or cut. `align` has < or > for each; the rest get >."""
+    """Lay out a table that is never wrapped or cut. `align` has < or > for the first columns."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -67,18 +70,19 @@ def _plain(value: Any) -> Any:
 
 
 def to_json(data: Mapping[str, Any]) -> str:
-    """Strict JSON: arrays become lists, paths strings, and NaN and infinities null."""
+    """Format strict JSON, with arrays as lists, paths as strings, and NaN and infinity as null."""
     return json.dumps(_plain(data), indent=2, default=str)
 
 
 def _csv_cell(value: object) -> object:
+    """Put a quote before text that a spreadsheet would run as a formula."""
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return "'" + value
     return value
 
 
 def csv_line(cells: Sequence[object]) -> str:
-    """Cells as `write_csv` writes them, without the line's end."""
+    """Format cells as `write_csv` writes them, without the line's end."""
     line = io.StringIO()
     csv.writer(line).writerow(map(_csv_cell, cells))
     return line.getvalue().removesuffix("\r\n")
@@ -90,7 +94,7 @@ def write_csv(
     rows: Iterable[Sequence[object]] = (),
     lines: Iterable[str] = (),
 ) -> None:
-    """Write for spreadsheets: UTF-8 with its mark, and no text that would run as a formula.
+    """Write a table for spreadsheets, in UTF-8 with its mark, and with no text as a formula.
 
     `lines` follow the rows as they are, so any text in them must come from `csv_line`.
     """
