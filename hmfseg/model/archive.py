@@ -67,7 +67,10 @@ def _encode(value: Any, name: str, members: dict[str, bytes]) -> Any:
 
 
 def read_archive(path: Path, read: Callable[[Record, int], Content]) -> Content:
-    """`read` gets the index in the current format, and the version that the file has."""
+    """Open a model file, and return what `read` makes of it.
+
+    `read` gets the index in the current format, and the version that the file has.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             index = _read_index(archive, path)

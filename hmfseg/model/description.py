@@ -13,10 +13,12 @@ _SETTINGS_ORDER = (
 
 
 def in_shown_order(settings: dict[str, Any]) -> dict[str, Any]:
+    """Sort a model's settings into the order in which `hmfseg info` shows them."""
     return {key: settings[key] for key in _SETTINGS_ORDER.split() if key in settings} | settings
 
 
 def describe_classes(classes: Classes) -> dict[str, Any]:
+    """Describe the classes, and how the masks were read."""
     rows = zip(classes.values, classes.names, classes.colours, strict=True)
     return {
         "classes": [
@@ -28,6 +30,7 @@ def describe_classes(classes: Classes) -> dict[str, Any]:
 
 
 def describe_training(record: TrainingRecord, classes: Classes) -> dict[str, Any]:
+    """Describe the training images and the held-out scores, and name the weak classes."""
     held_out, weak = None, []
     if record.held_out:
         iou = dict(zip(classes.names, record.held_out.iou, strict=True))

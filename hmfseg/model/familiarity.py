@@ -1,7 +1,7 @@
 """Which pixels are unlike anything in training, judged by a Gaussian model of blocks.
 
 A low likelihood alone would pass any smooth picture, so each block is measured against its
-likeliest Gaussian in two ways. It may lie far from it. Or the blocks of a region may all lean one
+likeliest Gaussian in two ways. It may lie far from it. Or the blocks of a region may all err one
 way, by more than regions did in training, as in Rao's score test.
 """
 
@@ -16,8 +16,8 @@ from hmfseg.model.scorer import Scorer
 from hmfseg.pixels import Pixels
 from hmfseg.records import LARGE, Record
 from hmfseg.stages.emissions.gaussian import GaussianEmission
+from hmfseg.stages.features.block_sample import BLOCK, BlockSample
 from hmfseg.stages.features.moments import MomentFeatures
-from hmfseg.stages.features.probes import BLOCK, Probes
 from hmfseg.stages.protocols import PixelLabels
 from hmfseg.windows import TILE_STEP, Shape, Tile, Window
 
@@ -33,6 +33,8 @@ _TRUST = 0.1  # the weight left to the model's own probabilities; above 0, so la
 
 @dataclass(frozen=True, eq=False)
 class Familiarity:
+    """A detector of out-of-distribution pixels, with the limits that training set."""
+
     emission: GaussianEmission  # of `BLOCK`s, with one level and one Gaussian a state
     rare: float  # the mean squared distance that few training blocks pass
     centre: Floats  # (residuals,): their mean in training
@@ -42,7 +44,7 @@ class Familiarity:
 
     @classmethod
     def read(cls, record: Record, channels: int, scorer: Scorer) -> "Familiarity":
-        """`scorer` lends its emission, unless the record has one of its own."""
+        """Read the detector. It shares the scorer's emission, unless it has its own."""
         features, emission = MomentFeatures(channels, BLOCK), scorer.emission
         if record.has("emission"):
             emission = GaussianEmission.read(record.part("emission"), features)
@@ -68,7 +70,7 @@ class Familiarity:
 
     @staticmethod
     def window(tile: Tile) -> Window:
-        """The whole regions that a tile's core touches, which are usually just the core."""
+        """Return the whole regions that a tile's core touches, usually just the core."""
         if tile.core.shape == tile.image_shape:
             return tile.core
         core, (rows, columns) = tile.core, map(_region_edges, tile.image_shape)
@@ -77,7 +79,7 @@ class Familiarity:
         return Window(*map(int, (top, left, bottom, right)))
 
     def unfamiliar(self, pixels: Pixels, image_shape: Shape) -> Bools:
-        """(rows, columns), for a `window`. An image thinner than a block is familiar."""
+        """Mark the unfamiliar pixels of a `window`. One thinner than a block has none."""
         if min(pixels.shape) < BLOCK:
             return np.zeros(pixels.shape, bool)
         cell = next(cell for most, cell in _CELLS if image_shape[0] * image_shape[1] <= most)
@@ -85,7 +87,7 @@ class Familiarity:
             _region_edges(n).searchsorted(np.arange(0, n, cell), "right") - 1 for n in pixels.shape
         )
         regions = down[:, None] * (across[-1] + 1) + across
-        cells = self._judge(Probes.of(pixels, cell), regions.ravel()).reshape(regions.shape)
+        cells = self._judge(BlockSample.of(pixels, cell), regions.ravel()).reshape(regions.shape)
         if not cells.any():
             return np.zeros(pixels.shape, bool)
         found = cells.repeat(cell, axis=1)[:, : pixels.shape[1]].repeat(cell, axis=0)[
@@ -93,35 +95,37 @@ class Familiarity:
         ]
         return found if pixels.valid is None else found & pixels.valid
 
-    def _judge(self, probes: Probes, regions: Indices) -> Bools:
-        """A region that mostly fails is tried at other exposures, and keeps its best verdict."""
+    def _judge(self, sample: BlockSample, regions: Indices) -> Bools:
+        """Mark the unfamiliar blocks of a sample.
+
+        A region that mostly fails is tried at other exposures, and keeps its best result.
+        """
         count = int(regions.max()) + 1
         found, fewest = np.zeros(len(regions), bool), np.full(count, np.inf)
-        judged = np.bincount(regions, probes.usable, count)
+        judged = np.bincount(regions, sample.usable, count)
         for gain in GAINS:
-            cells = np.flatnonzero(probes.usable & (2 * fewest > judged)[regions])
+            cells = np.flatnonzero(sample.usable & (2 * fewest > judged)[regions])
             if not len(cells):
                 break
             where = regions[cells]
-            offsets, distances = self._gaussians.residuals(probes.features[cells] * gain)
+            offsets, distances = self._gaussians.residuals(sample.features[cells] * gain)
             far, rare = distances > _FAR * self.rare, distances > self.rare
-            leans = still_leans = (self.scores(offsets[~far], where[~far], count) > self.limit)[
-                where
-            ]
-            if leans.any():
-                still_leans = (self.scores(offsets[~rare], where[~rare], count) > self.limit)[where]
-            # If a region leans only because of a few rare blocks, they alone are to blame.
+            biased = self.scores(offsets[~far], where[~far], count)[where] > self.limit
+            still_biased = biased
+            if biased.any():
+                still_biased = self.scores(offsets[~rare], where[~rare], count)[where] > self.limit
+            # If a region is biased only because of a few rare blocks, they alone are to blame.
             many = np.bincount(where, (rare - _FEW) * ~far, count)[where] > 0
-            odd = far | (leans & (rare | many | still_leans))
+            odd = far | (biased & (rare | many | still_biased))
             totals = np.bincount(where, odd, count)
             better = (totals < fewest)[where]
             found[cells[better]], fewest = odd[better], np.minimum(fewest, totals)
         return np.where(
-            probes.usable, found, (2 * fewest > judged)[regions] & (judged > 0)[regions]
+            sample.usable, found, (2 * fewest > judged)[regions] & (judged > 0)[regions]
         )
 
     def scores(self, offsets: Floats, regions: Indices, count: int) -> Floats:
-        """How far each region's mean residual lies from training's: about 1 for a usual one."""
+        """Score how far each region's mean residual is from training's; about 1 is usual."""
         sizes, width = np.bincount(regions, minlength=count)[:, None], len(self.centre)
         places = (regions[:, None] * width + np.arange(width)).ravel()
         totals = np.bincount(places, offsets.ravel(), count * width).reshape(count, width)
@@ -134,7 +138,7 @@ class Familiarity:
 
 
 def _region_edges(size: int) -> Indices:
-    """As with tiles, a thin remainder joins the region before it."""
+    """Return where regions start and end. A thin remainder joins the region before it."""
     return np.append(np.arange(0, max(size - REGION // 4, 1), REGION), size)
 
 
@@ -152,7 +156,7 @@ class Whitener:
         self.costs = np.log(variances).sum(axis=1) - 2 * np.log(gaussians.weights[0])
 
     def residuals(self, features: Floats) -> tuple[Floats, Floats]:
-        """How each block leans, in direction and size, and its mean squared distance."""
+        """Return each block's whitened residuals, and its mean squared distance."""
         points = np.ones((len(features), len(self.matrix)), np.float32)
         points[:, :-1] = self.scaling.points(features)
         each = (points @ self.matrix).reshape(len(points), len(self.costs), -1)
@@ -166,6 +170,6 @@ class Whitener:
 
 def lower_confidence(labels: PixelLabels, unfamiliar: Bools, classes: int) -> None:
     """Move the probabilities of unfamiliar pixels most of the way to even odds, in place."""
-    for chances in labels.confidence, labels.probabilities:
-        if chances is not None and unfamiliar.any():
-            chances[unfamiliar] = chances[unfamiliar] * _TRUST + (1 - _TRUST) / classes
+    for values in labels.confidence, labels.probabilities:
+        if values is not None and unfamiliar.any():
+            values[unfamiliar] = values[unfamiliar] * _TRUST + (1 - _TRUST) / classes

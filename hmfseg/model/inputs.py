@@ -13,7 +13,10 @@ _PICTURE_CHANNELS = 1, 3, 4  # of a grey picture, as it may be stored
 
 
 def open_input(image: Any, overrides: Overrides, channels: int, volumes: bool) -> ImageFile:
-    """Only a model of `volumes` takes a stack. An array is one if it has an axis to spare."""
+    """Open a file or an array. Only a model of `volumes` takes a stack.
+
+    An array is a stack if it has an axis to spare.
+    """
     if isinstance(image, StoredImage):  # whose axes are known
         return ImageFile(image)
     shape: tuple[int, ...] = getattr(image, "shape", ())

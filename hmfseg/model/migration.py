@@ -6,7 +6,7 @@ Json = dict[str, Any]
 
 
 def from_version_1(old: Json) -> Json:
-    """Version 1 had in its code the constants that are written out here."""
+    """Rewrite an index of version 1, adding the constants that were then in the code."""
     gaussian, network = old["gaussian"], old["network"]
     segmenter, scorer = _gaussian(gaussian), None
     notes = {"training": gaussian["training"], "em_steps": len(gaussian["objective"])}

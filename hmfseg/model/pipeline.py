@@ -41,7 +41,7 @@ from hmfseg.windows import Shape, Tile, Window
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Pipeline:
-    """Made by `hmfseg.train` or `hmfseg.load`."""
+    """A trained model, from the reading of an image to its labels and its score."""
 
     classes: Classes
     value_range: ValueRange
@@ -112,16 +112,17 @@ class Pipeline:
 
     @property
     def channels(self) -> int:
+        """The number of channels that an image needs."""
         return self.segmenter.features.channels // _layers(self.segmenter, self.input_spec)
 
     @property
     def depth(self) -> DepthSpec | None:
-        """None if it was trained on single planes."""
+        """How it looks along Z, or None if it was trained on single planes."""
         return self.input_spec.depth if self.input_spec else None
 
     @property
     def sees_volumes(self) -> bool:
-        """A Gaussian model does not, even if it was trained on them."""
+        """Whether it labels planes together. A Gaussian model never does."""
         return self.segmenter.needs_volume
 
     def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Segmentation:
@@ -144,7 +145,7 @@ class Pipeline:
             return Segmentation.joined(self.classes, file.header, chain.from_iterable(chunks))
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
-        """log P(image | model), in nats. The options are those of `ScoreSettings`."""
+        """Return log P(image | model) in nats. The options are those of `ScoreSettings`."""
         settings = ScoreSettings(**options)
         self.scorer.estimator(settings)
         with self._open(image, settings) as file:
@@ -167,7 +168,7 @@ class Pipeline:
         write_archive(self.record(), Path(path), Pipeline.read)
 
     def describe(self) -> dict[str, Any]:
-        """What `hmfseg info` shows, as JSON values."""
+        """Return what `hmfseg info` shows, as JSON values."""
         classes, record = self.classes, self.training
         settings = self.segmenter.describe() | record.notes | {"seed": record.seed}
         input_spec = (self.input_spec or InputSpec()).record()
@@ -191,7 +192,7 @@ class Pipeline:
         self.segmenter.features.prepare()
 
     def conformed(self, plane: Plane) -> Raster:
-        """The plane, at its own size, with the channels and units of training."""
+        """Return the plane at its own size, with the channels and units of training."""
         if self.input_spec:
             return self.input_spec.conformed(plane, self.channels)
         # The training images of format 1 were read with their display settings.
@@ -219,7 +220,7 @@ class Pipeline:
         return self.flat if self.flat and planes == 1 else self.segmenter
 
     def working_shape(self, image: StoredImage) -> Shape:
-        """The size of an image at the scale of training."""
+        """Return the size of an image at the scale of training."""
         return (
             self.input_spec.working_shape(image.header, image.name)
             if self.input_spec
@@ -227,7 +228,7 @@ class Pipeline:
         )
 
     def tiles(self, image: StoredImage, size: int | None = None) -> list[Tile]:
-        """The units of work for one plane, whose cores cover it at its own size."""
+        """Cut a plane into tiles, whose cores cover it at its own size."""
         shape, working = image.header.shape, self.working_shape(image)
         segmenter = self._segmenter_for(_depth_of(image))
         if self.input_spec and segmenter.needs_volume and not size:
@@ -309,7 +310,7 @@ def _depth_of(image: StoredImage) -> int:
 
 
 def _layers(segmenter: Segmenter, input_spec: InputSpec | None) -> int:
-    """How many planes it reads at once. Only a model of volumes reads several."""
+    """Count the planes that a segmenter reads at once, which are a plane and its neighbours."""
     if not segmenter.needs_volume:
         return 1
     return input_spec.depth.layers if input_spec and input_spec.depth else 0

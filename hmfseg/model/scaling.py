@@ -23,10 +23,14 @@ class ScaledTile(Tile):
         return Resizing(self.inner.image_shape, self.image_shape)
 
     def nearest(self, values: Array) -> Array:
+        """Resample values of the inner core to this one, by nearest neighbour."""
         return self.resizing.nearest(values, self.inner.core, self.core)
 
     def labels(self, inner: PixelLabels, keep_probabilities: bool) -> PixelLabels:
-        """Probabilities are interpolated, so that outlines stay smooth. Gaps in them are NaN."""
+        """Resample the inner tile's labels, whose probabilities are NaN at gaps.
+
+        It interpolates the probabilities, so that outlines stay smooth.
+        """
         if inner.probabilities is None:
             return PixelLabels(self.nearest(inner.indices), self.nearest(inner.confidence), None)
         shape, classes = self.core.shape, inner.probabilities.shape[2]

@@ -21,12 +21,12 @@ _TILE_BLOCKS, _TILE_VALUES = 256, 2**24  # the side of a scored tile, and the va
 
 
 def log_mean(scores: Sequence[float] | Floats) -> float:
-    """The log of the mean of probabilities, given their logs."""
+    """Return the log of the mean of probabilities, given their logs."""
     return float(np.logaddexp.reduce(scores) - log(len(scores)))
 
 
 def trees_of(estimator: str, count: int = AVERAGED_TREES) -> Sequence[int]:
-    """Numbers for `Geometry.layout`: an average is over independent trees, never duals."""
+    """List an estimator's trees for `Geometry.layout`. An average takes no dual trees."""
     return {"dual": [0, 1], "average": range(0, 2 * count, 2)}.get(estimator, [0])
 
 
@@ -39,7 +39,7 @@ class Scorer(Segmenter):
     prior: TiedPrior
 
     def estimator(self, settings: ScoreSettings) -> str:
-        """How it scores under these settings. Raises UsageError if they have no meaning."""
+        """Name the estimator for these settings, or raise UsageError if they have none."""
         geometry, viterbi = self.prior.geometry, settings.method == "viterbi"
         self.prior.check_sweeps(settings.trees, "--method viterbi" if viterbi else None)
         if geometry.has_trees:
@@ -53,7 +53,7 @@ class Scorer(Segmenter):
         return own
 
     def check_comparable(self, other: "Scorer") -> None:
-        """Likelihoods compare only if they are densities of the same features."""
+        """Raise UsageError unless both give densities of the same features."""
         for name, key in (
             ("channels", "channels"),
             ("block size", "stride"),
@@ -67,7 +67,7 @@ class Scorer(Segmenter):
                 )
 
     def score_tiles(self, shape: Shape) -> list[Tile]:
-        """Tiles that are scored as independent images. Comparable models cut alike."""
+        """Cut tiles that are scored as independent images. Comparable models cut alike."""
         features, step = self.features, self.features.alignment
         if features.needs_whole(shape):
             return [Tile.whole(shape)]
@@ -75,10 +75,11 @@ class Scorer(Segmenter):
         return cut_tiles(shape, -(-side // step) * step)
 
     def observe(self, pixels: Pixels, tile: Tile) -> Observed:
+        """Return the likelihoods of a tile's blocks, as the nodes of a field."""
         return self.prior.observe(self.evidence(pixels, tile))
 
     def score(self, pixels: Pixels, tile: Tile, settings: ScoreSettings) -> float:
-        """log P(the tile's features), in nats."""
+        """Return log P(the tile's features), in nats."""
         observed, estimator = self.observe(pixels, tile), self.estimator(settings)
         if estimator == "bethe" and self.prior.geometry.has_trees:
             return observed.over_all_trees()

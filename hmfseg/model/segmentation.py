@@ -31,14 +31,14 @@ class Segmentation:
 
     @property
     def labels(self) -> Indices:
-        """(rows, columns), in the values of the training masks."""
+        """The (rows, columns) labels, in the values of the training masks."""
         return self.classes.to_values(self.indices)
 
     @classmethod
     def joined(
         cls, classes: Classes, header: Header, parts: Iterable[tuple[int, Window, Self]]
     ) -> Self:
-        """From parts that cover an image, each with its plane and its window."""
+        """Assemble an image's result from parts, each with its plane and its window."""
         whole: dict[str, Array] = {}
         for plane, window, part in parts:
             place = np.unravel_index(plane, header.stack_shape)

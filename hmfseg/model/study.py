@@ -36,6 +36,7 @@ STRIP_ESTIMATORS = (*_STRIP_TREES, "bethe", "exact")
 
 
 def check_model(scorer: Scorer) -> None:
+    """Raise UsageError unless the model has dependency trees, and few enough states."""
     geometry, states = scorer.prior.geometry, len(scorer.emission.owners)
     if not geometry.has_trees:
         raise UsageError(f"a {geometry.structure} model has no dependency trees to compare")
@@ -56,6 +57,7 @@ class TreeScores:
 
     @classmethod
     def of(cls, observed: Observed, seed: int, count: int) -> "TreeScores":
+        """Score some blocks on `count` trees and their duals, and on a few exact strips."""
         trees = trees_of("average", max(count, AVERAGED_TREES))
         strips = [_on_strip(strip, seed) for strip in _strips(observed)]
         return cls(
@@ -77,7 +79,7 @@ class TreeScores:
 
 
 def _strips(observed: Observed) -> list[Observed]:
-    """Up to three strips that hold data, spread over the grid."""
+    """Choose up to three strips that hold data, spread over the grid."""
     rows, columns = observed.grid.shape
     height, width = min(rows, STRIP_ROWS), min(columns, STRIP_COLUMNS)
     strips = [
@@ -103,29 +105,31 @@ def _on_strip(strip: Observed, seed: int) -> list[tuple[float, float]]:
 
 
 def alignments(observed: Observed, seed: int) -> list[Indices]:
-    """Figure 3: each block's Viterbi state under two unrelated trees."""
+    """Return each block's Viterbi state under two unrelated trees, as in figure 3."""
     votes = (observed.fields(seed, [tree]).votes(observed.log_likelihood) for tree in (0, 2))
     return [each.argmax(axis=1).reshape(observed.grid.shape) for each in votes]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Study:
+    """The scores of several images on many trees, and the paper's statistics of them."""
+
     trials: Sequence[TreeScores]  # one an image
     trees: int  # whose mean is the reference
 
     def _in_units(self, scores: Floats, percent: bool) -> Floats:
-        """(images, estimates) scores, less each image's reference."""
+        """Subtract each image's reference from (images, estimates) scores."""
         reference = np.array([[trial.viterbi[: self.trees].mean()] for trial in self.trials])
         return (scores - reference) * (100 / np.abs(reference) if percent else 1)
 
     def convergence(self, percent: bool) -> Floats:
-        """Figure 4: (images, k), the size of the error of the average over the first k trees."""
+        """Return the (images, k) error of the mean over the first k trees, as in figure 4."""
         scores = np.array([trial.viterbi[: self.trees] for trial in self.trials])
         averages = scores.cumsum(axis=1) / np.arange(1, self.trees + 1)
         return np.abs(self._in_units(averages, percent))
 
     def deviations(self, percent: bool) -> dict[str, Floats]:
-        """Figure 5: each estimator's errors, with each tree in turn as its first."""
+        """Return each estimator's errors, with each tree in turn first, as in figure 5."""
         single = np.array([trial.viterbi for trial in self.trials])
         estimates = {
             "unique": single,
@@ -135,6 +139,7 @@ class Study:
         return {name: self._in_units(each, percent).ravel() for name, each in estimates.items()}
 
     def summary(self) -> dict[str, Any]:
+        """Return the statistics and the conclusions, as JSON values."""
         strips = np.concatenate([trial.strips for trial in self.trials])
         errors = np.abs(strips[:, :-1, 0] - strips[:, -1:, 0]).mean(axis=0)
         seconds = np.median(strips[..., 1], axis=0)  # the first strip may include compiling
@@ -170,7 +175,7 @@ class Study:
 
 
 def _conclusions(summary: dict[str, Any]) -> dict[str, bool | None]:
-    """Which of the paper's findings hold here."""
+    """Say which of the paper's findings hold here."""
     interval, late = summary["interval90_nats"], summary["from_10_trees_percent"]
     bounds = PAPER["from_10_trees_percent"]
     return {

@@ -29,6 +29,8 @@ class HeldOut:
 
 @dataclass(frozen=True, slots=True)
 class TrainingRecord:
+    """The facts of a training run that `hmfseg info` shows."""
+
     hmfseg_version: str
     seed: int
     images: int

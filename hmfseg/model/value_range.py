@@ -42,6 +42,7 @@ class ValueRange:
 
     @classmethod
     def fit(cls, sample: Floats, storage: np.dtype) -> "ValueRange":
+        """Take the quantiles of a (pixels, channels) sample of unit values."""
         low, dark, high = np.quantile(sample, [0.001, 0.05, 0.999], axis=0)
         return cls(low, dark, high, storage.name)
 
@@ -72,7 +73,7 @@ class ValueRange:
             )
 
     def _seen(self, dtype: np.dtype) -> str:
-        """Equal numbers in two types may be far apart, so the range is given in both."""
+        """Describe the range of training, also in `dtype` if its numbers differ there."""
         storage = np.dtype(self.storage)
         seen = f"the {_show(self.low, self.high, storage)} seen in training"
         if full_scale(dtype) == full_scale(storage):

@@ -16,7 +16,7 @@ _AS_ADAM = 0.2  # the root mean square of a step, at which the two can share the
 def muon_step(
     values: Floats, gradient: Floats, momentum: Floats, learning_rate: float, weight_decay: float
 ) -> None:
-    """On one layer, in place. It clears the gradient."""
+    """Take one step on one layer, in place, and clear the gradient."""
     momentum *= _MOMENTUM
     momentum += gradient + 1e-12  # keeps a dead unit's numbers from decaying into subnormals
     gradient += _MOMENTUM * momentum
@@ -26,7 +26,7 @@ def muon_step(
 
 
 def orthogonalised(matrix: Floats) -> Floats:
-    """With its singular values near 1, by Newton-Schulz rounds on its Gram matrix."""
+    """Bring a matrix's singular values near 1, by Newton-Schulz on its Gram matrix."""
     matrix = matrix / (np.linalg.norm(matrix) + np.float32(1e-6))
     gram, (linear, cubic, quintic) = matrix.T @ matrix + np.float32(1e-12), _QUINTIC
     identity = linear * np.eye(len(gram), dtype=np.float32)

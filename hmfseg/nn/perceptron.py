@@ -23,6 +23,8 @@ _CHUNK = 64  # samples that go through all layers together, so that their units 
 
 @dataclass(frozen=True, eq=False)
 class Perceptron:
+    """The weights and biases of a network, with a ReLU after each layer but the last."""
+
     weights: tuple[Floats, ...]  # each (inputs, outputs) float32; hidden layers are whole vectors
     biases: tuple[Floats, ...]
 
@@ -49,10 +51,11 @@ class Perceptron:
 
     @cached_property
     def packed(self) -> PackedLayers:
+        """The same network in the form that runs on strips, quantised where that pays."""
         return PackedLayers.of(self.weights, self.biases, exact=False)
 
     def logits(self, inputs: Floats) -> Floats:
-        """(outputs, samples), from float32 (samples, inputs).
+        """Return the (outputs, samples) logits of float32 (samples, inputs).
 
         Outputs come first, since NumPy is slow along a short last axis.
         """
@@ -61,13 +64,13 @@ class Perceptron:
         return out
 
     def reordered(self, outputs: Indices, inputs: Indices | slice = slice(None)) -> "Perceptron":
-        """A copy with its outputs, and perhaps its inputs, in another order."""
+        """Return a copy with its outputs, and perhaps its inputs, in another order."""
         first, *middle, last = self.weights
         weights = first[inputs], *middle, last.take(outputs, axis=1)
         return Perceptron(weights, (*self.biases[:-1], self.biases[-1][outputs]))
 
     def scaled(self, factor: float, bias: Floats | float = 0) -> "Perceptron":
-        """A copy whose logits are these times `factor`, plus `bias`."""
+        """Return a copy whose logits are these times `factor`, plus `bias`."""
         weights, biases = self.weights[-1] * factor, self.biases[-1] * factor + bias
         return Perceptron(
             (*self.weights[:-1], weights.astype("f")), (*self.biases[:-1], biases.astype("f"))
@@ -76,14 +79,14 @@ class Perceptron:
 
 @kernel
 def add_product(out: Floats, left: Floats, right: Floats, floor: float) -> None:
-    """out = max(out + left @ right, floor). At a perceptron's sizes, this is faster than BLAS."""
+    """Set out to max(out + left @ right, floor). At these sizes, it is faster than BLAS."""
     for top in range(0, len(out), TILE_ROWS):
         add_to_rows(out, left, right, top, floor)
 
 
 @kernel
 def layer_of(values: Floats, sizes: Indices, layer: int) -> Floats:
-    """A layer's weights, with its bias as one more row, among those of all layers."""
+    """Return a view of one layer's weights, with its bias as one more row."""
     start = 0
     for earlier in range(layer):
         start += (sizes[earlier] + 1) * sizes[earlier + 1]

@@ -23,7 +23,10 @@ _LARGEST_SUM = 0.98 * 2**31  # the rest allows for the rounding of thousands of 
 
 
 class PackedLayers(NamedTuple):
-    """Layers end to end. Their strips live in a `workspace`: three parts of `height` rows."""
+    """A perceptron's layers, stored end to end.
+
+    The strips live in a `workspace`, which is three parts of `height` rows.
+    """
 
     weights: Array  # int16 or float32, flat, as `apply_layer` takes them
     biases: Floats
@@ -33,7 +36,7 @@ class PackedLayers(NamedTuple):
 
     @classmethod
     def of(cls, weights: Sequence[Floats], biases: Sequence[Floats], exact: bool) -> "PackedLayers":
-        """Unless `exact`, logits may be off by about a thousandth of their spread."""
+        """Pack some layers. Unless `exact`, logits may be off by a thousandth of the spread."""
         matrices = [np.pad(each, [(0, 0), (0, -each.shape[1] % UNIT_STEP)]) for each in weights]
         biases = [np.pad(each, (0, -len(each) % UNIT_STEP)) for each in biases]
         stored: list[Array] = matrices
@@ -49,19 +52,20 @@ class PackedLayers(NamedTuple):
         return cls(flat, *numbers, np.ascontiguousarray(table), int(sizes.max()))
 
     def workspace(self) -> Floats:
+        """Allocate the memory that one thread needs to run strips."""
         workspace = aligned((3 * self.height, STRIP), np.float32)
         workspace[:] = 0
         return workspace
 
     def outputs(self, inputs: Floats, count: int) -> Floats:
-        """The first `count` outputs of each sample, from (inputs, samples) float32."""
+        """Return the first `count` outputs of each sample of float32 (inputs, samples)."""
         out = np.empty((count, inputs.shape[1]), np.float32)
         _through_all(self, np.ascontiguousarray(inputs), self.workspace(), out)
         return out
 
 
 def _step(weights: Floats) -> float:
-    """The finest at which each weight fits int16, and no sum can overflow int32."""
+    """Return the finest step at which each weight fits int16, and no sum overflows int32."""
     sizes = np.abs(weights, dtype=np.float64)
     return max(sizes.max() / 32767, sizes.sum(axis=0).max() * LARGEST_INPUT / _LARGEST_SUM, 1e-30)
 
@@ -75,7 +79,10 @@ def _in_pairs(weights: Floats) -> Indices:
 def through_strip(
     net: PackedLayers, layer: int, workspace: Floats, source: int, is_biased: bool, floor: float
 ) -> None:
-    """From part 0 or 1 of the workspace to the other. If not biased, add to what is there."""
+    """Run one layer, from part `source` (0 or 1) of the workspace to the other.
+
+    Unless `is_biased`, it adds to what is there.
+    """
     inputs, outputs = net.table[layer, 0], net.table[layer, 1]
     weights, start = net.weights[net.table[layer, 2] :], net.table[layer, 3]
     biases = net.biases[start : start + outputs * is_biased]
@@ -85,7 +92,7 @@ def through_strip(
 
 @inline
 def finish_strip(net: PackedLayers, first: int, workspace: Floats, source: int) -> int:
-    """Run the layers from `first` on. Returns the offset of their outputs in the workspace."""
+    """Run the layers from `first` on, and return their outputs' offset in the workspace."""
     for layer in range(first, len(net.table)):
         floor = 0.0 if layer + 1 < len(net.table) else -np.inf
         through_strip(net, layer, workspace, source, True, floor)

@@ -18,11 +18,14 @@ _RUN = 16  # rows that are picked together, since memory is slow to serve scatte
 
 
 class Samples(NamedTuple):
+    """Training inputs, with soft targets."""
+
     inputs: Floats  # (samples, inputs) float32
     shares: Floats  # (samples, classes) float32: the target
 
     @classmethod
     def shuffled(cls, parts: Sequence["Samples"], random: np.random.Generator) -> "Samples":
+        """Join several sets of samples, in a random order."""
         ends = np.cumsum([len(part.inputs) for part in parts])
         out = cls(*(np.empty((ends[-1], each.shape[1]), np.float32) for each in parts[0]))
         for part, places in zip(parts, np.split(random.permutation(ends[-1]), ends), strict=False):
@@ -31,22 +34,26 @@ class Samples(NamedTuple):
 
 
 class Variants(NamedTuple):
-    """A sample is seen multiplied by a random row of `factors`, plus that row of `terms`."""
+    """Augmentations of the inputs: a sample is scaled and shifted by one random row."""
 
     factors: Floats  # (variants, inputs) float32
     terms: Floats
 
     @classmethod
     def none(cls, inputs: int) -> "Variants":
+        """Return the one variant that changes nothing."""
         return cls(np.ones((1, inputs), np.float32), np.zeros((1, inputs), np.float32))
 
     def apply(self, inputs: Floats, random: np.random.Generator) -> Floats:
+        """Return the inputs, each under a random variant."""
         which = random.integers(len(self.factors), size=len(inputs))
         return inputs * self.factors[which] + self.terms[which]
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
+    """The length of a training run, and its optimiser's settings."""
+
     samples: int  # seen in all
     learning_rate: float  # at the start; it falls to 0
     weight_decay: float  # of the weights, for each unit of rate
@@ -59,13 +66,14 @@ class Schedule:
 
 
 def layer_sizes(hidden: tuple[int, ...], classes: int) -> tuple[int, ...]:
-    """Sizes in which no hidden layer is much narrower than the classes are many."""
+    """Return the layers' sizes, with hidden layers widened for many classes."""
     return (*(max(size, min(classes, 64)) for size in hidden), classes)
 
 
 class Trainer:
-    """Its network takes (inputs - centre) * scale, which gives `sample` unit spread.
+    """A perceptron in training, with its optimiser's state.
 
+    The network takes (inputs - centre) * scale, which gives `sample` unit spread.
     With `corrects`, the last inputs are logits of the classes, and it learns what to add to them.
     """
 
@@ -91,7 +99,7 @@ class Trainer:
         return [layer_of(self.state[part], self.sizes, n) for n in range(len(self.sizes) - 1)]
 
     def standardising(self, variants: Variants | None = None) -> Variants:
-        """The same variants, followed by the network's scaling, as `train` takes them."""
+        """Follow each variant with the network's scaling, as `train` needs."""
         factors, terms = variants or Variants.none(len(self.scale))
         return Variants(factors * self.scale, (terms - self.centre) * self.scale)
 
@@ -133,7 +141,7 @@ class Trainer:
                 )
 
     def result(self, width: int | None = None) -> Perceptron:
-        """A copy that takes raw inputs, and heeds only the first `width` of them."""
+        """Return a perceptron that takes raw inputs, and reads only the first `width`."""
         layers = self._layers()
         layers[-1] = layers[-1][:, : self.classes]
         weights, biases = ([each[part].copy() for each in layers] for part in (slice(-1), -1))
@@ -159,7 +167,10 @@ def _train(
     corrects: bool,
     first: int,
 ) -> None:
-    """Adam moves the values from `first` on. The gradient of the others only adds up."""
+    """Take a step on each batch of `picks`.
+
+    Adam moves the values from `first` on. The gradient of the others only adds up.
+    """
     batch, layers = picks.shape[2], len(sizes) - 1
     units = [np.zeros((batch, size), np.float32) for size in sizes]
     errors = [np.zeros((batch, size), np.float32) for size in sizes]
@@ -203,7 +214,7 @@ def _cross_entropy_slope(
 
 @kernel
 def _pass_back(error: Floats, layer: Floats, units: Floats, out: Floats) -> None:
-    """Through a layer's weights, and through the ReLU of the units that feed it."""
+    """Backpropagate through a layer's weights, and the ReLU of the units that feed it."""
     turned = np.empty((layer.shape[1], len(layer) - 1), np.float32)
     for i in range(len(turned)):
         for j in range(turned.shape[1]):
@@ -225,7 +236,7 @@ def _adam(
     learning_rate: float,
     keep: float,
 ) -> None:
-    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019). It clears the gradient."""
+    """Take a step of AdamW (Loshchilov and Hutter, 2019), and clear the gradient."""
     tiny = np.float32(1e-12)  # keeps a dead unit's numbers from decaying into subnormals
     for i in range(len(values)):
         slope, gradient[i] = gradient[i] + tiny, 0

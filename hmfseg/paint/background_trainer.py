@@ -20,17 +20,22 @@ from hmfseg.windows import Window
 
 
 class Superseded(Exception):
-    """Unwinds work that a newer stroke or view has made pointless."""
+    """Raised to unwind work that a newer stroke or view has made pointless."""
 
 
 class Fitted(NamedTuple):
+    """A model, and the painting that it was fitted to."""
+
     painting: Painting
     model: Pipeline
     is_final: bool  # it is what `hmfseg train` gives, and not a quick fit
 
 
 class BackgroundTrainer:
-    """One thread makes quick fits and labels. Another runs `train`, so that it holds up neither."""
+    """Keeps a model and a preview up to date with the newest strokes.
+
+    One thread makes quick fits and labels. Another runs `train`, so that it holds up neither.
+    """
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class BackgroundTrainer:
             self.problems.pop(step, None)
 
     def follow(self, painting: Painting, latest: int) -> None:
+        """Start fitting a new painting, whose last stroke was on image `latest`."""
         with self._changed:
             self._painting = painting
             self._changed.notify_all()
@@ -75,11 +81,15 @@ class BackgroundTrainer:
             self.submit("compile", lambda: compile_for(max(used + 1, 2)), slow=True)
 
     def look(self, view: tuple[Canvas, Window] | None) -> None:
+        """Start labelling the visible window of a canvas."""
         self._view = view
         self.submit("label", self._label)
 
     def submit(self, step: str, task: Callable[[], Any], slow: bool = False) -> Future[Any]:
-        """Its result is None if it is superseded, or if it fails, which `problems` then tells."""
+        """Run a task in the background.
+
+        Its result is None if it is superseded, or if it fails, which `problems` then tells.
+        """
 
         def run() -> Any:
             try:
@@ -114,10 +124,12 @@ class BackgroundTrainer:
         return future
 
     def wait(self) -> None:
+        """Wait until no task is pending."""
         with self._changed:
             self._changed.wait_for(lambda: not self._pending)
 
     def close(self) -> None:
+        """Cancel all work, and wait for the threads to end."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -125,7 +137,7 @@ class BackgroundTrainer:
             pool.shutdown(cancel_futures=True)
 
     def final_model(self) -> Fitted:
-        """What `hmfseg train` gives for the folder. A stroke meanwhile makes it start again."""
+        """Train as `hmfseg train` does, starting again after any new stroke."""
         while True:
             with self._changed:
                 while not (painting := self._painting):

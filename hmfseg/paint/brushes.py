@@ -17,7 +17,7 @@ _NUMBERS = range(1, limits.MAX_CLASSES + 1)
 
 @dataclass(frozen=True, slots=True)
 class Brush:
-    """One class."""
+    """One class, as the painter shows and stores it."""
 
     number: int  # in arrays of strokes, where 0 is unpainted, as napari has it
     value: int  # in the files, and in the model's label maps
@@ -27,7 +27,7 @@ class Brush:
 
 @dataclass(frozen=True, slots=True)
 class Brushes:
-    """Each change gives a new list."""
+    """An immutable list of the painter's classes."""
 
     each: tuple[Brush, ...] = ()
     unlabelled: int = 0  # the value of an unpainted pixel in the painter's files
@@ -42,6 +42,7 @@ class Brushes:
         return len(self.each)
 
     def find(self, **fields: object) -> Brush | None:
+        """Return the first class whose fields have these values, or None."""
         matches = (b for b in self if all(getattr(b, key) == fields[key] for key in fields))
         return next(matches, None)
 
@@ -52,7 +53,7 @@ class Brushes:
         value: int | None = None,
         number: int | None = None,
     ) -> "Brushes":
-        """With one more at the end. What is missing or taken is chosen for it."""
+        """Add a class at the end, choosing any of its fields that is missing or taken."""
         number = number or next((n for n in _NUMBERS if not self.find(number=n)), None)
         if number is None:
             raise InputError(f"the limit is {limits.MAX_CLASSES} classes")
@@ -69,6 +70,7 @@ class Brushes:
         return replace(self, each=(*self.each, Brush(number, value, name, colour)))
 
     def renamed(self, number: int, name: str) -> "Brushes":
+        """Rename a class, or raise InputError if the name cannot be used."""
         name = " ".join(name.split())
         if not name:
             raise InputError("a class needs a name")
@@ -81,6 +83,7 @@ class Brushes:
         )
 
     def recoloured(self, number: int, colour: Colour) -> "Brushes":
+        """Change a class's colour, or raise InputError if that colour is taken."""
         if (other := self.find(colour=colour)) and other.number != number:
             raise InputError(f"{other.name} has that colour already")
         if any(entry.colour == colour for entry in self.void):
@@ -89,6 +92,7 @@ class Brushes:
         return replace(self, each=each)
 
     def without(self, *numbers: int) -> "Brushes":
+        """Leave out the classes with these numbers."""
         return replace(self, each=tuple(brush for brush in self if brush.number not in numbers))
 
     def removed(self, number: int) -> "Brushes":
@@ -97,16 +101,19 @@ class Brushes:
         return replace(self.without(number), record=replace(self.record, removed=values))
 
     def legend(self) -> Legend:
+        """Return the legend that tells `train` what the values in the files mean."""
         classes = (LegendEntry(brush.value, brush.name, brush.colour) for brush in self)
         return Legend(
             "the legend", (LegendEntry(self.unlabelled, "unlabelled"), *self.void, *classes)
         )
 
     def classes(self) -> Classes:
+        """Return the classes as a model holds them."""
         values, names, colours = zip(*((b.value, b.name, b.colour) for b in self), strict=True)
         return Classes(values, names, colours, self.unlabelled)
 
     def as_csv(self) -> bytes:
+        """Return the content of classes.csv."""
         rows: list[list[object]] = [list(HEADINGS)]
         for entry in self.legend().entries:
             # The space keeps a spreadsheet from running the name, and legends are read without it.

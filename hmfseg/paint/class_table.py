@@ -16,6 +16,8 @@ _COLOUR, _NAME, _SHARE = range(3)
 
 
 class ClassTable(widgets.QTableWidget):
+    """A table in which the user chooses, renames and recolours classes."""
+
     def __init__(self, session: Session, layers: Layers, on_change: Callable[[], None]) -> None:
         super().__init__(0, 3)
         self.session, self.layers, self.on_change = session, layers, on_change
@@ -37,6 +39,7 @@ class ClassTable(widgets.QTableWidget):
         layers.strokes.events.selected_label.connect(lambda _: self._select_row())
 
     def refresh(self) -> None:
+        """Show the session's classes, and their shares of the preview."""
         brushes, preview = self.session.brushes, self.session.preview
         with QSignalBlocker(self):
             if brushes != self._brushes:
@@ -49,11 +52,13 @@ class ClassTable(widgets.QTableWidget):
         self._brushes, self._preview = brushes, preview
 
     def add(self) -> None:
+        """Add a class, and choose it for painting."""
         self.session.add_class()
         self.layers.update()
         self.layers.choose(self._number(-1))
 
     def remove(self) -> None:
+        """Remove the chosen class, after asking if it has strokes."""
         if brush := self.session.brushes.find(number=self.layers.strokes.selected_label):
             question = f"Remove this class, and its strokes on every image?\n\n{brush.name}"
             if not self.session.painting.counts()[brush.number] or self._confirmed(question):

@@ -25,6 +25,8 @@ _MOST_MESSAGES = 4
 
 
 class Dock(widgets.QWidget):
+    """The painter's panel in napari."""
+
     # These carry news from the session's threads to the window's.
     changed = Signal()
     suggested = Signal(object)
@@ -74,11 +76,13 @@ class Dock(widgets.QWidget):
         self._is_closed, self._surveying, self.session.on_change = True, None, lambda: None
 
     def where_next(self) -> None:
+        """Ask the session where to paint, and go there when it answers."""
         self.session.suggest().add_done_callback(
             lambda done: self._is_closed or self.suggested.emit(done.result())
         )
 
     def refresh(self) -> None:
+        """Show the session's present state."""
         if self._is_closed:
             return
         session, canvas = self.session, self.session.canvas
@@ -229,7 +233,7 @@ class Dock(widgets.QWidget):
 
 
 def _text() -> Any:
-    """A label that takes no name for markup, and that no long path widens."""
+    """Make a label that takes no name for markup, and that no long path widens."""
     label = widgets.QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
     label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     label.setMinimumWidth(1)

@@ -103,6 +103,7 @@ class Interpretation:
         return {code: 0 if value is None else number_of[value] for code, value in values.items()}
 
     def strokes(self, source: Source, brushes: Brushes) -> Strokes:
+        """Read a source's labels as brush numbers."""
         reading, cache, numbers = self.reading, Cache(), np.zeros(256, np.uint8)
         assert reading
         number_of = {brush.value: brush.number for brush in brushes}
@@ -156,7 +157,10 @@ def _values(reading: MaskReading, source: Source) -> dict[int, int | None]:
 
 
 def _question(source: Source, unsettled: set[int]) -> InputError:
-    """The painter's file must say of each pixel whether it is labelled, so it cannot presume."""
+    """Make the error that asks which of a source's pixels are unlabelled.
+
+    The painter's file must say of each pixel whether it is labelled, so it cannot presume.
+    """
     if UNPAINTED in unsettled:
         return InputError(
             f"{source.path}: has blank planes, which may be empty or unpainted; pass --unlabelled "

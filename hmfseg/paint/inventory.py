@@ -42,6 +42,7 @@ def stamp(path: Path) -> Stamp | None:
 
 
 def stamps(folder: Path) -> dict[Path, Stamp | None]:
+    """Return the `stamp` of each file of a folder."""
     with reading(str(folder)):
         return {path: stamp(path) for path in walk(folder)} if folder.exists() else {}
 
@@ -86,6 +87,7 @@ class FolderReader:
     _known: dict[tuple[Path, Stamp | None, int | None], Source] = field(default_factory=dict)
 
     def inventory(self, settings: MaskSettings) -> Inventory:
+        """Open and survey the folder's masks, shapes and legend."""
         folder, files = self.folder, stamps(self.folder)
         shapes = find_shapes([folder], self.images) if files else []
         masks = []

@@ -20,7 +20,10 @@ _AROUND = 4  # the screen's height over that of a suggested place
 
 
 class Layers:
-    """`on_edit` is called whenever the user may have changed the layer of strokes."""
+    """The napari layers of a session.
+
+    `on_edit` is called whenever the user may have changed the layer of strokes.
+    """
 
     def __init__(self, viewer: Any, session: Session, on_edit: Callable[[], None]) -> None:
         self.viewer, self.session = viewer, session
@@ -71,18 +74,20 @@ class Layers:
             self._is_updating = False
 
     def send_strokes(self) -> None:
+        """Pass the layer of strokes to the session."""
         if self.canvas and self.canvas is self.session.canvas:
             self.session.paint(np.asarray(self.strokes.data))
             self._painting = None  # so that a stroke that was refused disappears
 
     def choose(self, number: int) -> None:
+        """Select a brush number, and switch napari to painting."""
         self.viewer.layers.selection.active = self.strokes
         self.strokes.selected_label = number
         if self.canvas and self.strokes.mode not in ("paint", "fill", "polygon"):
             self.strokes.mode = "paint"
 
     def visible(self) -> Window:
-        """The pixels of the image that are on the screen."""
+        """Return the window of the image that is on the screen."""
         camera = self.viewer.scene.camera
         middle, half = np.array(camera.center[-2:]), self._screen() / camera.zoom / 2
         return Window(
@@ -91,6 +96,7 @@ class Layers:
         )
 
     def frame(self, window: Window, margin: float = 1.05) -> None:
+        """Pan and zoom until the screen is `margin` times the size of a window."""
         self.viewer.scene.camera.center = (
             (window.top + window.bottom) / 2,
             (window.left + window.right) / 2,
@@ -98,13 +104,14 @@ class Layers:
         self.viewer.scene.camera.zoom = float(np.min(self._screen() / window.shape)) / margin
 
     def mark(self, place: Place) -> None:
+        """Outline a suggested place, and go to it."""
         rim = np.pad(np.zeros(place.window.shape, np.uint8), 1, constant_values=1)
         self.marker.data, self.marker.visible = rim, True
         self.marker.translate = place.window.top - 1, place.window.left - 1
         self.frame(place.window, _AROUND)
 
     def show_overview(self, small: Array, step: int) -> None:
-        """Under the canvas, as its first picture is shown."""
+        """Show a small picture of the whole plane under the canvas, in its contrast."""
         first = self._pictures[0]
         values = small if first.rgb else small[..., 0]
         if self._overview is None:
@@ -115,7 +122,7 @@ class Layers:
         self._overview.translate = ((step - 1) / 2,) * 2
 
     def _replace_strokes(self, numbers: Array) -> None:
-        """Locking the layer clears napari's own history, which is of the array before."""
+        """Replace the layer's array. Locking it clears napari's own stale history."""
         layer, mode = self.strokes, self.strokes.mode
         layer.editable = False
         layer.data = numbers
@@ -181,7 +188,7 @@ def _colormap(colours: dict[int, tuple[int, int, int]]) -> Any:
 
 
 def _pictures(canvas: Canvas) -> list[tuple[Array, dict[str, Any]]]:
-    """The data and the options of each image layer."""
+    """Return the data and the options of each image layer."""
     values, stored = canvas.pixels.values, canvas.plane.stored
     channels, names = values.shape[2], stored.header.channel_names
     is_photo = channels == 3 or (channels == 4 and canvas.plane.ends_in_alpha)
@@ -203,7 +210,7 @@ def _pictures(canvas: Canvas) -> list[tuple[Array, dict[str, Any]]]:
 
 
 def _limits(canvas: Canvas, layers: int) -> list[tuple[float, float]]:
-    """Of each layer's contrast. Gaps and hot pixels do not count."""
+    """Return each layer's contrast limits. Gaps and hot pixels do not count."""
     dtype = canvas.pixels.values.dtype
     if dtype == np.uint8 or not len(sample := canvas.sample(20_000)):
         return [(0, full_scale(dtype))] * layers

@@ -27,7 +27,7 @@ Patches = dict[tuple[int, int, Tile], Patch]  # by image, plane and tile
 
 @dataclass(frozen=True, slots=True)
 class _StrokeRaster:
-    """A `LabelRaster`."""
+    """One plane of strokes, as a `LabelRaster` of class indices."""
 
     strokes: Strokes
     plane: int
@@ -38,7 +38,10 @@ class _StrokeRaster:
 
 
 class PaintedParts:
-    """Each plane is taken alone: so brief a fit gains nothing from its neighbours."""
+    """Reads the patches for a quick fit.
+
+    Each plane is taken alone, since so brief a fit gains nothing from its neighbours.
+    """
 
     def __init__(self, stored: Callable[[int], StoredImage], overrides: Overrides) -> None:
         self._stored, self._overrides = stored, overrides
@@ -47,7 +50,7 @@ class PaintedParts:
         self._described: object = None
 
     def describe(self, painting: Painting) -> bool:
-        """Whether the painted images now differ in channels, units or scale from those before."""
+        """Survey the painted images, and say if their channels, units or scale changed."""
         images = sorted(image for image, strokes in painting.strokes.items() if strokes)
         # Whether volumes have units shows in the brightness of the classes that they share.
         state = [(image, (painting.on(image).counts > 0).tobytes()) for image in images]
@@ -75,7 +78,7 @@ class PaintedParts:
         return differ
 
     def read(self, painting: Painting, latest: int, earlier: Patches) -> Patches:
-        """If they do not all fit in memory, those of the image `latest` come first."""
+        """Read the painted patches that fit in memory, those of image `latest` first."""
         patches: Patches = {}
         bytes_left = BUDGET
         for image in sorted(self.images, key=lambda image: image != latest):

@@ -18,16 +18,18 @@ class Painting:
     strokes: Mapping[int, Strokes] = field(default_factory=dict)  # by the number of the image
 
     def on(self, image: int) -> Strokes:
+        """Return the strokes on one image."""
         return self.strokes.get(image) or Strokes()
 
     def with_strokes(self, image: int, strokes: Strokes) -> "Painting":
+        """Return a painting with other strokes on one image."""
         return replace(self, strokes={**self.strokes, image: strokes})
 
     def counts(self) -> Indices:
-        """Painted pixels, by brush number."""
+        """Count the painted pixels, by brush number."""
         return sum((each.counts for each in self.strokes.values()), np.zeros(256, np.int64))
 
     def used(self) -> Brushes:
-        """The classes that have strokes."""
+        """Return the classes that have strokes."""
         counts = self.counts()
         return self.brushes.without(*(b.number for b in self.brushes if not counts[b.number]))

@@ -9,7 +9,10 @@ _TRIAL = "from qtpy.QtWidgets import QApplication; QApplication([])"
 
 
 def check_screen() -> None:
-    """Qt aborts the process if it cannot, so another process tries first."""
+    """Raise an HmfsegError unless Qt can open a window.
+
+    Qt aborts the process if it cannot, so another process tries first.
+    """
     trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL], capture_output=True, check=False)
     if trial.returncode:
         lines = trial.stderr.decode(errors="replace").strip().splitlines() or ["no reason"]

@@ -41,6 +41,8 @@ from hmfseg.windows import Window
 
 
 class Scribbles:
+    """Reads and writes the folder of strokes, which other programs may change too."""
+
     def __init__(self, images: Path, folder: Path, settings: TrainSettings) -> None:
         self.source, self.folder, self.settings = images, folder, settings
         home = folder.resolve()
@@ -69,6 +71,7 @@ class Scribbles:
         self._checked: Brushes | None = None  # the classes with which no file is misread
 
     def stored(self, image: int) -> StoredImage:
+        """Open an image by its number, once."""
         if image not in self._stored:
             path = self.images[image].path
             self._stored[image] = open_stored(path, overrides=self.settings.overrides)
@@ -284,7 +287,7 @@ class Scribbles:
 
 
 def _folder_of(image: FoundFile) -> Path:
-    """With --combine, an image is a folder itself."""
+    """Return the folder that holds an image. With --combine, an image is a folder itself."""
     return (image.path if image.path.is_dir() else image.path.parent).resolve()
 
 

@@ -35,7 +35,9 @@ _UNDOS = 200
 
 
 class Session:
-    """Call it from one thread. No call waits for a fit, and what a user gets wrong is a message.
+    """The state of the painter, and all that a user can do to it.
+
+    Call it from one thread. No call waits for a fit, and what a user gets wrong is a message.
 
     `on_change` is called, from any thread, whenever there may be something new to show. `options`
     are those of `hmfseg.train`. With no `pause`, the whole training runs only to save.
@@ -85,10 +87,11 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        """Stop all work in the background."""
         self._background_trainer.close()
 
     def wait(self) -> None:
-        """Until all work in the background is done."""
+        """Wait until all work in the background is done."""
         self._background_trainer.wait()
 
     # What there is to show
@@ -102,10 +105,11 @@ class Session:
         return [found.relative.as_posix() for found in self.scribbles.images]
 
     def painted_images(self) -> set[int]:
+        """Return the numbers of the images that have strokes."""
         return {image for image, strokes in self.painting.strokes.items() if strokes}
 
     def strokes(self) -> Indices:
-        """A new array of the canvas's brush numbers, with 0 for unpainted."""
+        """Return a new array of the canvas's brush numbers, with 0 for unpainted."""
         assert self.canvas
         return self.painting.on(self.image).read(self.plane, self.canvas.window)
 
@@ -128,11 +132,12 @@ class Session:
 
     @property
     def is_worth_saving(self) -> bool:
-        """On leaving: the model is out of date, and saving would replace no file unasked."""
+        """Whether the model is out of date, and saving would replace no file unasked."""
         is_ours = self._was_asked_to_save or not (self.output.exists() or self.scribbles.merged)
         return is_ours and self.saved is not self.painting and len(self.painting.used()) > 1
 
     def messages(self) -> list[str]:
+        """List what the user should know now: problems, advice and warnings."""
         if self.refusal:
             return [self.refusal]
         used = self.painting.used()
@@ -143,11 +148,14 @@ class Session:
             found.append(f"Only {used.each[0].name} has strokes. Paint a second class.")
         elif idle := [brush.name for brush in self.brushes if brush not in used.each]:
             found.append(f"No strokes yet, so not in the model: {', '.join(idle)}.")
+        if fitted := self._background_trainer.fitted:
+            found += (f"Warning: {each}" for each in fitted.model.training.warnings)
         return list(
             dict.fromkeys([*found, *self.scribbles.problems, *self.scribbles.merged.values()])
         )
 
     def segment_command(self) -> str:
+        """Return the shell command that labels all the images with the saved model."""
         labels = self.output.with_name(f"{self.output.stem}-labels")
         words = ["hmfseg", "segment", self.output, self.scribbles.source, "-o", labels]
         for name in "combine", "pixel_size", "nodata":
@@ -178,11 +186,11 @@ class Session:
         self._background_trainer.look(view)
 
     def look(self, visible: Window) -> None:
-        """After panning or zooming."""
+        """Follow a pan or a zoom, after which this window is on the screen."""
         self.open(self.image, self.plane, visible)
 
     def plane_beside(self, by: int, painted: bool = False) -> int:
-        """So many planes deeper; or the nearest on that side that is `painted`."""
+        """Return the plane `by` planes deeper, or the nearest `painted` one that way."""
         if painted:
             ahead = (p for p in self.painting.on(self.image).planes if (p - self.plane) * by > 0)
             return min(ahead, key=lambda plane: abs(plane - self.plane), default=self.plane)
@@ -190,7 +198,7 @@ class Session:
         return axes[0].moved(self.plane, axes[0].at(self.plane) + by) if axes else self.plane
 
     def suggest(self) -> "Future[Place | None]":
-        """Where a stroke would teach the most. Asked again, it gives the next best place."""
+        """Find where a stroke would teach the most. Asked again, it gives the next best."""
 
         def search() -> Place:
             if not (fitted := self._background_trainer.fitted):
@@ -207,7 +215,7 @@ class Session:
     # Changing the painting
 
     def paint(self, numbers: Array) -> None:
-        """After a stroke, or erasing: `numbers` is the whole canvas, as `strokes` gives it."""
+        """Take a stroke or an erasure. `numbers` is the whole canvas, as from `strokes`."""
         if not self.canvas:
             return
         image, shown = self.image, self.painting.on(self.image)
@@ -227,16 +235,19 @@ class Session:
         self._edit(change)
 
     def add_class(self) -> None:
+        """Add a class with a new name and colour."""
         self._edit_classes(lambda: self.brushes.added())
 
     def rename_class(self, number: int, name: str) -> None:
+        """Rename the class with this brush number."""
         self._edit_classes(lambda: self.brushes.renamed(number, name))
 
     def recolour_class(self, number: int, colour: Colour) -> None:
+        """Change the colour of the class with this brush number."""
         self._edit_classes(lambda: self.brushes.recoloured(number, colour))
 
     def remove_class(self, number: int) -> None:
-        """With its strokes on every image. `undo` brings them back."""
+        """Remove a class and its strokes on every image. `undo` brings them back."""
         shown = self.painting
 
         def change() -> Painting:
@@ -250,9 +261,11 @@ class Session:
         self._edit(change)
 
     def undo(self) -> None:
+        """Take back the last change."""
         self._step(self._undos, self._redos)
 
     def redo(self) -> None:
+        """Make again the last change that was undone."""
         self._step(self._redos, self._undos)
 
     def save(self) -> "Future[Path | None]":
@@ -340,7 +353,7 @@ class Session:
         self._background_trainer.follow(painting, self.image)
 
     def _return_to(self, painting: Painting) -> None:
-        """And go to the plane on which that changes the strokes, so that it is not done unseen."""
+        """Restore a painting, and go to a plane that changes, so that the user sees it."""
         changed = [
             (image, plane)
             for image in sorted({*painting.strokes, *self.painting.strokes})

@@ -8,11 +8,11 @@ from qtpy import QtWidgets as widgets
 from qtpy.QtCore import QSignalBlocker, Qt
 
 from hmfseg.paint.session import Session
-from hmfseg.paint.stack import StackAxis, stack_axes, whereabouts
+from hmfseg.paint.stack import StackAxis, describe_position, stack_axes
 
 
 class Sliders(widgets.QWidget):
-    """`go` is called with the plane that the user has slid to."""
+    """A slider for each axis of a stack. `go` is called with the plane that the user picks."""
 
     def __init__(self, session: Session, go: Callable[[int], None]) -> None:
         super().__init__()
@@ -25,6 +25,7 @@ class Sliders(widgets.QWidget):
         self.setToolTip("Left and Right, or Ctrl and the wheel. With Shift, to a painted plane.")
 
     def refresh(self) -> None:
+        """Show the session's plane, and which planes have strokes."""
         session = self.session
         header = session.header
         axes = stack_axes(header) if header else []
@@ -37,7 +38,7 @@ class Sliders(widgets.QWidget):
                 slider.setValue(axis.at(session.plane))
         if header:
             painted = session.painting.on(session.image).planes
-            self.note.setText(whereabouts(header, session.plane, painted))
+            self.note.setText(describe_position(header, session.plane, painted))
         self.setVisible(bool(axes))
 
     def _added(self, axis: StackAxis) -> Any:

@@ -13,20 +13,23 @@ _MOST_LISTED = 12
 
 @dataclass(frozen=True, slots=True)
 class StackAxis:
+    """One axis of a stack, such as depth or time."""
+
     name: str
     size: int
     stride: int  # in planes
 
     def at(self, plane: int) -> int:
+        """Return a plane's place along this axis."""
         return plane // self.stride % self.size
 
     def moved(self, plane: int, to: int) -> int:
-        """It stops at the ends, and never passes into another time point."""
+        """Return the plane at place `to` of this axis, or at its nearer end."""
         return plane + (min(max(to, 0), self.size - 1) - self.at(plane)) * self.stride
 
 
 def stack_axes(header: Header) -> list[StackAxis]:
-    """Those with more than one place. The first is the depth, if the stack has one."""
+    """List the axes with more than one place. The first is the depth, if there is one."""
     depth, shape = header.depth_axis(assumed=True), header.stack_shape
     axes = []
     for number in sorted(range(len(shape)), key=lambda number: (number != depth, -number)):
@@ -37,13 +40,13 @@ def stack_axes(header: Header) -> list[StackAxis]:
 
 
 def opening_plane(header: Header, painted: Collection[int]) -> int:
-    """The first with strokes; or the middle of a volume, whose first planes are often empty."""
+    """Choose the first plane with strokes, or else the middle, as ends are often empty."""
     planes = header.volume_of(0, assumed=True)
     return min(painted, default=planes[len(planes) // 2])
 
 
-def whereabouts(header: Header, plane: int, painted: Collection[int]) -> str:
-    """Such as "Plane 3 of 20, time 1 of 5. Strokes on: 3, 9, and 2 elsewhere"."""
+def describe_position(header: Header, plane: int, painted: Collection[int]) -> str:
+    """Describe a plane's place: "Plane 3 of 20, time 1 of 5. Strokes on: 3, 9", say."""
     if not (axes := stack_axes(header)):
         return ""
     place = ", ".join(f"{axis.name} {axis.at(plane) + 1} of {axis.size}" for axis in axes)

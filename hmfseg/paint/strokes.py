@@ -52,7 +52,7 @@ class _Packed:
 
 @dataclass(frozen=True, eq=False)
 class Strokes:
-    """Brush numbers, with 0 for unpainted. It never changes, so threads and undo can share it."""
+    """An image's brush numbers, with 0 for unpainted. Threads and undo share it unchanged."""
 
     squares: Mapping[Square, _Packed] = field(default_factory=dict)
 
@@ -69,7 +69,7 @@ class Strokes:
 
     @cached_property
     def counts(self) -> Indices:
-        """Painted pixels, by brush number."""
+        """The painted pixels, by brush number."""
         counts = np.zeros(256, np.int64)
         for square in self.squares.values():
             for number, pixels in square.counts:
@@ -78,14 +78,16 @@ class Strokes:
 
     @cached_property
     def planes(self) -> frozenset[int]:
+        """The planes that have strokes."""
         return frozenset(plane for plane, _, _ in self.squares)
 
     def differing_planes(self, other: "Strokes") -> list[int]:
+        """List the planes on which other strokes differ from these."""
         keys = {*self.squares, *other.squares}
         return sorted({k[0] for k in keys if self.squares.get(k) != other.squares.get(k)})
 
     def touches(self, plane: int, window: Window) -> bool:
-        """Whether a painted square meets the window."""
+        """Say whether a painted square meets the window."""
         return any((plane, *corner) in self.squares for corner in _corners(window))
 
     def read(self, plane: int, window: Window) -> Indices:
@@ -97,7 +99,7 @@ class Strokes:
         return out
 
     def written(self, plane: int, window: Window, numbers: Array) -> "Strokes":
-        """With `numbers` in the window. It is the same object if they change nothing."""
+        """Put `numbers` in a window. The result is this object if they change nothing."""
         changed = {}
         for corner in _corners(window):
             part = window.overlap(square := _square(*corner))
@@ -109,6 +111,7 @@ class Strokes:
         return self._with(changed)
 
     def without(self, number: int) -> "Strokes":
+        """Erase all the strokes of one brush number."""
         holding = (
             (k, old.numbers()) for k, old in self.squares.items() if number in dict(old.counts)
         )
@@ -149,6 +152,7 @@ def stroke_form(image: Header, brushes: Brushes, continues: str, palette: bool) 
 
 
 def write_strokes(path: Path, form: MapSpec, strokes: Strokes, brushes: Brushes) -> None:
+    """Write strokes to a file, as the values of their classes."""
     values = np.full(256, brushes.unlabelled, form.dtype)
     values[[brush.number for brush in brushes]] = [brush.value for brush in brushes]
     whole = Window.whole(form.header.shape)

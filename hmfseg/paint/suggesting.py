@@ -1,9 +1,9 @@
-"""Where a stroke would teach the most.
+"""Active learning: choosing where a stroke would teach the most.
 
-A place is worth the share of each class's doubt that lies in it, so that a rare class counts as
-much as a common one, as it does in mean IoU. Several classes in one place are worth more than
-much of one, and a plane is worth less the more of it has been painted. Doubt alone would return to
-one odd kind of place, so a place must also look like others that nothing painted looks like.
+A place is worth the share of each class's uncertainty that lies in it, so that a rare class counts
+as much as a common one, as it does in mean IoU. Several classes in one place are worth more than
+much of one, and a plane is worth less the more of it has been painted. Uncertainty alone would
+return to one odd kind of place, so a place must also look like others that nothing painted does.
 """
 
 from collections.abc import Collection, Iterator
@@ -35,13 +35,17 @@ _SEARCHED = 16_000_000  # pixels, which take about a second; a larger folder is 
 _TILE = 768
 _LEAST_COST = 50_000  # pixels: a smaller plane takes about as long
 _STEP = 4  # between the pixels that are looked at
-_WITNESSES = 800  # places that stand for the whole folder
-_LIKENESS = 2.0  # how fast it falls with the mean squared difference of standardised looks
+_REFERENCES = 800  # places that stand for the whole folder
+_SIMILARITY_DECAY = (
+    2.0  # how fast it falls with the mean squared difference of standardised descriptors
+)
 _PROBABILITIES = SegmentSettings(probabilities=True)
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
+    """A window of one plane of one image."""
+
     image: int
     plane: int
     window: Window
@@ -52,7 +56,7 @@ class _Searched:
     region: Place
     area: Floats  # (classes,): expected pixels
     uncertainty: Floats  # (rows, columns, classes): in the place that starts at each cell
-    looks: Floats  # (rows, columns, features)
+    descriptors: Floats  # (rows, columns, features)
     is_painted: Array  # (rows, columns): of those places
 
 
@@ -64,7 +68,7 @@ def suggest(
     random: np.random.Generator,
     jobs: int,
 ) -> Place | None:
-    """None if every place has strokes, or is one of those `passed` over before."""
+    """Choose where to paint next, or None if every place is painted or was `passed` over."""
     blocks = replace(model.segmenter, refiner=Bilinear())
     if isinstance(blocks.emission, EnsembleWithProbe) and isinstance(
         blocks.features, PretrainedFeatures
@@ -89,11 +93,13 @@ def suggest(
         painted = sum(plane == each.region.plane for plane, _, _ in squares)
         worths.append(np.sqrt(each.uncertainty / area).sum(axis=2).ravel() / np.sqrt(1 + painted))
     is_painted = np.concatenate([each.is_painted.ravel() for each in searched])
-    looks = np.vstack([each.looks.reshape(each.is_painted.size, -1) for each in searched])
+    descriptors = np.vstack(
+        [each.descriptors.reshape(each.is_painted.size, -1) for each in searched]
+    )
     worth = np.concatenate(worths) * ~is_painted
     if not worth.any():
         return None
-    best = int(np.argmax(worth * np.sqrt(_newly_covered(looks, worth, is_painted, random))))
+    best = int(np.argmax(worth * np.sqrt(_newly_covered(descriptors, worth, is_painted, random))))
     for each in searched:
         if best < each.is_painted.size:
             break
@@ -104,22 +110,28 @@ def suggest(
 
 
 def _newly_covered(
-    looks: Floats, worth: Floats, is_painted: Array, random: np.random.Generator
+    descriptors: Floats, worth: Floats, is_painted: Array, random: np.random.Generator
 ) -> Floats:
-    """For each place: how much more it resembles places of worth than any painted one does."""
-    looks = (looks - looks.mean(axis=0)) / (looks.std(axis=0) + 1e-6) / looks.shape[1] ** 0.5
-    chances = worth.astype(float) / worth.sum(dtype=float)
-    witnesses = looks[random.choice(len(looks), _WITNESSES, p=chances)]
-    squares = np.square(looks).sum(axis=1)[:, None] + np.square(witnesses).sum(axis=1)
-    likeness = np.exp(-np.minimum(_LIKENESS * (squares - 2 * looks @ witnesses.T), 30))
-    covered = likeness[is_painted].max(axis=0, initial=0)
-    return np.maximum(likeness - covered, 1e-9).mean(axis=1)
+    """Measure how much more each place resembles valuable places than painted ones do."""
+    descriptors = (
+        (descriptors - descriptors.mean(axis=0))
+        / (descriptors.std(axis=0) + 1e-6)
+        / descriptors.shape[1] ** 0.5
+    )
+    probabilities = worth.astype(float) / worth.sum(dtype=float)
+    references = descriptors[random.choice(len(descriptors), _REFERENCES, p=probabilities)]
+    squares = np.square(descriptors).sum(axis=1)[:, None] + np.square(references).sum(axis=1)
+    similarity = np.exp(
+        -np.minimum(_SIMILARITY_DECAY * (squares - 2 * descriptors @ references.T), 30)
+    )
+    covered = similarity[is_painted].max(axis=0, initial=0)
+    return np.maximum(similarity - covered, 1e-9).mean(axis=1)
 
 
 def _tiles(
     model: Pipeline, scribbles: Scribbles, random: np.random.Generator
 ) -> Iterator[tuple[int, Plane, Tile]]:
-    """One from each image in turn, in random order, until enough pixels have been searched."""
+    """Yield a random tile from each image in turn, until enough pixels have been searched."""
 
     def of_image(image: int) -> Iterator[tuple[int, Plane, Tile]]:
         with suppress(InputError):
@@ -151,7 +163,7 @@ def _search(
     raster = model.accept(plane)
     found = model.segment_tile(raster, tile, _PROBABILITIES).probabilities
     assert found is not None
-    chances = np.nan_to_num(found[::_STEP, ::_STEP])
+    probabilities = np.nan_to_num(found[::_STEP, ::_STEP])
     painted = painting.on(image).read(plane.index, tile.core) != 0
     for place in passed:
         part = place.window.overlap(tile.core)
@@ -159,15 +171,15 @@ def _search(
             painted[part.within(tile.core).slices] = True
     return _Searched(
         Place(image, plane.index, tile.core),
-        np.square(chances).sum(axis=(0, 1)),
-        _over_places(np.square(chances) * (1 - chances), _CELL // _STEP, np.add),
-        _looks(raster.read(tile.core), chances),
+        np.square(probabilities).sum(axis=(0, 1)),
+        _over_places(np.square(probabilities) * (1 - probabilities), _CELL // _STEP, np.add),
+        _descriptors(raster.read(tile.core), probabilities),
         _over_places(painted, _CELL, np.logical_or),
     )
 
 
-def _looks(pixels: Pixels, chances: Floats) -> Floats:
-    """Of each place: the classes' shares, the colour, and the contrast over three distances."""
+def _descriptors(pixels: Pixels, probabilities: Floats) -> Floats:
+    """Describe each place by its classes' shares, its colour, and contrast at three distances."""
     known = (
         pixels.values
         if pixels.valid is None
@@ -187,7 +199,7 @@ def _looks(pixels: Pixels, chances: Floats) -> Floats:
     here = shifted(0)
     contrast = mean(np.dstack([np.abs(shifted(by) - here).mean(axis=2) for by in (1, 4, 16)]))
     colour = mean(here[..., :: -(-here.shape[2] // 3)])
-    return np.dstack([np.sqrt(mean(chances)), colour, np.sqrt(contrast)])
+    return np.dstack([np.sqrt(mean(probabilities)), colour, np.sqrt(contrast)])
 
 
 def _over_places(values: Array, cell: int, combine: np.ufunc) -> Array:

@@ -36,7 +36,7 @@ class Canvas:
         return self.window.shape == self.plane.shape
 
     def sample(self, count: int) -> Floats:
-        """Of its pixels, and of the rest of its stack, which may be far brighter or darker."""
+        """Sample its pixels and the rest of its stack, which may be far brighter or darker."""
         parts = [self.pixels]
         with suppress(InputError):  # a damaged plane is named when it comes into view
             for plane in some_planes(self.plane) if self.plane.stored.header.planes > 1 else ():
@@ -45,7 +45,7 @@ class Canvas:
 
 
 def held_window(plane: Plane, visible: Window) -> Window:
-    """It moves in steps, so that a little panning loads nothing."""
+    """Choose the window to hold in memory. It moves in steps, so small pans load nothing."""
     affordable = math.isqrt(_HELD_BYTES // (plane.channels * plane.dtype.itemsize))
     step = max(min(affordable, _HELD_SIDE) // 3 // TILE_STEP, 1) * TILE_STEP
     if math.prod(plane.shape) <= 2 * (3 * step) ** 2:
@@ -59,7 +59,7 @@ def held_window(plane: Plane, visible: Window) -> Window:
 
 
 def overview(plane: Plane) -> Iterator[tuple[Array, int]]:
-    """A small picture of a huge plane, as it fills row by row, and the side of its pixels.
+    """Yield a small picture of a huge plane as it fills, with the side of its pixels.
 
     Past some 250 megapixels, a corner of each cell stands for the cell.
     """
@@ -88,18 +88,19 @@ class Preview:
 
     @classmethod
     def blank(cls, canvas: Canvas, model: Pipeline) -> "Preview":
+        """Make a preview in which nothing is labelled yet."""
         numbers, confidence, unfamiliar = (np.zeros(canvas.window.shape, kind) for kind in "Bf?")
         return cls(canvas, model, numbers, confidence, unfamiliar)
 
     def shares(self) -> dict[int, float]:
-        """Of the labelled pixels, by brush number."""
+        """Return each brush number's share of the labelled pixels."""
         counts = np.bincount(self.numbers.ravel())[1:]
         return {n + 1: float(counts[n] / counts.sum()) for n in np.flatnonzero(counts).tolist()}
 
     def extended(
         self, visible: Window, brushes: Brushes, jobs: int, check: Callable[[], None]
     ) -> "Preview":
-        """With all that is visible labelled. `check` is called before each tile, and may raise."""
+        """Label all that is visible. `check` is called before each tile, and may raise."""
         canvas, model = self.canvas, self.model
         is_small = len(cut_tiles(canvas.plane.shape, 2 * _TILE)) == 1
         wanted = visible.overlap(canvas.window)

@@ -14,6 +14,7 @@ from hmfseg.paint.session import Session
 
 
 def open_window(session: Session) -> Dock:
+    """Open napari with the painter's dock."""
     viewer = napari.Viewer(title=f"hmfseg paint: {session.scribbles.source}")
     dock = Dock(viewer, session)
     viewer.window.add_dock_widget(dock, name="hmfseg")
@@ -23,7 +24,7 @@ def open_window(session: Session) -> Dock:
 
 
 def run_window(session: Session) -> None:
-    """Until the user closes it."""
+    """Show the painter until the user closes it."""
     # Qt's loop would put off a handler written in Python, and every stroke is on disk already.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     dock = open_window(session)

@@ -10,7 +10,7 @@ from hmfseg.model.familiarity import REGION, Familiarity, Whitener
 from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
 from hmfseg.stages.emissions.gaussian import GaussianEmission, Gaussians, moments, prior_moments
-from hmfseg.stages.features.probes import BLOCK, Probes
+from hmfseg.stages.features.block_sample import BLOCK, BlockSample
 from hmfseg.training.gaussian.fitting import GaussianPlan
 from hmfseg.training.patches import Patch, independent_groups
 from hmfseg.windows import Window
@@ -30,7 +30,7 @@ _LEAST_LIMIT, _FEW_FILES, _MOST_LIMIT = 1.5, 10.0, 5.0
 
 
 def companion_plan(channels: int, classes: int, has_masks: bool) -> GaussianPlan:
-    """Of the model that judges familiarity, and scores images for a network."""
+    """Plan the small Gaussian model that judges familiarity and scores for a network."""
     states = max(_STATES, classes)
     settings = TrainSettings(block=BLOCK, states=states, mixtures=1)
     plan = GaussianPlan.of(settings, channels, classes if has_masks else states, has_masks)
@@ -40,7 +40,7 @@ def companion_plan(channels: int, classes: int, has_masks: bool) -> GaussianPlan
 def fit_familiarity(
     emission: GaussianEmission, patches: Sequence[Patch], seed: int
 ) -> Familiarity | None:
-    """None if the images hold no whole block to judge by."""
+    """Fit the detector of unfamiliar pixels, or return None if no whole block exists."""
     drawn = _draw_regions(patches, np.random.default_rng(seed))
     if not drawn:
         return None
@@ -58,7 +58,7 @@ def fit_familiarity(
 def _draw_regions(
     patches: Sequence[Patch], random: np.random.Generator
 ) -> list[tuple[Floats, int]]:
-    """The features of each one's blocks, and the number of its file."""
+    """Draw random regions, each as its blocks' features and the number of its file."""
     files = independent_groups(patches)
     areas = np.array(
         [(min(each.pixels.shape) >= BLOCK) * each.tile.padded.area for each in patches]
@@ -72,7 +72,7 @@ def _draw_regions(
         sides = np.minimum(sides, np.maximum(np.subtract(pixels.shape, BLOCK), BLOCK))
         # Every other block is enough, except in the small regions of a small image.
         cell = BLOCK if sides.max() < REGION // 2 else 2 * BLOCK
-        features, usable = Probes.of(_region(pixels, sides, random), cell)
+        features, usable = BlockSample.of(_region(pixels, sides, random), cell)
         varied = features[usable] * 2 ** random.uniform(-_GAIN, _GAIN)
         varied[:, : pixels.values.shape[2]] *= 2 ** random.uniform(-_LEVEL, _LEVEL)
         if usable.any():
@@ -83,7 +83,7 @@ def _draw_regions(
 
 
 def _region(pixels: Pixels, sides: Indices, random: np.random.Generator) -> Pixels:
-    """A random window. One without data moves to some, or a sparse scene would give too few."""
+    """Crop a random window. One with no data moves to some, or a sparse scene gives too few."""
     last = np.maximum(pixels.shape - sides, 0)
     corner = random.integers(last + 1)
     if (valid := pixels.valid) is not None and not valid[
@@ -109,7 +109,7 @@ def _fitted(
 def _held_out_scores(
     emission: GaussianEmission, features: Floats, regions: Indices, folds: Indices
 ) -> Floats:
-    """Each region's score, had its fold been left out of the Gaussians and of all that follows."""
+    """Score each region by cross-validation, refitting the Gaussians without its fold."""
     points = emission.scalings[0].apply(features)[0]
     states = emission.gaussians[0].log_likelihood(points).argmax(axis=1)
     members = np.eye(len(emission.owners))[states, None]

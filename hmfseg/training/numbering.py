@@ -60,7 +60,7 @@ def numbering_warnings(
 def _class_means(
     patches: Sequence[Patch], files: list[int], classes: int, colours: ColourSpace
 ) -> tuple[Floats, Floats]:
-    """(files, classes, features), or NaN, in units of the spread within a class.
+    """Return two sets of whitened (files, classes, features) means, with NaN where rare.
 
     The first are in any light. The second are in the file's own, and ignore the surroundings.
     """
@@ -97,7 +97,7 @@ def _class_means(
 
 
 def _centres(means: Floats) -> Floats:
-    """(classes, features): where most files have each class."""
+    """Return each class's median over the files, as (classes, features)."""
     shown, centres = ~np.isnan(means[..., 0]), np.zeros(means.shape[1:])
     for label in np.flatnonzero(shown.any(axis=0)):
         centres[label] = np.median(means[shown[:, label], label], axis=0)
@@ -105,7 +105,7 @@ def _centres(means: Floats) -> Floats:
 
 
 def _readings(means: Floats, centres: Floats, own: Indices, rare: Bools) -> Iterator[Indices]:
-    """What a file's classes may stand for: each other, or all the next or the previous number."""
+    """Yield what a file's classes may stand for: each other, or all shifted by one number."""
     if len(own) < 2:
         return
     likeness = means[own] @ centres[own].T - np.square(centres[own]).sum(axis=1) / 2
@@ -119,7 +119,7 @@ def _readings(means: Floats, centres: Floats, own: Indices, rare: Bools) -> Iter
 
 
 def _has_moved(means: Floats, centres: Floats, file: int, moves: list[tuple[int, int]]) -> bool:
-    """Whether a file's classes lie where other classes should. A common shift cancels in a swap."""
+    """Say whether a file's classes lie where others should. A common shift cancels in a swap."""
     own, meant = np.transpose(moves)
     ways = centres[meant] - centres[own]
     along = np.einsum("fmi,mi->f", means[:, own] - centres[own], ways) / max(np.sum(ways**2), 1e-9)
@@ -131,7 +131,7 @@ def _has_moved(means: Floats, centres: Floats, file: int, moves: list[tuple[int,
 
 
 def _differs(plain: Floats, file: int, moves: list[tuple[int, int]]) -> bool:
-    """Whether its classes look unusual in themselves, and not only beside unusual neighbours."""
+    """Say whether a file's classes look unusual in themselves, whatever their surroundings."""
     (own, meant), centres = np.transpose(moves), _centres(plain)
     away, ways = plain[file, own] - centres[own], centres[meant] - centres[own]
     return bool(np.linalg.norm(away) > (1 - _ALONG) * np.linalg.norm(ways) + 1e-3)

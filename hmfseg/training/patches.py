@@ -32,13 +32,13 @@ class Patch:
 
 
 def labels_of(patch: Patch) -> Indices:
-    """For code that runs only when there are masks."""
+    """Return the labels of a patch that is known to have some."""
     assert patch.labels is not None
     return patch.labels
 
 
 def class_counts(patches: Sequence[Patch], classes: int) -> Indices:
-    """(patches, classes): labelled pixels."""
+    """Count the labelled pixels, as (patches, classes)."""
     counts = [np.bincount(labels_of(patch).ravel(), minlength=UNLABELLED) for patch in patches]
     return np.reshape([each[:classes] for each in counts], (-1, classes))
 
@@ -75,7 +75,7 @@ def read_patches(
     budget: int = BUDGET,
     most_pixels: int | None = None,
 ) -> list[Patch]:
-    """Every labelled part of the images if they fit in `budget` bytes, else a sample of them."""
+    """Read every labelled part of the images, or a sample if they pass `budget` bytes."""
     examples = training_set.examples
     capacity = budget // (training_set.channels * examples[0].image().dtype.itemsize + 2)
     capacity = min(capacity, most_pixels or capacity)

@@ -32,7 +32,10 @@ _FEW_TREES = SegmentSettings(trees=2)
 def teach_refiner(
     blocks: Segmenter, patches: Sequence[Patch], colours: ColourSpace, seed: int, progress: Progress
 ) -> PixelNetwork | None:
-    """None if the images show no two classes to paste together."""
+    """Train a pixel network on collages of the model's own confident regions.
+
+    It returns None if the images show no two classes to paste together.
+    """
     random, stride = np.random.default_rng(seed), blocks.features.stride
     settings = (
         _FEW_TREES if blocks.describe()["structure"] == "dependency-tree" else SegmentSettings()
@@ -78,14 +81,14 @@ def teach_refiner(
 
 
 def _paste(first: Array, second: Array, where: Array) -> Array:
-    """A piece smaller than `where` is repeated to fill it."""
+    """Take `first` where `where` holds, and else `second`. A small piece is repeated to fit."""
     places = np.arange(len(where))
     filled = (each[places % len(each)][:, places % each.shape[1]] for each in (first, second))
     return np.where(where, next(filled), next(filled))
 
 
 def _blobs(side: int, random: np.random.Generator) -> Array:
-    """Half of a square, in smooth regions a few blocks wide: the sign of a sum of waves."""
+    """Mark half of a square in smooth regions a few blocks wide, by the sign of a sum of waves."""
     places = np.indices((side, side), np.float32).T / side
     waves = places @ random.normal(0, 6, (2, 4)) + random.uniform(0, 2 * np.pi, 4)
     return np.sin(waves, dtype=np.float32).sum(axis=2) > 0

@@ -45,7 +45,7 @@ _DEPTH_WEIGHT = 4.0  # of the plane before on a block, if that is as near as the
 
 
 def layered(training_set: TrainingSet, depth: DepthSpec) -> TrainingSet:
-    """Whose images also hold their neighbours."""
+    """Return the training set with each plane's neighbours as further channels."""
 
     def with_neighbours(example: Example) -> LayeredPlane:
         plane = example.image()
@@ -61,13 +61,17 @@ def layered(training_set: TrainingSet, depth: DepthSpec) -> TrainingSet:
 
 
 def without_neighbours(patch: Patch, channels: int) -> Patch:
-    """It shares the labels of the patch."""
+    """Return a patch with only its own plane's channels. The labels are shared."""
     values = np.ascontiguousarray(patch.pixels.values[..., :channels])
     return replace(patch, pixels=Pixels(values, patch.pixels.valid))
 
 
 def layered_colours(colours: ColourSpace, depth: DepthSpec) -> ColourSpace:
-    """An image's planes, blurred a little along Z; then curvature and slope at each distance."""
+    """Extend a colour space to a plane with its neighbours.
+
+    It gives the image's planes, blurred a little along Z, and then the curvature and the slope
+    along Z at each distance.
+    """
     layers = np.eye(depth.layers)
     blur = min(_MOST_BLUR, 2 / (depth.step * min(depth.neighbours, default=np.inf)) ** 2)
     own = (1 - blur) * layers[0] + blur / 2 * layers[1:3].sum(axis=0)
@@ -86,7 +90,7 @@ def with_volume_field(
     dense: bool,
     job: FitJob,
 ) -> Segmenter:
-    """Learn the chance of a border between planes, by EM over the blocks with no label."""
+    """Add the edges between planes to the segmenter's prior, and fit them by EM."""
     flat, depth, random = segmenter.prior, training_set.input_spec.depth, job.random()
     assert isinstance(flat, BorderPrior)
     assert depth
@@ -117,7 +121,7 @@ def with_volume_field(
 def _chunks(
     training_set: TrainingSet, patches: Sequence[Patch], random: np.random.Generator
 ) -> Iterator[tuple[Sequence[Example], Window]]:
-    """Planes in a row, and a window of them, around random labels."""
+    """Yield consecutive planes and a window of them, around random labelled pixels."""
     examples, voxels = training_set.examples, 0
     numbers = {(each.file, each.plane): number for number, each in enumerate(examples)}
     for patch in (patches[n] for n in random.integers(len(patches), size=_CHUNKS)):
@@ -137,7 +141,7 @@ def _chunks(
 def _observe(
     segmenter: Segmenter, prior: VolumePrior, planes: Sequence[Example], window: Window
 ) -> tuple[Stack, Floats, Indices]:
-    """The stack, the inputs of its edges between planes, and the labels of its blocks."""
+    """Return a chunk's stack, the inputs of its edges between planes, and its blocks' labels."""
     first, block = planes[0].image(), segmenter.features.stride
     assert isinstance(first, VolumePlane)
     slab, seen, labels = Slab(first.volume, window), [], []

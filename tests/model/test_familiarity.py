@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 import hmfseg
 from hmfseg.model.familiarity import Familiarity, Whitener
 from hmfseg.pixels import Pixels
-from hmfseg.stages.features.probes import Probes
+from hmfseg.stages.features.block_sample import BlockSample
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import messages, run, run_json, save, summary
 from tests.model.test_archive import assert_numbers_are_checked
@@ -127,7 +127,7 @@ def test_a_core_off_the_grid_is_judged_in_whole_regions():
 
 def test_distances_are_those_of_mahalanobis(model):
     emission = model.familiarity.emission
-    features = Probes.of(Pixels(ground(9)[0]), 16).features
+    features = BlockSample.of(Pixels(ground(9)[0]), 16).features
     points, gaussians = emission.scalings[0].apply(features)[0], emission.gaussians[0]
     each = list(zip(gaussians.means[0], gaussians.covariances[0], strict=True))
     best = np.argmax([multivariate_normal(*one).logpdf(points) for one in each], axis=0)

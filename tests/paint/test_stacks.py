@@ -10,7 +10,7 @@ import zarr
 
 import hmfseg
 from hmfseg.io.training_data.reading import read_training_set
-from hmfseg.paint.stack import whereabouts
+from hmfseg.paint.stack import describe_position
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
 from tests.cli.scenes import read, run, save
@@ -113,7 +113,7 @@ def test_stepping_keeps_to_one_time_point():
             session.paint(np.eye(40, 48, dtype=np.uint8))
         assert [session.plane_beside(by) for by in (-30, -1, 1, 30)] == [12, 19, 21, 23]
         assert [session.plane_beside(by, painted=True) for by in (-1, 1)] == [14, 20]
-        assert whereabouts(session.header, 20, session.painting.on(0).planes) == (
+        assert describe_position(session.header, 20, session.painting.on(0).planes) == (
             "Plane 9 of 12, time 2 of 3. Strokes on: 3, 9, and 1 elsewhere"
         )
 

@@ -19,6 +19,8 @@ from hmfseg.windows import Shape
 
 @dataclass(frozen=True, eq=False)
 class PerceptronEnsemble(Emission):
+    """An emission that adds the logits of several perceptrons on the feature pyramid."""
+
     members: tuple[Perceptron, ...]  # each reads the finest levels, as many as its inputs cover
     framing: Framing | None = None  # with it, their first inputs are the position
     _forwards: list[PyramidForward] = field(
@@ -57,6 +59,7 @@ class PerceptronEnsemble(Emission):
         return self.framing is not None and self.framing.admits(shape)
 
     def renumbered(self, order: Indices) -> "PerceptronEnsemble":
+        """Return a copy whose class k is this one's class `order[k]`."""
         members = tuple(member.reordered(order) for member in self.members)
         return PerceptronEnsemble(members, self.framing and self.framing.renumbered(order))
 

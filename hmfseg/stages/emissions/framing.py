@@ -15,6 +15,8 @@ NOWHERE = 0.5, 2.0  # a row and a column, as fractions, that tell a network to i
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Framing:
+    """A prior on the classes' heights in an image, which says how far to trust position."""
+
     ratios: Floats  # (classes, bands of rows): p(class | band) / p(class)
     shapes: Floats  # (2, 2): the least and the most of an image's area, then of rows / columns
     usual_gain: float  # nats a pixel by which `ratios` explain a training image's classes
@@ -31,14 +33,16 @@ class Framing:
         return {"ratios": self.ratios, "shapes": self.shapes, "usual_gain": self.usual_gain}
 
     def renumbered(self, order: Indices) -> "Framing":
+        """Return a copy whose class k is this one's class `order[k]`."""
         return replace(self, ratios=self.ratios[order])
 
     def admits(self, shape: Shape) -> bool:
+        """Say whether an image has an area and an aspect ratio like those of training."""
         sizes = np.array([shape[0] * shape[1], shape[0] / shape[1]])
         return bool(np.all((self.shapes[:, 0] <= sizes) & (sizes <= self.shapes[:, 1])))
 
     def trust(self, probabilities: Floats) -> float:
-        """From 0 to 1: how far a whole image's classes lie where those of training did.
+        """Rate from 0 to 1 how far a whole image's classes lie where those of training did.
 
         The (classes, rows, columns) probabilities must owe nothing to position.
         """

@@ -15,7 +15,7 @@ from hmfseg.stages.protocols import Emission, FeatureMaps, Features
 
 MAX_AXES = 24  # directions that the states tell apart; all states share the rest
 VARIANCE_FLOOR = 1e-5  # in any direction, of standardised features
-_PRIOR_BLOCKS = 10.0  # imagined blocks that hold each Gaussian near where it started
+_PRIOR_BLOCKS = 10.0  # pseudo-observations that hold each Gaussian near where it started
 _WIDEST = 1e42  # in the pixels' own units, which may span all of float32
 _CHUNK = 512  # blocks whose products of features fit in cache
 
@@ -48,7 +48,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, features: Floats, channels: int, classes: Indices) -> "Scaling":
-        """From a sample of blocks, whose class is -1 where unknown."""
+        """Fit the map to a sample of blocks, whose class is -1 where it is unknown."""
         origin = np.zeros(features.shape[1])
         origin[:channels] = np.median(features[:, :channels], axis=0)
         knee = _typical_sizes(features, origin, channels)
@@ -67,12 +67,12 @@ class Scaling:
         return cls(origin, knee, centre, spread, axes, max(float(leftover), VARIANCE_FLOOR))
 
     def points(self, features: Floats) -> Floats:
-        """The first half of `apply`."""
+        """Map raw features to points."""
         bent = np.arcsinh((features - self.origin) / self.knee)
         return (bent - self.centre) / self.spread @ self.axes
 
     def apply(self, features: Floats) -> tuple[Floats, Floats]:
-        """The points, and the log density of each block's features over that of its point."""
+        """Return the points, and the log density of each block's features over its point's."""
         ratio = (features - self.origin) / self.knee
         standard = (np.arcsinh(ratio) - self.centre) / self.spread
         points = standard @ self.axes
@@ -84,7 +84,7 @@ class Scaling:
 
 
 def _typical_sizes(features: Floats, origin: Floats, channels: int) -> Floats:
-    """Median distances from the origin, but for zeros and rounding, as in a flat block."""
+    """Return each feature's median distance from the origin, ignoring flat blocks."""
     sizes, magnitudes, level = np.abs(features - origin), np.abs(features), np.abs(origin).max()
     magnitudes[:, channels:] = magnitudes.max(axis=1, keepdims=True)
     real = sizes > 1e-12 * magnitudes
@@ -95,7 +95,7 @@ def _typical_sizes(features: Floats, origin: Floats, channels: int) -> Floats:
 
 
 def _terms(points: Floats) -> Iterator[tuple[slice, Floats]]:
-    """For chunks of points, (terms, points): the products of each pair among 1 and the point."""
+    """Yield, for chunks of points, the (terms, points) products of pairs among 1 and the point."""
     size = points.shape[1] + 1
     for start in range(0, len(points), _CHUNK):
         chunk = points[start : start + _CHUNK]
@@ -108,14 +108,14 @@ def _terms(points: Floats) -> Iterator[tuple[slice, Floats]]:
 
 
 def moments(points: Floats, weights: Floats) -> Floats:
-    """Sums of `_terms` under (points, mixtures, states) weights: all that fitting needs."""
+    """Sum `_terms` under (points, mixtures, states) weights, giving sufficient statistics."""
     flat = weights.reshape(len(points), -1)
     total = sum(flat[chunk].T.astype(np.float64) @ terms.T for chunk, terms in _terms(points))
     return np.reshape(total, (*weights.shape[1:], -1))
 
 
 def _unpacked(sums: Floats) -> tuple[Floats, Floats, Floats]:
-    """Counts, means and covariances from `moments`."""
+    """Turn `moments` into counts, means and covariances."""
     size = isqrt(2 * sums.shape[-1])
     rows, columns = np.triu_indices(size)
     square = np.empty((*sums.shape[:-1], size, size))
@@ -126,7 +126,7 @@ def _unpacked(sums: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def prior_moments(first: Floats, owners: Indices) -> Floats:
-    """Imagined blocks for each Gaussian, given the `moments` of a first assignment.
+    """Return pseudo-observations for each Gaussian, from a first assignment's `moments`.
 
     They have its mean, or its class's if it got no block, and the covariance pooled over all.
     """
@@ -143,6 +143,8 @@ def prior_moments(first: Floats, owners: Indices) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
+    """A mixture of Gaussians with full covariances, for each state."""
+
     weights: Floats  # (mixtures, states)
     means: Floats  # (mixtures, states, dimensions)
     covariances: Floats  # (mixtures, states, dimensions, dimensions)
@@ -161,7 +163,7 @@ class Gaussians:
 
     @classmethod
     def fit(cls, sums: Floats) -> "Gaussians":
-        """The most likely Gaussians for these `moments`, among those above the variance floor."""
+        """Fit by maximum likelihood to these `moments`, with a floor on the variances."""
         counts, means, covariances = _unpacked(sums)
         variances, axes = np.linalg.eigh(covariances)
         floored = axes * np.maximum(variances, VARIANCE_FLOOR)[..., None, :] @ axes.mT
@@ -169,7 +171,7 @@ class Gaussians:
 
     @cached_property
     def _coefficients(self) -> Floats:
-        """A Gaussian's weighted log density is linear in `_terms`, so all take one product."""
+        """The weights that turn `_terms` into each Gaussian's weighted log density."""
         size = self.means.shape[-1]
         roots = np.diagonal(np.linalg.cholesky(self.covariances), axis1=-2, axis2=-1)
         shift = np.broadcast_to(np.eye(size), self.covariances.shape)
@@ -182,11 +184,14 @@ class Gaussians:
         return np.asarray(coefficients)
 
     def log_probability(self, sums: Floats) -> float:
-        """Of all the blocks that these `moments` sum up."""
+        """Return the log probability of all the blocks that these `moments` sum up."""
         return float(np.sum(self._coefficients * sums))
 
     def log_likelihood(self, points: Floats, shares: Floats | None = None) -> Floats:
-        """(points, states). Fills `shares`, if given, with p(mixture | point, state)."""
+        """Return the (points, states) log densities.
+
+        It fills `shares`, if given, with p(mixture | point, state).
+        """
         mixtures, states = self.weights.shape
         coefficients = self._coefficients.reshape(mixtures * states, -1)
         result = np.empty((len(points), states))
@@ -203,7 +208,7 @@ class Gaussians:
 
 @dataclass(frozen=True, eq=False)
 class GaussianEmission(Emission):
-    """Its likelihoods are densities of the features, with no constant left out."""
+    """An emission whose likelihoods are normalised densities of the features."""
 
     class_count: int
     state_classes: Indices

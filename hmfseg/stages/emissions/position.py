@@ -13,7 +13,7 @@ POSITIONS = 2
 
 
 def position_features(rows: Floats, columns: Floats) -> Floats:
-    """(..., 2), from fractions of the image's height and width. Left and right are alike."""
+    """Return (..., 2) inputs from fractions of the image. Left and right are alike."""
     return np.stack(np.broadcast_arrays(rows, _off_centre(columns)), axis=-1).astype(np.float32)
 
 
@@ -22,7 +22,7 @@ def _off_centre(columns: Floats) -> Floats:
 
 
 def block_places(maps: FeatureMaps) -> tuple[Floats, Floats]:
-    """Of the rows and the columns of blocks, as fractions of the image."""
+    """Return where the rows and the columns of blocks lie, as fractions of the image."""
     window, (height, width), step = maps.tile.padded, maps.tile.image_shape, maps.features.stride
     rows, columns = (
         np.arange(window.top, window.bottom, step),
@@ -32,7 +32,7 @@ def block_places(maps: FeatureMaps) -> tuple[Floats, Floats]:
 
 
 def with_places(levels: Sequence[Level], places: tuple[Floats, ...]) -> list[Level]:
-    """For a network alone: the position comes before the first level's own features."""
+    """Return the levels with the position before the first level's own features."""
     finest, columns = levels[0].features, levels[0].shape[1]
     features = np.empty((POSITIONS + len(finest), *finest.shape[1:]), np.float32)
     features[:POSITIONS, :, columns:], features[POSITIONS:] = 0, finest

@@ -1,4 +1,4 @@
-"""The ensemble's opinion, and that of a linear classifier on a pretrained network's tokens."""
+"""An emission that mixes the logits of the ensemble and of a linear probe on pretrained tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,18 +22,20 @@ class Probe(NamedTuple):
     biases: Floats
 
     def logits(self, tokens: Floats) -> Floats:
-        """(..., classes), from (..., width)."""
+        """Return the (..., classes) logits of (..., width) tokens."""
         flat = tokens.reshape(-1, len(self.weights)).astype(np.float32)
         return (flat @ self.weights + self.biases).reshape(*tokens.shape[:-1], -1)
 
     def across(self, windows: Sequence[TokenWindow]) -> tuple[Window, Floats]:
-        """The windows' extent in tokens, and their blended (classes, rows, columns) logits."""
+        """Return the windows' extent in tokens, and their blended (classes, ...) logits."""
         cells, tokens = zip(*windows, strict=True)
         return blended(cells, [self.logits(each) for each in tokens])
 
 
 @dataclass(frozen=True, eq=False)
 class EnsembleWithProbe(Emission):
+    """An emission that adds the logits of an ensemble and of a linear probe on tokens."""
+
     ensemble: PerceptronEnsemble
     probe: Probe  # already weighted
     trust: float  # in the tokens; the ensemble's logits are multiplied by 1 - trust
@@ -61,6 +63,7 @@ class EnsembleWithProbe(Emission):
         return self.ensemble.needs_whole(shape)
 
     def renumbered(self, order: Indices) -> "EnsembleWithProbe":
+        """Return a copy whose class k is this one's class `order[k]`."""
         probe = Probe(*(each.take(order, axis=-1) for each in self.probe))
         return EnsembleWithProbe(self.ensemble.renumbered(order), probe, self.trust)
 
@@ -83,7 +86,7 @@ class EnsembleWithProbe(Emission):
 
 
 def _between(values: Floats, places: Floats, axis: int) -> Floats:
-    """Linear interpolation along the rows (axis 1) or the columns (axis 2)."""
+    """Interpolate linearly along the rows (axis 1) or the columns (axis 2)."""
     shares, before = np.modf(places.clip(0, values.shape[axis] - 1))
     first, second = (values.take(before.astype(int) + n, axis, mode="clip") for n in (0, 1))
     return first + (second - first) * shares.astype("f").reshape(-1, *[1] * (2 - axis))

@@ -35,19 +35,21 @@ _ROWS, _COLUMNS, _START, _STRIDE, _DONE, _WANTED = range(6)
 
 
 class PyramidForward(NamedTuple):
+    """A perceptron that is packed to run on all the blocks of a pyramid."""
+
     layers: PackedLayers  # the first layer's part for each level, and then the other layers
     depth: int  # levels
 
     @classmethod
     def of(cls, perceptron: Perceptron, widths: Sequence[int], exact: bool) -> "PyramidForward":
-        """`widths` are the inputs from each level, of which it may read only the first few."""
+        """Pack a perceptron. `widths` are the inputs from each level; it may read fewer."""
         first, *others = perceptron.weights
         parts = [part for part in np.split(first, np.cumsum(widths)) if len(part)]
         biases = [perceptron.biases[0]] * (len(parts) - 1) + [*perceptron.biases]
         return cls(PackedLayers.of([*parts, *others], biases, exact), len(parts))
 
     def add_logits(self, levels: Sequence[Level], out: Floats) -> None:
-        """To the (classes, rows, columns) of the first level."""
+        """Add its logits to `out`, the first level's (classes, rows, columns)."""
         levels, units = levels[: self.depth], int(self.layers.table[0, 1])
         table, size = [], 0
         for level in levels:
@@ -75,7 +77,10 @@ def _pyramid_forward(
     workspace: Floats,
     out: Floats,
 ) -> None:
-    """Rows 2n - 1 and 2n make pair n, and one strip. They lie between the same two coarser rows."""
+    """Add the logits of all blocks to `out`, two rows at a time.
+
+    Rows 2n - 1 and 2n make pair n, and one strip. They lie between the same two coarser rows.
+    """
     depth, units, made = len(table), net.table[0, 1], net.height * STRIP
     for finest_pair in range(table[0, _ROWS] // 2 + 1):
         table[0, _WANTED] = finest_pair
@@ -129,7 +134,7 @@ def _pyramid_forward(
 def _double(
     table: Indices, level: int, column: int, units: int, sums: Floats, workspace: Floats, to: int
 ) -> None:
-    """From a level's sums to the strip at `column` of the next finer level's current pair."""
+    """Upsample a level's sums into the strip at `column` of the next finer level's pair."""
     pair, stride, start = table[level - 1, _WANTED], table[level, _STRIDE], column // 2 - 1
     above = _row_of_sums(table, level, pair - 1, units) + start
     below = _row_of_sums(table, level, pair, units) + start

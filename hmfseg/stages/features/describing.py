@@ -29,6 +29,8 @@ RATIOS = 2  # skew and coherence, which take no logarithm
 
 
 class LevelJob(NamedTuple):
+    """The sizes of one level of the pyramid, and the arrays that its kernel fills."""
+
     shape: Shape  # of the level's planes, without the padding
     shapes: int  # features of a block that come before its texture
     energy_floor: float
@@ -39,13 +41,14 @@ class LevelJob(NamedTuple):
 
 @kernel
 def describe_planes(planes: Floats, job: LevelJob) -> None:
+    """Compute one level's features from its planes."""
     for r in range(job.features.shape[1]):
         _finish_row(planes, 0, job, r)
 
 
 @kernel
 def describe_pixels(source: Projection, band: Floats, job: LevelJob) -> None:
-    """`band` is workspace for the planes of one row of blocks."""
+    """Compute the first level's features, projecting each row of blocks into `band`."""
     for r in range(job.features.shape[1]):
         project_rows(source, BLOCK * r, band)
         _finish_row(band, BLOCK * r, job, r)
@@ -65,6 +68,7 @@ def _finish_row(planes: Floats, top: int, job: LevelJob, r: int) -> None:
 
 @kernel
 def halve(source: Floats, shape: Shape, out: Floats) -> None:
+    """Average the 2 x 2 squares within `shape` into `out`."""
     _halve_rows(source, 0, shape, out, 0, out.shape[1])
 
 
@@ -92,7 +96,7 @@ def _halve_rows(source: Floats, top: int, shape: Shape, out: Floats, start: int,
 
 @inline
 def _four_columns(planes: Floats, at: int) -> Any:
-    """One row of 16 blocks, as a vector for each of the block's columns."""
+    """Load one row of 16 blocks, as a vector for each of the block's columns."""
     a, b = load(planes, at), load(planes, at + LANES)
     c, d = load(planes, at + 2 * LANES), load(planes, at + 3 * LANES)
     even_ab, even_cd, odd_ab, odd_cd = evens(a, b), evens(c, d), odds(a, b), odds(c, d)
@@ -106,7 +110,7 @@ def _four_columns(planes: Floats, at: int) -> Any:
 
 @inline
 def _dct(a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The orthonormal DCT-II of four values."""
+    """Return the orthonormal DCT-II of four values."""
     outer, inner, half = a - d, b - c, splat(0.5)
     big, small = splat(0.6532814824), splat(0.2705980501)
     return (
@@ -130,7 +134,7 @@ def _cubes(row: Any, mean: Any) -> Any:
 
 @inline
 def _diagonal_steps(upper: Any, lower: Any) -> Any:
-    """Sums of squared steps along each diagonal between two rows, and of their product."""
+    """Sum the squared steps along each diagonal between two rows, and their products."""
     a, b, c = lower[1] - upper[0], lower[2] - upper[1], lower[3] - upper[2]
     d, e, f = lower[0] - upper[1], lower[1] - upper[2], lower[2] - upper[3]
     return a * a + b * b + c * c, d * d + e * e + f * f, a * d + b * e + c * f

@@ -25,7 +25,7 @@ _ALL_LANES = 2**LANES - 1
 
 
 def filter_roles(planes: int) -> list[Role]:
-    """The planes, the blurred colours, the surroundings, the pixel, and then each scale."""
+    """List the filters: planes, blurred colours, surroundings, pixel, and then each scale."""
     roles = [Role("mean", plane, 0) for plane in range(planes)]
     colours = range(1, min(planes, 3))
     roles += [Role("mean", plane, 0) for plane in colours for _ in range(COLOUR_SCALES)]
@@ -34,7 +34,7 @@ def filter_roles(planes: int) -> list[Role]:
 
 
 class Filters(NamedTuple):
-    """What the filters are made from. Rows are as wide as those of the planes."""
+    """The arrays from which the filters are computed, with rows as wide as the planes'."""
 
     planes: Floats
     blurred: Floats  # (brightness at each scale and then the colours, kept rows, padded columns)
@@ -46,7 +46,11 @@ class Filters(NamedTuple):
 
     @classmethod
     def of(cls, maps: FeatureMaps, cells: Floats, is_rolling: bool = False) -> "Filters":
-        """If rolling, `blur_for` has to be called for each row in turn, before it is filtered."""
+        """Blur the planes of some maps, ready for filtering.
+
+        If `is_rolling`, only a few rows are kept, and `blur_for` has to be called for each row in
+        turn.
+        """
         assert maps.planes
         planes, block = maps.planes.values, maps.features.stride
         count, rows, columns = planes.shape
@@ -62,14 +66,14 @@ class Filters(NamedTuple):
         return filters
 
     def along(self, rows: Indices, runs: Indices) -> Floats:
-        """(filters and then the logs of the cells, 16 pixels for each run of a row)."""
+        """Return the (filters and log cells, pixels) of some runs of 16 pixels."""
         count = len(self.planes) + len(self.blurred) + 3 * SCALES + 3 + len(self.cells)
         out = np.empty((count, len(rows) * LANES), np.float32)
         _filter_runs(self, rows, runs, out)
         return out
 
     def at(self, rows: Indices, columns: Indices) -> Floats:
-        """(pixels, filters and then the logs of the cells)."""
+        """Return the (pixels, filters and log cells) of some pixels."""
         stride = self.planes.shape[2] // LANES
         runs, which = np.unique(rows * stride + columns // LANES, return_inverse=True)
         return self.along(*np.divmod(runs, stride)).T[which * LANES + columns % LANES]

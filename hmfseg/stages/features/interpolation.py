@@ -16,13 +16,13 @@ from hmfseg.stages.features.pyramid import Level
 
 @inline
 def _parents(index: int, size: int) -> tuple[int, int]:
-    """The coarse cell that holds a fine cell (weight 3/4), and its nearer neighbour (1/4)."""
+    """Return the coarse cell that holds a fine one (weight 3/4), and its neighbour (1/4)."""
     near = index >> 1
     return near, min(max(near + 2 * (index & 1) - 1, 0), size - 1)
 
 
 def pick_features(levels: Sequence[Level], rows: Indices, columns: Indices) -> Floats:
-    """The features of all levels, side by side, at some blocks of the first."""
+    """Return the features of all levels, side by side, at some blocks of the first."""
     widths = [len(level.features) for level in levels]
     out = np.empty((len(rows), sum(widths)), np.float32)
     out[:, : widths[0]] = levels[0].features[:, rows, columns].T
@@ -36,7 +36,7 @@ def pick_features(levels: Sequence[Level], rows: Indices, columns: Indices) -> F
 
 @kernel
 def _taps(sizes: Indices) -> Floats:
-    """Each first-level cell's weights on three last-level cells, centred on its own."""
+    """Return each first-level cell's weights on three last-level cells, centred on its own."""
     weights = np.zeros((sizes[-1], 3), np.float32)
     for i in range(sizes[-1]):
         weights[i, 1] = 1

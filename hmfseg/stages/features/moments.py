@@ -24,6 +24,8 @@ _CHUNK = 2**16  # values worked on at once, which keeps them in cache
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Blocks:
+    """The features of one level's blocks."""
+
     # (rows, columns, features): each channel's mean, each plane's spread, each plane's skew, and
     # the root mean square of the first plane in each DCT band
     features: Floats
@@ -32,7 +34,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class MomentFeatures(Features):
-    """At each level a block sees a square twice as wide, shrunk to the size of a block."""
+    """The papers' features. At each further level, a block sees a square twice as wide."""
 
     channel_count: int
     block: int
@@ -84,7 +86,7 @@ class MomentFeatures(Features):
         return 16 + 10 * self.channels + 40 * self.widths[0] / stride**2
 
     def grid(self, shape: Shape) -> Shape:
-        """The rows and columns of blocks in so many pixels."""
+        """Count the rows and columns of blocks in so many pixels."""
         return self.fixed_grid or (-(-shape[0] // self.block), -(-shape[1] // self.block))
 
     def blocks_at(self, window: Window, shape: Shape) -> tuple[Indices, Indices]:
@@ -105,6 +107,7 @@ class MomentFeatures(Features):
 
 
 def feature_count(channels: int, block: int) -> int:
+    """Count the features of a block."""
     return (
         channels if block == 1 else channels + 2 * min(channels, _PLANES) + len(band_masks(block))
     )
@@ -148,7 +151,7 @@ def _whole_blocks(pixels: Pixels, place: tuple[slice, slice], block: int) -> Pix
 
 
 def _by_block(values: Array, block: int) -> Floats:
-    """(blocks, channels, pixels of a block), in float64, where cubes of any float32 fit."""
+    """Reshape to (blocks, channels, pixels), in float64, where cubes of any float32 fit."""
     rows, columns, channels = values.shape
     split = values.reshape(rows // block, block, columns // block, block, channels)
     ordered = split.transpose(0, 2, 4, 1, 3).astype(np.float64, order="C")
@@ -178,14 +181,14 @@ def _describe(values: Floats, valid: Floats | None, block: int) -> Floats:
 
 @cache
 def cosine_basis(size: int, count: int) -> Floats:
-    """The first rows of the orthonormal DCT-II."""
+    """Return the first rows of the orthonormal DCT-II."""
     basis = np.cos(np.pi / size * np.outer(np.arange(count), np.arange(size) + 0.5))
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 
 @cache
 def band_masks(block: int) -> Floats:
-    """(bands, coefficients) of 0 and 1: in each octave, across, down and diagonal."""
+    """Return (bands, coefficients) masks for each octave: across, down and diagonal."""
     down, across = np.indices((block, block)).reshape(2, -1)
     higher = np.maximum(down, across)
     octave = np.minimum(np.log2((block - 1) / np.maximum(higher, 1)).astype(int), _OCTAVES - 1)
@@ -195,7 +198,7 @@ def band_masks(block: int) -> Floats:
 
 
 def resampled(pixels: Pixels, shape: Shape) -> Pixels:
-    """The same picture at another size, smoothed as needed, from its valid pixels only."""
+    """Resize a picture from its valid pixels only, with antialiasing."""
     from PIL import Image
 
     def resize(plane: Array) -> Floats:
@@ -208,7 +211,7 @@ def resampled(pixels: Pixels, shape: Shape) -> Pixels:
 
 
 def halved(pixels: Pixels) -> Pixels:
-    """The mean of the valid pixels in each 2 x 2 square."""
+    """Average the valid pixels in each 2 x 2 square."""
 
     def shrink(values: Floats) -> Floats:
         if values.shape[0] % 2 or values.shape[1] % 2:

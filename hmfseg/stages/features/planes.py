@@ -23,7 +23,7 @@ _BOUND = 6  # training ranges from the mean; less tames hot pixels more, but cli
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ColourSpace:
-    """Brightness, then the principal components of what brightness leaves out.
+    """A linear map to brightness, and the principal components of what that leaves out.
 
     It works on values from 0 to 255, so that 8-bit pixels need no conversion.
     """
@@ -48,7 +48,7 @@ class ColourSpace:
 
     @classmethod
     def fit(cls, sample: Floats) -> "ColourSpace":
-        """From (pixels, channels) unit values."""
+        """Fit the map to (pixels, channels) unit values, giving each plane unit spread."""
         values = sample.astype(np.float64) * 255
         low, high = np.quantile(values, [0.001, 0.999], axis=0)
         # A hot pixel must not set the scale; but where the rest is flat, it is the only signal.
@@ -76,7 +76,7 @@ class ColourSpace:
         return cls(centre.astype("f"), matrix.astype("f"))
 
     def bounded(self, seen: Sequence[Pixels], span: float) -> "ColourSpace":
-        """So that one hot pixel cannot set the contrast of all its surroundings.
+        """Return a copy that clips far values, so that no hot pixel sets the contrast.
 
         No pixel that was `seen` is clipped. `span` is the range of nearly all, in unit values.
         """
@@ -103,7 +103,7 @@ class ColourSpace:
         return planes
 
     def planes_on_demand(self, pixels: Pixels) -> Planes:
-        """The same, but left unmade where the pyramid can make them a few rows at a time."""
+        """Return the same `planes`, but lazily if the pixels have no gaps."""
         is_whole = pixels.valid is None
         return LazyPlanes(self._projection(pixels)) if is_whole else self.planes(pixels)
 

@@ -32,38 +32,42 @@ ENERGY_FLOOR = 2e-4  # per coefficient, in squared spreads: about the rounding n
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Level:
+    """The features of the blocks of one size."""
+
     features: Floats  # (features, rows, padded columns) float32
     shape: Shape  # in blocks, without the padding
     planes: int
 
     @property
     def means(self) -> Floats:
-        """(planes, rows, columns)"""
+        """Each block's mean in each plane, as (planes, rows, columns)."""
         return self.features[: self.planes, :, : self.shape[1]]
 
     @property
     def log_variance(self) -> Floats:
-        """(rows, columns), of brightness."""
+        """Each block's log variance of brightness, as (rows, columns)."""
         return self.features[self.variance_index, :, : self.shape[1]]
 
     @property
     def variance_index(self) -> int:
+        """The place of `log_variance` among the features."""
         return _counts(self.planes)[0] + RATIOS
 
 
 def _counts(planes: int) -> tuple[int, int]:
-    """How many features of a block describe its shape, and how many its texture."""
+    """Count the features of a block that describe its shape, and those of its texture."""
     colours = min(planes, DETAILED) - 1
     return planes + BRIGHTNESS_SHAPES + 2 * colours, RATIOS + BRIGHTNESS_ENERGIES + colours
 
 
 def feature_count(planes: int, level: int) -> int:
+    """Count the features of a block at one level."""
     shapes, textures = _counts(planes)
     return shapes + (level + 1) * textures
 
 
 class Role(NamedTuple):
-    """How a feature answers to a change in the gain and level of its plane."""
+    """How a feature responds to a change in the gain and offset of its plane."""
 
     kind: str  # "mean", "slope", "ratio", "log energy" or "log spread"
     plane: int
@@ -71,6 +75,7 @@ class Role(NamedTuple):
 
 
 def feature_roles(planes: int, level: int) -> list[Role]:
+    """List the role of each feature of a level."""
     colours = range(1, min(planes, DETAILED))
     roles = [Role("mean", plane, level) for plane in range(planes)]
     roles += [Role("ratio", 0, level)] * BRIGHTNESS_SHAPES
@@ -86,7 +91,7 @@ def feature_roles(planes: int, level: int) -> list[Role]:
 def pyramid(
     planes: Planes, depth: int, energy_floor: float = ENERGY_FLOOR, spare: Sequence[int] = ()
 ) -> list[Level]:
-    """Levels 0 to depth - 1, with blocks of 4, 8, 16... pixels, and room for `spare` features."""
+    """Compute `depth` levels, with blocks of 4, 8, 16... pixels and `spare` empty features."""
     count = len(planes.projection.weights if isinstance(planes, LazyPlanes) else planes.values)
     shapes, textures = _counts(count)
     levels, shape = [], _halved(planes.shape)
@@ -112,7 +117,7 @@ def pyramid(
 
 
 def halved(values: Floats, shape: Shape) -> Floats:
-    """The means of 2 x 2 squares within `shape` of (planes, rows, columns) values, padded."""
+    """Average the 2 x 2 squares within `shape` of (planes, rows, columns) values, padded."""
     rows, columns = _halved(shape)
     halve(values, shape, out := np.empty((len(values), rows, padded(columns)), np.float32))
     return out

@@ -81,6 +81,7 @@ class PyramidFeatures(Features):
         return 2 * self.channels + 5 * self.planes + (280 + 12.8 * self.planes) / stride**2
 
     def levels(self, planes: Planes, spare: Sequence[int] = ()) -> list[Level]:
+        """Compute the levels of some planes, leaving `spare` features in each empty."""
         if self.block < BLOCK:
             planes = resample(planes, *(np.arange(2 * size) / 2 - 0.25 for size in planes.shape))
         return pyramid(planes, self.scales.stop, self.energy_floor, spare)[self.scales.start :]
@@ -93,4 +94,5 @@ class PyramidFeatures(Features):
         return replace(maps, pixels=pixels, planes=self.colours.planes_on_demand(pixels))
 
     def of_planes(self, planes: Planes) -> FeatureMaps:
+        """Describe planes that have no pixels, as those of a training crop."""
         return FeatureMaps(self, self.levels(planes), Tile.whole(planes.shape), None, planes)

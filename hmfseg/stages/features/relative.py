@@ -33,7 +33,7 @@ _QUIET_PERCENT = 10  # of the training spread: flatter surroundings magnify a bl
 
 @dataclass(frozen=True, eq=False)
 class RelativeFeatures(PyramidFeatures):
-    """Levels up to `CELL` end with their relative spread and means.
+    """A pyramid whose levels up to `CELL` end with their relative spread and means.
 
     Before those, the level of that size has the means and the log spread of the surroundings.
     """
@@ -42,6 +42,7 @@ class RelativeFeatures(PyramidFeatures):
 
     @classmethod
     def of(cls, colours: ColourSpace, block: int) -> Self:
+        """Make the stage for blocks of this size."""
         return cls(colours, block, 2 * CELL)
 
     @classmethod
@@ -53,11 +54,11 @@ class RelativeFeatures(PyramidFeatures):
         return super().record() | {"cell": CELL, "quiet_percent": _QUIET_PERCENT}
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
-        """Its planes are seldom stored. A refiner that reads them counts some of its own."""
+        """Leave out the planes, which a refiner counts if it reads them."""
         return super().bytes_per_pixel(stride, states) - 3 * min(self.planes, 3)
 
     def roles(self) -> list[list[Role]]:
-        """For each level, of each feature."""
+        """List the role of each feature, for each level."""
         colours = range(min(self.planes, DETAILED))
         roles = [feature_roles(self.planes, level) for level in self.scales]
         roles[-2] += [*(Role("mean", plane, 0) for plane in colours), Role("log spread", 0, 0)]
@@ -112,7 +113,7 @@ def _relate(around: Floats, factor: int, variance_index: int, features: Floats) 
 
 
 def surroundings(levels: Sequence[Level]) -> Floats:
-    """(2, rows, columns) of cells: the mean of brightness, and its log spread."""
+    """Return each cell's mean and log spread of brightness, as (2, rows, columns)."""
     cells, colours = levels[-2], min(levels[0].planes, DETAILED)
     return np.ascontiguousarray(
         cells.features[[-2 * colours - 2, -colours - 2], :, : cells.shape[1]]
@@ -120,7 +121,7 @@ def surroundings(levels: Sequence[Level]) -> Floats:
 
 
 def mean_around(values: Floats) -> Floats:
-    """The mean of 3 x 3 cells, with the edge repeated."""
+    """Average over 3 x 3 cells, with the edge repeated."""
     for axis in (1, 2):
         places = np.arange(values.shape[axis])
         before, after = (values.take(places + step, axis, mode="clip") for step in (-1, 1))

@@ -11,7 +11,7 @@ _CUBIC = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]])
 
 
 def resample(planes: Planes, rows: Floats, columns: Floats) -> Planes:
-    """The planes at a grid of fractional positions, where 0 is the centre of the first pixel."""
+    """Sample the planes on a grid of positions, where 0 is the centre of the first pixel."""
     out = empty_planes(len(planes.values), (len(rows), len(columns)))
     down = _taps(rows, planes.shape[0], out.values.shape[1])
     across = _taps(columns, planes.shape[1], out.values.shape[2])

@@ -23,7 +23,7 @@ from hmfseg.windows import Shape
 
 @inline
 def between(pixel: int, block: int, blocks: int) -> tuple[int, int, np.float32]:
-    """The two blocks whose centres lie on either side of a pixel, and the weight of the second."""
+    """Return the blocks whose centres lie on each side of a pixel, and the second's weight."""
     place = max(
         (np.float32(pixel) + np.float32(0.5)) / np.float32(block) - np.float32(0.5), np.float32(0)
     )
@@ -32,7 +32,7 @@ def between(pixel: int, block: int, blocks: int) -> tuple[int, int, np.float32]:
 
 
 class Taps(NamedTuple):
-    """Each vector of a stretched row is a weighted sum of a few cells."""
+    """The cells and weights whose sums make each vector of an upsampled row."""
 
     cells: Indices  # (vectors, taps)
     weights: Floats  # (vectors, taps, lanes)
@@ -40,7 +40,7 @@ class Taps(NamedTuple):
 
 @lru_cache(maxsize=32)
 def taps_of(factor: int, cells: int, first: int, places: int) -> Taps:
-    """For so many places from `first` on, in a row of so many cells."""
+    """Compute the taps for so many places from `first` on, in a row of so many cells."""
     shape = padded(places) // LANES, (LANES - 2) // factor + 3
     taps = Taps(np.empty(shape, np.intp), aligned((*shape, LANES), np.float32))
     taps.weights[:] = 0
@@ -63,7 +63,7 @@ def _find_taps(factor: int, cells: int, first: int, out: Taps) -> None:
 
 @inline
 def stretch_row(cells: Floats, start: int, taps: Taps, out: Floats, to: int) -> None:
-    """From the row of cells at one offset to whole vectors at another."""
+    """Upsample the row of cells at offset `start` into whole vectors at offset `to`."""
     vectors, count = taps.cells.shape
     for v in range(vectors):
         value = splat(0)
@@ -75,7 +75,7 @@ def stretch_row(cells: Floats, start: int, taps: Taps, out: Floats, to: int) -> 
 
 
 def widened(cells: Floats, factor: int, columns: int) -> Floats:
-    """(layers, the cells' own rows, `columns` in whole vectors), for `rows_around`."""
+    """Upsample (layers, rows, columns) cells along their rows only, to whole vectors."""
     out = aligned((*cells.shape[:2], padded(columns)), np.float32)
     _widen(
         np.ascontiguousarray(cells, np.float32), taps_of(factor, cells.shape[2], 0, columns), out
@@ -91,21 +91,21 @@ def _widen(cells: Floats, taps: Taps, out: Floats) -> None:
 
 @inline
 def rows_around(wide: Floats, row: int, factor: int) -> Any:
-    """Where `blend` finds a row of places among `widened` cells."""
+    """Return the offsets of the two `widened` rows around a row, and the second's weight."""
     upper, lower, share = between(row, factor, wide.shape[1])
     return upper * wide.shape[2], lower * wide.shape[2], share
 
 
 @inline
 def blend(wide: Floats, rows: Any, layer: int, column: int) -> Any:
-    """A vector of places."""
+    """Interpolate one vector between the two rows that `rows_around` found."""
     start = layer * wide.shape[1] * wide.shape[2] + column
     first = load(wide, start + rows[0])
     return first + (load(wide, start + rows[1]) - first) * splat(rows[2])
 
 
 def stretched(cells: Floats, factor: int, shape: Shape) -> Floats:
-    """(layers, *shape), from (layers, rows, columns) of cells that span `factor` places each."""
+    """Upsample (layers, rows, columns) cells of `factor` places each to (layers, *shape)."""
     out = np.empty((len(cells), *shape), np.float32)
     _heighten(widened(cells, factor, shape[1]), factor, out)
     return out

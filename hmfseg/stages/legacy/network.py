@@ -17,7 +17,7 @@ from hmfseg.stages.protocols import Emission, FeatureMaps, Features
 
 @dataclass(frozen=True, eq=False)
 class PyramidNetwork(Emission):
-    """Its inputs are perhaps the position, then the features of each level, finest first."""
+    """An emission whose inputs are perhaps the position, then each level's features."""
 
     perceptron: Perceptron
     uses_position: bool
@@ -49,7 +49,7 @@ class PyramidNetwork(Emission):
         return [self.logits(maps.levels, block_places(maps))]
 
     def logits(self, levels: Sequence[Level], places: tuple[Floats, ...]) -> Floats:
-        """(classes, rows, columns) on the first level, whose rows and columns lie at `places`."""
+        """Return the (classes, rows, columns) logits of blocks that lie at `places`."""
         levels = with_places(levels, places) if self.uses_position else levels
         widths = [len(level.features) for level in levels]
         out = np.zeros((self.classes, *levels[0].shape), np.float32)

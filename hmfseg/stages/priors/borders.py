@@ -56,6 +56,7 @@ class BorderPrior(Prior):
         return numbers | {"floor_ppm": FLOOR_PPM} | networks
 
     def renumbered(self, order: Indices) -> Self:
+        """Return a copy whose class k is this one's class `order[k]`."""
         return replace(self, review=self.review and self.review.renumbered(order))
 
     def describe(self) -> dict[str, Any]:

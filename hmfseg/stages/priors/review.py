@@ -30,6 +30,8 @@ _LEAST = FLOOR**2  # of a probability
 
 @dataclass(frozen=True, eq=False)
 class Review:
+    """A small network that corrects the trees' posterior, from the classes around a block."""
+
     perceptron: Perceptron  # from `review_inputs`, to what it adds to the last of them
 
     @classmethod
@@ -41,11 +43,12 @@ class Review:
         return {"near": NEAR, "perceptron": self.perceptron.record()}
 
     def renumbered(self, order: Indices) -> "Review":
+        """Return a copy whose class k is this one's class `order[k]`."""
         inputs = np.arange(INPUTS_PER_CLASS)[:, None] * len(order) + order
         return Review(self.perceptron.reordered(order, inputs.ravel()))
 
     def logits(self, logits: Floats, posterior: Floats, block: int) -> Floats:
-        """All three are (classes, rows, columns)."""
+        """Return the corrected logits. All three arrays are (classes, rows, columns)."""
         shares, network = softmax(logits, floor=_LEAST), self.perceptron.packed
         near, far = (
             (widened(roots, factor, logits.shape[2]), factor)
@@ -56,7 +59,7 @@ class Review:
 
 
 def review_inputs(logits: Floats, posterior: Floats, block: int) -> Floats:
-    """(INPUTS_PER_CLASS, classes, rows, columns).
+    """Return the network's inputs, as (INPUTS_PER_CLASS, classes, rows, columns).
 
     They are the roots of the classes' shares near and far, the block's own log probabilities, and
     the mean of those and the trees'.
@@ -73,7 +76,7 @@ def review_inputs(logits: Floats, posterior: Floats, block: int) -> Floats:
 
 
 def _pooled(shares: Floats, block: int) -> Iterator[tuple[Floats, int]]:
-    """The roots of the shares near and then far, each with the blocks that a cell spans."""
+    """Yield the roots of the shares near and then far, each with the blocks in a cell's side."""
     shape, size = (shares.shape[1], shares.shape[2]), block
     for cell in NEAR, CELL:
         while size < cell:

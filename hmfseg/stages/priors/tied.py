@@ -30,10 +30,12 @@ class Geometry:
 
     @property
     def has_trees(self) -> bool:
+        """Whether the structure is a set of random dependency trees."""
         return self.structure == "dependency-tree"
 
     @property
     def has_loops(self) -> bool:
+        """Whether the structure is a mesh, on which inference is approximate."""
         return self.structure.startswith("mesh")
 
     @property
@@ -52,7 +54,7 @@ class Geometry:
         return range(self.levels)[:: -1 if self.structure == "quadtree-down" else 1]
 
     def layout(self, grid: Window, seed: int = 0, tree: int = 0) -> Layout:
-        """The graph of a window of blocks. Dependency trees 2 n and 2 n + 1 are duals."""
+        """Build the graph of a window of blocks. Dependency trees 2n and 2n + 1 are duals."""
         if self.has_trees:
             draws = structures.edge_draws(seed, tree // 2, grid.top, grid.left, *grid.shape)
             return structures.dependency_tree(draws > 0.5 if tree % 2 else draws < 0.5)
@@ -63,6 +65,8 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class TiedPrior(Prior):
+    """A prior whose learned transitions are the same at every block, as in the papers."""
+
     geometry: Geometry
     transitions: Transitions
     owners: Indices  # the emission's
@@ -110,6 +114,7 @@ class TiedPrior(Prior):
         self.check_sweeps(settings.trees, "--rule viterbi" if settings.rule == "viterbi" else None)
 
     def check_sweeps(self, trees: int | None, viterbi: str | None) -> None:
+        """Raise UsageError if the structure allows no choice of trees, or no Viterbi."""
         geometry, states = self.geometry, len(self.transitions.start)
         if trees and not geometry.has_trees:
             raise UsageError(f"--trees has no meaning on a {geometry.structure}")
@@ -122,6 +127,7 @@ class TiedPrior(Prior):
             )
 
     def observe(self, evidence: Evidence) -> "Observed":
+        """Arrange the evidence as the nodes of a field."""
         levels = [evidence.logs[level] for level in self.geometry.order]
         logs = np.concatenate([level.reshape(len(level), -1).T for level in levels])
         (top, left), (rows, columns) = evidence.maps.corner, evidence.logs[0].shape[1:]
@@ -141,7 +147,7 @@ class TiedPrior(Prior):
         return leaves.T.reshape(-1, *observed.grid.shape)
 
     def _elected(self, votes: Floats, posterior: Floats) -> Floats:
-        """The posterior of the class with most votes, shared by vote among its states."""
+        """Share the posterior of the class with most votes among its states, by vote."""
         alike = self.owners[:, None] == self.owners
         won = alike[(votes @ alike).argmax(axis=1)]
         chance = np.vecdot(posterior, won).clip(1e-20) / np.vecdot(votes, won)
@@ -158,18 +164,19 @@ class Observed:
     peaks: Floats  # (nodes,)
 
     def fields(self, seed: int, trees: Sequence[int]) -> Ensemble:
+        """Return the field on each of these trees."""
         geometry, transitions = self.prior.geometry, self.prior.transitions
         return Ensemble(
             lambda tree: transitions.field(geometry.layout(self.grid, seed, tree)), trees
         )
 
     def scores(self, seed: int, trees: Sequence[int], method: str) -> Floats:
-        """log P(O | t) for each tree, summed over states or with the best of them."""
+        """Return log P(O | t) for each tree, summed over states or with the best of them."""
         scores = self.fields(seed, trees).scores(self.log_likelihood, method == "viterbi")
         return scores + self.peaks.sum()
 
     def over_all_trees(self, exact: bool = False) -> float:
-        """log P(O), by Bethe's estimate or, on a few columns, exactly.
+        """Return log P(O), by Bethe's estimate or, on a few columns, exactly.
 
         The mesh that picks above or left by a coin at each node is all dependency trees at once.
         """
@@ -178,7 +185,7 @@ class Observed:
         return score(self.log_likelihood) + float(self.peaks.sum())
 
     def crop(self, window: Window) -> "Observed":
-        """Some blocks of a grid of one level, as an image of their own."""
+        """Return some blocks of a grid of one level, as an image of their own."""
         nodes = np.arange(self.grid.area).reshape(self.grid.shape)[window.slices].ravel()
         return Observed(self.prior, window, self.log_likelihood[nodes], self.peaks[nodes])
 

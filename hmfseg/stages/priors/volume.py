@@ -33,6 +33,7 @@ class PlaneSummary(NamedTuple):
 
     @classmethod
     def of(cls, evidence: Evidence, colours: int) -> "PlaneSummary":
+        """Summarise a plane's evidence, with its first `colours` planes of features."""
         maps, finest = evidence.maps, evidence.maps.levels[0]
         gain = np.exp(-surroundings(maps.levels)[1:])
         gain = stretched(gain, CELL // maps.features.stride, finest.shape)[0]

@@ -48,7 +48,7 @@ class Bilinear(Refiner):
 
 
 def interpolate(posterior: Floats, block: int, window: Window, keep: bool = False) -> PixelLabels:
-    """Each pixel's likeliest class, its probability and, if `keep`, all its probabilities."""
+    """Return each pixel's likeliest class, its probability and, if `keep`, all of them."""
     indices, confidence = np.empty(window.shape, np.uint8), np.empty(window.shape, np.float32)
     everything = np.empty((*(window.shape if keep else (0, 0)), len(posterior)), np.float32)
     taps = taps_of(block, posterior.shape[2], window.left, window.shape[1])
@@ -62,7 +62,7 @@ def interpolate(posterior: Floats, block: int, window: Window, keep: bool = Fals
 
 
 def interpolate_at(posterior: Floats, block: int, rows: Indices, columns: Indices) -> Floats:
-    """(classes, pixels): the probabilities at some pixels."""
+    """Return the (classes, pixels) probabilities at some pixels."""
     out = np.empty((len(posterior), len(rows)), np.float32)
     _interpolate_at(posterior, block, rows, columns, out)
     return out
@@ -72,7 +72,7 @@ def interpolate_at(posterior: Floats, block: int, rows: Indices, columns: Indice
 def _interpolate(
     posterior: Floats, block: int, top: int, taps: Taps, lines: Floats, out: Any
 ) -> None:
-    """`lines` is workspace for two rows of blocks, stretched to pixels."""
+    """Fill the labels. `lines` is workspace for two rows of blocks, upsampled to pixels."""
     (classes, block_rows, block_columns), (indices, confidence, everything) = posterior.shape, out
     (rows, columns), stride, stretched = indices.shape, lines.shape[2], -1
     for r in range(rows):

@@ -81,7 +81,7 @@ def _decide(
 
 @inline
 def _judge(network: PackedLayers, batch: _Batch, pixels: int) -> None:
-    """From the inputs to the results."""
+    """Run the network on a batch's inputs, and fill its results."""
     inputs, results, _, workspace = batch
     (count, size), classes = inputs.shape, len(results) - 2
     for start in range(0, pixels, STRIP):
@@ -108,7 +108,7 @@ def _judge(network: PackedLayers, batch: _Batch, pixels: int) -> None:
 
 @inline
 def _write(batch: _Batch, runs: int, threshold: np.float32, labels: Labels) -> None:
-    """From the results to the unsure pixels of the runs."""
+    """Copy a batch's results to the unsure pixels of its runs."""
     (indices, confidence, everything), results, at = labels, batch.results, 0
     columns, size, limit = indices.shape[1], results.shape[1], splat(threshold)
     for n in range(runs):

@@ -28,7 +28,7 @@ _CHUNK = 2048  # pixels whose inputs fit in cache together
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Surroundings:
-    """What the pixel network reads."""
+    """The arrays from which the pixel network's inputs are gathered."""
 
     planes: Planes
     block: int
@@ -43,7 +43,7 @@ class Surroundings:
         colours: ColourSpace | None = None,
         floor: float = _FLOOR,
     ) -> "Surroundings":
-        """Features that have no planes need `colours` to make some."""
+        """Collect the arrays. Features that have no planes need `colours` to make some."""
         maps, classes, block = evidence.maps, len(posterior), evidence.maps.features.stride
         width = _cell_width(classes)
         cells = np.zeros((*posterior.shape[1:], padded(width)), np.float32)
@@ -63,7 +63,7 @@ class Surroundings:
         return cls(planes, block, cells, classes)
 
     def at(self, rows: Indices, columns: Indices) -> Floats:
-        """(pixels, inputs). The last are the log probabilities before the field, and after it."""
+        """Return (pixels, inputs), ending in log probabilities before and after the field."""
         count = input_count(len(self.planes.values), self.classes)
         out = np.empty(len(rows) * count + LANES, np.float32)
         sizes = self.block, _cell_width(self.classes), count
@@ -72,7 +72,7 @@ class Surroundings:
 
 
 def _brightness_of_blocks(planes: Planes, block: int) -> tuple[Floats, Floats]:
-    """Its mean and log variance."""
+    """Return each block's mean and log variance of brightness."""
     rows, columns = planes.shape
     plane = np.pad(
         planes.values[0, :rows, :columns], [(0, -n % block) for n in planes.shape], "edge"
@@ -86,6 +86,7 @@ def _cell_width(classes: int) -> int:
 
 
 def input_count(planes: int, classes: int) -> int:
+    """Count the inputs of the pixel network."""
     return (
         (2 * _RADIUS + 1) ** 2 + 8 * min(planes - 1, _COLOURS) + planes - 1 + _cell_width(classes)
     )
@@ -93,6 +94,8 @@ def input_count(planes: int, classes: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class PixelNetwork(Refiner):
+    """A refiner that classifies each unsure pixel from the raw pixels around it."""
+
     perceptron: Perceptron
     threshold: float  # it decides the pixels whose confidence is lower
     colours: ColourSpace | None = None  # None to use the planes of the features
@@ -128,10 +131,11 @@ class PixelNetwork(Refiner):
         return 12 + 5 * len(self.colours.matrix) if self.colours else 0
 
     def probabilities(self, inputs: Floats) -> Floats:
-        """(classes, pixels), from `Surroundings.at`."""
+        """Return (classes, pixels) probabilities, from `Surroundings.at`."""
         return softmax(self.perceptron.logits(inputs))
 
     def renumbered(self, order: Indices) -> "PixelNetwork":
+        """Return a copy whose class k is this one's class `order[k]`."""
         inputs = np.arange(len(self.perceptron.weights[0]))
         by_class = inputs[-2 * len(order) :].reshape(2, -1)
         by_class[:] = by_class[:, order]
@@ -166,7 +170,10 @@ def _gather(
     columns: Indices,
     out: Floats,
 ) -> None:
-    """Each vector stored runs past its end, into what the next one overwrites."""
+    """Write each pixel's inputs to `out`.
+
+    Each vector stored runs past its end, into what the next one overwrites.
+    """
     block, cell_width, count = sizes
     depth, height, width = planes.shape
     cell_rows, cell_columns, stride = cells.shape

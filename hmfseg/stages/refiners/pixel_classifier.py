@@ -1,4 +1,4 @@
-"""A network on each pixel's own filters, whose opinion is multiplied with that of the blocks."""
+"""A network on each pixel's own filters, whose logits are added to those of the blocks."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +20,8 @@ from hmfseg.windows import Window
 
 @dataclass(frozen=True, eq=False)
 class PixelClassifier(Refiner):
+    """A refiner that classifies each unsure pixel from a bank of filters."""
+
     perceptron: Perceptron  # reads the filters, then the log probabilities that it adds to
     threshold: float = 1.0  # it decides the pixels of which the blocks are no surer than this
 
@@ -44,6 +46,7 @@ class PixelClassifier(Refiner):
         return 12 + 4 * states / stride
 
     def renumbered(self, order: Indices) -> "PixelClassifier":
+        """Return a copy whose class k is this one's class `order[k]`."""
         inputs = np.arange(len(self.perceptron.weights[0]))
         inputs[-len(order) :] = inputs[-len(order) :][order]
         return PixelClassifier(self.perceptron.reordered(order, inputs), self.threshold)

@@ -10,6 +10,8 @@ from hmfseg.windows import Window
 
 
 class WholeBlocks(Refiner):
+    """A refiner that gives each pixel the posterior of its block."""
+
     tag = "whole-blocks"
 
     @classmethod
@@ -19,11 +21,11 @@ class WholeBlocks(Refiner):
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings
     ) -> PixelLabels:
-        maps, chances = evidence.maps, np.moveaxis(posterior, 0, 2)
+        maps, probabilities = evidence.maps, np.moveaxis(posterior, 0, 2)
         return PixelLabels(
             at_pixels(posterior.argmax(axis=0).astype(np.uint8), maps, core),
             at_pixels(posterior.max(axis=0), maps, core),
-            at_pixels(chances, maps, core) if settings.probabilities else None,
+            at_pixels(probabilities, maps, core) if settings.probabilities else None,
         )
 
 

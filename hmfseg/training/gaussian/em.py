@@ -33,12 +33,12 @@ class JoinedSamples:
 
     layouts: Sequence[Layout]
     levels: Sequence[LevelPoints]
-    barred: Bools  # (nodes, states): what the labels rule out
+    forbidden: Bools  # (nodes, states): what the labels rule out
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Counts:
-    """Sufficient statistics, expected or imagined."""
+    """Sufficient statistics: expected counts, or a prior's pseudo-counts."""
 
     transitions: Transitions
     moments: Floats  # (levels, mixtures, states, terms)
@@ -54,28 +54,31 @@ class Counts:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Parameters:
+    """The transitions and the emissions that EM estimates."""
+
     transitions: Transitions
     emissions: tuple[Gaussians, ...]
 
     @classmethod
     def fit(cls, counts: Counts) -> "Parameters":
-        """The M step."""
+        """Take the M step: return the parameters that make these counts most likely."""
         return cls(counts.transitions.normalised(), tuple(map(Gaussians.fit, counts.moments)))
 
     def log_probability(self, counts: Counts) -> float:
+        """Return the log probability of the events that were counted."""
         emitted = map(Gaussians.log_probability, self.emissions, counts.moments)
         return self.transitions.log_probability(counts.transitions) + sum(emitted)
 
 
 def expect(parameters: Parameters, viterbi: bool, batch: JoinedSamples) -> Counts:
-    """The E step. With `viterbi`, only the best configuration on each tree counts."""
-    logs, shares = np.empty(batch.barred.shape), []
+    """Take the E step. With `viterbi`, only the best configuration on each tree counts."""
+    logs, shares = np.empty(batch.forbidden.shape), []
     for level, gaussians in zip(batch.levels, parameters.emissions, strict=True):
         shares.append(np.empty((len(level.nodes), *gaussians.weights.shape), np.float32))
         logs[level.nodes] = (
             gaussians.log_likelihood(level.points, shares[-1]) * level.weight[:, None]
         )
-    evidence, peaks = without_peaks(np.where(batch.barred, -np.inf, logs))
+    evidence, peaks = without_peaks(np.where(batch.forbidden, -np.inf, logs))
 
     belief, pairs, score = np.zeros_like(evidence), [], 0.0
     for layout in batch.layouts:
@@ -107,15 +110,17 @@ class Run:
 
     @classmethod
     def start(cls, transitions: Transitions, first: Floats, owners: Indices) -> "Run":
-        """From imagined transitions, and the moments of a first assignment of blocks."""
+        """Start from pseudo-counts of transitions, and the moments of a first assignment."""
         prior = Counts(transitions, np.stack([prior_moments(level, owners) for level in first]))
         return cls(Parameters.fit(Counts(transitions, prior.moments + first)), prior)
 
     @property
     def converged(self) -> bool:
+        """Whether the last step gained less than `TOLERANCE`."""
         return len(self.objective) > 1 and self.objective[-1] - self.objective[-2] < TOLERANCE
 
     def step(self, expected: Counts, blocks: float) -> "Run":
+        """Return the run after an M step on these expected counts."""
         objective = (
             expected.log_probability + self.parameters.log_probability(self.prior)
         ) / blocks

@@ -51,7 +51,7 @@ class GaussianPlan:
     def of(
         cls, settings: TrainSettings, channels: int, class_count: int, has_masks: bool
     ) -> "GaussianPlan":
-        """Raises UsageError for sizes that cannot work. It needs no pixels."""
+        """Fill in the defaults, or raise UsageError for sizes that cannot work."""
         paper, tables = settings.preset == "paper", settings.transitions == "table"
         block = settings.block or (16 if paper else 8)
         structure = settings.structure or "dependency-tree"
@@ -77,7 +77,7 @@ class GaussianPlan:
         return cls(features, geometry, class_count, states, mixtures, tables, trees, viterbi)
 
     def budget(self) -> int:
-        """How many blocks keep the time and memory of training bounded."""
+        """Return the most blocks that keep the time and memory of training bounded."""
         geometry, features = self.geometry, self.features.widths[0]
         sweep = geometry.arity * self.states**2
         if self.tables or self.viterbi:
@@ -96,7 +96,7 @@ class GaussianPlan:
 def fit_gaussian(
     plan: GaussianPlan, patches: Sequence[Patch], seed: int, jobs: int, progress: Progress
 ) -> tuple[Scorer, tuple[float, ...]]:
-    """The model, and EM's objective before each step. Neither depends on `jobs`."""
+    """Fit a model, and return it with EM's objective at each step. `jobs` changes neither."""
     samples = draw_samples(
         patches, plan.features, plan.classes, plan.budget(), seed, jobs, progress, plan.everywhere
     )
@@ -142,7 +142,7 @@ class _Data:
         return list(zip(*(upward(grid, self.plan.geometry.levels) for grid in grids), strict=True))
 
     def first_states(self, has_masks: bool) -> tuple[Indices, list[Indices]]:
-        """The class of each state, and guesses at the state of each block that can be given one."""
+        """Return the class of each state, and some first guesses at the blocks' states."""
         count, points, classes = self.plan.states, self.points[0], _flat(self.classes)
         if has_masks:
             owners = start.share_states(classes, count)
@@ -167,18 +167,18 @@ class _Data:
         return np.stack([sum(map(sums, *level)) for level in levels])
 
     def batches(self, owners: Indices) -> Iterator[em.JoinedSamples]:
-        """Small samples are joined, so that Python's share of the time stays small."""
+        """Join small samples into batches, so that Python's share of the time stays small."""
         batch_of = np.cumsum([grid.size for grid in self.classes]) // _BATCH_BLOCKS
         for batch in np.unique(batch_of):
             yield self._batch(np.flatnonzero(batch_of == batch).tolist(), owners)
 
     def _batch(self, numbers: list[int], owners: Indices) -> em.JoinedSamples:
-        geometry, barred, level_of = self.plan.geometry, [], []
+        geometry, forbidden, level_of = self.plan.geometry, [], []
         for number in numbers:
-            grids = _barred(self.classes[number], owners, geometry.levels)
+            grids = _forbidden(self.classes[number], owners, geometry.levels)
             for level in geometry.order:
-                barred.append(_flat([grids[level]]))
-                level_of.append(np.full(len(barred[-1]), level))
+                forbidden.append(_flat([grids[level]]))
+                level_of.append(np.full(len(forbidden[-1]), level))
         levels = [
             em.LevelPoints(
                 np.flatnonzero(np.concatenate(level_of) == level),
@@ -194,11 +194,14 @@ class _Data:
             Layout.join([geometry.layout(window, self.seed, tree) for window in windows])
             for tree in range(self.plan.trees)
         ]
-        return em.JoinedSamples(layouts, levels, np.concatenate(barred))
+        return em.JoinedSamples(layouts, levels, np.concatenate(forbidden))
 
 
-def _barred(classes: Indices, owners: Indices, levels: int) -> list[Bools]:
-    """A node may use the states of any class labelled in its square, or if there is none, any."""
+def _forbidden(classes: Indices, owners: Indices, levels: int) -> list[Bools]:
+    """Mark, at each level, the states that the labels rule out.
+
+    A node may use the states of any class labelled in its square or, if there is none, any state.
+    """
     allowed = [classes[..., None] == owners]
     while len(allowed) < levels:
         allowed.append(quadrants(allowed[-1], False).any(axis=0))

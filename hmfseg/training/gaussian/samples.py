@@ -34,7 +34,7 @@ def draw_samples(
     progress: Progress,
     everywhere: bool = False,
 ) -> list[Sample]:
-    """About `budget` blocks, or all if there are fewer, taken so that rare classes survive."""
+    """Describe about `budget` blocks, or all if fewer, chosen so that rare classes survive."""
     side = features.block * (64 if budget >= 50_000 else 16)
     windows = [
         (patch, window)
@@ -62,7 +62,7 @@ def draw_samples(
 def _windows(
     patch: Patch, features: MomentFeatures, side: int, everywhere: bool
 ) -> Iterator[Window]:
-    """The parts of a patch that hold something to learn from."""
+    """Yield the parts of a patch that hold something to learn from."""
     shape, valid = patch.pixels.shape, patch.pixels.valid
     for tile in cut_tiles(shape, 2 * max(shape) if features.fixed_grid else side):
         if patch.labels is not None and not everywhere:
@@ -106,7 +106,7 @@ def _within_budget(
 def _class_counts(
     patch: Patch, window: Window, features: MomentFeatures, class_count: int
 ) -> Indices:
-    """(rows, columns, classes): the labelled pixels in each block."""
+    """Count the labelled pixels in each block, as (rows, columns, classes)."""
     rows, columns = features.grid(window.shape)
     if patch.labels is None:
         return np.zeros((rows, columns, 1), np.int32)
@@ -121,7 +121,10 @@ def _class_counts(
 
 
 def _block_classes(counts: list[Indices]) -> list[Indices]:
-    """Each block's commonest class. A class too thin to win any gets those where it is thickest."""
+    """Give each block its commonest class.
+
+    A class that is too thin to win any block gets those where it is thickest.
+    """
     classes = [np.where(each.any(axis=2), each.argmax(axis=2), UNKNOWN) for each in counts]
     thickest = np.max([each.max(axis=(0, 1)) for each in counts], axis=0)
     winners = np.unique(np.concatenate([each.ravel() for each in classes]))
@@ -132,14 +135,14 @@ def _block_classes(counts: list[Indices]) -> list[Indices]:
 
 
 def quadrants(grid: Array, fill: int) -> Array:
-    """(4, rows, columns, ...): the children of each node one level up."""
+    """Return the children of each node one level up, as (4, rows, columns, ...)."""
     edges = [(0, n % 2) for n in grid.shape[:2]] + [(0, 0)] * (grid.ndim - 2)
     even = np.pad(grid, edges, constant_values=fill)
     return np.stack([even[row::2, column::2] for row in (0, 1) for column in (0, 1)])
 
 
 def upward(grid: Indices, levels: int) -> list[Indices]:
-    """A grid and the levels above it, where a node takes after its first known child."""
+    """Return a grid and the levels above it, where a node copies its first known child."""
     grids = [grid]
     while len(grids) < levels:
         children = quadrants(grids[-1], UNKNOWN)

@@ -13,11 +13,11 @@ from hmfseg.training.gaussian.samples import UNKNOWN
 _CLUSTERED = 4000  # points that k-means looks at
 _RESTARTS = 4  # of the k-means that finds the classes, where there are no masks
 # Ways to look for classes: the blur, in blocks, and the weight of colour against texture.
-_VIEWS = ((1.0, 1.0), (0.5, 4.0), (2.0, 0.5))
+_CLUSTERINGS = ((1.0, 1.0), (0.5, 4.0), (2.0, 0.5))
 
 
 def share_states(classes: Indices, states: int) -> Indices:
-    """The class of each state: one for each class seen, and more for the commoner ones."""
+    """Give each state a class. Every class seen gets one, and commoner classes get more."""
     seen, counts = np.unique(classes[classes != UNKNOWN], return_counts=True)
     shares = np.ones(len(seen), np.intp)
     for _ in range(states - len(seen)):
@@ -56,7 +56,7 @@ def guess_classes(
     from scipy.ndimage import gaussian_filter
 
     seen = np.concatenate([share.ravel() > 0 for share in shares])
-    for blur, weight in _VIEWS:
+    for blur, weight in _CLUSTERINGS:
         points = np.concatenate(
             [
                 gaussian_filter(grid * share[..., None], blur, axes=(0, 1))[share > 0]
@@ -70,9 +70,10 @@ def guess_classes(
 
 
 def transition_prior(geometry: Geometry, owners: Indices, tables: bool, blocks: int) -> Transitions:
-    """Imagined counts: a state tends to stay, or stay in its class, but anything can follow it.
+    """Return pseudo-counts under which a state tends to stay, or to stay in its class.
 
-    Scribbles never cross a border, and classes that never touch in training may do so later.
+    Any state can follow any other, since scribbles never cross a border, and classes that never
+    touch in training may do so later.
     """
     states, (groups, roles) = len(owners), geometry.roles
     alike = owners[:, None] == owners

@@ -18,6 +18,8 @@ _loading = threading.Lock()
 
 
 class Backbone:
+    """A pretrained vision transformer, with the normalisation of its inputs."""
+
     def __init__(self, folder: Path, name: str) -> None:
         try:
             self.network = _read_network(folder)
@@ -30,7 +32,10 @@ class Backbone:
         self.width: int = len(DEPTHS) * self.network.config.hidden_size
 
     def tokens(self, picture: Floats, cell: int) -> Floats:
-        """(rows, columns, width) float16, from (3, rows * cell, columns * cell) standard values."""
+        """Return the float16 (rows, columns, width) tokens of a normalised picture.
+
+        The picture is (3, rows * cell, columns * cell).
+        """
         import torch
         from torch.nn import functional
 
@@ -51,7 +56,7 @@ class Backbone:
 
 
 def load_backbone(weights: Weights) -> Backbone:
-    """Once for each process, however many threads ask."""
+    """Load a network, once for each process however many threads ask."""
     with _loading:
         return _load(weights)
 

@@ -35,7 +35,7 @@ _FALSE_COLOURS = np.array([[0.2, 0.06, 0.035], [0.2, 0, -0.07], [0.2, -0.06, 0.0
 
 @dataclass(frozen=True, eq=False)
 class Tokeniser:
-    """From pixels to tokens, in a way that training fixes."""
+    """The map from pixels to a pretrained network's tokens, which training fixes."""
 
     weights: Weights
     display: ColourSpace  # to red, green and blue, from -0.5 to 0.5
@@ -48,7 +48,7 @@ class Tokeniser:
     def fit(
         cls, weights: Weights, sample: Floats, colours: ColourSpace, shapes: Sequence[Shape]
     ) -> Self:
-        """From (pixels, channels) unit values, and the sizes of the training images."""
+        """Choose the colours and the scale, from sampled unit values and the images' sizes."""
         backbone, side = load_backbone(weights), np.median([math.prod(s) for s in shapes]) ** 0.5
         cell, display = int(np.clip(round(side / _ACROSS), *_CELLS)), _display(sample, colours)
         return cls(weights, display, backbone.mean, backbone.spread, cell, backbone.width)
@@ -75,15 +75,17 @@ class Tokeniser:
         return parts | numbers | {"side": SIDE, "overlap": OVERLAP, "depths": DEPTHS}
 
     def prepare(self) -> None:
+        """Load the network, or raise WeightsError if it does not fit the model."""
         if load_backbone(self.weights).width != self.width:
             raise WeightsError(f"{self.weights.name}: its tokens do not fit the model")
 
     def windows(self, pixels: Pixels, tile: Tile, wanted: Window) -> list[TokenWindow]:
-        """Those that hold the `wanted` pixels. They have to lie within `tile.padded`."""
+        """Return the token windows that hold the `wanted` pixels of `tile.padded`."""
         found = token_windows(tile.image_shape, self.cell, wanted)
         return [self.window(pixels, tile, cells) for cells in found]
 
     def window(self, pixels: Pixels, tile: Tile, cells: Window) -> TokenWindow:
+        """Compute the tokens of one window, or take them from the cache."""
         cell, backbone = self.cell, load_backbone(self.weights)
         whole = Window(*(cell * n for n in (cells.top, cells.left, cells.bottom, cells.right)))
         pixels = pixels.crop(whole.overlap(tile.padded).within(tile.padded).slices)
@@ -99,7 +101,7 @@ class Tokeniser:
 
 
 def _display(sample: Floats, colours: ColourSpace) -> ColourSpace:
-    """Grey and RGB are stretched to the range of training. Other bands get false colours."""
+    """Fit the map to RGB. Grey and RGB are stretched, and other bands get false colours."""
     channels = sample.shape[1]
     low, high = 255 * np.quantile(sample.astype(np.float64), [0.001, 0.999], axis=0)
     if (high <= low).all():  # specks on a flat ground
@@ -119,17 +121,22 @@ def _display(sample: Floats, colours: ColourSpace) -> ColourSpace:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TokenMaps(FeatureMaps):
+    """Feature maps that also hold a pretrained network's tokens."""
+
     windows: Sequence[TokenWindow] = ()  # in row order; they cover `tile.padded`
 
 
 @dataclass(frozen=True, eq=False)
 class PretrainedFeatures(RelativeFeatures):
+    """The relative pyramid, together with a pretrained network's tokens."""
+
     tokeniser: Tokeniser = field(kw_only=True)
 
     tag = "pretrained"
 
     @classmethod
     def beside(cls, pyramid: RelativeFeatures, tokeniser: Tokeniser) -> Self:
+        """Add a tokeniser to a pyramid."""
         sizes = pyramid.block, pyramid.coarsest, pyramid.energy_floor
         return cls(pyramid.colours, *sizes, tokeniser=tokeniser)
 
@@ -155,7 +162,7 @@ class PretrainedFeatures(RelativeFeatures):
         self.tokeniser.prepare()
 
     def margin(self, stride: int) -> int:
-        """The pyramid's, and every window that reaches into that."""
+        """Return the pyramid's margin, and room for any window that reaches into it."""
         return self.coarsest + SIDE * self.tokeniser.cell
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
@@ -163,7 +170,7 @@ class PretrainedFeatures(RelativeFeatures):
         return super().bytes_per_pixel(stride, states) + tokens
 
     def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps:
-        """The maps leave out the margin that only the network needs."""
+        """Describe a tile, leaving out the margin that only the network needs."""
         step, near = self.alignment, tile.core.grown(self.coarsest, tile.image_shape)
         near = replace(near, top=near.top // step * step, left=near.left // step * step)
         windows = self.tokeniser.windows(pixels, tile, near)

@@ -20,12 +20,14 @@ OVERLAP = 4  # tokens over which one window fades into the next
 
 
 class TokenWindow(NamedTuple):
+    """The tokens from one run of the network."""
+
     cells: Window  # in tokens from the corner of the image
     tokens: Floats  # (rows, columns, width) float16
 
 
 def token_windows(shape: Shape, cell: int, wanted: Window) -> list[Window]:
-    """In tokens: those of an image of `shape` that hold any of the `wanted` pixels."""
+    """List, in tokens, the windows of an image that hold any of the `wanted` pixels."""
 
     def spans(pixels: int, first: int, end: int) -> list[tuple[int, int]]:
         length = -(-pixels // cell)
@@ -41,7 +43,7 @@ def token_windows(shape: Shape, cell: int, wanted: Window) -> list[Window]:
 
 
 def blended(cells: Sequence[Window], values: Sequence[Floats]) -> tuple[Window, Floats]:
-    """The windows' extent, and their (rows, columns, n) values as one (n, rows, columns) array."""
+    """Blend windows of (rows, columns, n) values into their extent and (n, rows, columns)."""
     whole = Window(cells[0].top, cells[0].left, cells[-1].bottom, cells[-1].right)
     sums = np.zeros((values[0].shape[2], *whole.shape), np.float32)
     total = np.zeros(whole.shape, np.float32)
@@ -61,7 +63,7 @@ class _Entry:
 
 
 class TokenCache:
-    """The latest windows. Neighbouring tiles share some, and the painter sees the same again."""
+    """The most recently used windows, which neighbouring tiles and the painter see again."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self._lock = capacity, threading.Lock()
@@ -70,6 +72,7 @@ class TokenCache:
         self._used = 0
 
     def get(self, key: Hashable, compute: Callable[[], Floats]) -> Floats:
+        """Return the tokens under a key, computing them once if they are missing."""
         with self._lock:
             entry = self._entries.setdefault(key, _Entry(threading.Lock()))
             self._entries.move_to_end(key)

@@ -21,6 +21,8 @@ _HEXADECIMAL = re.compile(r"[0-9a-f]{40,64}")
 
 @dataclass(frozen=True, slots=True)
 class Weights:
+    """The identity of a pretrained network's weights."""
+
     name: str  # on Hugging Face, or the absolute path of a folder
     revision: str | None  # the commit on Hugging Face; None for a folder
     digest: str
@@ -41,7 +43,7 @@ class Weights:
 
     @classmethod
     def fetch(cls, typed: str | PathLike[str]) -> "Weights":
-        """What the user gave to --features. Nothing else is ever downloaded."""
+        """Find or download what the user gave to --features. Nothing else is downloaded."""
         _require("--features")
         folder, name = Path(typed).expanduser(), str(typed)
         if name and folder.is_dir():
@@ -58,7 +60,7 @@ class Weights:
         return weights
 
     def folder(self) -> Path:
-        """Where exactly these weights are. It uses no network."""
+        """Find exactly these weights on this machine, without using the network."""
         _require("a model trained with --features")
         places = [Path(self.name)]
         if self.revision:
@@ -81,7 +83,7 @@ def _require(subject: str) -> None:
 
 
 def _digest(folder: Path) -> str:
-    """Of the SHA-256 of each file in turn. Empty if there are none."""
+    """Hash the SHA-256 of each file of weights in turn. With no files, the result is empty."""
     digests = b""
     for path in sorted(folder.glob("*.safetensors")):
         if path.is_file():
@@ -114,7 +116,7 @@ def _cached(name: str, revision: str) -> Path | None:
 
 
 def _download(name: str) -> Path:
-    """The small file first, so that a network of the wrong kind costs no gigabytes."""
+    """Download the configuration first, so that a wrong network costs no gigabytes."""
     from huggingface_hub import hf_hub_download, snapshot_download
 
     try:

@@ -26,14 +26,15 @@ _AREA = BLOCK * BLOCK
 _CLIPPED, _PALE = 0.03, 0.25  # a highlight's share of white values, and its least channel mean
 
 
-class Probes(NamedTuple):
-    """One block from the corner of each cell, row by row."""
+class BlockSample(NamedTuple):
+    """A sample of blocks: one from the corner of each cell, row by row."""
 
     features: Floats  # (cells, features), as from `block_features`
     usable: Bools  # False at gaps, and where overexposure has wiped out the texture
 
     @classmethod
-    def of(cls, pixels: Pixels, cell: int) -> "Probes":
+    def of(cls, pixels: Pixels, cell: int) -> "BlockSample":
+        """Describe one block in each square of `cell` pixels."""
         tops, lefts = (np.minimum(np.arange(0, n, cell), n - BLOCK) for n in pixels.shape)
         dtype, channels = pixels.values.dtype, pixels.values.shape[2]
         is_usual = dtype in (np.uint8, np.uint16) and channels in (1, 3) and pixels.valid is None
@@ -46,7 +47,7 @@ class Probes(NamedTuple):
 
 
 def _of_any(pixels: Pixels, tops: Indices, lefts: Indices) -> tuple[Floats, Array, Bools | bool]:
-    """Each block's features, its white values less its black ones, and whether it has no gap.
+    """Return each block's features, its white less its black values, and if it has no gap.
 
     Black beside white is contrast, not overexposure.
     """
@@ -66,7 +67,7 @@ def _of_any(pixels: Pixels, tops: Indices, lefts: Indices) -> tuple[Floats, Arra
 def _of_pictures(
     pixels: Pixels, tops: Indices, lefts: Indices
 ) -> tuple[Floats, Array, Bools | bool]:
-    """The same for grey or RGB integers, whose cubes fit float32."""
+    """Do as `_of_any`, but faster, for grey or RGB integers, whose cubes fit float32."""
     values, channels = np.ascontiguousarray(pixels.values).view(), pixels.values.shape[2]
     values.flags.writeable = False  # one compiled kernel, wherever the pixels came from
     starts = ((tops[:, None] * pixels.shape[1] + lefts) * channels).ravel()
@@ -85,7 +86,7 @@ def _bases(channels: int) -> tuple[Floats, ...]:
 
 @inline
 def _multiply(left: Floats, start: int, right: Floats, rows: int, out: Floats, to: int) -> None:
-    """Two square matrices of a block's size, each at an offset in its array."""
+    """Multiply two square matrices of a block's size, each at an offset in its array."""
     for i in range(0, _AREA, BLOCK):
         value = splat(0)
         for j in range(BLOCK):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.pixels import Pixels
-from hmfseg.stages.features.probes import Probes
+from hmfseg.stages.features.block_sample import BlockSample
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u1", 3), ("u2", 3)])
@@ -18,7 +18,7 @@ def test_the_kernel_for_pictures_matches_the_general_moments(dtype, channels):
     )
     values = values.clip(0, white).astype(dtype)[:, 1:]
     found, expected = (
-        Probes.of(Pixels(values, valid), 32) for valid in (None, values[..., 0] >= 0)
+        BlockSample.of(Pixels(values, valid), 32) for valid in (None, values[..., 0] >= 0)
     )
     assert_allclose(found.features, expected.features, rtol=1e-4, atol=1e-6)
     assert_array_equal(found.usable, expected.usable)
