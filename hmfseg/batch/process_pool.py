@@ -89,7 +89,9 @@ def _worker_process(function: object) -> Iterator[Executor]:
     with ExitStack() as cleanup:
         with _worker_environment():
             context = multiprocessing.get_context("spawn")
-            executor = ProcessPoolExecutor(1, context, _set_up_worker, (function,))
+            executor = ProcessPoolExecutor(
+                1, context, _set_up_worker, (function, gc.get_threshold())
+            )
             cleanup.callback(executor.shutdown, cancel_futures=True)
             with _interrupts_blocked():
                 executor.submit(os.getpid)  # the first task starts the process
@@ -121,13 +123,13 @@ def _interrupts_blocked() -> Iterator[None]:
         yield
 
 
-def _set_up_worker(function: object) -> None:
-    """Prepare a new process, which has imported all that `function` needs by unpickling it."""
+def _set_up_worker(function: object, gc_thresholds: tuple[int, int, int]) -> None:
+    """Set a new process up as its parent is. Unpickling `function` has imported what it needs."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     reuse_freed_memory()
     threadpool_limits(1, "blas")
-    gc.freeze()  # numba's many objects last, so the collector need not search them
+    gc.set_threshold(*gc_thresholds)
 
 
 def _exit_with_parent() -> None:
