@@ -1,28 +1,50 @@
 """Image segmentation with hidden Markov fields on trees."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
+__all__ = [
+    "Evaluation",
+    "Field",
+    "HmfsegError",
+    "Measurements",
+    "Mixture",
+    "Model",
+    "Segmentation",
+    "TrainingWarning",
+    "UnfamiliarWarning",
+    "evaluate",
+    "load",
+    "measure",
+    "train",
+]
 
-# Imported on first use, so that the command line starts without NumPy or numba.
-_EXPORTS = {
-    "Field": "hmfseg.field",
-    "HmfsegError": "hmfseg.errors",
-    "Mixture": "hmfseg.field",
-    "Model": "hmfseg.model.pipeline",
-    "TrainingWarning": "hmfseg.errors",
-    "load": "hmfseg.model.pipeline",
-    "train": "hmfseg.training.train",
-}
-__all__ = list(_EXPORTS)
+if TYPE_CHECKING:
+    from hmfseg.api.evaluation import Evaluation, evaluate
+    from hmfseg.api.measurements import Measurements, measure
+    from hmfseg.api.model import Model, load
+    from hmfseg.api.segmentation import Segmentation
+    from hmfseg.api.training import train
+    from hmfseg.errors import HmfsegError, TrainingWarning, UnfamiliarWarning
+    from hmfseg.field import Field, Mixture
+else:
+    # Imported on first use, so that the command line starts without NumPy or numba.
+    _EXPORTS = {
+        "api.evaluation": ("Evaluation", "evaluate"),
+        "api.measurements": ("Measurements", "measure"),
+        "api.model": ("Model", "load"),
+        "api.segmentation": ("Segmentation",),
+        "api.training": ("train",),
+        "errors": ("HmfsegError", "TrainingWarning", "UnfamiliarWarning"),
+        "field": ("Field", "Mixture"),
+    }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
+    def __getattr__(name: str) -> object:
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"hmfseg.{module}"), name)
         raise AttributeError(f"module 'hmfseg' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), "Pipeline" if name == "Model" else name)
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -9,6 +9,10 @@ class UsageError(HmfsegError, ValueError):
     """An option, or a combination of options, has no meaning."""
 
 
+class ArgumentError(UsageError, TypeError):
+    """A function of the library was given an unknown keyword, or an argument of the wrong type."""
+
+
 class InputError(HmfsegError, ValueError):
     """An image, mask or legend cannot be used."""
 
@@ -43,6 +47,10 @@ class ClusterError(HmfsegError):
 
 class TrainingWarning(UserWarning):
     """Something in the training data looks wrong, but may be right, so training goes on."""
+
+
+class UnfamiliarWarning(UserWarning):
+    """Much of an image is unlike anything in training, so its labels may be wrong."""
 
 
 class FieldError(HmfsegError, ValueError):

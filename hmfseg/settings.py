@@ -24,6 +24,7 @@ Method = Literal["forward", "viterbi"]
 Combination = Literal["bands", "planes"]
 Rest = Literal["background", "unlabelled"]
 Effort = Literal["quick", "normal", "long"]
+Unlabelled = int | str | tuple[int, int, int]  # a mask value, a colour, "planes" or "none"
 LegendSource = str | PathLike[str] | Mapping[Any, Any]  # a file, or a dictionary of names
 
 EFFORTS = get_args(Effort)

@@ -1,0 +1,1 @@
+"""The public library: a typed layer over the same code that the commands run."""

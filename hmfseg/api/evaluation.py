@@ -1,0 +1,151 @@
+"""`hmfseg.evaluate`."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NoReturn
+
+from hmfseg import settings
+from hmfseg.api.calls import options_of, public
+from hmfseg.api.inputs import LabelMaps, label_maps, listed
+from hmfseg.batch import evaluate as scoring
+from hmfseg.batch.areas import estimate_areas
+from hmfseg.errors import InputError
+from hmfseg.reports.evaluation import evaluation_data
+from hmfseg.reports.text import to_json
+from hmfseg.threads import usable_cores
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Evaluation:
+    """The scores of label maps. The attributes are the keys of `hmfseg evaluate --json`.
+
+    Scores run from 0 to 1, and one that has no value is None.
+
+    Attributes
+    ----------
+    accuracy : float
+        The share of the scored pixels that have the right class.
+    mean_iou, mean_f1 : float
+        The means over the classes that the masks hold.
+    kappa : float or None
+        Cohen's kappa.
+    pixels : int
+        The number of pixels scored.
+    matched : bool
+        Whether classes were paired by overlap.
+    iou, f1 : dict
+        Each class's score, by its name.
+    classes : list of dict
+        Each class's `name`, `mask_value`, `label_value`, `pixels`, `iou`, `f1`, `precision` and
+        `recall`.
+    area_estimates : dict or None
+        If the truth is points, the classes' areas corrected for the errors.
+    confusion : list of list of int
+        Pixels by true class, then by the class found, in the order of `classes`.
+    no_class : list of int
+        The pixels of each true class that got no label.
+    mask_reading : list of dict
+        How each value of the masks was read.
+    images : list of dict
+        Each map's `path`, `mask`, `pixels`, `accuracy` and `mean_iou`.
+    without_mask : list of str
+        The maps of a folder that have no mask, and were not scored.
+    failed : list
+        It is empty, because the library raises an error where the command lists a failure.
+    """
+
+    accuracy: float
+    mean_iou: float
+    mean_f1: float
+    kappa: float | None
+    pixels: int
+    matched: bool
+    iou: dict[str, float | None]
+    f1: dict[str, float | None]
+    classes: list[dict[str, Any]]
+    area_estimates: dict[str, Any] | None
+    confusion: list[list[int]]
+    no_class: list[int]
+    mask_reading: list[dict[str, Any]]
+    images: list[dict[str, Any]]
+    without_mask: list[str]
+    failed: list[dict[str, str]]
+
+    def __repr__(self) -> str:
+        return f"<hmfseg.Evaluation: accuracy {self.accuracy:.1%}, mean IoU {self.mean_iou:.1%}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return all the attributes, as `hmfseg evaluate --json` prints them."""
+        return asdict(self)
+
+
+@public
+def evaluate(
+    labels: LabelMaps,
+    masks: LabelMaps,
+    *,
+    match: bool = False,
+    unlabelled: settings.Unlabelled | None = None,
+    legend: settings.LegendSource | None = None,
+    class_field: str | None = None,
+    rest: settings.Rest | None = None,
+    combine: settings.Combination | None = None,
+    jobs: int | None = None,
+) -> Evaluation:
+    """Score label maps against masks: accuracy, IoU, F1 and kappa.
+
+    Files are paired by name, and arrays by position. A `Segmentation` of a file is paired with a
+    folder of masks by that file's name. The scores are over the pixels of all maps together.
+
+    Parameters
+    ----------
+    labels : Segmentation, array, path or list
+        The maps. An array is (rows, columns) or (planes, rows, columns), and a path is a file or
+        a folder.
+    masks : Segmentation, array, path or list
+        The truth, as masks or as a file of shapes. Unlabelled pixels are not scored.
+    match : bool
+        Pair classes by overlap, for a model trained without masks or on other numbers.
+    unlabelled : int or str, optional
+        What marks pixels with no class: a mask value, `"#rrggbb"`, `"planes"` or `"none"`.
+    legend : path or dict, optional
+        The names of the masks' classes, as a file or as in `{0: "matrix", 1: "pore"}`.
+    class_field : str, optional
+        The attribute of a shape that holds its class.
+    rest : {"background", "unlabelled"}, optional
+        What lies outside all shapes, or outside a cropped mask.
+    combine : {"planes"}, optional
+        Read the masks of each folder as the planes of one volume.
+    jobs : int, optional
+        The number of cores to use. The default is all that are usable.
+
+    Returns
+    -------
+    Evaluation
+        The scores.
+
+    Examples
+    --------
+    >>> scores = hmfseg.evaluate([[0, 0, 1, 1]], [[0, 1, 1, 1]], legend={0: "matrix", 1: "pore"})
+    >>> scores.accuracy, scores.iou["matrix"]
+    (0.75, 0.5)
+    >>> hmfseg.evaluate(model.segment(image), mask)
+    <hmfseg.Evaluation: accuracy 100.0%, mean IoU 100.0%>
+    """
+    mask_settings = settings.MaskSettings(**options_of(settings.MaskSettings, locals()))
+    maps, truths = listed(labels, "labels"), listed(masks, "masks")
+    evaluation = scoring.evaluate(
+        label_maps(maps, "label map", []),
+        label_maps(truths, "mask", maps),
+        match=bool(settings.checked("match", match)),
+        settings=mask_settings,
+        combine=settings.checked("combine", combine),
+        jobs=settings.checked("jobs", jobs) or usable_cores(),
+        on_failure=_fail,
+    )
+    data = evaluation_data(evaluation, estimate_areas(evaluation))
+    return Evaluation(**json.loads(to_json(data)))
+
+
+def _fail(message: str) -> NoReturn:
+    raise InputError(message)
