@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-import hmfseg
 from benchmarks import forest, strokes, volume_forest
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_mask, read_planes
 from hmfseg.metrics import Scores, confusion
+from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.reports.text import table
 
 CLASSES = 255  # any index that a mask can hold
@@ -31,7 +31,7 @@ def train(problem: Problem, model: Path, seed: int) -> Cost:
         return measure(*PROGRAM, "train", *folders, *options)
 
 
-def figures(problems: list[Problem], models: Iterable[hmfseg.Model]) -> list[float]:
+def figures(problems: list[Problem], models: Iterable[Pipeline]) -> list[float]:
     """In %: mean IoU, that of `--rule closest`, the printed one, accuracy and mean confidence."""
     counts, sure, promised = np.zeros((2, CLASSES, CLASSES + 1), np.int64), 0.0, []
     for problem, model in zip(problems, models, strict=True):
@@ -51,7 +51,7 @@ def figures(problems: list[Problem], models: Iterable[hmfseg.Model]) -> list[flo
 
 
 def our_row(problems: list[Problem], by_seed: list[list[tuple[Path, Cost]]]) -> list[str]:
-    found = np.array([figures(problems, (hmfseg.load(p) for p, _ in each)) for each in by_seed])
+    found = np.array([figures(problems, (load(p) for p, _ in each)) for each in by_seed])
     costs = [cost for each in by_seed for _, cost in each]
     mean_iou, *others = (f"{value:.1f}" for value in found.mean(axis=0))
     cpu, peak = np.median([cost.cpu for cost in costs]), max(cost.peak_bytes for cost in costs)
@@ -77,7 +77,7 @@ def curve_rows(name: str, problem: Problem, seeds: int, with_forest: bool) -> li
             with tempfile.TemporaryDirectory() as temporary:
                 drawn = strokes.draw(problem, count, seed, Path(temporary))
                 train(drawn, model := Path(temporary, "model.hmf"), seed)
-                ours = figures([drawn], [hmfseg.load(model)])[0]
+                ours = figures([drawn], [load(model)])[0]
                 found.append([ours, *([float(forest_iou([drawn]))] if with_forest else [])])
         rows.append([name, str(count), *(f"{value:.1f}" for value in np.mean(found, axis=0))])
     return rows

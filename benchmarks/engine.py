@@ -11,7 +11,6 @@ import numpy as np
 from click.testing import CliRunner
 from hmmlearn import _hmmc
 
-import hmfseg
 from benchmarks.sets import SAMPLES
 from hmfseg.cli import main as command_line
 from hmfseg.field import structures
@@ -20,6 +19,7 @@ from hmfseg.reports.text import table
 from hmfseg.settings import STRUCTURES
 from hmfseg.stages.priors.tied import Geometry
 from hmfseg.threads import one_blas_thread
+from hmfseg.training.train import train
 from hmfseg.windows import Window
 
 SCENES = SAMPLES / "scenes"
@@ -78,7 +78,7 @@ def _build_and_sweep(
 
 
 def study() -> Iterator[Row]:
-    model = hmfseg.train(SCENES / "train/images", SCENES / "train/masks", preset="paper", jobs=1)
+    model = train(SCENES / "train/images", SCENES / "train/masks", preset="paper", jobs=1)
     scenes = sorted(SCENES.glob("*/images/*.jpg"))
     with tempfile.TemporaryDirectory() as name:
         (images := Path(name, "images")).mkdir()

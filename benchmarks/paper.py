@@ -9,7 +9,6 @@ from typing import Any
 import click
 import numpy as np
 
-import hmfseg
 from benchmarks.sets import SAMPLES
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.batch.runner import start_runner
@@ -28,6 +27,7 @@ from hmfseg.reports import study, text
 from hmfseg.reports.html import Html, figure, table, tag, write_page
 from hmfseg.settings import RULES, SegmentSettings, TrainSettings
 from hmfseg.threads import no_progress, one_blas_thread
+from hmfseg.training.train import train
 from hmfseg.windows import Tile, Window
 
 SCENES = SAMPLES / "scenes"
@@ -187,9 +187,9 @@ def run(data: Path, output: Path, block: int | None, all_images: bool) -> None:
     for name, options in VARIANTS.items():
         console.message(f"Training and testing {name}")
         try:
-            hmfseg.train(np.eye(32), np.eye(32, dtype=int), **options, **grid)  # compiles
+            train(np.eye(32), np.eye(32, dtype=int), **options, **grid)  # compiles
             start = process_time()
-            model = hmfseg.train(*training, **options, **grid, **reading)
+            model = train(*training, **options, **grid, **reading)
         except UsageError as error:
             console.message(f"Skipped: {error}")
             continue

@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 import numpy as np
 
-import hmfseg
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_mask, read_planes
 from hmfseg.metrics import Scores, confusion
 from hmfseg.reports.text import table
@@ -16,6 +15,7 @@ from hmfseg.stages.features.pretrained import stage
 from hmfseg.stages.features.pretrained.backbone import load_backbone
 from hmfseg.stages.features.pretrained.tokens import TokenCache
 from hmfseg.stages.features.pretrained.weights import Weights
+from hmfseg.training.train import train
 
 CLASSES = 255  # any index that a mask can hold
 COLUMNS = (
@@ -48,7 +48,7 @@ def row(problems: list[Problem], features: str | None, clock: ForwardClock) -> l
     for problem in problems:
         images, masks = map(list, zip(*problem.train, strict=True))
         stage.CACHE, start = TokenCache(stage.CACHE.capacity), time.process_time()
-        model = hmfseg.train(images, masks, unlabelled=255, features=features, jobs=1)
+        model = train(images, masks, unlabelled=255, features=features, jobs=1)
         sums["train"] += (time.process_time() - start) / len(problems)
         sums["trust"] += model.describe()["settings"].get("features_trust", 0) / len(problems)
         model.segment(read_planes(problem.test[0][0])[0], jobs=1)  # loads the compiled kernels

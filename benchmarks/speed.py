@@ -17,13 +17,13 @@ import click
 import numpy as np
 from PIL import Image
 
-import hmfseg
 from benchmarks import forest
 from benchmarks.accuracy import train
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Pair, Problem, find_sets, read_pairs
 from hmfseg.batch.allocator import reuse_freed_memory
 from hmfseg.io.opening import open_image
+from hmfseg.model.pipeline import load
 from hmfseg.reports.text import table
 from hmfseg.settings import SegmentSettings
 from hmfseg.threads import one_blas_thread
@@ -77,7 +77,7 @@ def stage_seconds(images: list[Path], path: Path) -> Counter[str]:
         seconds[stage] += time.process_time() - start
         return result
 
-    model = hmfseg.load(path)
+    model = load(path)
     segmenter, settings = model.segmenter, SegmentSettings()
     for image in images:
         with open_image(image) as file:

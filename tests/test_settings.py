@@ -19,5 +19,5 @@ def test_numpy_integers_and_none_mean_what_plain_options_do(options, tmp_path):
 
 
 def test_small_numpy_integers_do_not_overflow_past_a_limit():
-    with pytest.raises(UsageError, match="--states times --mixtures"):
+    with pytest.raises(UsageError, match="states= times mixtures="):
         hmfseg.train(*scene(0), states=np.uint8(128), mixtures=np.uint8(64))

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
 
 from hmfseg.errors import HmfsegError, InputError
@@ -99,7 +100,7 @@ class FolderReader:
             settings.check_pictures()
 
         record = read_record(folder) or PainterRecord()
-        if settings.legend is not None:
+        if isinstance(settings.legend, str | PathLike):
             digest = file_digest(Path(settings.legend))
             if digest == record.legend:  # the folder's legend holds it, and the edits since
                 settings = replace(settings, legend=None)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import hmfseg
 from hmfseg.batch.statistics import class_totals
+from hmfseg.model.pipeline import load
 from tests.cli.scenes import (
     NAMES,
     VALUES,
@@ -42,7 +42,7 @@ def test_class_totals_match_bincount(size):
 def test_every_map_holds_what_the_library_gives(model_file, suffix, shape):
     write_images(f"in/sub dir/é.1{suffix}", shape=shape)
     run("segment", model_file, "in", "-o", "out", "--tile", 256, *EXTRAS)
-    expected = hmfseg.load(model_file).segment(scene(0, shape)[0], tile=256, state_map=True)
+    expected = load(model_file).segment(scene(0, shape)[0], tile=256, state_map=True)
     name = f"sub dir/é.1{suffix}"
     assert_array_equal(read(f"out/{name}"), expected.labels)
     assert_array_equal(read(f"out/state-map/{name}"), expected.states)

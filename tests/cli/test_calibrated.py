@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from rasterio.transform import from_origin
 
-import hmfseg
+from hmfseg.model.pipeline import load
+from hmfseg.training.train import train
 from tests.cli.scenes import error_of, read, run, run_json, save, scene, summary
 from tests.io.scenes import UTM, blobs, save_calibrated, save_fei, save_geo, save_ome, smooth
 
@@ -28,7 +29,7 @@ def grain(seed, zoom, side=192):
 @pytest.fixture(scope="module")
 def grain_model():
     images, masks = zip(*(grain(seed, 1) for seed in range(3)), strict=True)
-    return hmfseg.train(list(images), list(masks), pixel_size="1um", **QUICK)
+    return train(list(images), list(masks), pixel_size="1um", **QUICK)
 
 
 @pytest.mark.parametrize("zoom", [0.7, 2, 3.3])
@@ -80,10 +81,10 @@ def test_each_model_of_versus_reads_channels_in_its_own_order(tmp_path):
     first = save_ome(tmp_path / "a.tif", picture, "xyz")
     second = save_ome(tmp_path / "b.tif", picture[..., ::-1], "zyx")
     for name, path in (("a.hmf", first), ("b.hmf", second)):
-        hmfseg.train([path], [mask], **QUICK).save(name)
+        train([path], [mask], **QUICK).save(name)
     assert run_json("info", "b.hmf")["channel_names"] == ["z", "y", "x"]
     (found,) = run_json("score", "a.hmf", first, "--versus", "b.hmf")["images"]
-    assert found["log_likelihoods"]["b.hmf"] == pytest.approx(hmfseg.load("b.hmf").score(second))
+    assert found["log_likelihoods"]["b.hmf"] == pytest.approx(load("b.hmf").score(second))
 
 
 def pixel_area(rows):
@@ -114,9 +115,9 @@ def test_nodata_is_an_option_of_segment_and_is_remembered_from_train(model_file)
     save("a.png", picture)
     run("segment", model_file, "a.png", "-o", "out", "--nodata", 0)
     assert_array_equal((read("out/a.png") == 255).all(axis=1), np.arange(64) < 10)
-    hmfseg.train(picture, mask, nodata=0, **QUICK).save("m.hmf")
-    assert (hmfseg.load("m.hmf").segment(picture).labels[:10] == 255).all()
-    assert (hmfseg.load("m.hmf").segment(picture, nodata="none").labels != 255).all()
+    train(picture, mask, nodata=0, **QUICK).save("m.hmf")
+    assert (load("m.hmf").segment(picture).labels[:10] == 255).all()
+    assert (load("m.hmf").segment(picture, nodata="none").labels != 255).all()
     assert "--nodata" in error_of("score", model_file, "a.png", "--nodata", "x", exit_code=2)
 
 

@@ -10,9 +10,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-import hmfseg
 from hmfseg.model.archive import FORMAT_VERSION
+from hmfseg.model.pipeline import load
 from hmfseg.stages.refiners.bilinear import Bilinear
+from hmfseg.training.train import train
 from tests.model.test_default_model import scene
 from tests.pretrained.stand_in import WEIGHTS, use_mean_colours
 from tests.volumes.balls import balls, save_set, save_stack
@@ -35,7 +36,7 @@ GAUSSIAN = {
 
 def keep(name, model, image="image.png", options=None):
     model.save(path := FOLDER / f"{name}.hmf")
-    model, source = hmfseg.load(path), FOLDER / image
+    model, source = load(path), FOLDER / image
     for suffix, settings in ({"": {}} | {f".{k}": v for k, v in (options or {}).items()}).items():
         labels = model.segment(source, **settings).labels.astype(np.uint8)
         Image.fromarray(labels.reshape(-1, labels.shape[-1])).save(FOLDER / f"{name}{suffix}.png")
@@ -70,22 +71,22 @@ def bands(seed):
 
 def keep_networks(images, masks):
     strokes = list(map(strokes_of, masks))
-    keep("masks", model := hmfseg.train(images, masks), options=RULES)
+    keep("masks", model := train(images, masks), options=RULES)
     keep("no-pixel-stage", replace(model, segmenter=replace(model.segmenter, refiner=Bilinear())))
-    keep("strokes", hmfseg.train(images, strokes, unlabelled=255), options=RULES)
+    keep("strokes", train(images, strokes, unlabelled=255), options=RULES)
     for block in 2, 16:
-        keep(f"block{block}", hmfseg.train(images, masks, block=block))
+        keep(f"block{block}", train(images, masks, block=block))
     Image.fromarray(framed(9)[0]).save(FOLDER / "framed.png")
     pairs = map(list, zip(*map(framed, range(8)), strict=True))
-    keep("position", hmfseg.train(*pairs), "framed.png")
+    keep("position", train(*pairs), "framed.png")
     tifffile.imwrite(FOLDER / "bands.tif", bands(9)[0], photometric="minisblack", planarconfig=1)
-    keep("bands", hmfseg.train(*bands(0)), "bands.tif")
+    keep("bands", train(*bands(0)), "bands.tif")
     with pytest.MonkeyPatch.context() as patch:
         use_mean_colours(patch)
-        keep("pretrained-masks", hmfseg.train(images, masks, features=WEIGHTS.name))
+        keep("pretrained-masks", train(images, masks, features=WEIGHTS.name))
         keep(
             "pretrained-strokes",
-            hmfseg.train(images, strokes, unlabelled=255, features=WEIGHTS.name),
+            train(images, strokes, unlabelled=255, features=WEIGHTS.name),
         )
 
 
@@ -96,7 +97,7 @@ def keep_volumes():
     painted = [(image, strokes_of(mask)) for image, mask in volumes]
     for name, pairs in ("volume-relative", unrelated), ("volume-strokes", painted):
         with TemporaryDirectory() as folder:
-            model = hmfseg.train(*save_set(Path(folder), pairs), unlabelled=255)
+            model = train(*save_set(Path(folder), pairs), unlabelled=255)
         keep(name, model, "volume.tif", {rule: RULES[rule] for rule in ("closest", "viterbi")})
 
 
@@ -107,10 +108,10 @@ def main():
     keep_networks(images, masks)
     keep_volumes()
     for name, options in GAUSSIAN.items():
-        model = hmfseg.train(images, masks, **{"states": 4, "mixtures": 1} | options)
+        model = train(images, masks, **{"states": 4, "mixtures": 1} | options)
         keep(name, model, options=RULES if name == "dependency-tree" else None)
-    keep("no-masks", hmfseg.train(images, classes=3))
-    keep("paper-no-masks", hmfseg.train(images, preset="paper", classes=3, mixtures=1))
+    keep("no-masks", train(images, classes=3))
+    keep("paper-no-masks", train(images, preset="paper", classes=3, mixtures=1))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import hmfseg
+from hmfseg.model.pipeline import load
 from hmfseg.model.tags import STAGES
 from tests.pretrained.stand_in import use_mean_colours
 
@@ -47,5 +48,5 @@ def test_a_released_model_opens_whole_and_gives_its_labels(path, monkeypatch):
 
 
 def test_every_kind_of_stage_is_in_some_released_model():
-    found = {type(stage) for path in MODELS for stage in hmfseg.load(path).segmenter.stages}
+    found = {type(stage) for path in MODELS for stage in load(path).segmenter.stages}
     assert found == {kind for kinds in STAGES.values() for kind in kinds}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-import hmfseg
 from hmfseg.errors import InputError
 from hmfseg.io.opening import open_image
+from hmfseg.training import train as training
 from hmfseg.windows import Window
 from tests.io.files import save
 from tests.io.scenes import blobs, painted, save_geo
@@ -16,7 +16,7 @@ COUNTS, PICTURE = painted(MASK, (900, 3000), 100, np.uint16), painted(MASK)
 
 
 def train(images, masks=MASK):
-    return hmfseg.train(images, masks, states=2, block=4)
+    return training.train(images, masks, states=2, block=4)
 
 
 def labels(model, image):

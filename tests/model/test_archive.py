@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import hmfseg
 from hmfseg.errors import ModelFileError, OutputError
 from hmfseg.model.archive import FORMAT_VERSION
+from hmfseg.model.pipeline import load
 from tests.pretrained.stand_in import use_mean_colours
 
 
@@ -32,10 +32,10 @@ def array_bytes(array):
 
 
 def test_a_model_saved_again_has_the_same_bytes(model_file, tmp_path):
-    hmfseg.load(model_file).save(tmp_path / "again.hmf")
+    load(model_file).save(tmp_path / "again.hmf")
     assert (tmp_path / "again.hmf").read_bytes() == model_file.read_bytes()
     with pytest.raises(OutputError, match="exists"):
-        hmfseg.load(model_file).save(tmp_path / "again.hmf", overwrite=False)
+        load(model_file).save(tmp_path / "again.hmf", overwrite=False)
 
 
 OWNERS = "model/segmenter/emission/owners.npy"
@@ -63,7 +63,7 @@ CHANGES = {
 @pytest.mark.parametrize("message", CHANGES)
 def test_a_changed_file_is_refused_with_the_cause(model_file, tmp_path, message):
     with pytest.raises(ModelFileError, match=message):
-        hmfseg.load(rewritten(model_file, tmp_path / "bad.hmf", CHANGES[message]))
+        load(rewritten(model_file, tmp_path / "bad.hmf", CHANGES[message]))
 
 
 def test_other_and_broken_files_are_refused_or_read_unharmed(model_file, tmp_path):
@@ -71,11 +71,11 @@ def test_other_and_broken_files_are_refused_or_read_unharmed(model_file, tmp_pat
     for data in (b"", pickle.dumps({}), whole[:-40]):
         path.write_bytes(data)
         with pytest.raises(ModelFileError, match="not an hmfseg model"):
-            hmfseg.load(path)
+            load(path)
     for place in np.random.default_rng(0).integers(len(whole), size=60):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
         try:
-            hmfseg.load(path).save(path)
+            load(path).save(path)
         except ModelFileError:
             continue
         assert path.read_bytes() == whole
@@ -103,7 +103,7 @@ def assert_damaged(members, path):
         for name, data in members.items():
             archive.writestr(name, data)
     with pytest.raises(ModelFileError, match=r"^[^\n]*damaged model[^\n]*$"):
-        hmfseg.load(path)
+        load(path)
 
 
 def assert_numbers_are_checked(path, scratch):
@@ -119,7 +119,7 @@ def assert_numbers_are_checked(path, scratch):
 
 @each_model
 def test_any_number_out_of_range_is_damage(path, tmp_path):
-    hmfseg.load(path).save(tmp_path / "current.hmf")
+    load(path).save(tmp_path / "current.hmf")
     assert_numbers_are_checked(path, tmp_path / "bad")
     assert_numbers_are_checked(tmp_path / "current.hmf", tmp_path / "bad")
 
@@ -144,8 +144,8 @@ def test_any_array_of_the_wrong_values_type_or_shape_is_damage(name, tmp_path):
 @each_model
 def test_an_old_model_saved_again_is_the_same_model(path, tmp_path, monkeypatch):
     use_mean_colours(monkeypatch)
-    (old := hmfseg.load(path)).save(tmp_path / "new.hmf")
-    new = hmfseg.load(tmp_path / "new.hmf")
+    (old := load(path)).save(tmp_path / "new.hmf")
+    new = load(tmp_path / "new.hmf")
     assert new.describe() == old.describe() | {"format_version": FORMAT_VERSION}
     image = np.random.default_rng(0).random((40, 50, old.channels)) * old.value_range.high
     assert np.array_equal(new.segment(image).probabilities, old.segment(image).probabilities)

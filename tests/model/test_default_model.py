@@ -5,13 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
 
-import hmfseg
 from hmfseg.errors import InputError, UsageError
+from hmfseg.model.pipeline import load
 from hmfseg.pixels import Pixels
 from hmfseg.settings import RULES, SegmentSettings
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.priors.edges import edge_weights
 from hmfseg.stages.protocols import Evidence
+from hmfseg.training.train import train
 from hmfseg.windows import Tile
 
 
@@ -41,7 +42,7 @@ def training():
 
 @pytest.fixture(scope="module")
 def model(training):
-    return hmfseg.train(*training, jobs=1)
+    return train(*training, jobs=1)
 
 
 def test_textures_and_thin_lines_are_right_to_the_pixel(model):
@@ -63,7 +64,7 @@ def test_another_exposure_does_not_wreck_the_result(model, gain):
 
 def test_a_hot_pixel_changes_few_labels(model, tmp_path):
     model.save(tmp_path / "model.hmf")
-    model, image = hmfseg.load(tmp_path / "model.hmf"), scene(9)[0] / np.float32(255)
+    model, image = load(tmp_path / "model.hmf"), scene(9)[0] / np.float32(255)
     before = model.segment(image).labels
     for value in 50, 1e30, -1e30:
         image[60, 70] = value
@@ -73,7 +74,7 @@ def test_a_hot_pixel_changes_few_labels(model, tmp_path):
 def test_neither_threads_nor_the_numbering_of_classes_change_the_model(model, training):
     table = np.zeros(256, np.uint8)
     table[[3, 7, 200]] = 2, 0, 1
-    other = hmfseg.train(training[0], [table[mask] for mask in training[1]], jobs=2)
+    other = train(training[0], [table[mask] for mask in training[1]], jobs=2)
     image = scene(9)[0]
     assert_array_equal(other.segment(image).labels, table[model.segment(image).labels])
 
@@ -132,7 +133,7 @@ def test_the_trained_field_expects_borders_where_the_masks_have_them(model):
 
 @pytest.mark.parametrize("block", [2, 8])
 def test_a_block_size_that_is_asked_for_is_used(training, block):
-    model = hmfseg.train(*training, block=block)
+    model = train(*training, block=block)
     image, truth = scene(9, (101, 99))
     assert model.describe()["settings"]["block"] == block
     assert np.mean(model.segment(image).labels == truth) > 0.88
@@ -140,7 +141,7 @@ def test_a_block_size_that_is_asked_for_is_used(training, block):
 
 def test_a_class_that_cannot_be_learned_is_named(training):
     masks = [np.where(np.random.default_rng(0).random(m.shape) < 0.002, 9, m) for m in training[1]]
-    assert hmfseg.train(training[0], masks).describe()["training"]["weak_classes"] == ["class 9"]
+    assert train(training[0], masks).describe()["training"]["weak_classes"] == ["class 9"]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ def test_absolute_level_is_learned_in_any_units_and_other_units_are_refused(low,
         noise = np.random.default_rng(seed).normal(0, 0.2, truth.shape)
         return (low + (high - low) * (truth + noise)).astype(dtype), truth.astype(np.uint8)
 
-    model = hmfseg.train(*levels(0))
+    model = train(*levels(0))
     image, truth = levels(1)
     assert np.mean(model.segment(image).labels == truth) > 0.95
     assert np.mean(model.segment(np.resize(image[truth == 1], (90, 90))).labels) > 0.95
@@ -166,7 +167,7 @@ def test_nodata_has_no_effect_on_training_and_comes_out_unlabelled():
     for filler, label in (np.nan, 3), (-9999, 7):
         holed = image / np.float32(255)
         holed[:20], mask[:20] = filler, label
-        found.append(hmfseg.train(holed, mask).segment(holed))
+        found.append(train(holed, mask).segment(holed))
     assert_array_equal(found[0].labels, found[1].labels)
     assert (found[0].labels[:20] == 255).all()
     assert np.isnan(found[0].probabilities[:20]).all()
@@ -177,7 +178,7 @@ def test_one_labelled_pixel_for_each_class_is_enough():
     image = np.repeat([[40, 200]], 32, axis=1).repeat(40, axis=0).astype(np.uint8)
     mask = np.full(image.shape, 255, np.uint8)
     mask[20, 10], mask[20, 54] = 0, 1
-    labels = hmfseg.train(image, mask, unlabelled=255).segment(image).labels
+    labels = train(image, mask, unlabelled=255).segment(image).labels
     assert np.mean(labels == (image > 100)) > 0.85
 
 

@@ -7,10 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import gaussian_filter
 from scipy.stats import multivariate_normal
 
-import hmfseg
 from hmfseg.model.familiarity import Familiarity, Whitener
+from hmfseg.model.pipeline import load
 from hmfseg.pixels import Pixels
 from hmfseg.stages.features.block_sample import BlockSample
+from hmfseg.training.train import train
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import messages, run, run_json, save, summary
 from tests.model.test_archive import assert_numbers_are_checked
@@ -33,7 +34,7 @@ def noise(shape=(192, 192)):
 
 def trained(with_masks=True, **options):
     images, masks = zip(*map(ground, range(3)), strict=True)
-    return hmfseg.train(list(images), list(masks) if with_masks else None, jobs=1, **options)
+    return train(list(images), list(masks) if with_masks else None, jobs=1, **options)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def model():
 )
 def test_every_kind_of_model_knows_its_own_images_after_saving(options):
     trained(**options).save("model.hmf")
-    model = hmfseg.load("model.hmf")
+    model = load("model.hmf")
     assert model.segment(ground(9)[0]).unfamiliar.mean() < 0.02
     found = model.segment(noise())
     assert found.unfamiliar.all()
@@ -64,7 +65,7 @@ def test_every_kind_of_model_knows_its_own_images_after_saving(options):
 def test_a_training_image_that_is_mostly_nodata_is_familiar():
     image, mask = np.full((700, 700, 3), np.nan, "f"), np.full((700, 700), 255, np.uint8)
     image[:96, :96], mask[:96, :96] = ground(1, (96, 96))
-    model = hmfseg.train(image, mask, unlabelled=255, states=2, jobs=1)
+    model = train(image, mask, unlabelled=255, states=2, jobs=1)
     for known in image, image[:96, :96]:
         assert not model.segment(known).unfamiliar.any()
 
@@ -184,6 +185,6 @@ def test_what_lies_outside_the_region_is_not_counted(model):
 def test_a_model_of_format_1_doubts_nothing():
     old = Path(__file__).parent.parent / "formats/version1/gaussian.hmf"
     save("odd.png", noise())
-    assert hmfseg.load(old).segment("odd.png").unfamiliar is None
+    assert load(old).segment("odd.png").unfamiliar is None
     assert run_json("segment", old, "odd.png", "-o", "out")["images"][0]["unfamiliar"] is False
     assert {row["unfamiliar_fraction"] for row in summary()} == {""}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import zarr
 
-import hmfseg
 from hmfseg.io.training_data.reading import read_training_set
+from hmfseg.model.pipeline import load
 from hmfseg.paint.stack import describe_position
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -50,7 +50,7 @@ def test_strokes_on_two_planes_give_the_volume_model_of_train():
     assert np.flatnonzero(read("strokes/v.tif").any(axis=(1, 2))).tolist() == [3, 9]
     run("train", "images", "strokes", "-o", "trained.hmf")
     assert Path("model.hmf").read_bytes() == Path("trained.hmf").read_bytes()
-    assert hmfseg.load("model.hmf").depth.step == 2
+    assert load("model.hmf").depth.step == 2
     run(*shlex.split(session.segment_command())[1:])
     assert np.mean(read("model-labels/v.tif") == shown) > 0.99
     with open_session() as session:

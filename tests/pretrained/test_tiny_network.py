@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import hmfseg
 from hmfseg.errors import WeightsError
+from hmfseg.model.pipeline import load
 from hmfseg.stages.features.pretrained import backbone, stage
 from hmfseg.stages.features.pretrained.tokens import TokenCache
 from hmfseg.stages.features.pretrained.weights import FAMILIES, Weights
+from hmfseg.training.train import train
 from tests.cli.scenes import (
     contents,
     error_of,
@@ -44,8 +45,8 @@ def write_network(folder, seed=0, family="dinov2"):
 
 def test_a_volume_gives_the_network_its_own_plane(network):
     (image, mask), (other, truth) = balls(0, (8, 48, 48)), balls(1, (8, 48, 48))
-    hmfseg.train(image, mask, features=network, pixel_size="1,1,1um").save("model.hmf")
-    assert np.mean(hmfseg.load("model.hmf").segment(other).labels == truth) > 0.8
+    train(image, mask, features=network, pixel_size="1,1,1um").save("model.hmf")
+    assert np.mean(load("model.hmf").segment(other).labels == truth) > 0.8
 
 
 def strokes_of(mask):
@@ -101,14 +102,14 @@ def test_each_image_passes_once_and_jobs_change_nothing(network, passes, monkeyp
     images, masks = zip(*map(scene, range(3)), strict=True)
     labels = [mask if dense else strokes_of(mask) for mask in masks]
     for jobs in 1, 2:
-        model = hmfseg.train(list(images), labels, features=network, unlabelled=255, jobs=jobs)
+        model = train(list(images), labels, features=network, unlabelled=255, jobs=jobs)
         model.save(f"{jobs}.hmf")
     assert passes == [(64, 96)] * 6
     assert Path("1.hmf").read_bytes() == Path("2.hmf").read_bytes()
     image, mask = scene(9)
     found = model.segment(image)
     assert np.mean(found.labels == mask) > 0.9
-    assert np.array_equal(hmfseg.load("2.hmf").segment(image).confidence, found.confidence)
+    assert np.array_equal(load("2.hmf").segment(image).confidence, found.confidence)
 
 
 KINDS = {
@@ -122,7 +123,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_kinds_of_image_are_scaled_as_in_training(network, kind):
     (image, mask), (other, truth) = scene(0, (96, 128)), scene(1)
-    model = hmfseg.train(KINDS[kind](image), strokes_of(mask), features=network, unlabelled=255)
+    model = train(KINDS[kind](image), strokes_of(mask), features=network, unlabelled=255)
     assert np.mean(model.segment(KINDS[kind](other)).labels == truth) > 0.8
     values = np.atleast_3d(KINDS[kind](image))
     shown = model.segmenter.features.tokeniser.display.planes(stage.Pixels(values)).values
@@ -131,7 +132,7 @@ def test_other_kinds_of_image_are_scaled_as_in_training(network, kind):
 
 
 def test_gaps_and_tiny_images(trained, passes):
-    model, image = hmfseg.load(trained), scene(0, (64, 900))[0] / np.float32(255)
+    model, image = load(trained), scene(0, (64, 900))[0] / np.float32(255)
     image[:, 100:] = np.nan
     assert np.isfinite(model.segment(image).confidence[:, :100]).all()
     assert len(passes) == 1  # windows with no data are skipped
@@ -139,7 +140,7 @@ def test_gaps_and_tiny_images(trained, passes):
 
 
 def test_tiles_show_no_seams_and_share_their_windows(trained, passes, monkeypatch):
-    model, image = hmfseg.load(trained), scene(0, (600, 900))[0]
+    model, image = load(trained), scene(0, (600, 900))[0]
     whole, count = model.segment(image), len(passes)
     monkeypatch.setattr(stage, "CACHE", TokenCache(2**24))
     tiled = model.segment(image, tile=256, jobs=2)
@@ -186,7 +187,7 @@ def test_missing_or_other_weights_get_the_command_that_fetches_them(network, mon
     (snapshot.parent.parent / "refs").mkdir()
     (snapshot.parent.parent / "refs/main").write_text(COMMIT)
     image, mask = scene(0)
-    hmfseg.train(image, strokes_of(mask), features="some/network", unlabelled=255).save("m.hmf")
+    train(image, strokes_of(mask), features="some/network", unlabelled=255).save("m.hmf")
     write_images("images/a.png")
     run("segment", "m.hmf", "images", "-o", "first")
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import hmfseg
 from hmfseg.errors import ModelFileError
+from hmfseg.model.pipeline import load
 from hmfseg.pixels import Pixels
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.pretrained import stage
@@ -29,6 +29,7 @@ from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained import probes
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe, labelled_tokens
 from hmfseg.training.pretrained.token_logits import TokenLogits, cross_fit
+from hmfseg.training.train import train
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import error_of, run, run_json, scene, write_images
 from tests.model.test_archive import array_bytes, rewritten
@@ -44,7 +45,7 @@ def saved(tmp_path_factory):
     strokes[8::32, 8::16] = mask[8::32, 8::16]
     with pytest.MonkeyPatch.context() as patch:
         use_mean_colours(patch)
-        model = hmfseg.train(image, strokes, unlabelled=255, features=WEIGHTS.name, jobs=1)
+        model = train(image, strokes, unlabelled=255, features=WEIGHTS.name, jobs=1)
     model.save(path := tmp_path_factory.mktemp("pretrained") / "model.hmf")
     return path
 
@@ -136,7 +137,7 @@ def test_a_sample_of_the_tokens_keeps_a_rare_class(monkeypatch):
 
 def test_tiles_get_the_logits_of_the_whole_image(saved, monkeypatch):
     use_mean_colours(monkeypatch)
-    segmenter, shape = hmfseg.load(saved).segmenter, (300, 1100)
+    segmenter, shape = load(saved).segmenter, (300, 1100)
     pixels = Pixels((scene(1, shape)[0] * np.linspace(0.3, 1, 1100)[:, None]).astype(np.uint8))
     tokens_alone = replace(segmenter, emission=replace(segmenter.emission, trust=1.0))
     (whole,) = tokens_alone.evidence(pixels, Tile.whole(shape)).logs
@@ -163,7 +164,7 @@ def test_a_missing_extra_is_one_line_and_info_does_without(saved, monkeypatch, t
 
 
 def test_a_model_saved_again_has_the_same_bytes(saved, tmp_path):
-    hmfseg.load(saved).save("again.hmf")
+    load(saved).save("again.hmf")
     assert (tmp_path / "again.hmf").read_bytes() == saved.read_bytes()
 
 
@@ -193,4 +194,4 @@ def test_a_damaged_file_is_refused(saved, tmp_path, key, value):
             reduce(getitem, path, index["model"]["segmenter"])[last] = value
 
     with pytest.raises(ModelFileError, match="damaged"):
-        hmfseg.load(rewritten(saved, tmp_path / "bad.hmf", change))
+        load(rewritten(saved, tmp_path / "bad.hmf", change))

@@ -10,9 +10,11 @@ from scipy.ndimage import gaussian_filter
 
 import hmfseg
 from hmfseg.errors import InputError, ModelFileError
+from hmfseg.model.pipeline import load
 from hmfseg.pixels import Pixels
 from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.patches import Patch
+from hmfseg.training.train import train
 from hmfseg.windows import Tile
 from tests.cli.scenes import messages, run, run_json, save
 
@@ -30,10 +32,10 @@ def scene(seed, side=96, channels=1):
 def trained(images, masks, kind):
     """The model, after saving and loading."""
     if kind == "no masks":
-        hmfseg.train(images, jobs=1, **KINDS[kind]).save("model.hmf")
+        train(images, jobs=1, **KINDS[kind]).save("model.hmf")
     else:
-        hmfseg.train(images, masks, unlabelled=255, jobs=1, **KINDS[kind]).save("model.hmf")
-    return hmfseg.load("model.hmf")
+        train(images, masks, unlabelled=255, jobs=1, **KINDS[kind]).save("model.hmf")
+    return load("model.hmf")
 
 
 def accuracy(model, image, mask, kind):
@@ -167,7 +169,7 @@ def test_an_odd_mask_is_named_and_training_goes_on():
     assert "3.png" in kept
     assert kept in run("info", "m.hmf").stdout
     with pytest.warns(hmfseg.TrainingWarning, match=r"3\.png"):
-        hmfseg.train("images", "masks", states=2, jobs=1)
+        train("images", "masks", states=2, jobs=1)
 
 
 @pytest.mark.parametrize(("count", "side", "noise"), [(2, 128, 6), (1, 128, 2), (2, 64, 12)])
@@ -182,6 +184,6 @@ def test_more_of_the_same_is_familiar_after_few_small_images(count, side, noise,
         return random.normal(image, noise).clip(0, 254).astype(np.uint8), mask
 
     images, masks = map(list, zip(*(stained(side, noise) for _ in range(count)), strict=True))
-    model = hmfseg.train(images, masks, unlabelled=255, states=3, jobs=1)
+    model = train(images, masks, unlabelled=255, states=3, jobs=1)
     assert max(model.segment(stained(256, noise)[0]).unfamiliar.mean() for _ in range(4)) < 0.1
     assert model.segment(random.integers(255, size=(256, 256, 3), dtype="u1")).unfamiliar.all()

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.ndimage import binary_erosion, gaussian_filter
 
-import hmfseg
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
+from hmfseg.model.pipeline import load
 from hmfseg.pixels import Pixels
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
@@ -25,6 +25,7 @@ from hmfseg.training.network.transitions import (
 )
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
+from hmfseg.training.train import train
 from hmfseg.windows import Tile
 
 COLOURS = ColourSpace(np.full(1, 128, "f"), np.full((1, 1), 1 / 40, "f"))
@@ -66,9 +67,7 @@ def test_dabs_on_small_spots_and_thin_lines_give_their_true_areas():
         1,
     )
     first, second = (paint(random, truth.astype(int), (150, 60), 9) for _ in range(2))
-    assert (
-        iou(hmfseg.train(first, dabs, unlabelled=255).segment(second.T).labels == 1, truth.T) > 0.9
-    )
+    assert iou(train(first, dabs, unlabelled=255).segment(second.T).labels == 1, truth.T) > 0.9
 
 
 def test_many_classes_that_differ_only_in_colour():
@@ -77,9 +76,7 @@ def test_many_classes_that_differ_only_in_colour():
     first, second = (
         (random.permutation(121) % 40).reshape(11, 11).repeat(15, 0).repeat(15, 1) for _ in range(2)
     )
-    model = hmfseg.train(
-        paint(random, first, colours, 4), first.astype(np.uint8), unlabelled="none"
-    )
+    model = train(paint(random, first, colours, 4), first.astype(np.uint8), unlabelled="none")
     assert np.mean(model.segment(paint(random, second, colours, 4)).labels == second) > 0.9
 
 
@@ -91,7 +88,7 @@ def test_other_light_gives_the_same_phases_and_an_empty_field_stays_empty(labels
         paint(random, mask, (900, 1800), 110, np.uint16)
         for mask in (*masks, truth, 0 * truth, 0 * truth + 1)
     )
-    model = hmfseg.train(images, list(map(labels, masks)), unlabelled=255)
+    model = train(images, list(map(labels, masks)), unlabelled=255)
     assert model.describe()["settings"]["labels"] == ("strokes" if labels is strokes else "masks")
     uneven = (image * np.linspace(0.85, 1.2, 112)).astype(np.uint16)
     for other in (image // 2, image * 2, uneven):
@@ -104,7 +101,7 @@ def test_strokes_give_honest_confidence_and_promise_no_more_than_new_images_get(
     random = np.random.default_rng(0)
     masks = [regions(random, (0.5, 0.3, 0.2), 5, (160, 160)) for _ in range(4)]
     images = [paint(random, mask, (110, 128, 146), 45) for mask in masks]
-    model = hmfseg.train(images[:3], list(map(strokes, masks[:3])), unlabelled=255)
+    model = train(images[:3], list(map(strokes, masks[:3])), unlabelled=255)
     found = model.segment(images[3])
     accuracy = np.mean(found.labels == masks[3])
     assert 0.65 < accuracy < 0.9
@@ -117,7 +114,7 @@ def test_classes_that_differ_only_in_direction_are_not_turned_into_each_other():
     random, (rows, columns) = np.random.default_rng(0), np.indices((112, 112))
     masks = [regions(random, sigma=12) for _ in range(3)]
     images = [paint(random, (np.where(m, rows + columns, rows - columns) // 3) % 2) for m in masks]
-    model = hmfseg.train(images[:2], masks[:2])
+    model = train(images[:2], masks[:2])
     assert model.describe()["settings"]["turns"] == "none"
     assert np.mean(model.segment(images[2]).labels == masks[2]) > 0.93
 
@@ -130,8 +127,8 @@ def test_position_counts_only_in_an_image_that_is_framed_as_in_training(tmp_path
         return paint(random, mask, (190, 90, 90)), mask
 
     *pairs, (image, truth) = (layered(np.random.default_rng(seed)) for seed in range(9))
-    hmfseg.train(*map(list, zip(*pairs, strict=True))).save(tmp_path / "m.hmf")
-    model = hmfseg.load(tmp_path / "m.hmf")
+    train(*map(list, zip(*pairs, strict=True))).save(tmp_path / "m.hmf")
+    model = load(tmp_path / "m.hmf")
     assert model.describe()["settings"]["position"]
     assert np.mean(model.segment(image).labels == truth) > 0.93
 
@@ -194,7 +191,7 @@ def test_a_true_mask_that_shows_other_classes_than_the_rest_is_not_named():
 def test_a_second_class_that_lies_only_on_nodata_is_refused(emission):
     mask = regions(np.random.default_rng(0))
     with pytest.raises(InputError, match="only class 1 has labels where the images have data"):
-        hmfseg.train(np.where(mask, 9, np.nan), mask, unlabelled="none", emission=emission)
+        train(np.where(mask, 9, np.nan), mask, unlabelled="none", emission=emission)
 
 
 def unlabelled(image, logits):

@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import hmfseg
+from hmfseg.model.pipeline import load
 from hmfseg.stages.refiners.whole_blocks import WholeBlocks
+from hmfseg.training.train import train
 
 
 def discs(seed):
@@ -21,14 +22,14 @@ def error(model, image, truth):
 
 @pytest.mark.parametrize("options", [{}, {"structure": "quadtree-down", "block": 7}], ids=str)
 def test_without_masks_outlines_follow_the_pixels(options, tmp_path):
-    hmfseg.train(discs(0)[0], classes=2, jobs=1, **options).save(tmp_path / "model.hmf")
-    model = hmfseg.load(tmp_path / "model.hmf")
+    train(discs(0)[0], classes=2, jobs=1, **options).save(tmp_path / "model.hmf")
+    model = load(tmp_path / "model.hmf")
     blocks = replace(model, segmenter=replace(model.segmenter, refiner=WholeBlocks()))
     assert error(model, *discs(1)) < 0.4 * error(blocks, *discs(1))
 
 
 def test_the_paper_preset_keeps_whole_blocks():
-    model = hmfseg.train(discs(0)[0], classes=2, preset="paper", jobs=1)
+    model = train(discs(0)[0], classes=2, preset="paper", jobs=1)
     labels = model.segment(discs(1)[0][:, :176]).labels.reshape(16, 10, 22, 8)
     assert labels.any()
     assert (labels == labels[:, :1, :, :1]).all()

@@ -6,9 +6,10 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-import hmfseg
 from hmfseg.errors import InputError
 from hmfseg.io.opening import open_stored
+from hmfseg.model.pipeline import load
+from hmfseg.training.train import train
 from tests.cli.scenes import contents, read, run, run_json, save, summary
 from tests.cli.volume_files import nifti, save_zarr
 from tests.volumes.balls import balls, save_set, save_stack
@@ -30,7 +31,7 @@ def saved(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(saved):
-    return hmfseg.load(saved)
+    return load(saved)
 
 
 def accuracy(model, image=IMAGE, truth=TRUTH, **options):
@@ -60,7 +61,7 @@ def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
     image, mask = balls(0, (24, 64, 64))
     strokes = np.full_like(mask, 255)
     strokes[4::8, 4::8] = mask[4::8, 4::8]
-    model = hmfseg.train(image, strokes, jobs=1)
+    model = train(image, strokes, jobs=1)
     assert model.describe()["settings"]["intensity"] == "absolute"
     assert accuracy(model) > 0.85
     joined, apart = (
@@ -159,7 +160,7 @@ def test_a_score_is_the_sum_over_planes_in_relative_units(saved, model):
 def test_a_model_of_single_planes_labels_a_stack_plane_by_plane(model_file):
     image = np.stack([IMAGE[:3]] * 3, axis=-1)
     run("segment", model_file, save_stack("v.tif", image, axes="ZYXS"), "-o", "out")
-    flat = hmfseg.load(model_file)
+    flat = load(model_file)
     assert_array_equal(read("out/v.tif"), [flat.segment(plane).labels for plane in image])
     with pytest.raises(InputError, match="is a stack"):
         flat.segment("v.tif")
@@ -173,7 +174,7 @@ def test_the_format_and_its_order_of_axes_do_not_change_the_labels(saved, step):
     save_zarr("in/c.zarr", image.transpose(2, 0, 1), "xzy", 3, step, chunks=(7, 9, 20))
     for plane, pixels in enumerate(image):
         save(f"in/d/{plane}.png", pixels)
-    kind = replace((model := hmfseg.load(saved)).input_spec, pixel_size=None)
+    kind = replace((model := load(saved)).input_spec, pixel_size=None)
     replace(model, input_spec=kind).save("any-scale.hmf")
     run("segment", "any-scale.hmf", "in/a.tif", "in/b.nii.gz", "in/c.zarr", "-o", "out")
     size = "--pixel-size", f"0.5,0.5,{step}mm"
