@@ -1,9 +1,11 @@
 PYTHON ?= python3
 DATA ?= sample_images
 BIN := .venv/bin
+# Each file goes to one process, so that the models of its fixtures are trained once.
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist loadfile
 ALLOY := sample_images/superalloy
 
-.PHONY: demo test lint paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
+.PHONY: demo test coverage lint docs notebook paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
@@ -17,7 +19,16 @@ demo: .venv/.package
 	@echo "Size distribution: out/demo/sizes/report.html"
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
+
+coverage: .venv/.test
+	$(PYTEST) --cov --cov-report term:skip-covered --cov-report html:out/coverage
+
+docs: .venv/.docs
+	$(BIN)/python -m mkdocs build --strict
+
+notebook: .venv/.docs
+	$(BIN)/jupyter-execute docs/example.ipynb
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -46,6 +57,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.test .venv/.lint .venv/.pretrained: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.docs .venv/.lint .venv/.pretrained: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(@:.venv/.%=%)]"
 	@touch $@

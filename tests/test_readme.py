@@ -63,8 +63,7 @@ def run_page(page):
 
 
 def test_library_example_runs(in_clone):
-    (example,) = blocks("docs/library.md", "python")
-    exec(example, names := {})
+    exec("".join(blocks("docs/library.md", "python")), names := {})
     assert len(set(names["result"].labels.ravel())) > 1
 
 

@@ -104,3 +104,12 @@ def test_mypy_finds_the_slips_in_a_users_script(tmp_path):
     ran = subprocess.run(command, cwd=root, capture_output=True, text=True)
     lines = [int(line) for line in re.findall(r"script\.py:(\d+): error", ran.stdout)]
     assert lines == [7, 8, 9, 10, 11], ran.stdout + ran.stderr
+
+
+def test_the_notebook_has_no_outputs_and_the_site_lists_every_page():
+    root = Path(__file__).parents[2]
+    assert '"output_type"' not in (root / "docs/example.ipynb").read_text("utf-8")
+    listed = re.findall(r"docs/(\S+\.md)", (root / "mkdocs.yml").read_text("utf-8"))
+    assert sorted(listed) == sorted(page.name for page in root.glob("docs/*.md"))
+    reference = (root / "docs/reference.md").read_text("utf-8")
+    assert sorted(re.findall(r"::: hmfseg\.(\w+)", reference)) == hmfseg.__all__
