@@ -25,7 +25,7 @@ coverage: .venv/.test
 	$(PYTEST) --cov --cov-report term:skip-covered --cov-report html:out/coverage
 
 docs: .venv/.docs
-	$(BIN)/python -m mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
 
 notebook: .venv/.docs
 	$(BIN)/jupyter-execute docs/example.ipynb

@@ -49,7 +49,7 @@ def check_table_size(states: int, predecessors: int, remedy: str) -> None:
 class Mixture:
     """A transition that is a weighted sum of one matrix for each predecessor.
 
-    p(s | a, b, ...) = weights[0] * matrices[0][a, s] + weights[1] * matrices[1][b, s] + ...
+    `p(s | a, b, ...) = weights[0] * matrices[0][a, s] + weights[1] * matrices[1][b, s] + ...`
 
     Parameters
     ----------
