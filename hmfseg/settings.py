@@ -303,3 +303,6 @@ class MeasureSettings(ImageSettings):
 
     def __post_init__(self) -> None:
         _check_each(self)
+        _refuse(
+            self.combine == "bands", "label maps have no bands, so only --combine planes applies"
+        )

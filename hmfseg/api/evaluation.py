@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from hmfseg import settings
 from hmfseg.api.calls import options_of, public
-from hmfseg.api.inputs import LabelMaps, label_maps, listed
+from hmfseg.api.inputs import LabelMaps, as_many, label_maps, listed
 from hmfseg.batch import evaluate as scoring
 from hmfseg.batch.areas import estimate_areas
 from hmfseg.errors import InputError
@@ -134,6 +134,7 @@ def evaluate(
     """
     mask_settings = settings.MaskSettings(**options_of(settings.MaskSettings, locals()))
     maps, truths = listed(labels, "labels"), listed(masks, "masks")
+    maps, truths = as_many(maps, truths), as_many(truths, maps)
     evaluation = scoring.evaluate(
         label_maps(maps, "label map", []),
         label_maps(truths, "mask", maps),

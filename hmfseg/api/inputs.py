@@ -56,10 +56,27 @@ def checked_image(item: Any, argument: str) -> Any:
     return item
 
 
+def one_image(item: Any, argument: str) -> Any:
+    """Check the argument of a function that takes no list of images."""
+    first = item[0] if isinstance(item, list | tuple) and item else None
+    if isinstance(first, str | os.PathLike) or getattr(first, "ndim", 0) > 1:
+        raise ArgumentError(f"{argument} must be one path or array, not a list; pass each in turn")
+    return checked_image(item, argument)
+
+
+def as_many(items: list[Any], partners: list[Any]) -> list[Any]:
+    """Split one array along its first axis, if it is paired with a list of that length."""
+    is_batch = len(items) == 1 and isinstance(items[0], np.ndarray) and items[0].ndim > 2
+    return list(items[0]) if is_batch and len(items[0]) == len(partners) > 1 else items
+
+
 def listed(given: Any, argument: str) -> list[Any]:
     """Return the paths, arrays and results of an argument that takes one or several."""
     is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-    items = list(given) if is_several and not _is_array(given) else [given]
+    is_column = getattr(given, "ndim", 0) == 1 and all(
+        isinstance(p, str | os.PathLike) for p in given
+    )
+    items = list(given) if is_several and (is_column or not _is_array(given)) else [given]
     if not items:
         raise InputError(f"{argument}: is an empty list")
     if _is_row(items[0]):  # nested lists of numbers are one array
@@ -101,6 +118,7 @@ def training_data(images: Any, masks: Any, overrides: Overrides) -> tuple[Any, A
         # Training tells a stack from a batch of plain arrays by looking at both arguments.
         images = images if _is_array(images) else image_list
         return images, masks if masks is None or _is_array(masks) else mask_list
+    image_list, mask_list = as_many(image_list, mask_list), as_many(mask_list, image_list)
     opened = label_maps(mask_list, "mask", image_list)
     for number, image in enumerate(image_list):
         name = _name("image", number + 1, image_list)

@@ -29,8 +29,8 @@ class Measurements:
     fractions: dict[str, NDArray[Any]]
 
     def __repr__(self) -> str:
-        objects, classes = len(self.objects["value"]), len(set(self.fractions["class"]))
-        return f"<hmfseg.Measurements: {objects:,} objects, {classes} classes>"
+        objects, fractions = len(self.objects["value"]), len(self.fractions["value"])
+        return f"<hmfseg.Measurements: {objects:,} rows of objects, {fractions:,} of fractions>"
 
 
 @public

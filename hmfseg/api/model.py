@@ -8,12 +8,12 @@ import numpy as np
 
 from hmfseg import settings
 from hmfseg.api.calls import options_of, public
-from hmfseg.api.inputs import Image, LabelMap, checked_image, label_map
+from hmfseg.api.inputs import Image, LabelMap, label_map, one_image
 from hmfseg.api.paths import FilePath, as_path
 from hmfseg.api.segmentation import Segmentation
 from hmfseg.arrays import UNLABELLED, Bools
 from hmfseg.classes import Classes
-from hmfseg.errors import InputError, UnfamiliarWarning
+from hmfseg.errors import ArgumentError, InputError, UnfamiliarWarning
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.named_axes import NamedAxes, axes_of, has_named_axes, open_named
@@ -30,8 +30,10 @@ class Model:
 
     __slots__ = ("_pipeline",)
 
-    def __init__(self, pipeline: pipeline.Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, trained: pipeline.Pipeline) -> None:
+        if not isinstance(trained, pipeline.Pipeline):
+            raise ArgumentError("a Model is made by hmfseg.train, or read by hmfseg.load")
+        self._pipeline = trained
 
     def __repr__(self) -> str:
         described = self.describe()
@@ -113,7 +115,7 @@ class Model:
         if probabilities is None:
             options["probabilities"] = settings.checked("rule", rule) != "viterbi"
         overrides = settings.SegmentSettings(**options).overrides
-        given = checked_image(image, "image")
+        given = one_image(image, "image")
         stored = self._open(given, overrides)
         axes = axes_of(given, stored.name) if has_named_axes(given) else None
         source = given if isinstance(given, Path) else None
@@ -182,7 +184,7 @@ class Model:
         """
         options = options_of(settings.ScoreSettings, locals())
         overrides = settings.ScoreSettings(**options).overrides
-        stored = self._open(checked_image(image, "image"), overrides)
+        stored = self._open(one_image(image, "image"), overrides)
         return float(self._pipeline.score(stored, jobs=jobs, **options))
 
     @public
@@ -256,7 +258,7 @@ def _outside(
     from hmfseg.batch.regions import pair_regions  # late, for a quick start
     from hmfseg.io.labels.regions import Region
 
-    region = region if isinstance(region, Segmentation) else checked_image(region, "region")
+    region = region if isinstance(region, Segmentation) else one_image(region, "region")
     mask = label_map(region, "the region", axes)
     if isinstance(mask, Path) and source:  # a folder may have a region for each image
         paired, failures = pair_regions([FoundFile(source, Path(source.name))], mask, own)

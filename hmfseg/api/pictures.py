@@ -47,7 +47,8 @@ def as_html(labels: Array, classes: Classes) -> str:
         '<div class="tex2jax_ignore mathjax_ignore" '
         'style="display:flex;flex-wrap:wrap;gap:1em;align-items:flex-start">'
         f'<img alt="The label map" src="data:image/png;base64,{source}">'
-        f'<div><table style="margin:0">{rows}</table><small>{caption}</small></div></div>'
+        f'<div><table style="margin:0" cellpadding="4">{rows}</table>'
+        f"<small>{caption}</small></div></div>"
     )
 
 

@@ -91,7 +91,7 @@ def train(
         files = {file: name for (file, _), name in reversed(names.items())}
         suspicions = () if masks is None else numbering_warnings(patches, classes, colours, files)
     for suspicion in suspicions:
-        warnings.warn(suspicion, TrainingWarning, stacklevel=2)
+        warnings.warn(suspicion, TrainingWarning, stacklevel=4)  # the caller of hmfseg.train
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
     flat = None
     held_out, sizes = None, (training_set.channels, len(classes), masks is not None)

@@ -105,6 +105,11 @@ def test_results_are_paired_with_a_folder_by_name_and_with_a_list_by_position(mo
     for truth in "masks", masks, [f"masks/{name}.png" for name in ("b", "sub/a", "a")]:
         scores = hmfseg.evaluate(iter(results), truth)
         assert (scores.confusion, scores.iou) == (expected["confusion"], expected["iou"])
+    assert hmfseg.evaluate(results, np.stack(masks)).confusion == expected["confusion"]
+    column = np.array([f"labels/{name}.png" for name in ("b", "sub/a", "a")])
+    assert hmfseg.evaluate(column, "masks").confusion == expected["confusion"]
+    with pytest.raises(hmfseg.HmfsegError, match="one path or array, not a list"):
+        model.segment(masks)
     assert hmfseg.evaluate(results[0], "masks").accuracy == np.mean(results[0].labels == masks[0])
     assert hmfseg.evaluate([results[0]] * 2, masks[:1] * 2).pixels == 2 * masks[0].size
     assert set(hmfseg.measure(results).objects["image"]) == {"a.png", "b.png", "sub/a.png"}
@@ -142,6 +147,7 @@ def test_shapes_are_a_truth_and_a_region(grey_model):
     [
         {0: "matrix", np.uint8(1): "pore"},
         {"matrix": 0, "pore": 1},
+        {False: "matrix", True: "pore"},
         {"0": "matrix", "1": "pore"},
         {0: ("matrix", "#000000"), 1: ("pore", (255, 0, 0))},
     ],

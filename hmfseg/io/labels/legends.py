@@ -101,7 +101,7 @@ def _from_mapping(mapping: Mapping[Any, Any]) -> Legend:
 
     def entry(*parts: Any) -> LegendEntry:
         where = repr(parts[0])
-        values = [_whole(str(part), where) for part in parts if isinstance(part, Real)]
+        values = [_whole(str(part * 1), where) for part in parts if isinstance(part, Real)]
         texts = [part for part in parts if isinstance(part, str)]
         colours = [_one_cell_colour(text, where) for text in texts if _HEX.fullmatch(text)]
         colours += [_colour([*map(str, p)], where) for p in parts if isinstance(p, tuple | list)]
