@@ -62,8 +62,9 @@ def run_page(page):
     return commands
 
 
-def test_library_example_runs(in_clone):
-    exec("".join(blocks("docs/library.md", "python")), names := {})
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_library_example_runs(in_clone, page):
+    exec("".join(blocks(page, "python")), names := {})
     assert len(set(names["result"].labels.ravel())) > 1
 
 
