@@ -74,7 +74,7 @@ def read_examples(
     for example in found.examples:
         assert example.labels
         whole = Window.whole(example.shape)
-        pixels = model.accept(example.image()).read(whole)
+        pixels = model.preprocess(example.image()).read(whole)
         truth = indices[example.labels().read(whole)]
         if pixels.valid is not None:
             truth[~pixels.valid] = UNLABELLED

@@ -84,7 +84,10 @@ def stage_seconds(images: list[Path], path: Path) -> Counter[str]:
             raster = file.planes[0]
             timed("decoding", raster.read, Window.whole(raster.shape))
             for tile in segmenter.tiles(raster.shape):
-                pixels, core = model.accept(raster).read(tile.padded), tile.core.within(tile.padded)
+                pixels, core = (
+                    model.preprocess(raster).read(tile.padded),
+                    tile.core.within(tile.padded),
+                )
                 maps = timed("features", segmenter.features.extract, pixels, tile)
                 evidence = timed("emission", segmenter.emission.evidence, maps)
                 posterior = timed("prior", segmenter.prior.posterior, evidence, settings)

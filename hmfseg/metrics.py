@@ -19,7 +19,7 @@ def confusion(truth: Indices, found: Indices, classes: int, weights: Floats | No
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scores:
-    """Fractions from 0 to 1."""
+    """The accuracy and the intersection over union (IoU) of some labels, from 0 to 1."""
 
     accuracy: float
     iou: Floats  # (classes,): NaN for a class that is absent from the truth
@@ -27,12 +27,12 @@ class Scores:
 
     @property
     def f1(self) -> Floats:
-        """By class, like `iou`."""
+        """The F1 score of each class, which is NaN where `iou` is."""
         return 2 * self.iou / (1 + self.iou)
 
     @classmethod
     def of(cls, counts: Indices | Floats) -> "Scores":
-        """From a `confusion` with at least one pixel."""
+        """Compute the scores from a `confusion` matrix with at least one pixel."""
         hits, true = np.diagonal(counts), counts.sum(axis=1)
         union = true + counts.sum(axis=0)[: len(true)] - hits
         iou = np.divide(hits, union, out=np.full(len(true), np.nan), where=true > 0)
@@ -40,7 +40,7 @@ class Scores:
 
 
 def kappa(counts: Indices) -> float:
-    """Cohen's, from a `confusion`. NaN if both sides have only the same one class."""
+    """Return Cohen's kappa of a `confusion` matrix, or NaN if one class fills both sides."""
     shares = counts / counts.sum()
     by_chance = shares.sum(axis=1) @ shares.sum(axis=0)[: len(shares)]
     return float((np.trace(shares) - by_chance) / (1 - by_chance)) if by_chance < 1 else np.nan

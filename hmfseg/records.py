@@ -24,11 +24,12 @@ class Record:
         return iter(self.values if isinstance(self.values, dict) else range(len(self.values)))
 
     def require(self, condition: object, key: Key, fault: str = "is out of range") -> None:
+        """Raise a ValueError that names the key and its `fault`, unless the condition holds."""
         if not condition:
             raise ValueError(f"{self.name}/{key} {fault}")
 
     def has(self, key: Key) -> bool:
-        """False for null, and for a key that the file lacks."""
+        """Tell whether the key is present and not null."""
         return key in self and self.values[key] is not None
 
     def _get(self, key: Key, *kinds: type) -> Any:
@@ -38,10 +39,11 @@ class Record:
         return self.values[key]
 
     def part(self, key: Key) -> "Record":
+        """Return a nested object or list."""
         return Record(self._get(key, dict, list), self.load_array, f"{self.name}/{key}")
 
     def each(self, key: Key, read: Callable[..., Any], *limits: Any) -> tuple[Any, ...]:
-        """The items of a list, each read by a method such as `Record.integer`."""
+        """Return the items of a list, each read by a method such as `Record.integer`."""
         items = self.part(key)
         return tuple(read(items, index, *limits) for index in items)
 
@@ -62,7 +64,7 @@ class Record:
         return float(self.values[key])
 
     def expect(self, **constants: int) -> None:
-        """Constants that kernels are compiled for: a file with others would get wrong labels."""
+        """Require the constants that kernels are compiled for; others would give wrong labels."""
         for key, value in constants.items():
             self.integer(key, value, value)
 
@@ -74,7 +76,7 @@ class Record:
         low: float = -LARGE,
         high: float = LARGE,
     ) -> Array:
-        """None in `shape` allows any length but 0."""
+        """Return a finite array of this type and shape, where None allows any length but 0."""
         array = self.load_array(self._get(key, str))
         self.require(np.issubdtype(array.dtype, dtype), key, f"has the wrong type, {array.dtype}")
         fits = all(wanted in (None, n) for wanted, n in zip(shape, array.shape, strict=False))

@@ -47,10 +47,10 @@ def save_labels(path: Path, labels: Array, classes: Classes, header: Header) -> 
     spec = label_spec(classes, with_suffix(header, choice))
     if spec.format != choices[choice]:
         raise OutputError(f"{path}: cannot hold class values over 65,535; use --format tif")
-    with replacing(path) as draft:
-        with open_map(draft, spec) as add:
+    with replacing(path) as temporary:
+        with open_map(temporary, spec) as add:
             for index, plane in enumerate(labels.reshape(-1, *header.shape)):
                 add(spec.encode(index, Window.whole(header.shape), plane))
         remove_sidecars(path, by_stem=False)  # they would describe the file that is replaced
         with suppress(FileNotFoundError):
-            aux_xml(draft).replace(aux_xml(path))
+            aux_xml(temporary).replace(aux_xml(path))

@@ -5,24 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED
-from hmfseg.batch.evaluate import Evaluation
+from hmfseg.batch.evaluate import Comparison
 from hmfseg.batch.overlaps import Overlap
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.map_metadata import with_recorded_size
-from hmfseg.measuring.adjusted import Adjusted, adjust
+from hmfseg.measuring.adjusted import StratifiedEstimates, stratified_estimates
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class AreaEstimates:
     """The corrected areas and accuracies of the classes, with the unit of the areas."""
 
-    adjusted: Adjusted  # in the order of `Evaluation.classes`
+    adjusted: StratifiedEstimates  # in the order of `Comparison.classes`
     unit: str
 
 
-def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
+def estimate_areas(evaluation: Comparison) -> AreaEstimates | None:
     """Correct the mapped area of each class by the confusion at the reference points.
 
     Return None unless the truth is points, some of which lie where the maps have a class.
@@ -44,4 +44,4 @@ def estimate_areas(evaluation: Evaluation) -> AreaEstimates | None:
                 pixels = np.bincount(indices.ravel(), minlength=UNLABELLED + 1).astype(float)
                 areas = class_areas(header, window, indices, pixels) if unit else pixels
                 np.add.at(mapped, evaluation.columns, areas)
-    return AreaEstimates(adjust(counts, mapped[:-1]), unit or "pixels")
+    return AreaEstimates(stratified_estimates(counts, mapped[:-1]), unit or "pixels")

@@ -57,8 +57,8 @@ class ScoredFile:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Evaluation:
-    """The scores of a set of label maps, and how both sides were read."""
+class Comparison:
+    """The scores of a set of label maps against their masks, and how both sides were read."""
 
     classes: list[ScoredClass]  # those of the masks come first, in the order of `truth`
     confusion: Indices  # (classes, classes + 1): pixels by true class and predicted class, or none
@@ -109,7 +109,7 @@ def evaluate(
     jobs: int = 1,
     progress: Progress = no_progress,
     on_failure: Callable[[str], None] = lambda message: None,
-) -> Evaluation:
+) -> Comparison:
     """Score label maps against masks. A file that fails is passed to `on_failure`, and listed."""
     unlabelled = parse_unlabelled(settings.unlabelled)
     references = find_references(labels, masks, settings, match, combine)
@@ -171,7 +171,7 @@ def evaluate(
         _refuse_unsettled(pair, counts, truth, columns)
     true, label = np.nonzero(overlap)
     confusion = _confusion(true, label, overlap[true, label], columns, len(classes))
-    return Evaluation(
+    return Comparison(
         classes,
         confusion,
         Scores.of(confusion),
@@ -265,7 +265,7 @@ def _refuse_unsettled(pair: _Pair, counts: _Counts, truth: MaskReading, columns:
 def _classes(
     predicted: MaskReading, truth: MaskReading, matches: dict[int, int], match: bool
 ) -> tuple[list[ScoredClass], Indices]:
-    """List the classes of the masks, then those of the labels alone, with `Evaluation.columns`."""
+    """List the classes of the masks, then those of the labels alone, with `Comparison.columns`."""
     label_of = {true: label for label, true in matches.items()}
     classes = []
     for index, value in enumerate(truth.classes.values):

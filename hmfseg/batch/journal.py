@@ -19,7 +19,7 @@ NAME = ".hmfseg-journal"
 class JournalEntry:
     """One line of the journal: the outputs of one image, or the summary of the folder."""
 
-    recipe: str  # stands for the release, the model and the options
+    recipe: str  # a digest of the release, the model and the options; these names are keys on disk
     source: str  # the input's `fingerprint`
     files: dict[str, str]  # the digest of each output by its name in the folder; the main one first
     report: dict[str, Any]  # an image's statistics, or how many entries a summary covers

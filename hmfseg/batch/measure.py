@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hmfseg.batch.label_maps import LabelMap, find_label_maps, open_label_map
-from hmfseg.batch.measure_maps import as_sources, find_backgrounds, mark_backgrounds
+from hmfseg.batch.measure_maps import as_classified_maps, find_backgrounds, mark_backgrounds
 from hmfseg.batch.outputs import check_output, plan_targets
 from hmfseg.batch.runner import Failure, Runner
 from hmfseg.batch.staging import publish, refuse_taken, staging_folder
@@ -21,7 +21,7 @@ from hmfseg.io.folders import FoundFile, is_foreign
 from hmfseg.io.labels.masks import parse_unlabelled
 from hmfseg.measuring.background import Background
 from hmfseg.measuring.fractions import Tally
-from hmfseg.measuring.objects import MapMeasurer, Source
+from hmfseg.measuring.objects import ClassifiedMap, MapMeasurer
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.vectors import open_vectors
 from hmfseg.settings import MeasureSettings
@@ -31,11 +31,11 @@ OBJECTS, FRACTIONS, REPORT = TABLES = "objects.csv", "fractions.csv", "report.ht
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Measured:
+class MeasuredMap:
     """One map: its totals, and where its objects wait until the table is written."""
 
     path: Path
-    source: Source
+    source: ClassifiedMap
     tallies: list[Tally]  # one for each frame
     spool: Path  # holds batches of objects while the run lasts
     batches: list[Tally]  # the frame of each batch
@@ -50,7 +50,7 @@ class Measured:
                 yield tally, {name: records[name] for name in records.dtype.names}
 
 
-WriteTables = Callable[[Path, Sequence[Measured], Sequence[Failure]], None]  # into a folder
+WriteTables = Callable[[Path, Sequence[MeasuredMap], Sequence[Failure]], None]  # into a folder
 
 
 class MeasureJob:
@@ -78,7 +78,7 @@ class MeasureJob:
 
     def run(
         self, jobs: int, write: WriteTables, progress: Progress, on_failure: Callable[[str], None]
-    ) -> tuple[list[Measured], list[Failure]]:
+    ) -> tuple[list[MeasuredMap], list[Failure]]:
         """Measure every map. Nothing enters the folder until then, so its files belong together."""
         runner = Runner(jobs, progress, on_failure)
 
@@ -90,12 +90,14 @@ class MeasureJob:
         if not maps:
             return [], runner.failures
         by_name = {found.relative: one for found, one in maps.items()}
-        sources = dict(zip(maps, as_sources(by_name, self.settings, self.legend), strict=True))
+        sources = dict(
+            zip(maps, as_classified_maps(by_name, self.settings, self.legend), strict=True)
+        )
         backgrounds = find_backgrounds(list(sources.values()), self.settings, jobs)
         with staging_folder(self.output) as staging, writing(self.output):
             stems = {found: staging / str(number) for number, found in enumerate(maps)}
 
-            def measure(found: FoundFile) -> Measured:
+            def measure(found: FoundFile) -> MeasuredMap:
                 source = sources[found]
                 return self._measure(found, source, backgrounds[source.classes], stems[found])
 
@@ -115,8 +117,8 @@ class MeasureJob:
         return list(measured.values()), runner.failures
 
     def _measure(
-        self, found: FoundFile, source: Source, background: Background, stem: Path
-    ) -> Measured:
+        self, found: FoundFile, source: ClassifiedMap, background: Background, stem: Path
+    ) -> MeasuredMap:
         """Measure one map into the file `stem`, and stage its polygons beside that."""
         suffix, batches, columns, add = self.settings.vectors, [], dict[str, None](), None
         with writing(self.output), ExitStack() as files:
@@ -131,4 +133,4 @@ class MeasureJob:
                 batches.append(tally)
                 columns |= dict.fromkeys(table)
         vectors = self.output / self.vector_names[found] if suffix else None
-        return Measured(found.path, source, measurer.tallies, stem, batches, [*columns], vectors)
+        return MeasuredMap(found.path, source, measurer.tallies, stem, batches, [*columns], vectors)

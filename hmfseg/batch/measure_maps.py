@@ -29,7 +29,7 @@ from hmfseg.measuring.background import Background, find_background, list_classe
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import Tally, common_unit, summarise
 from hmfseg.measuring.frames import INDICES, ReadKeys
-from hmfseg.measuring.objects import MapMeasurer, Source
+from hmfseg.measuring.objects import ClassifiedMap, MapMeasurer
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.tables import fraction_table, object_table
 from hmfseg.settings import MeasureSettings
@@ -56,7 +56,7 @@ def measure_in_memory(
         return open_label_map(maps[name], settings.overrides, legend, settings.objects, name)
 
     opened = dict(zip(map(Path, maps), ordered_map(open_map, maps, jobs), strict=True))
-    sources = as_sources(opened, settings, legend)
+    sources = as_classified_maps(opened, settings, legend)
     backgrounds = find_backgrounds(sources, settings, jobs)
     measurers = [MapMeasurer(one, settings, backgrounds[one.classes].indices) for one in sources]
     found = ordered_map(lambda measurer: list(measurer.tables()), measurers, jobs)
@@ -72,21 +72,21 @@ def measure_in_memory(
     return Tables(object_table(batches, names), fraction_table(summaries, unit))
 
 
-def as_sources(
+def as_classified_maps(
     maps: Mapping[Path, LabelMap], settings: MeasureSettings, legend: Legend | None
-) -> list[Source]:
-    """Settle the classes of the maps, which are given by their names in the tables."""
+) -> list[ClassifiedMap]:
+    """Decide the classes of the maps, which are given by their names in the tables."""
     opened = with_all_instances(list(maps.values()), legend)
     readings = read_together(opened, parse_unlabelled(settings.unlabelled), legend)
     return [_source(image, one, readings[one]) for image, one in zip(maps, opened, strict=True)]
 
 
-def _source(image: Path, one: LabelMap, reading: MaskReading) -> Source:
+def _source(image: Path, one: LabelMap, reading: MaskReading) -> ClassifiedMap:
     mask, counts = one.summary.mask, np.zeros(INDICES, np.int64)
     for code, count in one.summary.counts.items():
         counts[reading.indices[mask].get(code, UNLABELLED)] += count
     reader = partial(_keys, one, reading)
-    return Source(image, mask.header, reading.classes, reader, counts, bool(one.ids))
+    return ClassifiedMap(image, mask.header, reading.classes, reader, counts, bool(one.ids))
 
 
 def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:
@@ -95,17 +95,17 @@ def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> Read
 
 
 def find_backgrounds(
-    sources: Sequence[Source], settings: MeasureSettings, jobs: int
+    sources: Sequence[ClassifiedMap], settings: MeasureSettings, jobs: int
 ) -> dict[Classes, Background]:
     """Find the background of each set of classes. For --split it must be known beforehand."""
 
-    def unsplit_tallies(source: Source) -> list[Tally]:
+    def unsplit_tallies(source: ClassifiedMap) -> list[Tally]:
         measurer = MapMeasurer(source, replace(settings, split=False))
         for _ in measurer.tables():
             pass
         return measurer.tallies
 
-    groups: dict[Classes, list[Source]] = defaultdict(list)
+    groups: dict[Classes, list[ClassifiedMap]] = defaultdict(list)
     for source in sources:
         groups[source.classes].append(source)
     backgrounds = {}

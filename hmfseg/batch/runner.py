@@ -72,6 +72,8 @@ class FilePlan(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class _FileState:
+    """What the runner knows of a file while its tasks are under way."""
+
     number: int
     path: Path
     merge: Callable[[Iterator[Any]], Any]

@@ -24,7 +24,7 @@ from hmfseg.windows import Tile
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class ScoredImage:
     """The scores of one image."""
 
     path: Path
@@ -62,13 +62,13 @@ class TileScorer(TileJob):
         agree = shapes and np.allclose(shapes[0], shapes[-1], rtol=SAME_SIZE - 1)
         return models[0].scorer.score_tiles(shapes[0] if agree else image.header.shape)
 
-    def accept(self, plane: Plane) -> Raster:
+    def preprocess(self, plane: Plane) -> Raster:
         # An image in the range of only one model is no error: it is that model's to win.
         for saved in self.models[1:]:
             with suppress(InputError):
-                saved.model.accept(plane)
+                saved.model.preprocess(plane)
                 return plane
-        self.models[0].model.accept(plane)
+        self.models[0].model.preprocess(plane)
         return plane
 
     def run(
@@ -83,7 +83,7 @@ class TileScorer(TileJob):
             yield scores
 
 
-def score_files(scorer: TileScorer, images: Iterable[Path], runner: Runner) -> list[Scored]:
+def score_files(scorer: TileScorer, images: Iterable[Path], runner: Runner) -> list[ScoredImage]:
     """Score the images in these files and folders, each as the sum over its tiles."""
 
     def add_up(tiles: Iterator[list[float]]) -> list[float]:
@@ -96,4 +96,4 @@ def score_files(scorer: TileScorer, images: Iterable[Path], runner: Runner) -> l
     files, bad_inputs = find_inputs(images, scorer.settings.combine)
     runner.fail(*bad_inputs)
     totals = runner.map("Scoring", plan, files)
-    return [Scored(file.path, scores) for file, scores in totals.items()]
+    return [ScoredImage(file.path, scores) for file, scores in totals.items()]

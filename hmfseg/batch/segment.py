@@ -28,7 +28,7 @@ _MAX_WHOLE_PIXELS = 2**22  # the tiles of a larger image are worth sharing among
 
 
 @dataclass(frozen=True, slots=True)
-class Segmented:
+class SegmentedImage:
     """An image whose maps are in the output folder."""
 
     path: Path
@@ -83,7 +83,7 @@ class SegmentJob:
         self.folder = OutputFolder(output, maps.recipe(), overwrite, resume)
         self.folder.check(self.targets, [maps.saved.path, *regions.values()])
 
-    def run(self, runner: Runner, write_summary: WriteSummary) -> list[Segmented]:
+    def run(self, runner: Runner, write_summary: WriteSummary) -> list[SegmentedImage]:
         """Segment the images and summarise the folder. Return those that succeed, in order."""
         runner.fail(*self.bad_inputs)
         if not self.targets:
@@ -101,7 +101,7 @@ class SegmentJob:
 
     def _skip_finished(
         self, runner: Runner, staging: Path
-    ) -> tuple[dict[Target, Segmented], list[_Pending]]:
+    ) -> tuple[dict[Target, SegmentedImage], list[_Pending]]:
         """Sort the images into those that --resume may skip, and those that are still to do."""
         done, pending = {}, []
         for number, target in enumerate(self.targets, 1):
@@ -116,7 +116,9 @@ class SegmentJob:
             runner.progress("Checking", number, len(self.targets))
         return done, pending
 
-    def _segment(self, runner: Runner, images: Sequence[_Pending]) -> dict[_Pending, Segmented]:
+    def _segment(
+        self, runner: Runner, images: Sequence[_Pending]
+    ) -> dict[_Pending, SegmentedImage]:
         """Share out small files whole, if there are many, and all others by tiles."""
         # A process of its own would hold another copy of a pretrained network.
         is_light = self.maps.saved.model.segmenter.features.tag != "pretrained"
@@ -128,7 +130,7 @@ class SegmentJob:
 
         return done | runner.map(_TITLE, plan, rest, finish=self._publish)
 
-    def _publish(self, image: _Pending, staged: StagedMaps) -> Segmented | Failure:
+    def _publish(self, image: _Pending, staged: StagedMaps) -> SegmentedImage | Failure:
         """Close an image's staged maps, which compresses a PNG, and give them their names."""
         try:
             with reported_as(self.folder.path / image.target.names[0]):
@@ -142,9 +144,9 @@ class SegmentJob:
             return Failure(image.path, str(error))
         return self._result(image.target, staged.statistics, skipped=False)
 
-    def _result(self, target: Target, statistics: dict[str, Any], skipped: bool) -> Segmented:
+    def _result(self, target: Target, statistics: dict[str, Any], skipped: bool) -> SegmentedImage:
         labelled, requested = sum(map(sum, statistics["pixels"])), statistics.get("requested")
-        return Segmented(
+        return SegmentedImage(
             target.image.path,
             self.folder.path / target.names[0],
             skipped,

@@ -17,7 +17,7 @@ from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.maps.format_checks import check_map_format
 from hmfseg.io.maps.rendering import as_rgb, overlay
 from hmfseg.io.maps.specs import MapPiece
-from hmfseg.model.segmentation import Segmentation
+from hmfseg.model.prediction import Prediction
 from hmfseg.windows import Tile
 
 
@@ -47,8 +47,8 @@ class TileSegmenter(TileJob):
     def slabs(self, image: StoredImage) -> list[range]:
         return self.maps.saved.model.slabs(image.header)
 
-    def accept(self, plane: Plane) -> Raster:
-        return self.maps.saved.model.accept(plane)
+    def preprocess(self, plane: Plane) -> Raster:
+        return self.maps.saved.model.preprocess(plane)
 
     def run(
         self, rasters: Sequence[Raster], image: SharedImage, planes: range, tile: Tile
@@ -69,14 +69,14 @@ class TileSegmenter(TileJob):
 
     def _segment(
         self, rasters: Sequence[Raster], tile: Tile, outsides: Sequence[Bools | None]
-    ) -> Iterator[Segmentation]:
+    ) -> Iterator[Prediction]:
         """Label a tile in each plane. Pixels outside the region give context, and get no label."""
         model, settings = self.maps.saved.model, self.maps.settings
         if all(outside is not None and outside.all() for outside in outsides):
             bands = len(model.classes) if settings.probabilities else 0
             unknown = np.full((*tile.core.shape, 1 + bands), np.nan, np.float32)
             none = np.full(tile.core.shape, UNLABELLED, np.uint8)
-            blank = Segmentation(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
+            blank = Prediction(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
             yield from [blank] * len(rasters)
             return
         results = model.segment_chunk(rasters, tile, settings)
@@ -88,7 +88,7 @@ class TileSegmenter(TileJob):
             yield result
 
     def _map_values(
-        self, kind: str, result: Segmentation, raster: Raster, tile: Tile
+        self, kind: str, result: Prediction, raster: Raster, tile: Tile
     ) -> tuple[Array, Array | None]:
         """Return a tile's values in one map, and a mask of the valid ones if it needs one."""
         if kind == LABELS:

@@ -86,11 +86,11 @@ class SharedImage:
                 self._windowed = self._image.windowed
             return self._image
 
-    def plane(self, index: int, accept: Callable[[Plane], Raster]) -> Raster:
-        """Return a plane as `accept` gave it on the first call."""
+    def plane(self, index: int, preprocess: Callable[[Plane], Raster]) -> Raster:
+        """Return a plane as `preprocess` gave it on the first call."""
         with self._locks.setdefault(index, threading.Lock()):
             if index not in self._planes:
-                self._planes[index] = accept(self.open().planes[index])
+                self._planes[index] = preprocess(self.open().planes[index])
             return self._planes[index]
 
     def outside_region(self, plane: int, window: Window) -> Bools | None:

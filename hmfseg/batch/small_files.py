@@ -27,7 +27,7 @@ def map_small_files(
     publish: Callable[[File, Staged], Result | Failure],
     use_processes: bool,
 ) -> tuple[dict[File, Result], list[File]]:
-    """Do the small files, if there are many. Return their results, and the files that are left.
+    """Run a job on each small file, if there are many. Return the results and the other files.
 
     `stage` runs in any process, and declines a file by giving None. `publish` runs in this one.
     """

@@ -44,8 +44,8 @@ class EstimatorComparison(TileJob):
     def tiles(self, image: StoredImage) -> list[Tile]:
         return self.model.scorer.score_tiles(self.model.working_shape(image))
 
-    def accept(self, plane: Plane) -> Raster:
-        return at_size(self.model.accept(plane), self.model.working_shape(plane.stored))
+    def preprocess(self, plane: Plane) -> Raster:
+        return at_size(self.model.preprocess(plane), self.model.working_shape(plane.stored))
 
     def run(
         self, rasters: Sequence[Raster], image: SharedImage, planes: range, tile: Tile
@@ -87,7 +87,7 @@ def compare_files(
         raise InputError("there is no image to compare estimators on")
     model = comparison.model
     with open_image(done[0], overrides=comparison.overrides) as image:
-        raster = comparison.accept(image.planes[0])
+        raster = comparison.preprocess(image.planes[0])
         tile = comparison.tiles(image.stored)[0]
         pixels = raster.read(tile.core)
     picture = as_rgb(pixels, model.value_range.low, model.value_range.high)

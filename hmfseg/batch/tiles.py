@@ -27,13 +27,13 @@ class TileJob(Protocol):
         """Group the planes that must be run together. By default each is alone."""
         return [range(plane, plane + 1) for plane in range(image.header.planes)]
 
-    def accept(self, plane: Plane) -> Raster:
+    def preprocess(self, plane: Plane) -> Raster:
         """Check a plane, once, and return it as `run` is to read it."""
 
     def run(
         self, rasters: Sequence[Raster], image: SharedImage, planes: range, tile: Tile
     ) -> Iterable[Any]:
-        """Give the result of one tile in each plane of a slab."""
+        """Return the result of one tile in each plane of a slab."""
 
 
 def plan_tiles(
@@ -67,7 +67,7 @@ def _run_chunks(job: TileJob, image: SharedImage, path: Path, chunks: Iterable[C
     results: list[Any] = []
     try:
         for planes, tile in chunks:
-            rasters = [image.plane(plane, job.accept) for plane in planes]
+            rasters = [image.plane(plane, job.preprocess) for plane in planes]
             results += job.run(rasters, image, planes, tile)
     except InputError as error:
         raise InputError(_with_path(path, error, image.path)) from error
@@ -76,7 +76,7 @@ def _run_chunks(job: TileJob, image: SharedImage, path: Path, chunks: Iterable[C
 
 def _decode(job: TileJob, image: SharedImage, plane: int) -> None:
     """Read one pixel, which decodes and caches a plane that cannot be read by windows."""
-    image.plane(plane, job.accept).read(Window(0, 0, 1, 1))
+    image.plane(plane, job.preprocess).read(Window(0, 0, 1, 1))
 
 
 def _with_path(path: Path, error: InputError, opened_as: Path | None = None) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array
-from hmfseg.batch.evaluate import Evaluation, ScoredFile
+from hmfseg.batch.evaluate import Comparison, ScoredFile
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.planes import ImageFile
@@ -37,7 +37,7 @@ class Thumbnails:
 
 
 def worst_files(
-    evaluation: Evaluation,
+    evaluation: Comparison,
     images: list[FoundFile],
     on_failure: Callable[[str], None],
     overrides: Overrides,
@@ -66,7 +66,7 @@ def worst_files(
     return thumbnails
 
 
-def _draw_maps(evaluation: Evaluation, file: ScoredFile) -> tuple[Array, Array, Array]:
+def _draw_maps(evaluation: Comparison, file: ScoredFile) -> tuple[Array, Array, Array]:
     """Draw the truth, the labels and the errors of a file's worst plane."""
     shape, plane = file.mask.header.shape, file.worst_plane
     truth = _thumbnail(evaluation.truth.raster(file.mask, plane).read, shape)

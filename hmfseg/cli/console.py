@@ -17,11 +17,13 @@ def report(data: Mapping[str, Any], text: str, as_json: bool) -> None:
 
 
 def message(text: str) -> None:
+    """Print a line to stderr."""
     # Through sys.stderr, which a progress bar redirects so as to stay below the messages.
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def error(text: str) -> None:
+    """Print a line to stderr, marked as an error."""
     message(f"Error: {text}")
 
 

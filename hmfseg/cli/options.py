@@ -101,7 +101,7 @@ features = click.option(
 
 
 def fetch_features(name: str | None) -> None:
-    """Before any progress bar of ours, since a download shows its own."""
+    """Download and load a pretrained network. It shows its own progress bar, so do this first."""
     if name is not None:
         from hmfseg.stages.features.pretrained.backbone import load_backbone
         from hmfseg.stages.features.pretrained.weights import Weights

@@ -36,7 +36,7 @@ def refuse_foreign_folder(path: Path) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Give a temporary path, in folders made as needed, that becomes `path` if the block succeeds.
+    """Yield a temporary path that becomes `path` if the block succeeds. Make folders as needed.
 
     It is hidden and has no image extension, so what a kill leaves behind passes for no result.
     """

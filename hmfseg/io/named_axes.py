@@ -54,6 +54,7 @@ def stored_stack(array: Any, axes: str, name: str) -> StoredImage:
 
 
 def is_data_array(item: object) -> bool:
+    """Tell whether this is an `xarray.DataArray`, without importing xarray."""
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(item, xarray.DataArray)
 

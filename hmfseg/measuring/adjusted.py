@@ -14,8 +14,8 @@ _Z95 = 1.96
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Adjusted:
-    """Each pair of rows is an estimate and the half-width of its 95% interval, by class."""
+class StratifiedEstimates:
+    """Areas and accuracies by class, each as an estimate and half of its 95% interval."""
 
     mapped: Floats  # (classes,): the area that the map gives
     points: Indices  # (classes,): how many fell on each class of the map
@@ -25,9 +25,10 @@ class Adjusted:
     accuracy: Floats  # (2,), over the whole map
 
 
-def adjust(counts: Indices, mapped: Floats) -> Adjusted:
-    """`counts[i, j]` points lie on class i of the map, and are truly of class j.
+def stratified_estimates(counts: Indices, mapped: Floats) -> StratifiedEstimates:
+    """Estimate each class's true area and accuracy from a stratified sample of points.
 
+    `counts[i, j]` points lie on class i of the map, and are truly of class j.
     A stratum of fewer than two points shows no spread, so it gets the largest that there can be.
     With no point at all it is taken as mapped.
     """
@@ -48,7 +49,7 @@ def adjust(counts: Indices, mapped: Floats) -> Adjusted:
         producers = np.minimum(producers, 0.25)  # the most that a share can vary
     users = np.where(points > 0, with_interval(np.diagonal(shares), np.diagonal(spread)), np.nan)
     overall = with_interval(right.sum(), own.sum()) / mapped.sum()
-    return Adjusted(
+    return StratifiedEstimates(
         mapped,
         points,
         with_interval(area, variance),

@@ -40,7 +40,7 @@ class Background:
 def find_background(
     classes: Classes, pixel_counts: Indices, option: int | str | None
 ) -> Background:
-    """Follow --background, or else the names of classes, or else presume a commonest class 0."""
+    """Find the background by --background, by the classes' names, or as a commonest class 0."""
     if option is not None:
         return _chosen(classes, str(option))
     names = [name.strip("_").casefold() for name in classes.names]
@@ -63,7 +63,7 @@ def _chosen(classes: Classes, option: str) -> Background:
 
 
 def list_classes(classes: Classes) -> str:
-    """Spell out the choices of --background."""
+    """List the choices of --background, for a message."""
     listed = [
         f"{name} ({value})" for value, name in zip(classes.values, classes.names, strict=True)
     ]

@@ -20,31 +20,31 @@ BAND_PIXELS = 2**20  # more would save calls, and take more memory on a speckled
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Finished:
+class Components:
     """Whole components, in the order of their last pixels."""
 
     regions: Regions
     runs: Indices  # (runs, 4), sorted: an index into `regions`, row, start and end; if kept
 
     @classmethod
-    def concatenate(cls, batches: Sequence["Finished"]) -> "Finished":
+    def concatenate(cls, batches: Sequence["Components"]) -> "Components":
         firsts = np.cumsum([0, *(len(batch.regions) for batch in batches[:-1])])
         runs = np.concatenate([batch.runs for batch in batches])
         runs[:, 0] += np.repeat(firsts, [len(batch.runs) for batch in batches])
         return cls(Regions.concatenate([batch.regions for batch in batches]), runs)
 
-    def only(self, kept: Bools) -> "Finished":
+    def only(self, kept: Bools) -> "Components":
         runs = self.runs[kept[self.runs[:, 0]]]
         runs[:, 0] = (np.cumsum(kept) - 1)[runs[:, 0]]
-        return Finished(self.regions[kept], runs)
+        return Components(self.regions[kept], runs)
 
 
 def label_plane(
     frame: Frame, accumulators: Sequence[Accumulator], keep: Bools | None = None, depth: int = 0
-) -> Iterator[Finished]:
+) -> Iterator[Components]:
     """Yield the components of one plane of a frame as they end.
 
-    `keep` says, by class index, whose runs to keep for `Finished.runs`.
+    `keep` says, by class index, whose runs to keep for `Components.runs`.
     """
     rows, columns = frame.header.shape
     stride = columns + 2 * HALO
@@ -75,7 +75,7 @@ def label_plane(
         above[:2] -= height * stride
         still_open = regions[is_open]
         if len(done):
-            yield Finished(regions[done], finished)
+            yield Components(regions[done], finished)
 
 
 def _bands(read: ReadKeys, shape: Shape) -> Iterator[tuple[int, Array]]:
@@ -128,7 +128,7 @@ def close_regions(regions: Regions, is_open: Bools) -> tuple[Indices, Indices]:
 def regroup_runs(
     held: list[list[Indices]], places: Indices, new: Indices, open_count: int
 ) -> tuple[list[list[Indices]], Indices]:
-    """Return the runs of each open region, and the `Finished.runs` of the others.
+    """Return the runs of each open region, and the `Components.runs` of the others.
 
     `places` and the first column of `new` say where each of `held` and each new run belongs, as
     `close_regions` numbers them.

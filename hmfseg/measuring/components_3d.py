@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Bools, Indices
-from hmfseg.measuring.components import Finished, close_regions, label_plane, regroup_runs
+from hmfseg.measuring.components import Components, close_regions, label_plane, regroup_runs
 from hmfseg.measuring.frames import INDICES, Frame, class_index
 from hmfseg.measuring.regions import Accumulator, Regions
 from hmfseg.measuring.runs import components_of, overlapping, ranges
@@ -31,7 +31,7 @@ class _Plane:
     gap_rank: int
 
     @classmethod
-    def of(cls, sections: Finished, frame: Frame, stride: int) -> "_Plane":
+    def of(cls, sections: Components, frame: Frame, stride: int) -> "_Plane":
         section, rows, starts, ends = sections.runs.T
         lines = rows.astype(np.int64) * stride
         order = np.argsort(lines + starts)
@@ -50,11 +50,11 @@ def label_volume(
     accumulators: Sequence[Accumulator],
     keep: Bools | None = None,
     list_sections: bool = False,
-) -> Iterator[Finished]:
+) -> Iterator[Components]:
     """Yield the components of a volume as they end.
 
-    `keep` says, by class index, whose runs to keep for `Finished.runs`. Their rows are those of one
-    tall picture, with each plane below the one before. With `list_sections` each entry is instead
+    `keep` says, by class index, whose runs to keep for `Components.runs`. Their rows are those of
+    one tall picture, with each plane below the one before. With `list_sections` each entry is
     a section: its component, its plane, its place among those that `label_plane` yields, and 0.
     """
     planes, rows, columns = frame.shape
@@ -66,10 +66,10 @@ def label_volume(
     for depth in range(planes):
         batches = list(label_plane(frame, accumulators, every_class, depth))
         if still_open is not None:  # so that a plane of gaps has a batch, too
-            batches.append(Finished(still_open[:0], np.zeros((0, 4), np.int32)))
+            batches.append(Components(still_open[:0], np.zeros((0, 4), np.int32)))
         if not batches:
             continue
-        sections = Finished.concatenate(batches)
+        sections = Components.concatenate(batches)
         del batches
         plane, regions = _Plane.of(sections, frame, stride), sections.regions
         carried = len(still_open or ())
@@ -96,7 +96,7 @@ def label_volume(
         regions = regions[done]  # which frees the rest
         del sections
         if len(done):
-            yield Finished(regions, finished)
+            yield Components(regions, finished)
 
 
 def _links(ours: _Plane, theirs: _Plane, stride: int, frame: Frame) -> Indices:

@@ -44,7 +44,7 @@ class Tally:
         return int(np.delete(self.objects, list(self.background)).sum())
 
     def add(self, table: Table, kept: Bools) -> None:
-        """Add some objects. Those that are not `kept` are still part of their class's fraction."""
+        """Add objects to the totals. Those not `kept` still count in their class's fraction."""
         index, count = table["index"], len(self.classes)
         self.pixels += np.bincount(index, table["pixels"], count)
         np.maximum.at(self.largest, index, table["pixels"].astype(float))

@@ -11,14 +11,14 @@ from hmfseg.classes import Classes
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache
 from hmfseg.measuring.columns import accumulators_for
-from hmfseg.measuring.components import Finished, label_plane
+from hmfseg.measuring.components import Components, label_plane
 from hmfseg.measuring.components_3d import label_volume
 from hmfseg.measuring.fractions import Tally
 from hmfseg.measuring.frames import INDICES, Frame, ReadKeys, class_index
 from hmfseg.measuring.outlines import trace
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.sizes import Size
-from hmfseg.measuring.vectors import Traced
+from hmfseg.measuring.vectors import OutlinedObjects
 from hmfseg.settings import MeasureSettings
 from hmfseg.windows import cut_tiles
 
@@ -27,7 +27,7 @@ _EVERY_CLASS = np.ones(INDICES, bool)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Source:
+class ClassifiedMap:
     """A label map whose classes are known. It may be a file or an array."""
 
     image: Path  # its name in the tables; the parent is its `folder`
@@ -63,10 +63,10 @@ def _count_pixels(reads: Sequence[ReadKeys], header: Header) -> Indices:
 class MapMeasurer:
     """Measures one map. Its objects stream out of `tables`, which leaves the totals here."""
 
-    source: Source
+    source: ClassifiedMap
     settings: MeasureSettings
     background: Collection[int] = ()  # the indices of the classes that are never split
-    add_outlines: Callable[[Traced], None] | None = None
+    add_outlines: Callable[[OutlinedObjects], None] | None = None
     tallies: list[Tally] = field(default_factory=list, init=False)  # one for each frame
     _numbered: int = field(default=0, init=False)
 
@@ -110,7 +110,7 @@ class MapMeasurer:
                 own, numbers = np.split(numbers, [len(finished.regions)])
                 self._outline(finished, plane, finished.regions.table() | {"object": own})
 
-    def _table(self, finished: Finished, frame: Frame, tally: Tally) -> Table:
+    def _table(self, finished: Components, frame: Frame, tally: Tally) -> Table:
         """Tabulate, number and tally some objects. One that is too small gets the number 0."""
         regions, table = finished.regions, finished.regions.table()
         kept = table["pixels"] >= self.settings.min_size
@@ -121,18 +121,18 @@ class MapMeasurer:
         tally.add(table, kept)
         return table
 
-    def _outline(self, finished: Finished, plane: int, table: Table) -> None:
+    def _outline(self, finished: Components, plane: int, table: Table) -> None:
         if self.add_outlines and (kept := table["object"] > 0).any():
             own = {name: column[kept] for name, column in table.items()}
-            self.add_outlines(Traced(plane, own, trace(finished.only(kept).runs)))
+            self.add_outlines(OutlinedObjects(plane, own, trace(finished.only(kept).runs)))
 
 
-def _merged_by_id(batches: Iterator[Finished], frame: Frame) -> Iterator[Finished]:
+def _merged_by_id(batches: Iterator[Components], frame: Frame) -> Iterator[Components]:
     """Make one object of all the components of an instance id, wherever in the frame they lie."""
     if not frame.has_ids:
         yield from batches
     elif found := list(batches):
-        finished = Finished.concatenate(found)
+        finished = Components.concatenate(found)
         found.clear()
         regions, runs = finished.regions, finished.runs
         # Seen from the end, the first component of an id is the one with its last pixel.
@@ -141,4 +141,4 @@ def _merged_by_id(batches: Iterator[Finished], frame: Frame) -> Iterator[Finishe
         label = np.argsort(np.argsort(-firsts))[inverse[::-1]]
         runs[:, 0] = label[runs[:, 0]]
         regions = regions.merged(len(firsts), label, across_planes=frame.dimensions == 3)
-        yield Finished(regions, runs[np.lexsort(runs[:, 2::-1].T)])
+        yield Components(regions, runs[np.lexsort(runs[:, 2::-1].T)])

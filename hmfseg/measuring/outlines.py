@@ -16,7 +16,10 @@ _RINGS_AT_ONCE = 2**12  # between looks at whether the run was interrupted
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Outlines:
-    """Each array of bounds cuts up the list before it, and has one more entry than pieces."""
+    """The polygons of some objects, in flat arrays.
+
+    Each array of bounds cuts up the list before it, and has one more entry than pieces.
+    """
 
     points: Floats  # (points, 2): across and down from the image's corner; rings are closed
     rings: Indices  # a polygon's shell comes first, and runs anticlockwise as the image is shown
@@ -25,7 +28,7 @@ class Outlines:
 
 
 def trace(runs: Indices) -> Outlines:
-    """Trace the objects of `Finished.runs`. Pixels that meet only at a corner are two polygons."""
+    """Trace the objects of `Components.runs`. Pixels that meet only at a corner are kept apart."""
     polygon = _polygons(runs)
     order = np.argsort(polygon, kind="stable")
     runs, polygon = runs[order], polygon[order]

@@ -29,8 +29,8 @@ _FEATURES_AT_ONCE = 2**15  # more would save opening the file, and keep Ctrl-C w
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Traced:
-    """Some objects of one plane."""
+class OutlinedObjects:
+    """Some objects of one plane, with their measurements and outlines."""
 
     plane: int
     table: Table
@@ -40,7 +40,7 @@ class Traced:
 @contextmanager
 def open_vectors(
     path: Path, name: str, header: Header, classes: Classes
-) -> Iterator[Callable[[Traced], None]]:
+) -> Iterator[Callable[[OutlinedObjects], None]]:
     """Open a file of polygons, and give the function that adds objects.
 
     The path's ending chooses the format.
@@ -59,7 +59,9 @@ def open_vectors(
         file.write("\n]}\n")
 
 
-def _attributes(traced: Traced | None, header: Header, classes: Classes) -> dict[str, Array]:
+def _attributes(
+    traced: OutlinedObjects | None, header: Header, classes: Classes
+) -> dict[str, Array]:
     """Return the attribute table of some objects, or an empty one for None."""
     index = traced.table["index"] if traced else np.zeros(0, int)
     columns = {
@@ -102,7 +104,7 @@ class _GeoPackage:
     header: Header
     classes: Classes
 
-    def add(self, traced: Traced) -> None:
+    def add(self, traced: OutlinedObjects) -> None:
         import shapely
 
         grid, outlines = self.header.grid, traced.outlines
@@ -145,7 +147,7 @@ class _GeoJson:
         self.grid = grid if grid and grid.transform and grid.crs else None
         self.comma = ""
 
-    def add(self, traced: Traced) -> None:
+    def add(self, traced: OutlinedObjects) -> None:
         outlines = self._in_degrees(traced.outlines) if self.grid else traced.outlines
         points = outlines.points if self.grid else outlines.points.astype(int)
         rings, polygons = outlines.rings.tolist(), outlines.polygons.tolist()

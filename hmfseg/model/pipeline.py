@@ -25,9 +25,9 @@ from hmfseg.model.description import describe_classes, describe_training, in_sho
 from hmfseg.model.familiarity import Familiarity, lower_confidence
 from hmfseg.model.hot_pixels import OutlierLimits
 from hmfseg.model.inputs import open_input
+from hmfseg.model.prediction import Prediction
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
-from hmfseg.model.segmentation import Segmentation
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
@@ -117,7 +117,7 @@ class Pipeline:
 
     @property
     def depth(self) -> DepthSpec | None:
-        """How it looks along Z, or None if it was trained on single planes."""
+        """The neighbours that it reads along Z, or None if it was trained on single planes."""
         return self.input_spec.depth if self.input_spec else None
 
     @property
@@ -125,24 +125,24 @@ class Pipeline:
         """Whether it labels planes together. A Gaussian model never does."""
         return self.segmenter.needs_volume
 
-    def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Segmentation:
+    def segment(self, image: Any, *, jobs: int | None = None, **options: Any) -> Prediction:
         """Label an array or a file. The options are those of `SegmentSettings`."""
         options.setdefault("probabilities", options.get("rule") != "viterbi")
         settings = SegmentSettings(**options)
         self.check(settings)
         with self._open(image, settings) as file:
             rasters, tiles = (
-                list(map(self.accept, file.planes)),
+                list(map(self.preprocess, file.planes)),
                 self.tiles(file.stored, settings.tile),
             )
 
-            def label(chunk: tuple[range, Tile]) -> list[tuple[int, Window, Segmentation]]:
+            def label(chunk: tuple[range, Tile]) -> list[tuple[int, Window, Prediction]]:
                 planes, tile = chunk
                 parts = self.segment_chunk([rasters[n] for n in planes], tile, settings)
                 return [(n, tile.core, part) for n, part in zip(planes, parts, strict=True)]
 
             chunks = ordered_map(label, product(self.slabs(file.header), tiles), _threads(jobs))
-            return Segmentation.joined(self.classes, file.header, chain.from_iterable(chunks))
+            return Prediction.joined(self.classes, file.header, chain.from_iterable(chunks))
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """Return log P(image | model) in nats. The options are those of `ScoreSettings`."""
@@ -150,7 +150,7 @@ class Pipeline:
         self.scorer.estimator(settings)
         with self._open(image, settings) as file:
             shape = self.working_shape(file.stored)
-            rasters = [at_size(self.accept(plane), shape) for plane in file.planes]
+            rasters = [at_size(self.preprocess(plane), shape) for plane in file.planes]
 
             def score_tile(part: tuple[Raster, Tile]) -> float:
                 return self.scorer.score(part[0].read(part[1].padded), part[1], settings)
@@ -200,17 +200,17 @@ class Pipeline:
         shown = Plane(plane.stored, plane.index, plane.cache, as_shown=True)
         return with_channels(plane if has_marks and self.channels == 1 else shown, self.channels)
 
-    def accept(self, plane: Plane) -> VolumePlane:
-        """Return the `conformed` plane in its volume, or raise an InputError that says why not.
+    def preprocess(self, plane: Plane) -> VolumePlane:
+        """Bring a plane to the channels and units of training, or raise an InputError.
 
-        For a segmenter of single planes, each plane is a volume of its own.
+        The result knows its volume. For a segmenter of single planes, each is a volume of its own.
         """
         if self.input_spec and self._segmenter_for(_depth_of(plane.stored)).needs_volume:
-            accepted = self.input_spec.in_volume(plane, self.channels)
+            preprocessed = self.input_spec.in_volume(plane, self.channels)
         else:
-            accepted = single_plane(self.conformed(plane))
-        self.value_range.check(accepted, map(self.conformed, some_planes(plane)))
-        return accepted
+            preprocessed = single_plane(self.conformed(plane))
+        self.value_range.check(preprocessed, map(self.conformed, some_planes(plane)))
+        return preprocessed
 
     def _segmenter_for(self, planes: int) -> Segmenter:
         """Choose the segmenter for a volume of so many planes.
@@ -243,14 +243,14 @@ class Pipeline:
         depth = self.segmenter.prior.slab_depth
         return [slab for volume in volumes for slab in cut_slabs(volume, depth)]
 
-    def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Segmentation:
-        """Label the core of one tile of an accepted plane."""
+    def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Prediction:
+        """Label the core of one tile of a preprocessed plane."""
         return next(self.segment_chunk([raster], tile, settings))
 
     def segment_chunk(
         self, rasters: Sequence[Raster], tile: Tile, settings: SegmentSettings
-    ) -> Iterator[Segmentation]:
-        """Label the core of a tile in each plane of one of the `slabs`, as `accept` gave them."""
+    ) -> Iterator[Prediction]:
+        """Label the core of a tile in each preprocessed plane of one of the `slabs`."""
         first = cast(VolumePlane, rasters[0])
         places = range(first.place, first.place + len(rasters))
         volume = replace(first.volume, plane=cache(first.volume.plane))  # each is conformed once
@@ -262,7 +262,7 @@ class Pipeline:
 
     def _segment_slab(
         self, volume: Volume, places: range, tile: Tile, settings: SegmentSettings
-    ) -> Iterator[Segmentation]:
+    ) -> Iterator[Prediction]:
         """Label a chunk of a volume that is at the scale of training."""
         slab, segmenter = Slab(volume, tile.padded), self._segmenter_for(volume.planes)
         position = SlabPosition(places, volume.planes, volume.step / volume.depth.step)
@@ -270,11 +270,11 @@ class Pipeline:
         for place, (found, states) in zip(places, results, strict=True):
             pixels = slab.alone(place)
             unfamiliar = self._flag_unfamiliar(found, volume.plane(place), pixels, tile)
-            yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
+            yield Prediction(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 
     def _resampled(
         self, volume: Volume, places: range, tile: ScaledTile, settings: SegmentSettings
-    ) -> Iterator[Segmentation]:
+    ) -> Iterator[Prediction]:
         """Label a chunk at the scale of training, and resample the result to the image's own."""
         resized = read_through(volume, lambda plane: at_size(plane, tile.inner.image_shape))
         asked = replace(settings, probabilities=settings.rule != "viterbi")
@@ -285,7 +285,7 @@ class Pipeline:
             states = None if inner.states is None else tile.nearest(inner.states)
             unfamiliar = None if inner.unfamiliar is None else tile.nearest(inner.unfamiliar)
             pixels = volume.plane(place).read(tile.padded)
-            yield Segmentation(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
+            yield Prediction(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
 
     def _flag_unfamiliar(
         self, found: PixelLabels, raster: Raster, pixels: Pixels, tile: Tile

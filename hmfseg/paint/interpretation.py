@@ -13,7 +13,7 @@ from hmfseg.io.labels.codes import COLOUR, TRANSPARENT, UNPAINTED, code_colour, 
 from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.masks import MaskReading, parse_unlabelled, read_masks
 from hmfseg.paint.brushes import Brushes
-from hmfseg.paint.inventory import Inventory, Source
+from hmfseg.paint.inventory import Inventory, LabelSource
 from hmfseg.paint.strokes import Strokes
 from hmfseg.settings import MaskSettings
 from hmfseg.windows import Window
@@ -24,14 +24,14 @@ class Interpretation:
 
     def __init__(self, inventory: Inventory, settings: MaskSettings) -> None:
         self.inventory, self.sources = inventory, inventory.sources
-        self._surveys = [source.survey for source in self.sources]
+        self._summaries = [source.summary for source in self.sources]
         self.reading: MaskReading | None = None
         if not self.sources:
             return
         unlabelled = parse_unlabelled(settings.unlabelled)
         if inventory.has_shapes:  # they leave no doubt about what is a class
             unlabelled = unlabelled or frozenset()
-        rules = self._surveys, unlabelled, inventory.legend
+        rules = self._summaries, unlabelled, inventory.legend
         self.reading = read_masks(*rules, rest=settings.rest)
         unsettled = read_masks(*rules, rest=settings.rest, for_scoring=True).unsettled
         for source in self._pictures():
@@ -64,7 +64,7 @@ class Interpretation:
                 entry = LegendEntry(None, "unlabelled", code_colour(code)) if by_colour else None
                 if not any(e.colour == entry.colour if entry else e.value == code for e in void):
                     void.append(entry or LegendEntry(code, "unlabelled"))
-        held = {code for one in self.sources if not one.is_own for code in one.survey.counts}
+        held = {code for one in self.sources if not one.is_own for code in one.summary.counts}
         # Shapes that come later may bring a background, which is 0.
         order = chain(
             [] if self.inventory.has_shapes else [0], range(255, 0, -1), range(256, 2**16)
@@ -95,14 +95,14 @@ class Interpretation:
             each = [replace(brush, number=number) for number, brush in enumerate(each, 1)]
         return replace(brushes, each=tuple(each))
 
-    def numbers(self, source: Source, brushes: Brushes) -> dict[int, int]:
+    def numbers(self, source: LabelSource, brushes: Brushes) -> dict[int, int]:
         """Return the brush number for each code of a source, with 0 for unlabelled."""
         assert self.reading
         number_of = {brush.value: brush.number for brush in brushes}
         values = _values(self.reading, source)
         return {code: 0 if value is None else number_of[value] for code, value in values.items()}
 
-    def strokes(self, source: Source, brushes: Brushes) -> Strokes:
+    def strokes(self, source: LabelSource, brushes: Brushes) -> Strokes:
         """Read a source's labels as brush numbers."""
         reading, cache, numbers = self.reading, Cache(), np.zeros(256, np.uint8)
         assert reading
@@ -114,7 +114,7 @@ class Interpretation:
 
         return Strokes.of(source.mask, read)
 
-    def misread(self, brushes: Brushes) -> list[Source]:
+    def misread(self, brushes: Brushes) -> list[LabelSource]:
         """Return the sources whose meaning would change if `brushes` were the legend."""
         if not (old := self.reading):
             return []
@@ -123,13 +123,13 @@ class Interpretation:
         if self.inventory.has_shapes:  # the legend's record says how they are read
             return holding
         try:
-            new = read_masks(self._surveys, None, brushes.legend(), for_scoring=True)
+            new = read_masks(self._summaries, None, brushes.legend(), for_scoring=True)
         except InputError:
             return self.sources
         name_of = dict(zip(new.classes.values, new.classes.names, strict=True))
         renamed = {brush.value for brush in brushes if name_of.get(brush.value) != brush.name}
 
-        def differs(source: Source) -> bool:
+        def differs(source: LabelSource) -> bool:
             before = _values(old, source)
             if source.mask in new.unsettled:  # only an option says how to read it, as before
                 return source.image is not None
@@ -140,23 +140,23 @@ class Interpretation:
             if before.get(TRANSPARENT) is not None:  # a background only around one other class
                 return True
             # Such a file is read by colour only while another makes that necessary.
-            leans = old.by_colour and max(source.survey.counts) < COLOUR
-            return leans and source.image is not None
+            needs_others = old.by_colour and max(source.summary.counts) < COLOUR
+            return needs_others and source.image is not None
 
         return [source for source in self.sources if source in holding or differs(source)]
 
-    def _pictures(self) -> list[Source]:
+    def _pictures(self) -> list[LabelSource]:
         return [] if self.inventory.has_shapes else [s for s in self.sources if not s.is_own]
 
 
-def _values(reading: MaskReading, source: Source) -> dict[int, int | None]:
+def _values(reading: MaskReading, source: LabelSource) -> dict[int, int | None]:
     """Return the class value for each code of a source, with None for unlabelled."""
     index_of, values = reading.indices[source.mask], reading.classes.values
-    indices = {code: index_of.get(code, UNLABELLED) for code in source.survey.counts}
+    indices = {code: index_of.get(code, UNLABELLED) for code in source.summary.counts}
     return {code: None if at == UNLABELLED else values[at] for code, at in indices.items()}
 
 
-def _question(source: Source, unsettled: set[int]) -> InputError:
+def _question(source: LabelSource, unsettled: set[int]) -> InputError:
     """Make the error that asks which of a source's pixels are unlabelled.
 
     The painter's file must say of each pixel whether it is labelled, so it cannot presume.

@@ -1,4 +1,4 @@
-"""The masks and shapes in the painter's folder, opened and surveyed as `train` does it."""
+"""The masks and shapes in the painter's folder, opened and summarised as `train` does it."""
 
 import filecmp
 import json
@@ -49,18 +49,18 @@ def stamps(folder: Path) -> dict[Path, Stamp | None]:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Source:
+class LabelSource:
     """One mask, or one image's shapes."""
 
     path: Path
-    survey: MaskSummary
+    summary: MaskSummary
     image: int | None  # None if its image is not open, so that the painter cannot change it
     is_own: bool = False
     digest: str = ""  # of another program's labels; or of those that an own file stands in for
 
     @property
     def mask(self) -> StoredImage:
-        return self.survey.mask
+        return self.summary.mask
 
 
 @dataclass(eq=False)
@@ -70,7 +70,7 @@ class Inventory:
     legend: Legend | None = None
     record: PainterRecord = field(default_factory=PainterRecord)
     has_shapes: bool = False
-    sources: list[Source] = field(default_factory=list)
+    sources: list[LabelSource] = field(default_factory=list)
     unread: list[Path] = field(default_factory=list)  # masks that may hold any value
     problems: list[str] = field(default_factory=list)
     refusals: dict[int, str] = field(default_factory=dict)  # why an image cannot be painted on
@@ -78,17 +78,17 @@ class Inventory:
 
 @dataclass(eq=False)
 class FolderReader:
-    """Takes the inventory, and surveys no file again that has not changed since the last."""
+    """Lists and summarises the folder's labels. An unchanged file is not read again."""
 
     folder: Path
     images: list[FoundFile]
     stored: Callable[[int], StoredImage]
     is_one: bool
     combine: str | None
-    _known: dict[tuple[Path, Stamp | None, int | None], Source] = field(default_factory=dict)
+    _known: dict[tuple[Path, Stamp | None, int | None], LabelSource] = field(default_factory=dict)
 
     def inventory(self, settings: MaskSettings) -> Inventory:
-        """Open and survey the folder's masks, shapes and legend."""
+        """Open and summarise the folder's masks, shapes and legend."""
         folder, files = self.folder, stamps(self.folder)
         shapes = find_shapes([folder], self.images) if files else []
         masks = []
@@ -200,13 +200,13 @@ class FolderReader:
             strokes = own.get(number := numbers[image])
             if not strokes or have_changed(mask, digest, strokes.mask):
                 counted, noted = summarise_mask(mask, painted=False), shapes_digest(mask, digest)
-                found.sources.append(Source(Path(mask.name), counted, number, False, noted))
+                found.sources.append(LabelSource(Path(mask.name), counted, number, False, noted))
             elif not strokes.digest:  # a file from 0.2.0, which notes them once it is next written
                 noted = shapes_digest(mask, digest)
                 found.sources[found.sources.index(strokes)] = replace(strokes, digest=noted)
 
         # A class that only replaced shapes have was removed from the strokes, and stays so.
-        kept = listed_codes(found.legend) | {c for one in found.sources for c in one.survey.counts}
+        kept = listed_codes(found.legend) | {c for one in found.sources for c in one.summary.counts}
         if legend := drawn.legend:
             found.legend = replace(
                 legend, entries=tuple(e for e in legend.entries if e.value in kept)
@@ -233,9 +233,11 @@ def _other_owner(mask: FoundFile, image: FoundFile) -> Path | None:
     return owner if owner and not filecmp.cmp(owner, image.path) else None
 
 
-def _source(path: Path, mask: StoredImage, image: int | None, legend: Legend | None) -> Source:
+def _source(path: Path, mask: StoredImage, image: int | None, legend: Legend | None) -> LabelSource:
     note = read_map_metadata(mask)
     if note and note.is_strokes:  # it marks what is unpainted, so no plane is presumed to be
         counted = summarise_mask(replace(mask, background=None), listed_codes(legend))
-        return Source(path, counted, image, True, note.continues or "")
-    return Source(path, summarise_mask(mask, listed_codes(legend)), image, False, file_digest(path))
+        return LabelSource(path, counted, image, True, note.continues or "")
+    return LabelSource(
+        path, summarise_mask(mask, listed_codes(legend)), image, False, file_digest(path)
+    )

@@ -50,7 +50,7 @@ class PaintedParts:
         self._described: object = None
 
     def describe(self, painting: Painting) -> bool:
-        """Survey the painted images, and say if their channels, units or scale changed."""
+        """Inspect the painted images, and say if their channels, units or scale changed."""
         images = sorted(image for image, strokes in painting.strokes.items() if strokes)
         # Whether volumes have units shows in the brightness of the classes that they share.
         state = [(image, (painting.on(image).counts > 0).tobytes()) for image in images]

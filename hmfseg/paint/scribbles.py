@@ -33,7 +33,7 @@ from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.io.opening import open_stored
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.interpretation import Interpretation
-from hmfseg.paint.inventory import FolderReader, Inventory, Source, Stamp, stamp, stamps
+from hmfseg.paint.inventory import FolderReader, Inventory, LabelSource, Stamp, stamp, stamps
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.strokes import Strokes, stroke_form, write_strokes
 from hmfseg.settings import MaskSettings, TrainSettings
@@ -64,7 +64,7 @@ class Scribbles:
         self._reader = FolderReader(folder, self.images, self.stored, is_one, settings.combine)
         self._meaning = Interpretation(Inventory(), self.options)
         self._stamps: dict[Path, Stamp | None] = {}
-        self._decoded: dict[Source, tuple[dict[int, int], Strokes]] = {}
+        self._decoded: dict[LabelSource, tuple[dict[int, int], Strokes]] = {}
         self._paths: dict[int, Path] = {}  # of the painter's own files
         self._continues: dict[int, str] = {}
         self._uncopied: dict[int, tuple[Strokes, Brushes]] = {}  # other programs' labels, as read

@@ -186,7 +186,7 @@ class Session:
         self._background_trainer.look(view)
 
     def look(self, visible: Window) -> None:
-        """Follow a pan or a zoom, after which this window is on the screen."""
+        """Record which window is on the screen, after a pan or a zoom."""
         self.open(self.image, self.plane, visible)
 
     def plane_beside(self, by: int, painted: bool = False) -> int:

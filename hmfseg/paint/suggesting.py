@@ -160,7 +160,7 @@ def _search(
     plane: Plane,
     tile: Tile,
 ) -> _Searched:
-    raster = model.accept(plane)
+    raster = model.preprocess(plane)
     found = model.segment_tile(raster, tile, _PROBABILITIES).probabilities
     assert found is not None
     probabilities = np.nan_to_num(found[::_STEP, ::_STEP])

@@ -111,7 +111,7 @@ class Preview:
         ]
         if not tiles:
             return self
-        raster, table = model.accept(canvas.plane), np.zeros(256, np.uint8)
+        raster, table = model.preprocess(canvas.plane), np.zeros(256, np.uint8)
         for index, value in enumerate(model.classes.values):
             table[index] = brush.number if (brush := brushes.find(value=value)) else 0
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.batch.areas import AreaEstimates
-from hmfseg.batch.evaluate import Evaluation
+from hmfseg.batch.evaluate import Comparison
 from hmfseg.metrics import kappa
 from hmfseg.reports.areas import area_data, area_remarks, area_table
 from hmfseg.reports.text import counted, percent, printable, table
@@ -15,7 +15,7 @@ NO_CLASS = "no class"
 _WIDEST_CONFUSION = 16  # classes; beyond that only JSON and HTML have it
 
 
-def evaluation_data(evaluation: Evaluation, areas: AreaEstimates | None) -> dict[str, Any]:
+def evaluation_data(evaluation: Comparison, areas: AreaEstimates | None) -> dict[str, Any]:
     """Return the report for --json, from which the tables are made too."""
     confusion, scores = evaluation.confusion, evaluation.scores
     hits, true, predicted = np.diagonal(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
@@ -84,7 +84,7 @@ def class_table(data: dict[str, Any]) -> tuple[list[str], list[list[Any]]]:
     return ["class", *values, "share", "IoU", "F1", "precision", "recall"], rows
 
 
-def confusion_shares(evaluation: Evaluation) -> tuple[list[str], dict[str, list[float]]]:
+def confusion_shares(evaluation: Comparison) -> tuple[list[str], dict[str, list[float]]]:
     """Return the names of the labels, and for each true class the share that got each label."""
     names = [scored.name for scored in evaluation.classes]
     confusion = evaluation.confusion
@@ -101,7 +101,7 @@ def kappa_text(data: dict[str, Any]) -> str:
     return "-" if np.isnan(data["kappa"]) else f"{data['kappa']:.3f}"
 
 
-def remarks(evaluation: Evaluation) -> list[str]:
+def remarks(evaluation: Comparison) -> list[str]:
     """Say what the scores leave out."""
     unlabelled = [row for row in evaluation.truth.classes.reading if not row.is_class]
     lines = []
@@ -122,7 +122,7 @@ def remarks(evaluation: Evaluation) -> list[str]:
     return lines
 
 
-def evaluation_report(evaluation: Evaluation, data: dict[str, Any]) -> str:
+def evaluation_report(evaluation: Comparison, data: dict[str, Any]) -> str:
     """Return the report for the terminal."""
     size = f"{counted(len(evaluation.files), 'image')}, {counted(int(data['pixels']), 'pixel')}"
     parts = [

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from hmfseg.batch.evaluate import Evaluation, ScoredClass
+from hmfseg.batch.evaluate import Comparison, ScoredClass
 from hmfseg.batch.worst import Thumbnails
 from hmfseg.reports.areas import area_remarks, area_table
 from hmfseg.reports.evaluation import class_table, confusion_shares, kappa_text, remarks
@@ -12,7 +12,7 @@ from hmfseg.reports.text import percent
 
 
 def write_evaluation_page(
-    path: Path, subject: str, evaluation: Evaluation, data: dict[str, Any], worst: list[Thumbnails]
+    path: Path, subject: str, evaluation: Comparison, data: dict[str, Any], worst: list[Thumbnails]
 ) -> None:
     """Write the scores, the confusion and the least accurate images as one self-contained page."""
     figures = {
@@ -56,7 +56,7 @@ def _key(scored: ScoredClass) -> Html:
     return tag("span", swatch, scored.name)
 
 
-def _confusion(evaluation: Evaluation) -> Html:
+def _confusion(evaluation: Comparison) -> Html:
     def cell(share: float) -> Html:
         ink = "#fff" if share > 0.5 else "inherit" if share else "#aab"
         style = f"background: rgba(0, 84, 140, {share**0.7:.2f}); color: {ink}"

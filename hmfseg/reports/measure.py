@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array
-from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, Measured
+from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, MeasuredMap
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import ClassSummary, common_unit, summarise, unit_factor
@@ -37,7 +37,7 @@ class MeasureReport:
         self.summaries: list[ClassSummary] = []
         self.warnings: list[str] = []
 
-    def write(self, folder: Path, maps: Sequence[Measured], failures: Sequence[Failure]) -> None:
+    def write(self, folder: Path, maps: Sequence[MeasuredMap], failures: Sequence[Failure]) -> None:
         """Write the two tables and the page into a folder."""
         tallies = [tally for one in maps for tally in one.tallies]
         self.unit = common_unit(tallies)
@@ -53,7 +53,7 @@ class MeasureReport:
             folder / REPORT, str(self.labels), self.summaries, self.unit, maps, remarks, failures
         )
 
-    def _warnings(self, maps: Sequence[Measured]) -> Iterator[str]:
+    def _warnings(self, maps: Sequence[MeasuredMap]) -> Iterator[str]:
         for one in maps:
             if not any(tally.pixels.any() for tally in one.tallies):
                 yield f"{one.path}: has no labelled pixel, so it is left out of the means"
@@ -66,7 +66,7 @@ class MeasureReport:
     def _backgrounds(self) -> list[str]:
         return list(dict.fromkeys(one.name for one in self.summaries if one.is_background))
 
-    def _remarks(self, maps: Sequence[Measured]) -> Iterator[str]:
+    def _remarks(self, maps: Sequence[MeasuredMap]) -> Iterator[str]:
         """Say how the maps were read, and which option changes that."""
         volumes = [one for one in maps if one.tallies[0].dimensions == 3]
         if self.unit == PIXELS and len(volumes) < len(maps):
@@ -100,10 +100,10 @@ class MeasureReport:
                 "are not counted, but remain in the fractions."
             )
 
-    def data(self, maps: Sequence[Measured], failures: Sequence[Failure]) -> dict[str, Any]:
+    def data(self, maps: Sequence[MeasuredMap], failures: Sequence[Failure]) -> dict[str, Any]:
         """Return the report for --json."""
 
-        def image(one: Measured) -> dict[str, Any]:
+        def image(one: MeasuredMap) -> dict[str, Any]:
             counts = [tally.foreground_objects for tally in one.tallies]
             return {
                 "path": one.path,
@@ -121,7 +121,7 @@ class MeasureReport:
             **{key: self.output / name if maps else None for key, name in files.items()},
         }
 
-    def text(self, maps: Sequence[Measured], failures: Sequence[Failure]) -> str:
+    def text(self, maps: Sequence[MeasuredMap], failures: Sequence[Failure]) -> str:
         """Return the report for the terminal."""
         counts = headline_counts(maps)
         objects, rest = " ".join(counts["objects"]), " ".join(counts["maps"])
@@ -142,7 +142,7 @@ def _cell(value: object) -> object:
     return None if math.isnan(value) else f"{value:.9g}"
 
 
-def _object_lines(measured: Measured, names: Sequence[str]) -> Iterator[str]:
+def _object_lines(measured: MeasuredMap, names: Sequence[str]) -> Iterator[str]:
     """Yield a map's rows of objects.csv. There may be millions, so they fill in templates."""
     for tally, columns in measured.objects():
         printed = {name: _printed(name, columns[name]) for name in names if name in columns}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hmfseg.batch.measure import FRACTIONS, Measured
+from hmfseg.batch.measure import FRACTIONS, MeasuredMap
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.fractions import ClassSummary
 from hmfseg.reports.html import Html, table, tag, write_page
@@ -17,7 +17,7 @@ _MOST_CLASSES, _MOST_FOLDERS = 12, 48  # in plots; more would be slow to draw, a
 _EQUALS = {2: "a disc of their area", 3: "a sphere of their volume"}
 
 
-def headline_counts(maps: Sequence[Measured]) -> dict[str, tuple[str, str]]:
+def headline_counts(maps: Sequence[MeasuredMap]) -> dict[str, tuple[str, str]]:
     """Count the maps, any frames, and the objects outside the background, as number and noun.
 
     The same objects recur from frame to frame, so there the count is the range over frames.
@@ -83,7 +83,7 @@ def write_measure_page(
     subject: str,
     summaries: Sequence[ClassSummary],
     unit: str,
-    maps: Sequence[Measured],
+    maps: Sequence[MeasuredMap],
     remarks: Sequence[str],
     failures: Sequence[Failure],
 ) -> None:

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from hmfseg.batch.runner import Failure
-from hmfseg.batch.score import Scored, TileScorer
+from hmfseg.batch.score import ScoredImage, TileScorer
 from hmfseg.reports.text import table
 
 
 def score_report(
-    results: Sequence[Scored],
+    results: Sequence[ScoredImage],
     failures: Sequence[Failure],
     models: Sequence[str],
     scorer: TileScorer,

@@ -8,7 +8,7 @@ from typing import Any
 
 from hmfseg.batch.folder import SUMMARY
 from hmfseg.batch.runner import Failure
-from hmfseg.batch.segment import Segmented
+from hmfseg.batch.segment import SegmentedImage
 from hmfseg.classes import Classes
 from hmfseg.reports.text import counted, percent, printable, table, write_csv
 
@@ -53,7 +53,7 @@ class Summary:
                 )
 
 
-def gap_warnings(done: Sequence[Segmented]) -> Iterator[str]:
+def gap_warnings(done: Sequence[SegmentedImage]) -> Iterator[str]:
     """Name the images with the most gaps, where those take over half, and count the rest."""
     found = [one for one in done if one.gap_share > 0.5]
     found.sort(key=lambda one: -one.gap_share)
@@ -66,7 +66,7 @@ def gap_warnings(done: Sequence[Segmented]) -> Iterator[str]:
         yield f"Warning: gaps also take most of {counted(len(rest), 'more image')}"
 
 
-def unfamiliar_warnings(done: Sequence[Segmented]) -> Iterator[str]:
+def unfamiliar_warnings(done: Sequence[SegmentedImage]) -> Iterator[str]:
     """Name the most unfamiliar images, and count the rest."""
     found = [one for one in done if one.unfamiliar]
     found.sort(key=lambda one: -one.unfamiliar_share)
@@ -83,7 +83,7 @@ def unfamiliar_warnings(done: Sequence[Segmented]) -> Iterator[str]:
 
 
 def segment_report(
-    done: Sequence[Segmented], failures: Sequence[Failure], summary: Summary, folder: Path
+    done: Sequence[SegmentedImage], failures: Sequence[Failure], summary: Summary, folder: Path
 ) -> tuple[dict[str, Any], str]:
     """Return the report of a run, for --json and as text."""
     total, classes = summary.pixels.total(), summary.classes

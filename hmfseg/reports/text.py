@@ -13,7 +13,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def printable(text: object) -> str:
-    """Spell out line breaks, terminal escapes and the bytes of a file name that are not text."""
+    """Escape line breaks, terminal controls and the bytes of a file name that are not text."""
     return "".join(
         ascii(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter
         for letter in str(text)

@@ -27,7 +27,7 @@ class Counting(TileJob):
     def tiles(self, image):
         return list(range(self.count))
 
-    def accept(self, raster):
+    def preprocess(self, raster):
         return raster
 
     def run(self, rasters, image, planes, tile):
@@ -117,7 +117,7 @@ def test_images_that_fail_are_freed_too(is_damaged):
         os.truncate(file.path, 9000)
 
     class Refusing(Counting):
-        def accept(self, raster):
+        def preprocess(self, raster):
             planes.add(raster)
             raster.read(Window(0, 0, 2, 2))
             raise InputError("is out of range")

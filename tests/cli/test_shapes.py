@@ -9,7 +9,7 @@ from rasterio.transform import from_origin
 from shapely import Point, box
 from sklearn.metrics import cohen_kappa_score, f1_score
 
-from hmfseg.measuring.adjusted import adjust
+from hmfseg.measuring.adjusted import stratified_estimates
 from tests.cli.scenes import error_of, read, run, run_json, save, scene, write_images
 from tests.io.scenes import save_geo
 from tests.io.shapes.drawings import feature, save_json, save_labelme, save_layer
@@ -23,7 +23,7 @@ HECTARES = [[21_158, 11_686, 285_770, 581_386], [6_158, 3_756, 15_510, 16_282]]
 
 
 def test_the_worked_example_of_olofsson_and_others():
-    found = adjust(POINTS, MAPPED * 0.09)
+    found = stratified_estimates(POINTS, MAPPED * 0.09)
     assert_allclose(found.area, HECTARES, atol=1)
     assert_allclose(found.accuracy, [0.95, 0.02], atol=0.005)
     users = [[0.88, 0.73, 0.93, 0.96], [0.07, 0.10, 0.04, 0.02]]
@@ -53,7 +53,7 @@ def test_points_give_corrected_areas_over_every_map():
 
 
 def test_a_class_with_no_points_widens_every_interval():
-    found = adjust(np.array([[30, 0], [0, 0]]), np.array([900.0, 100.0]))
+    found = stratified_estimates(np.array([[30, 0], [0, 0]]), np.array([900.0, 100.0]))
     assert_allclose(found.area, [[900, 100], [98, 98]])
 
 

@@ -65,7 +65,9 @@ def test_one_training_set_may_mix_them(types):
 def test_a_dim_plane_is_read_like_the_rest_of_its_stack(tmp_path):
     model, stack = train(COUNTS), np.stack([COUNTS // 1000, COUNTS])
     dim = open_image(save(tmp_path / "a.tif", stack.astype("f4"))).planes[0]
-    assert_array_equal(model.accept(dim).read(Window.whole(MASK.shape)).values[..., 0], stack[0])
+    assert_array_equal(
+        model.preprocess(dim).read(Window.whole(MASK.shape)).values[..., 0], stack[0]
+    )
 
 
 def test_reflectance_against_counts_is_not_guessed(tmp_path):

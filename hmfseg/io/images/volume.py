@@ -37,7 +37,7 @@ class DepthSpec:
 
     @property
     def layers(self) -> int:
-        """A plane, and its neighbours."""
+        """The number of planes that are read at once, which are a plane and its neighbours."""
         return 1 + 2 * len(self.neighbours)
 
 

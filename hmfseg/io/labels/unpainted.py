@@ -35,7 +35,7 @@ def with_unpainted(summaries: Sequence[MaskSummary], all_blank: bool = False) ->
 
 
 def _with_upright_slices(found: MaskSummary) -> MaskSummary | None:
-    """Handle a scan painted in coronal or sagittal slices, which cut each plane in a line."""
+    """Mark the unpainted coronal or sagittal slices of a scan, which cut each plane in a line."""
     thickness = [_longest_run(painted.tolist()) for _, painted in found.lines]
     if 1 not in thickness or min(max(thickness), _longest_run(found.painted)) < _WIDE:
         return None

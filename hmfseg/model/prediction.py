@@ -16,7 +16,7 @@ _ARRAYS = "indices", "confidence", "probabilities", "states", "unfamiliar"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Segmentation:
+class Prediction:
     """What a model says about each pixel. Where the image has no data, numbers are NaN.
 
     For a stack, its axes come before the rows.
