@@ -7,9 +7,10 @@ from pathlib import Path
 
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_files, quality_files, slice_files
+from hmfseg.io.format_table import folder_format, format_of
 from hmfseg.io.formats.gdal.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
-from hmfseg.io.zarr_folders import files_of, is_zarr
+from hmfseg.io.zarr_folders import files_of
 
 
 def digest(path: Path) -> str:
@@ -32,7 +33,7 @@ def fingerprint(path: Path, region: Path | None = None) -> str:
     if not os.access(path, os.F_OK):
         return "missing"
     if path.is_dir():  # its own times change with whatever else is put in it
-        if is_zarr(path):
+        if folder_format(path):
             parts = map(_chunk_fingerprint, files_of(path, labels=False))
         else:
             files = {*band_files(path), *quality_files(path), *slice_files(path)}
@@ -42,8 +43,8 @@ def fingerprint(path: Path, region: Path | None = None) -> str:
     status, others = path.stat(), sidecars(path)
     if path.suffix.lower() == ".shp":
         others += filter(Path.exists, [path.with_suffix(".prj")])
-    if path.suffix.lower() == ".vrt":
-        with suppress(InputError), reading(str(path)):  # it fails by name when it is opened
+    with suppress(InputError), reading(str(path)):  # it fails by name when it is opened
+        if (row := format_of(path)) and row.has_sources:
             others = companions(path)
     changed = status.st_ctime_ns + sum(other.stat().st_ctime_ns for other in others)
     return f"{status.st_size} {status.st_mtime_ns} {changed} {path.resolve()}"

@@ -12,7 +12,7 @@ from hmfseg.batch.outputs import Target, refuse_inputs
 from hmfseg.batch.staging import NameTakenError, publish
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import refuse_foreign_folder, writing
-from hmfseg.io.zarr_folders import is_zarr
+from hmfseg.io.format_table import folder_format, format_by_suffix
 
 SUMMARY = "summary.csv"
 
@@ -38,7 +38,7 @@ class OutputFolder:
         existing = [self.path / name for name in self._at_start]
         inputs = [*others, *(target.image.path for target in targets)]
         refuse_inputs([*existing, self.path / SUMMARY], inputs)
-        self._refuse_zarrs(existing, inputs)
+        self._refuse_folders(existing, inputs)
         if self.overwrite:
             return
         if existing and not self.resume:
@@ -56,16 +56,16 @@ class OutputFolder:
                     "choose another folder, or add --overwrite"
                 )
 
-    def _refuse_zarrs(self, existing: Iterable[Path], inputs: Iterable[Path]) -> None:
-        """Refuse to write inside an input Zarr, or to replace a Zarr that is not our own map."""
+    def _refuse_folders(self, existing: Iterable[Path], inputs: Iterable[Path]) -> None:
+        """Refuse to write inside an image that is a folder, or to replace one that is not a map."""
         place = self.path.resolve()
-        for path in filter(is_zarr, inputs):
+        for path in filter(folder_format, inputs):
             if place.is_relative_to(path.resolve()):
                 raise OutputError(
                     f"{path}: is an input, which is never written to; choose an -o outside it"
                 )
         for path in existing:
-            if path.suffix == ".zarr":
+            if (row := format_by_suffix(path)) and row.is_folder:
                 refuse_foreign_folder(path)
 
     def finished_statistics(self, target: Target, source: str) -> dict[str, Any] | None:

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hmfseg
+from hmfseg.batch.fingerprints import fingerprint
 from hmfseg.batch.folder import OutputFolder
 from tests.cli.scenes import (
     contents,
@@ -145,3 +146,16 @@ def test_moved_or_copied_images_are_redone():
     run("segment", "m.hmf", "copy", "-o", "out", "--resume")
     shutil.rmtree("copy")
     assert redone() == ALL
+
+
+@pytest.mark.parametrize("name", ["scene.vrt", "scene"])
+def test_a_vrt_changes_with_its_source_whatever_its_name(tmp_path, name):
+    save(tmp_path / "a.tif", scene(1)[0])
+    source = '<SourceFilename relativeToVRT="1">a.tif</SourceFilename>'
+    band = f'<VRTRasterBand dataType="Byte"><SimpleSource>{source}</SimpleSource></VRTRasterBand>'
+    (tmp_path / name).write_text(f'<VRTDataset rasterXSize="8" rasterYSize="8">{band}</VRTDataset>')
+    before = fingerprint(tmp_path / name)
+    changed = (tmp_path / "a.tif").stat().st_ctime_ns
+    while (tmp_path / "a.tif").stat().st_ctime_ns == changed:  # the clock moves in ticks
+        save(tmp_path / "a.tif", scene(2)[0])
+    assert fingerprint(tmp_path / name) != before
