@@ -15,7 +15,7 @@ Staged = TypeVar("Staged")
 
 _SMALL_BYTES = 2**20
 _MIN_FILES = 64  # with fewer, sharing out tiles keeps the threads busier
-_FILES_PER_PROCESS = 256  # which take a little longer than a process needs to start
+_FILES_PER_PROCESS = 512  # with fewer, starting and feeding a process costs more than it saves
 _MAX_PROCESSES = 12  # this one could not publish the outputs of more
 
 

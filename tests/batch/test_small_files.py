@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -87,8 +88,11 @@ def test_processes_give_the_same_files_and_failures_as_threads(model_file, monke
 
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_a_stopped_run_leaves_only_whole_files_and_no_process(model_file, name):
-    write_images(*(f"in/{number:03}.png" for number in range(260)), shape=(32, 32))
+def test_a_stopped_run_leaves_only_whole_files_and_no_process(model_file, name, monkeypatch):
+    eager = "from hmfseg.batch import small_files; small_files._FILES_PER_PROCESS = 1\n"
+    eager += "from hmfseg.cli import main; main()"
+    monkeypatch.setattr("tests.cli.scenes.PROGRAM", [sys.executable, "-c", eager])
+    write_images(*(f"in/{number:03}.png" for number in range(200)), shape=(32, 32))
     arguments = "segment", model_file, "in", "-o"
     run(*arguments, "whole", "--jobs", 1)
     own_terminal = {"process_group": 0, "preexec_fn": lambda: signal.signal(2, signal.SIG_DFL)}
