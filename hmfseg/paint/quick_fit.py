@@ -1,4 +1,4 @@
-"""A brief fit of the default model, which goes on from the one before."""
+"""A brief fit of the model from strokes, which goes on from the one before."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,18 +24,14 @@ from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.job import FitJob
-from hmfseg.training.network.first_plan import first_plan
-from hmfseg.training.network.fitting import NetworkFit, fit
-from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.patches import labels_of
-from hmfseg.training.pretrained.fitting import add_tokens
 from hmfseg.training.pretrained.probes import TokenStore
+from hmfseg.training.pretrained.strokes import with_tokens
+from hmfseg.training.strokes.config import PREVIEW
+from hmfseg.training.strokes.fitting import StrokesFit, fit
+from hmfseg.training.strokes.plan import Plan
 
-# All four trade the wait after a stroke against the likeness to the model that `train` gives.
-_SAMPLES = 20_000  # that the network sees
-_FROM_NOTHING = 2.5  # times as many, for a network with no earlier weights
-_PIXEL_SAMPLES = 60_000
-_CARE = 0.2
+_WARM = 0.4  # of the samples of a first fit, for a network that has earlier weights
 _RECENT = 0.3  # of the crops lie around new strokes, which so brief a fit might otherwise miss
 _SAMPLED = 50_000  # pixels from which the colours are learned
 _TOKEN_BYTES = 2**30  # of cached tokens: more than `train`, which runs again and again, can need
@@ -47,7 +43,7 @@ class QuickFit:
     def __init__(self, stored: Callable[[int], StoredImage], settings: TrainSettings) -> None:
         self.settings, self._painted = settings, PaintedParts(stored, settings.overrides)
         self._patches: Patches = {}
-        self._last: NetworkFit | None = None
+        self._last: StrokesFit | None = None
         self._shape: object = None  # of the last fit's networks
         self._fits = 0
         self._weights = None if settings.features is None else Weights.fetch(settings.features)
@@ -73,15 +69,16 @@ class QuickFit:
             colours = self._last.features.colours if self._last else ColourSpace.fit(sample)
             sampler = CropSampler(list(patches.values()), len(numbers), colours)
             self._favour_new(sampler, patches)
-            plan = first_plan(sampler, self.settings.block)
-            shape = numbers, plan.dense, bool(plan.framing), plan.recipes[0].reach
+            plan = Plan.of(PREVIEW, sampler, self.settings)
+            shape = numbers, bool(plan.framing), plan.reach
             start = self._last if shape == self._shape else None
             job = FitJob(self.settings.seed, 1, progress).part(self._fits)
-            plan = _brief(plan, 1 if start else _FROM_NOTHING)
+            if start:
+                plan = replace(plan, samples=int(_WARM * plan.samples))
             fitted = fit(plan, sampler, job, start)
             segmenter = fitted.segmenter()
             if tokens := self._tokens_of(sampler, sample, job):
-                segmenter = add_tokens(fitted, plan, sampler, tokens, job, np.arange(len(numbers)))
+                segmenter = with_tokens(fitted, sampler, tokens, job, np.arange(len(numbers)))
         self._last = fitted
         self._patches, self._shape, self._fits = patches, shape, self._fits + 1
         value_range = ValueRange.fit(sample, sampler.patches[0].pixels.values.dtype)
@@ -111,12 +108,3 @@ class QuickFit:
             news.append((patch, np.flatnonzero(is_new)))
         if news and len((most := max(news, key=lambda new: len(new[1])))[1]):
             sampler.favour(*most, _RECENT)
-
-
-def _brief(plan: NetworkPlan, effort: float) -> NetworkPlan:
-    """With one network of the ensemble: the most doubtful, which helps to suggest places."""
-    recipe = max(plan.recipes, key=lambda each: each.unlabelled_ratio)
-    recipe = recipe.shortened(effort * _SAMPLES / recipe.schedule.samples)
-    # Muon would take too few steps, and widening would lose the favour shown to new strokes.
-    recipe = replace(recipe, schedule=replace(recipe.schedule, muon=False), widening=None)
-    return replace(plan, recipes=(recipe,), pixel_samples=_PIXEL_SAMPLES, care=_CARE)

@@ -85,7 +85,13 @@ def _classes(model: Mapping[str, Any]) -> str:
         return table(header, rows, "><<")
     rows = [[*row, percent(held_out["iou"][row[1]], "not tested")] for row in rows]
     overall = f"accuracy {percent(held_out['accuracy'])}, mean IoU {percent(held_out['mean_iou'])}"
-    return f"{table([*header, 'held-out IoU'], rows, '><<')}\n\nHeld out: {overall}"
+    if "folds" not in model["settings"]:
+        return f"{table([*header, 'held-out IoU'], rows, '><<')}\n\nHeld out: {overall}"
+    return (
+        f"{table([*header, 'IoU on held-out strokes'], rows, '><<')}\n\n"
+        f"Cross-validated agreement with the strokes: {overall}\n"
+        "Strokes avoid borders, so whole images usually score lower."
+    )
 
 
 def _advice(training: Mapping[str, Any]) -> str:

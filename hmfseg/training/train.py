@@ -28,6 +28,7 @@ from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
 from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.job import FitJob
+from hmfseg.training.label_kind import are_masks
 from hmfseg.training.network.choosing import choose_plan
 from hmfseg.training.network.fitting import fit
 from hmfseg.training.numbering import numbering_warnings
@@ -40,6 +41,9 @@ from hmfseg.training.patches import (
     sample_values,
 )
 from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
+from hmfseg.training.pretrained.probes import TokenStore
+from hmfseg.training.pretrained.strokes import with_tokens
+from hmfseg.training.strokes.train import fit_strokes
 from hmfseg.training.teaching import teach_refiner
 from hmfseg.training.volumes import (
     LAYERED_BUDGET,
@@ -108,22 +112,34 @@ def train(
             sampler = CropSampler(
                 whole, len(classes), layered_colours(colours, depth) if depth else colours
             )
-            plan, start, scores, _ = choice = choose_plan(sampler, settings, job)
+            dense, tokeniser = are_masks(whole), None
             if weights:
                 shapes = [example.shape for example in training_set.examples]
                 tokeniser = Tokeniser.fit(weights, sample, colours, shapes)
-                segmenter, scores = fit_with_tokens(choice, sampler, tokeniser, job, ranks)
+            if dense:
+                plan, start, scores, _ = choice = choose_plan(sampler, settings, job)
+                if tokeniser:
+                    segmenter, scores = fit_with_tokens(choice, sampler, tokeniser, job, ranks)
+                else:
+                    segmenter = fit(plan, sampler, job, start).segmenter(ranks)
+                notes = plan.notes()
             else:
-                segmenter = fit(plan, sampler, job, start).segmenter(ranks)
+                found = fit_strokes(sampler, settings, job)
+                segmenter, scores, notes = found.segmenter(ranks), found.scores, found.plan.notes()
+                if tokeniser:
+                    (store := TokenStore(tokeniser)).update(whole, job)
+                    segmenter = with_tokens(found, sampler, store, job, ranks)
             segmenter = _bounded(segmenter, whole, value_range)
             if depth:
-                segmenter = with_volume_field(segmenter, training_set, whole, plan.dense, job)
+                segmenter = with_volume_field(segmenter, training_set, whole, dense, job)
             if depth and depth.neighbours:  # for images that have none
                 alone = CropSampler(patches, len(classes), colours)
-                fitted = fit(plan, alone, replace(job, title="Fitting single planes"))
+                job = replace(job, title="Fitting single planes")
+                fitted = (
+                    fit(plan, alone, job) if dense else fit_strokes(alone, settings, job, False)
+                )
                 flat = _bounded(fitted.segmenter(ranks), patches, value_range)
             held_out = _held_out(scores, ranks) if scores else None
-            notes = plan.notes()
         companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
         familiarity = fit_familiarity(companion.emission, patches, job.seed)
     if not settings.is_gaussian:

@@ -43,12 +43,23 @@ def exposed(colours: ColourSpace, random: np.random.Generator) -> ColourSpace:
 
 
 def exposure_variants(
-    roles: Sequence[Role], colours: ColourSpace, random: np.random.Generator, jitter: float = 1
+    roles: Sequence[Role],
+    colours: ColourSpace,
+    random: np.random.Generator,
+    jitter: float = 1,
+    band_noise: float = 0,
 ) -> Variants:
-    """What such changes do to features with these roles."""
+    """Return what such changes do to features with these roles.
+
+    `band_noise` also shifts each channel on its own, by so many of its spreads.
+    """
     strengths = jitter * _EACH_STRENGTH
     kinds, planes, levels = map(np.array, zip(*roles, strict=True))
     gains, shifts = (each[:, planes] for each in _exposures(colours, strengths, random))
+    if band_noise:
+        spreads = np.linalg.norm(np.linalg.pinv(colours.matrix), axis=1)
+        noise = band_noise * spreads * random.standard_normal((_VARIANTS, len(spreads)))
+        shifts += (noise @ colours.matrix.T)[:, planes]
     focus = np.minimum(strengths, 1) * random.triangular(-1, 0, 1, (_VARIANTS, 1))
     factors = np.where((kinds == "mean") | (kinds == "slope"), gains, 1)
     terms = (kinds == "mean") * shifts + (kinds == "log spread") * np.log(gains)

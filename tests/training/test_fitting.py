@@ -21,7 +21,7 @@ RECIPE = Recipe(
     2_000_000,
     16,
 )
-PLAN, JOB, ORDER = NetworkPlan(True, (RECIPE,), 0), FitJob(), np.arange(3)
+PLAN, JOB, ORDER = NetworkPlan((RECIPE,), 0), FitJob(), np.arange(3)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy.ndimage import binary_erosion, gaussian_filter
 
 from hmfseg.classes import Classes
@@ -18,14 +17,11 @@ from hmfseg.training.crops import CropSampler
 from hmfseg.training.network.first_plan import first_plan
 from hmfseg.training.network.transitions import (
     ObservedCrop,
-    estimate_counts,
-    fit_prior,
-    local_shares,
-    variety,
 )
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
 from hmfseg.training.train import train
+from hmfseg.training.transitions import fit_borders
 from hmfseg.windows import Tile
 
 COLOURS = ColourSpace(np.full(1, 128, "f"), np.full((1, 1), 1 / 40, "f"))
@@ -97,7 +93,7 @@ def test_other_light_gives_the_same_phases_and_an_empty_field_stays_empty(labels
     assert model.segment(high).labels.mean() > 0.95
 
 
-def test_strokes_give_honest_confidence_and_promise_no_more_than_new_images_get():
+def test_strokes_give_honest_confidence():
     random = np.random.default_rng(0)
     masks = [regions(random, (0.5, 0.3, 0.2), 5, (160, 160)) for _ in range(4)]
     images = [paint(random, mask, (110, 128, 146), 45) for mask in masks]
@@ -106,8 +102,6 @@ def test_strokes_give_honest_confidence_and_promise_no_more_than_new_images_get(
     accuracy = np.mean(found.labels == masks[3])
     assert 0.65 < accuracy < 0.9
     assert abs(found.confidence.mean() - accuracy) < 0.1
-    mean_iou = np.mean([iou(found.labels == k, masks[3] == k) for k in range(3)])
-    assert model.describe()["training"]["held_out"]["mean_iou"] < mean_iou + 0.03
 
 
 def test_classes_that_differ_only_in_direction_are_not_turned_into_each_other():
@@ -199,19 +193,6 @@ def unlabelled(image, logits):
     return ObservedCrop(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
 
 
-def test_em_finds_the_shares_of_classes_that_overlap():
-    random = np.random.default_rng(0)
-    values = random.normal(2.0 * (random.random((60, 60)) < 0.15))
-    seen = unlabelled(np.zeros((240, 240), np.uint8), -((values - [[[0]], [[2]]]) ** 2) / 2)
-    counts = estimate_counts(seen)
-    assert_allclose(counts / counts.sum(), [0.85, 0.15], atol=0.025)
-    # Two classes of one total: the first fills a single crop, and the second is thin in all.
-    thick, thin, _ = local_shares(np.array([[80.0, 10, 10]] + [[0, 10, 90]] * 7))
-    assert thick > 5 * thin
-    assert variety(np.array([[90.0, 10], [9, 1]])) == pytest.approx(0, abs=1e-9)
-    assert variety(np.array([[1e6, 1], [1, 1e6]])) == pytest.approx(1, abs=1e-3)
-
-
 @pytest.mark.parametrize("from_masks", [False, True])
 def test_the_chance_of_a_border_is_learned_and_follows_the_contrast(from_masks):
     random = np.random.default_rng(0)
@@ -220,11 +201,9 @@ def test_the_chance_of_a_border_is_learned_and_follows_the_contrast(from_masks):
     logit = 0 * blocks if from_masks else random.normal(4.5 * (2.0 * blocks - 1), 3)
     seen = unlabelled(paint(random, mask), np.array([0 * logit, logit]))
     seen = seen._replace(labels=mask) if from_masks else seen
-    plan = first_plan(
-        CropSampler(patches_of([mask], [mask if from_masks else strokes(mask)]), 2, COLOURS)
-    )
     inputs = edge_inputs(seen.maps, seen.logits)[:, 0, 1:]
-    same, border = fit_prior([seen], plan, random).borders.logits(inputs.reshape(len(inputs), -1).T)
+    borders = fit_borders([seen.evidence], [seen.labels], from_masks, random)
+    same, border = borders.logits(inputs.reshape(len(inputs), -1).T)
     chance, is_border = 1 / (1 + np.exp(same - border)), (blocks[1:] != blocks[:-1]).ravel()
     assert chance[is_border].mean() > 0.7
     assert chance[~is_border].mean() < 0.02

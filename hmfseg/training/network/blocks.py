@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from hmfseg.training.job import FitJob
 from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.picking import (
     class_weights,
-    pick_anywhere,
     pick_labelled,
     without_prior,
 )
@@ -46,12 +44,6 @@ class BlockFit:
         return self.trainer.result().scaled(weight, bias + weight * without_prior(self.drawn))
 
 
-class _Drawn(NamedTuple):
-    samples: Samples
-    anywhere: Floats  # the inputs of random blocks, whatever their labels
-    cost: float  # in pixels
-
-
 class _BlockSampler:
     """The stream of samples for one network."""
 
@@ -63,28 +55,23 @@ class _BlockSampler:
         self.mass = np.full(sampler.classes, 1e-3, np.float32)
 
     def stream(self, job: FitJob) -> Iterator[tuple[Samples, float]]:
-        for (inputs, shares), anywhere, cost in job.stream(self._draw):
-            self.mass += shares.sum(axis=0)
-            class_prior = np.tile(self.mass / self.mass.sum(), (len(anywhere), 1))
-            yield Samples(np.vstack([inputs, anywhere]), np.vstack([shares, class_prior])), cost
+        for samples, cost in job.stream(self._draw):
+            self.mass += samples.shares.sum(axis=0)
+            yield samples, cost
 
-    def _draw(self, random: np.random.Generator) -> _Drawn:
+    def _draw(self, random: np.random.Generator) -> tuple[Samples, float]:
         block, counts = self.plan.block, self.sampler.counts
         planes, labels, origin = self.sampler.draw(self.recipe.augmentation, random)
         levels = self.features.levels(planes)[: self.depth]
         weights, wanted = class_weights(counts, _BALANCE), labels.size // _PIXELS_A_SAMPLE + 16
         picks, shares = pick_labelled(labels, weights, len(counts), block, wanted, random.random())
-        others = (
-            pick_anywhere(labels, round(self.recipe.unlabelled_ratio * len(picks)), random) // block
-        )
-        rows, columns = np.hstack([np.divmod(picks, levels[0].shape[1]), others])
+        rows, columns = np.divmod(picks, levels[0].shape[1])
         inputs = pick_features(levels, rows, columns)
         if self.plan.framing:
             places = origin.places(self.patches[origin.pixels], rows * block, columns * block)
             inputs = np.hstack([position_features(*places), inputs])
         cost = labels.size * (self.features.planes + 5) / 8 * (3 if block == 2 else 1) + _CROP_COST
-        labelled, anywhere = np.split(inputs, [len(picks)])
-        return _Drawn(Samples(labelled, shares), anywhere, cost)
+        return Samples(inputs, shares), cost
 
 
 def fit_blocks(

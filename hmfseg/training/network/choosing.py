@@ -1,14 +1,11 @@
 """A brief trial of the first plan on held-out labels, from which the whole fit then goes on.
 
-Held-out masks choose the turns and the pixel stage. Held-out strokes lie in easy places,
-so they choose nothing that changes a label.
+Held-out masks choose the turns and the pixel stage.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from hmfseg.metrics import Scores
 from hmfseg.settings import TrainSettings
@@ -19,18 +16,17 @@ from hmfseg.training.network import held_out
 from hmfseg.training.network.first_plan import MILD_JITTER, first_plan
 from hmfseg.training.network.fitting import NetworkFit, fit
 from hmfseg.training.network.outlines import fit_on_blocks
-from hmfseg.training.network.plan import STROKE_INVERSE_TEMPERATURE, NetworkPlan
+from hmfseg.training.network.plan import NetworkPlan
 from hmfseg.training.network.transitions import ObservedCrop
 
 _TRIAL = 0.25  # of the samples of a fit to masks
-_TESTED_PIXELS, _TESTED_CROPS = 5_000_000, 12  # of held-out masks, and of held-out strokes
+_TESTED_PIXELS = 5_000_000
 JUDGES = 4  # held-out files; fewer cannot be trusted to drop the pixel stage
 # Differences of mean IoU: what the pixel stage must gain for its time, and the loss which shows
 # that a way of turning crops hides a class.
 _REFINER_COST, _CLEAR_LOSS = 0.02, 0.03
 _BLOCK_NOISE, _PIXEL_NOISE = 0.3, 1.0  # in spreads of the inputs; more blurs true outlines too
 _MATURE = 1.15  # the whole fit is right more often than its trial, and may be this much sharper
-_UNFORESEEN = 1.6  # errors on new images, for each that a model expects on the painted ones
 
 
 class Choice(NamedTuple):
@@ -49,44 +45,8 @@ def choose_plan(sampler: CropSampler, settings: TrainSettings, job: FitJob) -> C
         return Choice(plan)
     training, testing = (CropSampler(part, sampler.classes, sampler.colours) for part in parts)
     job = replace(job.part(len(plan.recipes) + 1), title="Testing on held-out labels")
-    choice = (_try_on_masks if plan.dense else _try_on_strokes)(plan, training, testing, job)
+    choice = _try_on_masks(plan, training, testing, job)
     return choice._replace(parts=(training, testing))
-
-
-def _try_on_strokes(
-    plan: NetworkPlan, training: CropSampler, testing: CropSampler, job: FitJob
-) -> Choice:
-    """Of two estimates, each too high in its own way, the lower counts.
-
-    One tests the strokes beside pasted borders and in other light, weighed by the classes' areas.
-    The other is what the model itself expects of all the pixels around them.
-    """
-    recipe, random = plan.recipes[0].shortened(0.5), job.random()
-    brief = replace(plan, recipes=(recipe,), pixel_samples=plan.pixel_samples // 3)
-    trial, hard = (
-        fit(brief, training, job),
-        replace(recipe.augmentation, pasted=1, exposed=1, alone=0),
-    )
-    seen = [trial.observe(testing.draw(hard, random)) for _ in range(_TESTED_CROPS)]
-    counts, _ = held_out.test(trial.segmenter(), seen)
-    if not counts.any():
-        return Choice(plan, trial)
-    tested = Scores.of(counts * (trial.shares / np.maximum(counts.sum(axis=1), 1))[:, None])
-    plan = replace(
-        plan,
-        inverse_temperature=float(np.interp(tested.accuracy, (0, 1), STROKE_INVERSE_TEMPERATURE)),
-    )
-
-    seen = [
-        trial.observe(crop) for part in (training, testing) for crop in part.survey(200_000, random)
-    ]
-    honest = trial.sharpened(plan.inverse_temperature / brief.inverse_temperature)
-    expected = held_out.expect(honest.segmenter(), seen)
-    own = Scores.of(np.where(np.eye(*expected.shape), expected, _UNFORESEEN * expected))
-    iou, accuracy = np.minimum(tested.iou, own.iou), min(tested.accuracy, own.accuracy)
-    # The classes that the held-out strokes show may be just the easy ones.
-    mean_iou = np.nanmean(np.fmin(tested.iou, own.iou))
-    return Choice(plan, trial, Scores(accuracy, iou, float(mean_iou)))
 
 
 def _try_on_masks(

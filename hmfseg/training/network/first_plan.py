@@ -1,6 +1,6 @@
 """The plan that the amount and the kind of the labels call for, before any trial.
 
-Strokes get an ensemble of small networks, and masks one larger network. The work is a count of
+The work is a count of
 samples, never a time, so that the same input and seed give the same model.
 """
 
@@ -11,46 +11,25 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED
 from hmfseg.nn.trainer import Schedule
 from hmfseg.training.crops import Augmentation, CropSampler
-from hmfseg.training.label_kind import are_masks
-from hmfseg.training.network.framing import fit_framing
+from hmfseg.training.framing import fit_framing
 from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.patches import labels_of
 
 _FRAMED_FILES = 8  # fewer may share a framing by chance, and so only keep their way up
 MILD_JITTER = 0.3  # networks that see the least cannot tell other light from another class
-_WARY = 0.5  # and from so few regions, single pixels mislead where the field would not
-_ROOM = 0.27, 0.55  # a bold network widens most classes, and a careful one only the open ones
 _REACHED_BLOCKS = 8  # labelled, for a typical class; with fewer, a level learns only where they lie
 _CROP, _CROP_COST = 256**2, 3000  # pixels of a usual crop; and as many as take the time to draw one
 
 
 def first_plan(sampler: CropSampler, block: int | None = None) -> NetworkPlan:
     framing = fit_framing(sampler.patches, sampler.classes)
-    make = _for_masks if are_masks(sampler.patches) else _for_strokes
-    plan = make(sampler, block or 4, upright=framing is not None)
+    plan = _for_masks(sampler, block or 4, upright=framing is not None)
     if plan.recipes[0].reach == 2 * plan.block:
-        plan = _for_few_regions(plan)
+        plan = replace(plan, jitter=MILD_JITTER)
     if sampler.patches[0].reach:
         plan = _for_small_planes(plan, sampler)
     files = len({patch.file for patch in sampler.patches})
     return replace(plan, framing=framing if files >= _FRAMED_FILES else None)
-
-
-def _for_few_regions(plan: NetworkPlan) -> NetworkPlan:
-    """Luck counts for much, so strokes get more networks, which small crops pay for."""
-    plan = replace(plan, jitter=MILD_JITTER, pixel_trust=_WARY)
-    if plan.dense:
-        return plan
-    recipes = tuple(
-        replace(
-            each,
-            augmentation=replace(each.augmentation, side=128),
-            pixels=each.pixels // 2,
-            widening=None,
-        )
-        for each in plan.recipes[:3]
-    )
-    return replace(plan, recipes=2 * recipes)
 
 
 def _for_small_planes(plan: NetworkPlan, sampler: CropSampler) -> NetworkPlan:
@@ -63,38 +42,6 @@ def _for_small_planes(plan: NetworkPlan, sampler: CropSampler) -> NetworkPlan:
     reach = max(2 ** (side.bit_length() - 1), 2 * plan.block)
     recipes = tuple(replace(each, reach=min(each.reach, reach)) for each in plan.recipes)
     return replace(plan, recipes=recipes, redraws=max(round(_CROP / (area + _CROP_COST)), 1))
-
-
-def _for_strokes(sampler: CropSampler, block: int, upright: bool) -> NetworkPlan:
-    """Three networks that go wrong in different ways: one stays upright, and two see less.
-
-    The last learns from the bare strokes, in case the widened ones have leaked.
-    """
-    amount = max(min(sampler.area / 800_000, 6), sampler.counts.sum() / 100_000)
-    effort = float(np.clip(amount**0.5, 0.5, 8))
-    # Past a point, more networks steady the result and longer training does not.
-    ensembles = 1 if effort < 1.5 else 2
-    reach = _reach(sampler, block)
-    schedule = Schedule(int(300_000 * effort / ensembles), 0.004, 1.0, muon=reach >= 64)
-    augmentation = Augmentation(mirrored=0.9, tilted=0 if upright else 0.5, pasted=0.3, alone=0.05)
-    first = Recipe(
-        augmentation, schedule, (64, 32), 40 * schedule.samples, reach, noise=0.3, widening=_ROOM[0]
-    )
-    turned = augmentation if upright else replace(augmentation, turned=1, tilted=0.8)
-    second = replace(first, augmentation=replace(turned, pasted=0.5), unlabelled_ratio=0.25)
-    recipes = (
-        first,
-        replace(second, reach=min(reach, 64), widening=_ROOM[1]),
-        replace(second, reach=min(reach, 16), widening=None),
-    )
-    return NetworkPlan(
-        False,
-        ensembles * recipes,
-        int(200_000 * effort),
-        block,
-        class_prior_power=0.6,
-        inverse_temperature=0.35,
-    )
 
 
 def _for_masks(sampler: CropSampler, block: int, upright: bool) -> NetworkPlan:
@@ -117,7 +64,6 @@ def _for_masks(sampler: CropSampler, block: int, upright: bool) -> NetworkPlan:
     pixel_samples = int(400_000 * np.clip(effort, 1, 6))
     reviewed = int(60 + 40 * effort)
     return NetworkPlan(
-        True,
         (recipe,),
         pixel_samples,
         block,

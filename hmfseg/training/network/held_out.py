@@ -10,7 +10,6 @@ from hmfseg.metrics import confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.protocols import PixelLabels
-from hmfseg.training.crops import GAP
 from hmfseg.training.network.transitions import ObservedCrop
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
 from hmfseg.windows import Window
@@ -78,20 +77,6 @@ def test(segmenter: Segmenter, seen: Sequence[ObservedCrop]) -> tuple[Floats, Fl
         counts += weight * confusion(truth, found.indices.take(known), classes)
         sure += weight * np.bincount(truth, found.confidence.take(known), classes)
     return counts, sure
-
-
-def expect(segmenter: Segmenter, seen: Sequence[ObservedCrop]) -> Floats:
-    """The confusion over all pixels, if the model's probabilities are true."""
-    classes = segmenter.emission.classes
-    counts = np.zeros((classes, classes + 1))
-    for each in seen:
-        indices, _, probabilities = label_crop(segmenter, each, SegmentSettings(probabilities=True))
-        assert probabilities is not None
-        some = np.flatnonzero(each.labels != GAP)[::7]
-        counts[:, :-1] += (
-            probabilities.reshape(-1, classes)[some].T @ np.eye(classes)[indices.take(some)]
-        )
-    return counts
 
 
 def label_crop(segmenter: Segmenter, seen: ObservedCrop, settings: SegmentSettings) -> PixelLabels:

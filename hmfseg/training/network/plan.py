@@ -7,8 +7,6 @@ from hmfseg.nn.trainer import Schedule
 from hmfseg.stages.emissions.framing import Framing
 from hmfseg.training.crops import Augmentation
 
-STROKE_INVERSE_TEMPERATURE = 0.2, 0.42  # if no held-out stroke is right, and if all are
-
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
@@ -20,10 +18,6 @@ class Recipe:
     pixels: int  # to spend on crops
     reach: int = 128  # pixels in a block of the coarsest level that it reads
     noise: float = 0.0  # added to its inputs, in their spreads
-    unlabelled_ratio: float = (
-        0.0  # unlabelled blocks for each labelled one; they teach it to have no opinion
-    )
-    widening: float | None = None  # the room that a class needs, to have its strokes widened
 
     def shortened(self, share: float) -> "Recipe":
         schedule = replace(self.schedule, samples=int(share * self.schedule.samples))
@@ -32,7 +26,6 @@ class Recipe:
 
 @dataclass(frozen=True, slots=True)
 class NetworkPlan:
-    dense: bool  # whether the labels show the borders and the shares of the classes
     recipes: tuple[Recipe, ...]
     pixel_samples: int  # for the pixel classifier; 0 for none
     block: int = 4
@@ -41,7 +34,6 @@ class NetworkPlan:
         0.6  # the power on the classes' shares; under 1 favours the rare ones
     )
     jitter: float = 1.0  # how far exposure varies
-    pixel_trust: float = 1.0  # after strokes, a factor on the pixel classifier's opinion
     likelihood_weight: float = 0.5  # see `BorderPrior` for these three
     inverse_temperature: float = 1.0
     trees: int | None = None
@@ -57,7 +49,7 @@ class NetworkPlan:
         augmentations = [recipe.augmentation for recipe in self.recipes]
         turns = "mirror" if any(augmentation.mirrored for augmentation in augmentations) else "none"
         return {
-            "labels": "masks" if self.dense else "strokes",
+            "labels": "masks",
             "turns": "any" if any(augmentation.turned for augmentation in augmentations) else turns,
             "exposure_jitter": self.jitter,
         }

@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.training.crops import CropSampler
-from hmfseg.training.network.widening import ALIKE, STEPS, flood, widened
 from hmfseg.training.patches import Patch
+from hmfseg.training.strokes.widening import ALIKE, flood, widened
 from tests.model.scenes import whole
 
 
@@ -19,8 +19,8 @@ def test_a_dab_spreads_over_what_is_connected_near_and_alike(seed):
     labels[dab], counts = 3, np.zeros((2, 256))
     smooth = ndimage.uniform_filter(planes.astype(float), (1, 3, 3), mode="nearest")
     alike = np.abs(smooth - smooth[:, dab[0], dab[1], None, None]).mean(axis=0) <= ALIKE
-    expected = ndimage.binary_dilation(labels == 3, iterations=STEPS, mask=alike)
-    flood(planes, labels, counts)
+    expected = ndimage.binary_dilation(labels == 3, iterations=20, mask=alike)
+    flood(planes, labels, 20, counts)
     np.testing.assert_array_equal(labels, np.where(expected, 3, 255))
     assert counts[:, 3].tolist() == [4, expected.sum() - 1]
 
@@ -36,7 +36,7 @@ def test_open_regions_are_widened_up_to_their_borders_and_gaps_and_thin_lines_ar
     sampler = CropSampler(
         [Patch(pixels, strokes, tile, 0)], 3, ColourSpace.fit(pixels.sample(5000))
     )
-    labels = widened(sampler, [0.55])[0.55].patches[0].labels
+    labels = widened(sampler, 28).patches[0].labels
     assert np.all(labels[60:80, 30:79] == 0)
     assert np.all(labels[60:80, 81:130] == 1)
     assert np.all((labels == truth) | (labels == 255))

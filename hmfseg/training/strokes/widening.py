@@ -3,7 +3,6 @@
 That shows a network more of an open region than a line does, and where the region ends.
 """
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -12,40 +11,31 @@ from hmfseg._kernels import inline, kernel
 from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.training.crops import GAP, CropSampler
 from hmfseg.training.patches import labels_of
+from hmfseg.training.strokes import rules
 
-STEPS = 28  # from a stroke; more find more of a region, and leak more often into the next
 ALIKE = 0.3  # the most by which a pixel's colours differ from its stroke's, in spreads
 
 
-def widened(
-    sampler: CropSampler, needs: Collection[float | None]
-) -> dict[float | None, CropSampler]:
-    """For each need, crops in which the classes with more room than that are widened.
-
-    A class's room is the share of the steps that its strokes get, on average. One that is hemmed
-    in leaks into its neighbours. With no need, the strokes stay as they are.
-    """
-    found = dict.fromkeys(needs, sampler)
-    if found.keys() == {None}:
-        return found
+def widened(crops: CropSampler, steps: int) -> CropSampler:
+    """Return a sampler of the same images, in which open classes have spread by up to `steps`."""
     flooded, counts = [], np.zeros((2, UNLABELLED + 1))
-    for patch in sampler.patches:
+    for patch in crops.patches:
         labels, valid = labels_of(patch).copy(), patch.pixels.valid
         if valid is not None:
             labels[~valid] = GAP
-        flood(sampler.colours.planes(patch.pixels).values[:3], labels, counts)
+        flood(crops.colours.planes(patch.pixels).values[:3], labels, steps, counts)
         flooded.append(labels)
-    for need in found:
-        if need is not None and (is_open := counts[1] > need * STEPS * counts[0]).any():
-            patches = [
-                replace(patch, labels=np.where(is_open[labels], labels, labels_of(patch)))
-                for patch, labels in zip(sampler.patches, flooded, strict=True)
-            ]
-            found[need] = CropSampler(patches, sampler.classes, sampler.colours)
-    return found
+    outlines, gains = counts[:, : crops.classes]
+    is_open = np.zeros(UNLABELLED + 1, bool)
+    is_open[: crops.classes] = rules.open_classes(gains / np.maximum(steps * outlines, 1))
+    patches = [
+        replace(patch, labels=np.where(is_open[labels], labels, labels_of(patch)))
+        for patch, labels in zip(crops.patches, flooded, strict=True)
+    ]
+    return CropSampler(patches, crops.classes, crops.colours)
 
 
-def flood(planes: Floats, labels: Indices, counts: Floats) -> None:
+def flood(planes: Floats, labels: Indices, steps: int, counts: Floats) -> None:
     """Spread the labels in place, breadth first.
 
     It adds to each class's `counts` the length of its outline, and then the pixels that it gained.
@@ -53,7 +43,7 @@ def flood(planes: Floats, labels: Indices, counts: Floats) -> None:
     labelled = np.flatnonzero(labels < GAP)
     queue = np.empty((labels.size, 2), np.intp)  # a pixel, and the stroke's pixel that it is from
     queue[: len(labelled)] = labelled[:, None]
-    _flood(planes, labels, queue, len(labelled), counts)
+    _flood(planes, labels, queue, len(labelled), steps, counts)
 
 
 @inline
@@ -67,9 +57,11 @@ def _around(plane: Floats, pixel: int, labels: Indices) -> float:
 
 
 @kernel
-def _flood(planes: Floats, labels: Indices, queue: Indices, end: int, counts: Floats) -> None:
+def _flood(
+    planes: Floats, labels: Indices, queue: Indices, end: int, steps: int, counts: Floats
+) -> None:
     (rows, columns), start = labels.shape, 0
-    for step in range(STEPS):
+    for step in range(steps):
         front, start = range(start, end), end
         for n in front:
             row, column, source = queue[n, 0] // columns, queue[n, 0] % columns, queue[n, 1]

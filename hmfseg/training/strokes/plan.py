@@ -1,0 +1,66 @@
+"""The configuration, with all that the user's options and the labels settle before training."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hmfseg.settings import TrainSettings
+from hmfseg.stages.emissions.framing import Framing
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.strokes import rules
+from hmfseg.training.strokes.config import FOLDS, Config
+
+_FEWEST_SAMPLES = 100_000  # that a member sees, however small the images are
+_LEAST_JITTER = 0.3  # a network that sees little cannot tell other light from another class
+_HALF_CERTAIN = 3.5  # of the smallest `labelled_blocks`; one stroke has about as many
+_BAND_NOISE = 0.2  # in spreads of a channel; more hides classes that differ only slightly in colour
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    config: Config
+    block: int
+    trees: int | None
+    samples: int  # that each member sees
+    reach: int  # see `rules.reach`
+    certainty: float  # a factor on the inverse temperature, which is lower for fewer labels
+    upright: bool  # whether crops stay the same way up
+    framing: Framing | None  # with it, the members are told where each block lies
+
+    @classmethod
+    def of(cls, config: Config, crops: CropSampler, settings: TrainSettings) -> "Plan":
+        samples = min(max(crops.area, _FEWEST_SAMPLES), config.samples)
+        block, (upright, framing) = settings.block or 4, rules.framing(crops)
+        blocks = rules.labelled_blocks(crops)
+        side = float(np.median([min(patch.tile.image_shape) for patch in crops.patches]))
+        reach = rules.reach(blocks, side)
+        certainty = 1 / (1 + (_HALF_CERTAIN / max(float(blocks[0]), 2)) ** 2)
+        return cls(config, block, settings.trees, samples, reach, certainty, upright, framing)
+
+    @property
+    def context(self) -> float:
+        """The reach on a scale from 0, for the least, to 1, for the most."""
+        least, most = rules.REACHES[0], rules.REACHES[-1]
+        return math.log(self.reach / least) / math.log(most / least)
+
+    @property
+    def jitter(self) -> float:
+        """How far exposure varies."""
+        return float(np.interp(self.context, (0, 0.5), (_LEAST_JITTER, 1)))
+
+    @property
+    def band_noise(self) -> float:
+        """The noise on each channel, which keeps few labels from teaching faint differences."""
+        return _BAND_NOISE * (1 - self.context)
+
+    def notes(self) -> dict[str, Any]:
+        """Return the settings that `hmfseg info` shows."""
+        return {
+            "labels": "strokes",
+            "turns": "mirror" if self.upright else "any",
+            "exposure_jitter": round(self.jitter, 2),
+            "reach": self.reach,
+            "folds": FOLDS,
+        }

@@ -1,0 +1,33 @@
+"""The entry point: from strokes to a fitted model and its score."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from hmfseg.settings import TrainSettings
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
+from hmfseg.training.strokes.config import FOLDS, FULL
+from hmfseg.training.strokes.fitting import StrokesFit, fit_ensemble, fit_later_stages
+from hmfseg.training.strokes.plan import Plan
+from hmfseg.training.strokes.validation import deal_strokes, fold_confusion, scores_of
+
+
+def fit_strokes(
+    crops: CropSampler, settings: TrainSettings, job: FitJob, scored: bool = True
+) -> StrokesFit:
+    """Fit the model from strokes. It is the same for any number of jobs, scored or not.
+
+    Its `scores` are None if it is not `scored`, or if no class has two strokes.
+    """
+    plan = Plan.of(FULL, crops, settings)
+    members = fit_ensemble(plan, crops, job)
+    tasks: list[Callable[[FitJob], Any]] = [partial(fit_later_stages, plan, crops, members)]
+    if scored:
+        folds = deal_strokes(crops.patches, crops.classes)
+        held = ([each == fold for each in folds] for fold in range(FOLDS))
+        tasks += [partial(fold_confusion, plan, crops, each) for each in held]
+        job = replace(job, title="Cross-validating")
+    found, *confusions = job.part(1).run_all(tasks)
+    return replace(found, scores=scores_of(confusions))
