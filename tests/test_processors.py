@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def test_the_networks_and_the_pixel_stage_need_no_wide_vectors():
-    files = "emissions/test_network.py", "refiners/test_pixel_classifier.py"
+    files = "stages/emissions/test_network.py", "stages/refiners/test_pixel_classifier.py"
     command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "strips or overflow or unsure"]
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     done = subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True)

@@ -4,7 +4,8 @@ from typing import Any
 
 from hmfseg.stages.emissions.ensemble import PerceptronEnsemble
 from hmfseg.stages.emissions.gaussian import GaussianEmission
-from hmfseg.stages.emissions.pretrained import EnsembleWithProbe
+from hmfseg.stages.emissions.pretrained import EnsembleWithProbe, UNetWithProbe
+from hmfseg.stages.emissions.unet import UNetEmission
 from hmfseg.stages.features.moments import MomentFeatures
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
 from hmfseg.stages.features.relative import RelativeFeatures
@@ -17,11 +18,24 @@ from hmfseg.stages.priors.volume import VolumePrior
 from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.stages.refiners.network import PixelNetwork
 from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
+from hmfseg.stages.refiners.subpixel import Subpixel
 from hmfseg.stages.refiners.whole_blocks import WholeBlocks
 
 STAGES: dict[str, list[Any]] = {
-    "features": [MomentFeatures, AbsolutePyramid, RelativeFeatures, PretrainedFeatures],
-    "emission": [GaussianEmission, PyramidNetwork, PerceptronEnsemble, EnsembleWithProbe],
+    "features": [
+        MomentFeatures,
+        AbsolutePyramid,
+        RelativeFeatures,
+        PretrainedFeatures,
+    ],
+    "emission": [
+        GaussianEmission,
+        PyramidNetwork,
+        PerceptronEnsemble,
+        UNetEmission,
+        EnsembleWithProbe,
+        UNetWithProbe,
+    ],
     "prior": [TiedPrior, ContrastPrior, BorderPrior, VolumePrior],
-    "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelClassifier],
+    "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelClassifier, Subpixel],
 }

@@ -150,6 +150,11 @@ class Emission(Stage, Protocol):
         """The class of each hidden state, as (states,)."""
         return np.arange(self.classes)
 
+    @property
+    def hidden_channels(self) -> int:
+        """The channels of `Evidence.hidden`, or 0 if it gives none."""
+        return 0
+
     def log_likelihoods(self, maps: FeatureMaps) -> Sequence[Floats]:
         """Return `Evidence.logs`. Those of one block may all be off by the same constant."""
 

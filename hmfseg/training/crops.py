@@ -98,10 +98,14 @@ class CropSampler:
         self._anchors.append((patch, places[np.arange(_ANCHORS) * len(places) // _ANCHORS]))
         self._cumulative = np.append(self._cumulative, self._cumulative[-1] / (1 - share))
 
-    def draw(self, augmentation: Augmentation, random: np.random.Generator) -> Crop:
+    def anchor(self, random: np.random.Generator) -> tuple[Patch, tuple[int, int]]:
+        """Draw a patch, and the row and column of a labelled pixel in it."""
         chosen = self._cumulative.searchsorted(random.random() * self._cumulative[-1])
         patch, anchors = self._anchors[chosen]
-        anchor = divmod(int(anchors[random.integers(_ANCHORS)]), patch.pixels.shape[1])
+        return patch, divmod(int(anchors[random.integers(_ANCHORS)]), patch.pixels.shape[1])
+
+    def draw(self, augmentation: Augmentation, random: np.random.Generator) -> Crop:
+        patch, anchor = self.anchor(random)
         (top, bottom), (left, right) = (
             _span(*pair, augmentation.side, random)
             for pair in zip(anchor, patch.pixels.shape, strict=True)
@@ -110,9 +114,7 @@ class CropSampler:
         turned = mirrored and random.random() < augmentation.turned
         origin = Origin(patch.pixels, Window(top, left, bottom, right), turned and _toss(random))
         pixels = patch.pixels.crop(origin.crop.slices)
-        if origin.transposed:
-            valid = None if pixels.valid is None else pixels.valid.T
-            pixels = Pixels(_transposed(pixels.values), valid)
+        pixels = transposed(pixels) if origin.transposed else pixels
         colours = (
             exposed(self.colours, random)
             if random.random() < augmentation.exposed
@@ -175,10 +177,12 @@ def _zoomed(shape: tuple[int, int], random: np.random.Generator) -> Iterator[Arr
         yield (np.arange(count) + 0.5) * size / count
 
 
-def _transposed(values: Array) -> Array:
+def transposed(pixels: Pixels) -> Pixels:
+    """Return a copy with its rows and columns swapped."""
+    values, valid = pixels.values, None if pixels.valid is None else pixels.valid.T
     # NumPy copies one wide item much faster than a row of three bytes.
     whole_pixels = np.ascontiguousarray(values).view(f"V{values.shape[2] * values.itemsize}")
-    return np.ascontiguousarray(whole_pixels.swapaxes(0, 1)).view(values.dtype)
+    return Pixels(np.ascontiguousarray(whole_pixels.swapaxes(0, 1)).view(values.dtype), valid)
 
 
 def _span(anchor: int, size: int, side: int, random: np.random.Generator) -> tuple[int, int]:

@@ -1,11 +1,16 @@
 """Telling whole masks from strokes, which call for different models."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED
+from hmfseg.io.training_data.examples import TrainingSet
 from hmfseg.training.patches import Patch, labels_of
+
+_LARGE = 500_000  # pixels
+_FEW_BANDS = 3
 
 
 def are_masks(patches: Sequence[Patch]) -> bool:
@@ -21,3 +26,14 @@ def are_masks(patches: Sequence[Patch]) -> bool:
             borders += float(np.count_nonzero(labels[first] != labels[second])) - ending
             ends += ending
     return borders > ends or 2 * labelled > area
+
+
+def suits_unet(training_set: TrainingSet, is_dense: bool) -> bool:
+    """Tell whether the U-Net should do better than the ensemble, which also classifies each pixel.
+
+    In many bands a pixel's own spectrum tells its class, and it takes large masks to learn more.
+    A student gains only from having many pixels that have no strokes.
+    """
+    is_large = sum(math.prod(example.shape) for example in training_set.examples) >= _LARGE
+    has_few_bands = training_set.channels <= _FEW_BANDS
+    return (is_large or has_few_bands) if is_dense else (is_large and has_few_bands)

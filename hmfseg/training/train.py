@@ -14,23 +14,17 @@ from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.metrics import Scores
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
-from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import HeldOut, TrainingRecord
 from hmfseg.model.value_range import ValueRange, check_same_units
 from hmfseg.settings import TrainSettings
 from hmfseg.stages.features.planes import ColourSpace
-from hmfseg.stages.features.pretrained.stage import Tokeniser
 from hmfseg.stages.features.pretrained.weights import Weights
-from hmfseg.stages.features.pyramid_features import PyramidFeatures
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
-from hmfseg.training.crops import CropSampler
+from hmfseg.training.default_model import Fitted, Inputs, fit_default
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
 from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.job import FitJob
-from hmfseg.training.label_kind import are_masks
-from hmfseg.training.network.choosing import choose_plan
-from hmfseg.training.network.fitting import fit
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import (
     BUDGET,
@@ -40,16 +34,11 @@ from hmfseg.training.patches import (
     read_patches,
     sample_values,
 )
-from hmfseg.training.pretrained.fitting import MOST_PIXELS, fit_with_tokens
-from hmfseg.training.pretrained.probes import TokenStore
-from hmfseg.training.pretrained.strokes import with_tokens
-from hmfseg.training.strokes.train import fit_strokes
+from hmfseg.training.pretrained.probes import MOST_PIXELS
 from hmfseg.training.teaching import teach_refiner
 from hmfseg.training.volumes import (
     LAYERED_BUDGET,
     layered,
-    layered_colours,
-    with_volume_field,
     without_neighbours,
 )
 
@@ -97,53 +86,24 @@ def train(
     for suspicion in suspicions:
         warnings.warn(suspicion, TrainingWarning, stacklevel=4)  # the caller of hmfseg.train
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
-    flat = None
-    held_out, sizes = None, (training_set.channels, len(classes), masks is not None)
+    sizes = training_set.channels, len(classes), masks is not None
     with one_blas_thread():
+        scorer, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
+        familiarity = fit_familiarity(scorer.emission, patches, job.seed)
         if settings.is_gaussian:
-            chosen = GaussianPlan.of(settings, *sizes)
-            scorer, steps = _fit_scorer(chosen, patches, ranks, job)
+            scorer, steps = _fit_scorer(GaussianPlan.of(settings, *sizes), patches, ranks, job)
             if masks is None and not settings.preset and scorer.features.stride > 1:
                 refiner = teach_refiner(scorer, patches, colours, job.seed, progress)
                 scorer = replace(scorer, refiner=refiner or scorer.refiner)
-            segmenter: Segmenter = scorer
-            notes = {"training": settings.training or "baum-welch", "em_steps": steps}
-        else:
-            sampler = CropSampler(
-                whole, len(classes), layered_colours(colours, depth) if depth else colours
+            found = Fitted(
+                scorer, None, {"training": settings.training or "baum-welch", "em_steps": steps}
             )
-            dense, tokeniser = are_masks(whole), None
-            if weights:
-                shapes = [example.shape for example in training_set.examples]
-                tokeniser = Tokeniser.fit(weights, sample, colours, shapes)
-            if dense:
-                plan, start, scores, _ = choice = choose_plan(sampler, settings, job)
-                if tokeniser:
-                    segmenter, scores = fit_with_tokens(choice, sampler, tokeniser, job, ranks)
-                else:
-                    segmenter = fit(plan, sampler, job, start).segmenter(ranks)
-                notes = plan.notes()
-            else:
-                found = fit_strokes(sampler, settings, job)
-                segmenter, scores, notes = found.segmenter(ranks), found.scores, found.plan.notes()
-                if tokeniser:
-                    (store := TokenStore(tokeniser)).update(whole, job)
-                    segmenter = with_tokens(found, sampler, store, job, ranks)
-            segmenter = _bounded(segmenter, whole, value_range)
-            if depth:
-                segmenter = with_volume_field(segmenter, training_set, whole, dense, job)
-            if depth and depth.neighbours:  # for images that have none
-                alone = CropSampler(patches, len(classes), colours)
-                job = replace(job, title="Fitting single planes")
-                fitted = (
-                    fit(plan, alone, job) if dense else fit_strokes(alone, settings, job, False)
-                )
-                flat = _bounded(fitted.segmenter(ranks), patches, value_range)
-            held_out = _held_out(scores, ranks) if scores else None
-        companion, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
-        familiarity = fit_familiarity(companion.emission, patches, job.seed)
-    if not settings.is_gaussian:
-        scorer = companion
+        else:
+            measured = sample, colours, value_range, familiarity, hot_pixels
+            inputs = Inputs(training_set, whole, patches, *measured, ranks)
+            found = fit_default(inputs, weights, settings, job)
+    segmenter, scores, notes, flat = found
+    held_out = _held_out(scores, ranks) if scores else None
     counts = len(training_set.examples), len(training_set.images_without_mask)
     on_nodata = _on_nodata(patches, classes) if training_set.classes else ()
     record = TrainingRecord(
@@ -161,15 +121,6 @@ def train(
         flat=flat,
         hot_pixels=hot_pixels,
     )
-
-
-def _bounded(segmenter: Segmenter, patches: list[Patch], value_range: ValueRange) -> Segmenter:
-    """Which clips values far beyond those of the patches."""
-    if not isinstance(features := segmenter.features, PyramidFeatures):
-        return segmenter
-    span = float(np.max(value_range.high - value_range.low))
-    colours = features.colours.bounded([patch.pixels for patch in patches], span)
-    return replace(segmenter, features=replace(features, colours=colours))
 
 
 def _on_nodata(patches: list[Patch], classes: Classes) -> tuple[str, ...]:

@@ -34,9 +34,17 @@ def _exposures(
     return light * contrast, shifts
 
 
+def random_exposures(
+    colours: ColourSpace, count: int, random: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """Draw changes of light, as (count, 1) strengths and (count, planes) gains and shifts."""
+    strengths = random.choice(_STRENGTHS, (count, 1))
+    return strengths, *_exposures(colours, strengths, random)
+
+
 def exposed(colours: ColourSpace, random: np.random.Generator) -> ColourSpace:
     """The colour space as it would see an image taken in other light."""
-    (gains,), (shifts,) = _exposures(colours, random.choice(_STRENGTHS, (1, 1)), random)
+    _, (gains,), (shifts,) = random_exposures(colours, 1, random)
     matrix = colours.matrix * gains[:, None]
     centre = colours.centre - np.linalg.pinv(matrix, 1e-9) @ shifts
     return ColourSpace(centre.astype(np.float32), matrix.astype(np.float32))

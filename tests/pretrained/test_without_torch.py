@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hmfseg.training.pretrained.token_logits import TokenLogits, cross_fit
 from numpy.testing import assert_allclose
 
 from hmfseg.errors import ModelFileError
@@ -28,7 +29,6 @@ from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained import probes
 from hmfseg.training.pretrained.probes import LabelledTokens, TokenStore, fit_probe, labelled_tokens
-from hmfseg.training.pretrained.token_logits import TokenLogits, cross_fit
 from hmfseg.training.train import train
 from hmfseg.windows import Tile, Window
 from tests.cli.scenes import error_of, run, run_json, scene, write_images

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hmfseg.training.network.fitting import fit
+from hmfseg.training.network.plan import NetworkPlan, Recipe
 
 from hmfseg.nn.trainer import Schedule
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.training.crops import Augmentation, CropSampler
 from hmfseg.training.job import FitJob
-from hmfseg.training.network.fitting import fit
-from hmfseg.training.network.plan import NetworkPlan, Recipe
 from hmfseg.training.patches import Patch
 from tests.model.scenes import accuracy, scene, whole
 

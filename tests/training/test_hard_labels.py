@@ -4,6 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hmfseg.training.network.first_plan import first_plan
+from hmfseg.training.network.transitions import (
+    ObservedCrop,
+)
 from scipy.ndimage import binary_erosion, gaussian_filter
 
 from hmfseg.classes import Classes
@@ -14,10 +18,6 @@ from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.edges import edge_inputs
 from hmfseg.training.crops import CropSampler
-from hmfseg.training.network.first_plan import first_plan
-from hmfseg.training.network.transitions import (
-    ObservedCrop,
-)
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
 from hmfseg.training.train import train

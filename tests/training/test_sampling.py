@@ -13,7 +13,7 @@ from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.training import warps
 from hmfseg.training.crops import GAP, Augmentation, CropSampler
-from hmfseg.training.network.held_out import hold_out
+from hmfseg.training.held_out import hold_out
 from hmfseg.training.patches import Patch, class_counts
 from hmfseg.training.picking import pick_anywhere, pick_labelled
 from hmfseg.training.variations import exposure_variants, for_learner

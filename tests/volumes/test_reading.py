@@ -13,7 +13,7 @@ from hmfseg.pixels import Pixels
 from hmfseg.settings import TrainSettings
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.threads import no_progress
-from hmfseg.training.network.held_out import hold_out
+from hmfseg.training.held_out import hold_out
 from hmfseg.training.patches import read_patches
 from hmfseg.training.volumes import layered, layered_colours
 from hmfseg.units import Overrides

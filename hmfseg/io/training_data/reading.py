@@ -29,6 +29,7 @@ from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import Overrides
 
 _MOSTLY = 0.9  # of a class's pixels: with more in the zeros around a scene, those are the class
+_MOST_UNMASKED = 400  # files that a student may learn from
 _UNMASKED = 8  # volumes with no mask whose scale is looked at
 
 
@@ -75,6 +76,20 @@ def read_training_set(
     pixels = sum(math.prod(one.shape) for one in all_examples)
     classes = without_labels_on_gaps(reading.classes, with_gaps, pixels, jobs)
     return TrainingSet(all_examples, channels, classes, without_mask, spec)
+
+
+def with_unmasked_images(
+    training_set: TrainingSet, overrides: Overrides, random: np.random.Generator
+) -> TrainingSet:
+    """Add examples with no labels, from a bounded sample of the images that have no mask."""
+    examples, paths = list(training_set.examples), training_set.images_without_mask
+    for index in sorted(random.permutation(len(paths))[:_MOST_UNMASKED]):
+        with suppress(InputError):  # no label is lost with it, so it need not be usable
+            image = open_stored(paths[index], overrides=overrides)
+            first = examples[-1].file + 1
+            own = make_examples([image], training_set.input_spec, training_set.channels)
+            examples += [replace(example, file=first + example.file) for example in own]
+    return replace(training_set, examples=examples)
 
 
 def _with_unmasked(

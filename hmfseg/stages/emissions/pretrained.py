@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from hmfseg.arrays import Floats, Indices
 from hmfseg.records import Record
 from hmfseg.stages.emissions.ensemble import PerceptronEnsemble
+from hmfseg.stages.emissions.unet import UNetEmission
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures, TokenMaps
 from hmfseg.stages.features.pretrained.tokens import TokenWindow, blended
-from hmfseg.stages.protocols import Emission, FeatureMaps, Features
+from hmfseg.stages.protocols import Emission, Evidence, FeatureMaps, Features
 from hmfseg.windows import Shape, Window
 
 
@@ -36,17 +37,18 @@ class Probe(NamedTuple):
 class EnsembleWithProbe(Emission):
     """An emission that adds the logits of an ensemble and of a linear probe on tokens."""
 
-    ensemble: PerceptronEnsemble
+    ensemble: PerceptronEnsemble | UNetEmission
     probe: Probe  # already weighted
     trust: float  # in the tokens; the ensemble's logits are multiplied by 1 - trust
 
     tag = "committee-and-tokens"
+    _inner: ClassVar[tuple[str, Any]] = "committee", PerceptronEnsemble  # its key and its class
 
     @classmethod
-    def read(cls, record: Record, features: Features) -> "EnsembleWithProbe":
+    def read(cls, record: Record, features: Features) -> Self:
         record.require(isinstance(features, PretrainedFeatures), "tag", "does not fit the features")
         assert isinstance(features, PretrainedFeatures)
-        ensemble = PerceptronEnsemble.read(record.part("committee"), features)
+        ensemble = cls._inner[1].read(record.part(cls._inner[0]), features)
         probe = Probe(
             record.array("weights", np.float32, (features.tokeniser.width, ensemble.classes)),
             record.array("biases", np.float32, (ensemble.classes,)),
@@ -54,7 +56,7 @@ class EnsembleWithProbe(Emission):
         return cls(ensemble, probe, record.number("trust", 0, 1))
 
     def record(self) -> dict[str, Any]:
-        return {"committee": self.ensemble.record(), "trust": self.trust} | self.probe._asdict()
+        return {self._inner[0]: self.ensemble.record(), "trust": self.trust} | self.probe._asdict()
 
     def describe(self) -> dict[str, Any]:
         return self.ensemble.describe() | {"features_trust": self.trust}
@@ -62,19 +64,29 @@ class EnsembleWithProbe(Emission):
     def needs_whole(self, shape: Shape) -> bool:
         return self.ensemble.needs_whole(shape)
 
-    def renumbered(self, order: Indices) -> "EnsembleWithProbe":
+    def renumbered(self, order: Indices) -> Self:
         """Return a copy whose class k is this one's class `order[k]`."""
         probe = Probe(*(each.take(order, axis=-1) for each in self.probe))
-        return EnsembleWithProbe(self.ensemble.renumbered(order), probe, self.trust)
+        return type(self)(self.ensemble.renumbered(order), probe, self.trust)
 
     @property
     def classes(self) -> int:
         return self.ensemble.classes
 
-    def log_likelihoods(self, maps: FeatureMaps) -> list[Floats]:
+    @property
+    def hidden_channels(self) -> int:
+        return self.ensemble.hidden_channels
+
+    def bytes_per_pixel(self, stride: int, states: int) -> float:
+        return self.ensemble.bytes_per_pixel(stride, states)
+
+    def log_likelihoods(self, maps: FeatureMaps) -> Sequence[Floats]:
+        return self.evidence(maps).logs
+
+    def evidence(self, maps: FeatureMaps) -> Evidence:
         assert isinstance(maps, TokenMaps)
         assert isinstance(maps.features, PretrainedFeatures)
-        (logits,) = self.ensemble.log_likelihoods(maps)
+        _, (logits,), hidden = self.ensemble.evidence(maps)
         whole, coarse = self.probe.across(maps.windows)
         scale = maps.features.stride / maps.features.tokeniser.cell
         for axis, (block, token) in enumerate(
@@ -82,7 +94,14 @@ class EnsembleWithProbe(Emission):
         ):
             centres = (block + np.arange(logits.shape[axis]) + 0.5) * scale - 0.5
             coarse = _between(coarse, centres - token, axis)
-        return [logits * np.float32(1 - self.trust) + coarse]
+        return Evidence(maps, [logits * np.float32(1 - self.trust) + coarse], hidden)
+
+
+class UNetWithProbe(EnsembleWithProbe):
+    """The same, with a U-Net in place of the ensemble."""
+
+    tag = "unet-and-tokens"
+    _inner = "unet", UNetEmission
 
 
 def _between(values: Floats, places: Floats, axis: int) -> Floats:

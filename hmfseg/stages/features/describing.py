@@ -95,7 +95,7 @@ def _halve_rows(source: Floats, top: int, shape: Shape, out: Floats, start: int,
 
 
 @inline
-def _four_columns(planes: Floats, at: int) -> Any:
+def four_columns(planes: Floats, at: int) -> Any:
     """Load one row of 16 blocks, as a vector for each of the block's columns."""
     a, b = load(planes, at), load(planes, at + LANES)
     c, d = load(planes, at + 2 * LANES), load(planes, at + 3 * LANES)
@@ -151,9 +151,9 @@ def _describe_row(
     for p in range(count):
         for c in range(0, columns, LANES):
             at, to = (p * height + top) * width + BLOCK * c, r * columns + c
-            row0, row1 = _four_columns(planes, at), _four_columns(planes, at + width)
-            row2 = _four_columns(planes, at + 2 * width)
-            row3 = _four_columns(planes, at + 3 * width)
+            row0, row1 = four_columns(planes, at), four_columns(planes, at + width)
+            row2 = four_columns(planes, at + 2 * width)
+            row3 = four_columns(planes, at + 3 * width)
             across0, across1, across2, across3 = (
                 _dct(*row0),
                 _dct(*row1),

@@ -5,7 +5,7 @@ in any tile, and they follow uneven lighting.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,9 @@ from hmfseg._kernels.simd import LANES, exp, load, splat, store
 from hmfseg.arrays import Floats
 from hmfseg.pixels import Planes
 from hmfseg.records import Record
+from hmfseg.stages.features.block_pixels import BLOCK_PIXELS, add_block_pixels
 from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.projection import LazyPlanes
 from hmfseg.stages.features.pyramid import (
     DETAILED,
     Level,
@@ -38,20 +40,26 @@ class RelativeFeatures(PyramidFeatures):
     Before those, the level of that size has the means and the log spread of the surroundings.
     """
 
+    pixel_planes: int = 0  # the first planes, whose pixels the finest level also holds
+
     tag = "relative-pyramid"
 
     @classmethod
-    def of(cls, colours: ColourSpace, block: int) -> Self:
+    def of(cls, colours: ColourSpace, block: int, pixel_planes: int = 0) -> Self:
         """Make the stage for blocks of this size."""
-        return cls(colours, block, 2 * CELL)
+        return cls(colours, block, 2 * CELL, pixel_planes=pixel_planes)
 
     @classmethod
     def read(cls, record: Record) -> Self:
         record.expect(cell=CELL, quiet_percent=_QUIET_PERCENT, coarsest=2 * CELL)
-        return super().read(record)
+        found = super().read(record)
+        if not record.has("pixel_planes"):
+            return found
+        return replace(found, pixel_planes=record.integer("pixel_planes", 1, found.planes))
 
     def record(self) -> dict[str, Any]:
-        return super().record() | {"cell": CELL, "quiet_percent": _QUIET_PERCENT}
+        constants = {"cell": CELL, "quiet_percent": _QUIET_PERCENT}
+        return super().record() | constants | {"pixel_planes": self.pixel_planes or None}
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
         """Leave out the planes, which a refiner counts if it reads them."""
@@ -74,7 +82,8 @@ class RelativeFeatures(PyramidFeatures):
     @property
     def _added(self) -> list[int]:
         colours = min(self.planes, DETAILED)
-        return [colours + 1] * (len(self.scales) - 2) + [2 * colours + 2, 0]
+        added = [colours + 1] * (len(self.scales) - 2) + [2 * colours + 2, 0]
+        return [added[0] + BLOCK_PIXELS * self.pixel_planes, *added[1:]]
 
     def levels(self, planes: Planes, spare: Sequence[int] = ()) -> list[Level]:
         levels = super().levels(planes, [0] * self.scales.start + self._added)
@@ -93,7 +102,17 @@ class RelativeFeatures(PyramidFeatures):
             factor = CELL // (self.block << number)
             wide = widened(around, factor, level.shape[1])
             _relate(wide, factor, level.variance_index, level.features)
+        if self.pixel_planes:
+            shown, spread = self._first_planes(planes), len(finest.features) - colours - 1
+            first = spread - BLOCK_PIXELS * self.pixel_planes
+            add_block_pixels(shown, self.block, finest, first, spread)
         return levels
+
+    def _first_planes(self, planes: Planes) -> Planes:
+        if isinstance(planes, LazyPlanes):
+            weights = planes.projection.weights[: self.pixel_planes]
+            return planes.projection._replace(weights=weights).planes()
+        return Planes(planes.values[: self.pixel_planes], planes.shape)
 
 
 @kernel

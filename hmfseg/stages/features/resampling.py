@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from hmfseg._kernels import kernel
+from hmfseg._kernels import helper, kernel
 from hmfseg.arrays import Floats, Indices
 from hmfseg.pixels import Planes
 from hmfseg.stages.features.projection import empty_planes
+from hmfseg.windows import Shape
 
 _CUBIC = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
 
@@ -13,24 +14,32 @@ _CUBIC = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]])
 def resample(planes: Planes, rows: Floats, columns: Floats) -> Planes:
     """Sample the planes on a grid of positions, where 0 is the centre of the first pixel."""
     out = empty_planes(len(planes.values), (len(rows), len(columns)))
-    down = _taps(rows, planes.shape[0], out.values.shape[1])
-    across = _taps(columns, planes.shape[1], out.values.shape[2])
-    _resample(planes.values, *down, *across, out.values)
+    rows, columns = np.ascontiguousarray(rows, float), np.ascontiguousarray(columns, float)
+    _resample(planes.values, planes.shape, rows, columns, out.values)
     return out
 
 
+@helper
 def _taps(positions: Floats, size: int, padded: int) -> tuple[Indices, Floats]:
-    positions = positions[np.minimum(np.arange(padded), len(positions) - 1)]
-    whole = np.floor(positions)
-    sources = np.minimum(np.maximum(whole[:, None] + np.arange(-1, 3), 0), size - 1)
-    weights = np.vander(positions - whole, 4, increasing=True) @ _CUBIC
-    return sources.astype(np.uint32), weights.astype(np.float32)
+    """Return the four sources of each position, and their weights. The last position repeats."""
+    sources, weights = np.empty((padded, 4), np.uint32), np.empty((padded, 4), np.float32)
+    for n in range(padded):
+        position = positions[min(n, len(positions) - 1)]
+        whole = int(np.floor(position))
+        t = position - whole
+        for tap in range(4):
+            sources[n, tap] = min(max(whole + tap - 1, 0), size - 1)
+            a, b, c, d = _CUBIC[0, tap], _CUBIC[1, tap], _CUBIC[2, tap], _CUBIC[3, tap]
+            weights[n, tap] = a + t * (b + t * (c + t * d))
+    return sources, weights
 
 
 @kernel
 def _resample(
-    planes: Floats, rows: Indices, down: Floats, columns: Indices, across: Floats, out: Floats
+    planes: Floats, shape: Shape, down_to: Floats, across_to: Floats, out: Floats
 ) -> None:
+    rows, down = _taps(down_to, shape[0], out.shape[1])
+    columns, across = _taps(across_to, shape[1], out.shape[2])
     line = np.empty(planes.shape[2], np.float32)
     for p in range(len(planes)):
         for r in range(len(rows)):

@@ -28,6 +28,9 @@ class BorderPrior(Prior):
     inverse_temperature: float = 1.0  # the inverse temperature that calibrates the posterior
     trees: int = GROUP
     review: Review | None = None  # it takes masks to learn one
+    # The power on the message that the trees send a block, which multiplies its own likelihood.
+    # With None, the trees' posterior is the result.
+    field_weight: float | None = None
 
     tag = "borders"
 
@@ -41,6 +44,7 @@ class BorderPrior(Prior):
             record.number("sharpness", 1e-3, 10),
             record.integer("trees", 1, MAX_TREES),
             Review.read(record.part("review"), emission.classes) if record.has("review") else None,
+            record.number("field_weight", 0, 10) if record.has("field_weight") else None,
         )
 
     def record(self) -> dict[str, Any]:
@@ -48,6 +52,7 @@ class BorderPrior(Prior):
             "temper": self.likelihood_weight,
             "sharpness": self.inverse_temperature,
             "trees": self.trees,
+            "field_weight": self.field_weight,
         }
         networks = {
             "borders": self.borders.record(),
@@ -76,7 +81,10 @@ class BorderPrior(Prior):
         logits = evidence.logs[0]
         if settings.rule == "closest":
             # Unreviewed, the field about doubles the log odds, and the calibration allows for that.
-            return softmax(logits, self.inverse_temperature * (1 if self.review else 2))
+            is_plain = self.review is None and self.field_weight is None
+            return softmax(logits, self.inverse_temperature * (2 if is_plain else 1))
+        if self.field_weight == 0 and settings.rule != "viterbi":
+            return softmax(logits, self.inverse_temperature)
         found = self.over_trees(evidence, settings)
         return self.calibrated(logits, found, evidence.maps.features.stride, settings)
 
@@ -105,6 +113,13 @@ class BorderPrior(Prior):
         """Review and calibrate the trees' posterior of one plane, unless it is Viterbi's votes."""
         if settings.rule == "viterbi":
             return posterior
+        if self.field_weight is not None:
+            message = posterior + np.float32(FLOOR**2)
+            message /= softmax(logits, self.likelihood_weight) + np.float32(FLOOR**2)
+            np.log(message, out=message)
+            return softmax(
+                logits + np.float32(self.field_weight) * message, self.inverse_temperature
+            )
         if self.review:
             return softmax(self.review.logits(logits, posterior, block), self.inverse_temperature)
         return softmax(np.log(posterior + np.float32(FLOOR**2)), self.inverse_temperature)

@@ -17,6 +17,7 @@ from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch, labels_of
 from hmfseg.windows import Tile, Window
 
+MOST_PIXELS = 48_000_000  # of training images, whose tokens are held: some 12 to 45 bytes each
 _MOST_VALUES = 60_000_000  # in the tokens that one classifier learns from; 4 bytes each
 _BALANCE = 0.7  # at 1, each class would count as much as any other
 _STEPS = 50

@@ -137,7 +137,7 @@ class PretrainedFeatures(RelativeFeatures):
     @classmethod
     def beside(cls, pyramid: RelativeFeatures, tokeniser: Tokeniser) -> Self:
         """Add a tokeniser to a pyramid."""
-        sizes = pyramid.block, pyramid.coarsest, pyramid.energy_floor
+        sizes = pyramid.block, pyramid.coarsest, pyramid.energy_floor, pyramid.pixel_planes
         return cls(pyramid.colours, *sizes, tokeniser=tokeniser)
 
     @classmethod
@@ -148,7 +148,8 @@ class PretrainedFeatures(RelativeFeatures):
     @property
     def alone(self) -> RelativeFeatures:
         """The pyramid without the tokens."""
-        return RelativeFeatures(self.colours, self.block, self.coarsest, self.energy_floor)
+        sizes = self.block, self.coarsest, self.energy_floor, self.pixel_planes
+        return RelativeFeatures(self.colours, *sizes)
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"tokeniser": self.tokeniser.record()}

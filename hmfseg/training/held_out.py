@@ -1,20 +1,13 @@
-"""Holding labels out of training, and scoring a trial model on them."""
+"""Holding labels out of training, so that a trial can be tested on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.metrics import confusion
-from hmfseg.model.segmenter import Segmenter
-from hmfseg.settings import SegmentSettings
-from hmfseg.stages.protocols import PixelLabels
-from hmfseg.training.network.transitions import ObservedCrop
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
-from hmfseg.windows import Window
 
-_FACTORS = 0.25, 2.0  # the least and the most by which the inverse temperature is changed
 _PARTS = 3, 5  # the fewest and the most into which labels are divided, to hold one out
 
 
@@ -63,35 +56,6 @@ def _distant(testing: list[Patch], training: Sequence[Patch], classes: int) -> l
     shown = class_counts(testing, classes) > 0
     least = min(testing[0].reach + 1, *(np.median(gaps[own]) for own in shown.T if own.any()))
     return [patch for patch, gap in zip(testing, gaps, strict=True) if gap >= least]
-
-
-def test(segmenter: Segmenter, seen: Sequence[ObservedCrop]) -> tuple[Floats, Floats]:
-    """The confusion over labelled pixels, and the sum of the confidence for each true class."""
-    classes = segmenter.emission.classes
-    counts, sure = np.zeros((classes, classes + 1)), np.zeros(classes)
-    for each in seen:
-        found, labels = label_crop(segmenter, each, SegmentSettings()), each.labels
-        known = np.flatnonzero(labels < classes)
-        known = known[:: len(known) // 20_000 | 1]
-        truth, weight = labels.take(known), np.count_nonzero(labels < classes) / max(len(known), 1)
-        counts += weight * confusion(truth, found.indices.take(known), classes)
-        sure += weight * np.bincount(truth, found.confidence.take(known), classes)
-    return counts, sure
-
-
-def label_crop(segmenter: Segmenter, seen: ObservedCrop, settings: SegmentSettings) -> PixelLabels:
-    evidence = seen.evidence
-    posterior = np.ascontiguousarray(segmenter.prior.posterior(evidence, settings))
-    return segmenter.refiner.refine(evidence, posterior, Window.whole(seen.labels.shape), settings)
-
-
-def calibrate(segmenter_of: Callable[[float], Segmenter], seen: Sequence[ObservedCrop]) -> float:
-    """The factor on the inverse temperature at which the mean confidence equals the accuracy."""
-    low, high = _FACTORS
-    for _ in range(5):
-        counts, sure = test(segmenter_of(middle := (low * high) ** 0.5), seen)
-        low, high = (low, middle) if sure.sum() > np.trace(counts) else (middle, high)
-    return float((low * high) ** 0.5)
 
 
 def _spread(shown: Floats, parts: int, random: np.random.Generator) -> Indices:

@@ -1,0 +1,221 @@
+"""A U-Net (Ronneberger, Fischer and Brox, 2015) that takes an input at each level of a pyramid.
+
+Going down, a level mixes its own features with the 2 x 2 finer cells, and then applies a 3 x 3
+convolution. Going up, it adds the coarser level and applies another. One forward pass serves both
+training and segmenting.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hmfseg._kernels import helper, inline, kernel
+from hmfseg._kernels.simd import LANES, aligned, load, maximum, minimum, splat, store
+from hmfseg.arrays import Floats, Indices
+from hmfseg.nn import layers
+from hmfseg.nn.layers import LINEAR, RELU, strided
+from hmfseg.nn.parameters import Parameters, matrix_of
+from hmfseg.nn.perceptron import add_product
+from hmfseg.records import Record
+from hmfseg.windows import Shape
+
+# The layers of a level, and the activation that each one gives. The finest level has no DOWN and
+# no LATERAL, which projects a level to the channels of the finer one.
+ENCODE, DOWN, UP, LATERAL = range(4)
+MERGED, INPUTS = 4, 5  # two more activations: before UP; and the standardised features
+ROLES = 4
+_FARTHEST = 8.0  # standard deviations, at which an input is clipped
+_WIDEST = 256
+
+
+class UNet(NamedTuple):
+    parameters: Parameters  # `ROLES` layers for each level, and then any that its user adds
+    scaling: Floats  # (levels, 2, most features): each input's mean, and 1 / its deviation
+
+    @classmethod
+    def read(cls, record: Record, features: Sequence[int]) -> "UNet":
+        """Read a network for levels with so many `features`, of which it may use the first few."""
+        widths = record.each("widths", Record.integer, LANES, _WIDEST)
+        fits = 1 < len(widths) <= len(features) and not any(width % LANES for width in widths)
+        record.require(fits, "widths")
+        features = features[: len(widths)]
+        stored = record.part("layers")
+        matrices = [
+            stored.array(index, np.float32, shape) if all(shape) else np.empty(shape, np.float32)
+            for index, shape in enumerate(layer_shapes(features, widths))
+        ]
+        scaling = record.array("scaling", np.float32, (len(widths), 2, max(features)))
+        return cls(Parameters.of(matrices), np.ascontiguousarray(scaling))
+
+    def record(self) -> dict[str, Any]:
+        matrices = self.parameters.matrices()[: ROLES * len(self.scaling)]
+        stored = [each if each.size else None for each in matrices]
+        return {"widths": self.widths, "layers": stored, "scaling": self.scaling}
+
+    @property
+    def widths(self) -> list[int]:
+        """The channels of each level."""
+        return self.parameters.table[: ROLES * len(self.scaling) : ROLES, 2].tolist()
+
+    def hidden(self, features: Sequence[Floats], shape: Shape) -> Floats:
+        """Return the last activation of the finest level, which has `shape` cells.
+
+        Each level's `features` are (features, rows, columns padded to whole vectors).
+        """
+        features = tuple(features[: len(self.scaling)])
+        workspace = Workspace.of(self, features, shape, keep_inputs=False)
+        forward(self, features, workspace)
+        return activation(workspace, 0, UP)
+
+
+def layer_shapes(features: Sequence[int], widths: Sequence[int]) -> list[Shape]:
+    """Return the shape of each layer's matrix, which is empty for those that a level lacks."""
+    shapes = []
+    for count, width, finer in zip(features, widths, [0, *widths], strict=False):
+        convolution = 9 * width + 1, width
+        down, lateral = (convolution, (width + 1, finer)) if finer else ((0, 0), (0, 0))
+        shapes += [(count + 4 * finer + 1, width), down, convolution, lateral]
+    return shapes
+
+
+class Workspace(NamedTuple):
+    """The activations of one pass, or their errors, in one block of memory."""
+
+    values: Floats
+    table: Indices  # (levels, 6, 4): where each activation starts, and its shape
+
+    @classmethod
+    def of(
+        cls, network: UNet, features: Sequence[Floats], shape: Shape, keep_inputs: bool
+    ) -> "Workspace":
+        """Only backpropagation needs to `keep_inputs`; otherwise they take one row."""
+        (rows, columns), widths, size = shape, network.widths, 0
+        table = np.zeros((len(widths), 6, 4), np.int64)
+        for level, (width, finer) in enumerate(zip(widths, [0, *widths], strict=False)):
+            count, _, padded = features[level].shape
+            shapes = [(rows + 2, columns + 2, n) for n in (width, width, width, finer, width)]
+            shapes.append((rows if keep_inputs else 1, count, padded))
+            for role, own in enumerate(shapes):
+                if (level, role) == (0, DOWN):
+                    table[level, role] = table[level, ENCODE]
+                elif (level, role) == (len(widths) - 1, MERGED):
+                    table[level, role] = table[level, DOWN]
+                else:
+                    table[level, role] = size, *own
+                    size += own[0] * own[1] * own[2]
+            rows, columns = (rows + 1) // 2, (columns + 1) // 2
+        return cls(aligned((size,), np.float32), table)
+
+
+@inline
+def activation(workspace: Workspace, level: int, role: int) -> Floats:
+    start, rows, columns, channels = workspace.table[level, role]
+    values = workspace.values[start : start + rows * columns * channels]
+    return values.reshape(rows, columns, channels)
+
+
+@inline
+def _layer(parameters: Parameters, level: int, role: int) -> Floats:
+    return matrix_of(parameters, ROLES * level + role)
+
+
+@kernel
+def forward(network: UNet, features: tuple[Floats, ...], work: Workspace) -> None:
+    """Fill a workspace with all the activations."""
+    weights, levels = network.parameters, len(network.scaling)
+    for level in range(levels):
+        _encode(
+            features[level], network.scaling[level], _layer(weights, level, ENCODE), work, level
+        )
+        if level:
+            inputs, out = activation(work, level, ENCODE), activation(work, level, DOWN)
+            layers.convolve(inputs, _layer(weights, level, DOWN), out, RELU)
+    for level in range(levels - 1, -1, -1):
+        merged, out = activation(work, level, MERGED), activation(work, level, UP)
+        if level + 1 < levels:
+            coarse = activation(work, level + 1, LATERAL)
+            layers.add_upsampled(coarse, activation(work, level, DOWN), merged)
+        layers.convolve(merged, _layer(weights, level, UP), out, RELU)
+        if level:
+            layers.dense(out, _layer(weights, level, LATERAL), activation(work, level, LATERAL))
+
+
+@helper
+def _encode(features: Floats, scaling: Floats, layer: Floats, work: Workspace, level: int) -> None:
+    """Apply a level's first layer to its standardised features and to the finer cells."""
+    out, inputs = activation(work, level, ENCODE), activation(work, level, INPUTS)
+    finer = activation(work, max(level - 1, 0), DOWN)
+    (count, rows, padded), columns = features.shape, out.shape[1] - 2
+    pair = 2 * finer.shape[2]
+    for r in range(rows):
+        line, target = inputs[r % len(inputs)], out[r + 1, 1 : columns + 1]
+        for n in range(count):
+            mean, scale = splat(scaling[0, n]), splat(scaling[1, n])
+            for c in range(0, padded, LANES):
+                value = (load(features, (n * rows + r) * padded + c) - mean) * scale
+                value = minimum(maximum(value, splat(-_FARTHEST)), splat(_FARTHEST))
+                store(line, n * padded + c, value)
+        layers.fill_bias(target, layer)
+        for half in range(2 if level else 0):
+            cells = strided(finer[2 * r + half + 1], pair // 2, (columns, pair), (pair, 1))
+            add_product(target, cells, layer[count + half * pair :][:pair], LINEAR)
+        add_product(target, strided(line, 0, (columns, count), (1, padded)), layer[:count], RELU)
+    layers.clear_border(out)
+
+
+@kernel
+def backward(
+    work: Workspace, errors: Workspace, transposed: Parameters, gradient: Parameters
+) -> None:
+    """Add to the gradient, given the errors of the finest level's last activation."""
+    levels = len(work.table)
+    for level in range(levels):
+        error = activation(errors, level, UP)
+        if level:
+            lateral = activation(errors, level, LATERAL)
+            layers.upsample_backward(activation(errors, level - 1, MERGED), lateral)
+            layers.clear(error, 0, error.size)
+            own = _layer(transposed, level, LATERAL), _layer(gradient, level, LATERAL)
+            layers.dense_backward(activation(work, level, UP), lateral, *own, error)
+        layers.relu_backward(activation(work, level, UP), error)
+        own = _layer(transposed, level, UP), _layer(gradient, level, UP)
+        merged = activation(work, level, MERGED)
+        layers.convolve_backward(merged, error, *own, activation(errors, level, MERGED))
+    for level in range(levels - 1, -1, -1):
+        error = activation(errors, level, MERGED)  # a sum passes its error to both its terms
+        if level:
+            layers.relu_backward(activation(work, level, DOWN), error)
+            own = _layer(transposed, level, DOWN), _layer(gradient, level, DOWN)
+            encoded = activation(errors, level, ENCODE)
+            layers.convolve_backward(activation(work, level, ENCODE), error, *own, encoded)
+            error = encoded
+        layers.relu_backward(activation(work, level, ENCODE), error)
+        own = _layer(transposed, level, ENCODE), _layer(gradient, level, ENCODE)
+        _encode_backward(work, level, error, *own, activation(errors, max(level - 1, 0), MERGED))
+
+
+@helper
+def _encode_backward(
+    work: Workspace,
+    level: int,
+    error: Floats,
+    transposed: Floats,
+    gradient: Floats,
+    finer_error: Floats,
+) -> None:
+    inputs, finer = activation(work, level, INPUTS), activation(work, max(level - 1, 0), DOWN)
+    (rows, count, padded), columns, width = inputs.shape, error.shape[1] - 2, error.shape[2]
+    pair = 2 * finer.shape[2]
+    layers.add_bias_gradient(error, gradient)
+    for r in range(rows):
+        line = error[r + 1, 1 : columns + 1]
+        left = strided(inputs[r], 0, (count, columns), (padded, 1))
+        add_product(gradient[:count], left, line, LINEAR)
+        for half in range(2 if level else 0):
+            cells = strided(finer[2 * r + half + 1], pair // 2, (pair, columns), (1, pair))
+            add_product(gradient[count + half * pair :][:pair], cells, line, LINEAR)
+            target = finer_error[2 * r + half + 1, 1 : 2 * columns + 1].reshape(columns, pair)
+            weights = transposed.reshape(-1)[half * width * pair :][: width * pair]
+            left = strided(line, 0, (columns, width), (width, 1))
+            add_product(target, left, weights.reshape(width, pair), LINEAR)

@@ -1,0 +1,150 @@
+"""The default model: a U-Net from masks, or from strokes a teacher and then its student."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from hmfseg.arrays import Floats, Indices
+from hmfseg.io.training_data.examples import TrainingSet
+from hmfseg.io.training_data.reading import with_unmasked_images
+from hmfseg.metrics import Scores
+from hmfseg.model.familiarity import Familiarity
+from hmfseg.model.hot_pixels import OutlierLimits
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.model.value_range import ValueRange
+from hmfseg.settings import TrainSettings
+from hmfseg.stages.features.planes import ColourSpace
+from hmfseg.stages.features.pretrained.stage import Tokeniser
+from hmfseg.stages.features.pretrained.weights import Weights
+from hmfseg.stages.features.pyramid_features import PyramidFeatures
+from hmfseg.training import label_kind
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
+from hmfseg.training.patches import Patch
+from hmfseg.training.pretrained.masks import TokenFit
+from hmfseg.training.pretrained.probes import TokenStore
+from hmfseg.training.pretrained.strokes import with_tokens
+from hmfseg.training.strokes.train import fit_strokes
+from hmfseg.training.unet.fitting import fit_masks, fit_student
+from hmfseg.training.unet.pseudo_labels import Teacher, pseudo_label
+from hmfseg.training.volumes import layered_colours, with_volume_field
+
+_UNET_NOTES = {"turns": "any", "exposure_jitter": 1.0}
+
+
+class Fitted(NamedTuple):
+    segmenter: Segmenter
+    scores: Scores | None  # on held-out labels, in training's numbering of the classes
+    notes: dict[str, Any]  # for `hmfseg info`
+    flat: Segmenter | None = None  # of an ensemble for volumes: another for single images
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Inputs:
+    """What has been read and measured before the default model is fitted."""
+
+    training_set: TrainingSet
+    layered: Sequence[Patch]  # with their neighbours along Z as further channels, if any
+    patches: Sequence[Patch]  # without those
+    sample: Floats  # (pixels, channels) of their values
+    colours: ColourSpace
+    value_range: ValueRange
+    familiarity: Familiarity | None
+    hot_pixels: OutlierLimits | None
+    ranks: Indices  # for each of the user's classes, its number in the patches
+
+
+def fit_default(
+    inputs: Inputs, weights: Weights | None, settings: TrainSettings, job: FitJob
+) -> Fitted:
+    """Fit the model that suits the labels, with the tokens of any pretrained `weights`."""
+    depth, ranks = inputs.training_set.input_spec.depth, inputs.ranks
+    colours = layered_colours(inputs.colours, depth) if depth else inputs.colours
+    crops, store = CropSampler(inputs.layered, len(ranks), colours), None
+    if weights:
+        shapes = [example.shape for example in inputs.training_set.examples]
+        store = TokenStore(Tokeniser.fit(weights, inputs.sample, inputs.colours, shapes))
+        store.update(inputs.layered, job)
+    is_dense = label_kind.are_masks(inputs.layered)
+    notes = {"labels": "masks" if is_dense else "strokes", "effort": settings.effort}
+    if is_dense and label_kind.suits_unet(inputs.training_set, is_dense):
+        first = _from_masks(inputs, crops, store, settings, job)
+    else:
+        first = _from_strokes(inputs, crops, store, settings, job)
+    first = first._replace(notes=first.notes | notes)
+
+    may_teach = not (is_dense or weights or settings.effort == "quick")
+    if settings.distil or may_teach:
+        everything = with_unmasked_images(inputs.training_set, settings.overrides, job.random())
+        if settings.distil or label_kind.suits_unet(everything, is_dense):
+            return _student(inputs, crops, first, everything, settings, job.part(2))
+    if depth and depth.neighbours and not first.segmenter.emission.hidden_channels:
+        alone = CropSampler(inputs.patches, len(ranks), inputs.colours)
+        found = fit_strokes(alone, settings, replace(job, title="Fitting single planes"), False)
+        return first._replace(flat=_bounded(found.segmenter(ranks), inputs, inputs.patches))
+    return first
+
+
+def _from_masks(
+    inputs: Inputs,
+    crops: CropSampler,
+    store: TokenStore | None,
+    settings: TrainSettings,
+    job: FitJob,
+) -> Fitted:
+    if store:
+        tokens = TokenFit(store, crops.classes, job)
+        found = fit_masks(crops, settings, job, tokens.revise)
+        segmenter = tokens.segmenter(found, crops.patches, inputs.ranks)
+    else:
+        found = fit_masks(crops, settings, job)
+        segmenter = found.segmenter(inputs.ranks)
+    return Fitted(_finished(segmenter, inputs, True, job), found.scores, _UNET_NOTES)
+
+
+def _from_strokes(
+    inputs: Inputs,
+    crops: CropSampler,
+    store: TokenStore | None,
+    settings: TrainSettings,
+    job: FitJob,
+) -> Fitted:
+    found, ranks = fit_strokes(crops, settings, job), inputs.ranks
+    segmenter = with_tokens(found, crops, store, job, ranks) if store else found.segmenter(ranks)
+    return Fitted(_finished(segmenter, inputs, False, job), found.scores, found.plan.notes())
+
+
+def _student(
+    inputs: Inputs,
+    crops: CropSampler,
+    first: Fitted,
+    everything: TrainingSet,
+    settings: TrainSettings,
+    job: FitJob,
+) -> Fitted:
+    """Let a model label a sample of all the images, and train a U-Net on that. Keep its scores."""
+    checks = inputs.value_range, inputs.familiarity, inputs.hot_pixels
+    teacher = Teacher(first.segmenter, *checks, inputs.ranks)
+    taught = pseudo_label(teacher, everything.examples, inputs.layered, job.part(0))
+    segmenter = fit_student(taught, crops, settings, job.part(1)).segmenter(inputs.ranks)
+    notes = {key: value for key, value in first.notes.items() if key != "reach"} | _UNET_NOTES
+    notes["student_images"] = len({patch.file for patch in taught.patches})
+    notes |= {"distilled_from": first.segmenter.describe()["features"]} if settings.distil else {}
+    return Fitted(_finished(segmenter, inputs, False, job), first.scores, notes)
+
+
+def _finished(segmenter: Segmenter, inputs: Inputs, is_dense: bool, job: FitJob) -> Segmenter:
+    """Bound the values that it takes, and give a model of volumes its edges along Z."""
+    segmenter = _bounded(segmenter, inputs, inputs.layered)
+    if inputs.training_set.input_spec.depth:
+        return with_volume_field(segmenter, inputs.training_set, inputs.layered, is_dense, job)
+    return segmenter
+
+
+def _bounded(segmenter: Segmenter, inputs: Inputs, patches: Sequence[Patch]) -> Segmenter:
+    """Return a segmenter that clips values far beyond those of the patches."""
+    features = segmenter.features
+    assert isinstance(features, PyramidFeatures)
+    span = float((inputs.value_range.high - inputs.value_range.low).max())
+    colours = features.colours.bounded([patch.pixels for patch in patches], span)
+    return replace(segmenter, features=replace(features, colours=colours))

@@ -1,0 +1,1 @@
+"""Fitting the convolutional network, to masks or to a teacher's labels."""
