@@ -8,7 +8,7 @@ import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Indices
-from hmfseg.batch import matching
+from hmfseg.batch import matching, unscored
 from hmfseg.batch.overlaps import Neighbour, Overlap, find_neighbours
 from hmfseg.batch.references import Maps, find_references, name_of
 from hmfseg.batch.runner import Failure, Runner
@@ -136,13 +136,14 @@ def evaluate(
     )
     summaries = [pair.mask for pair in pairs]
     truth = read_masks(summaries, unlabelled, references.legend, known_codes, settings.rest, True)
-    if not len(truth.classes):
-        raise InputError(
-            f"{name_of(masks)}: every pixel is unlabelled, so there is nothing to score"
-        )
+    if unlabelled is None and not (metadata or references.legend):
+        unscored.refuse_white_objects(truth)
     # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
     dense = KnownCodes(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
-    predicted = read_masks([pair.labels for pair in pairs], None, None, dense, listed=listed)
+    # Where the user says that nodata is the background of the masks, it is that of the maps too.
+    keeps_zero = unlabelled == frozenset() and all(pair.labels.mask.nodata == 0 for pair in pairs)
+    maps = [pair.labels for pair in pairs]
+    predicted = read_masks(maps, unlabelled if keeps_zero else None, None, dense, listed=listed)
     neighbours = find_neighbours([(pair.labels.mask, pair.mask.mask) for pair in pairs])
 
     def count(pair: _Pair) -> _Counts:
@@ -166,6 +167,17 @@ def evaluate(
         has_zero = unlabelled is None and any(0 in pair.mask.counts for pair in pairs)
         matching.refuse_off_by_one(predicted, truth, matches, overlap, has_zero)
         matching.refuse_few_instances(predicted, truth, matches)
+        matching.refuse_renumbered_instances(predicted, truth, matches, overlap)
+    if unlabelled is None and not (settings.rest or references.are_points):
+        unscored.refuse_missing_background(
+            predicted,
+            truth,
+            matches,
+            [
+                (pair.labels, pair.mask, np.bincount(counts.label, counts.pixels, UNLABELLED + 1))
+                for pair, counts in counted
+            ],
+        )
     classes, columns = _classes(predicted, truth, matches, match)
     for pair, counts in marked:
         _refuse_unsettled(pair, counts, truth, columns)

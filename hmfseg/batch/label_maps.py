@@ -127,8 +127,6 @@ def read_together(
     readings: dict[LabelMap, MaskReading] = {}
     for group in [list(maps)] if is_one_model else groups.values():
         summaries = [one.summary for one in group]
-        if not any(code >= 0 for summary in summaries for code in summary.counts):
-            raise InputError(f"{summaries[0].mask.name}: every pixel is unlabelled")
         rules = (None, INSTANCE_LEGEND) if group[0].ids else (unlabelled, legend)
         readings |= dict.fromkeys(group, read_masks(summaries, *rules, KnownCodes(is_dense=True)))
     return readings

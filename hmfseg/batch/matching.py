@@ -106,6 +106,21 @@ def refuse_few_instances(
                 raise instances_error(masks[0])
 
 
+def refuse_renumbered_instances(
+    predicted: MaskReading, truth: MaskReading, matches: dict[int, int], counts: Indices
+) -> None:
+    """Stop if both sides number the same few objects, each in an order of its own."""
+    sides = predicted, truth
+    if any(side.classes.values[0] or len(side.classes) < 4 or any(side.named) for side in sides):
+        return
+    agreeing = sum(counts[true, label] for label, true in matches.items() if true)
+    if 2 * agreeing >= counts[1:, 1 : len(predicted.classes)].sum():
+        return
+    masks = [mask for side in sides for mask, one in side.summaries.items() if max(one.counts) > 0]
+    if all(may_hold_instances(mask) and numbers_are_objects(mask) for mask in masks):
+        raise instances_error(masks[-1])
+
+
 def by_overlap(counts: Indices) -> dict[int, int]:
     """Return the one-to-one pairing with the most pixels right, from a confusion matrix."""
     from scipy.optimize import linear_sum_assignment

@@ -1,14 +1,16 @@
-"""Finding where georeferenced label maps overlap, so that a score counts each place once."""
+"""Finding where georeferenced label maps overlap, so that no place counts twice unnoticed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Bools, Floats
 from hmfseg.errors import InputError
 from hmfseg.io.images.ground import on_map, projected
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.masks import MaskPlane, MaskReading
@@ -36,34 +38,60 @@ def find_neighbours(
     placed = [both for both in pairs if (g := both[0].header.grid) and g.crs and g.transform]
     if len(placed) < 2:
         return {}
-    boxes = np.array([_bounds(labels, placed[0][0]) for labels, _ in placed])
-    areas = np.diff(boxes, axis=1).prod(axis=(1, 2))
     neighbours: dict[StoredImage, list[Neighbour]] = {}
-    for index, (labels, mask) in enumerate(placed):
-        sides = np.minimum(boxes[:, 1], boxes[index, 1]) - np.maximum(boxes[:, 0], boxes[index, 0])
-        for other in np.flatnonzero((sides > 0).all(axis=1)).tolist():
-            their_labels, their_mask = placed[other]
-            if other == index or their_labels.header.planes != labels.header.planes:
-                continue
-            if sides[other].prod() < _SAME_EXTENT * max(areas[index], areas[other]):
-                own_mask = None if their_mask.holds_codes else their_mask
-                neighbour = Neighbour(their_labels, own_mask, other < index)
-                neighbours.setdefault(labels, []).append(neighbour)
-            elif mask.name == their_mask.name:
-                raise InputError(
-                    f"{labels.name} and {their_labels.name} overlap almost wholly, so "
-                    f"{mask.name} would count twice; evaluate one of them at a time"
-                )
+    for index, other, is_same_extent in sorted(_meeting([labels.header for labels, _ in placed])):
+        (labels, mask), (their_labels, their_mask) = placed[index], placed[other]
+        if their_labels.header.planes != labels.header.planes:
+            continue
+        if not is_same_extent:
+            own_mask = None if their_mask.holds_codes else their_mask
+            neighbour = Neighbour(their_labels, own_mask, other < index)
+            neighbours.setdefault(labels, []).append(neighbour)
+        elif mask.name == their_mask.name:
+            raise InputError(
+                f"{labels.name} and {their_labels.name} overlap almost wholly, so "
+                f"{mask.name} would count twice; evaluate one of them at a time"
+            )
     return neighbours
 
 
-def _bounds(labels: StoredImage, first: StoredImage) -> Floats:
+def overlap_warnings(maps: Mapping[Path, Header]) -> Iterator[str]:
+    """Name two maps that share a part of their ground, if there are any. Two dates do not."""
+    placed = {path: one for path, one in maps.items() if (g := one.grid) and g.crs and g.transform}
+    paths = list(placed)
+    for index, other, is_same_extent in _meeting(list(placed.values())) if len(paths) > 1 else ():
+        if not is_same_extent:
+            yield (
+                f"{paths[index]} and {paths[other]} overlap, and others may too; ground that maps "
+                "share is counted in each, so join them with gdalbuildvrt for totals"
+            )
+            return
+
+
+def _meeting(headers: Sequence[Header]) -> Iterator[tuple[int, int, bool]]:
+    """Yield the maps whose boxes meet, both ways round, and whether they are nearly the same."""
+    boxes = np.array([_bounds(header, headers[0]) for header in headers])
+    areas = np.diff(boxes, axis=1).prod(axis=(1, 2))
+    order = np.argsort(boxes[:, 0, 0], kind="stable")
+    ends = np.searchsorted(boxes[order, 0, 0], boxes[order, 1, 0])
+    for place, index in enumerate(order.tolist()):
+        near = order[place + 1 : ends[place]]
+        box, theirs = boxes[index], boxes[near]
+        sides = np.minimum(theirs[:, 1], box[1]) - np.maximum(theirs[:, 0], box[0])
+        is_same = sides.prod(axis=1) >= _SAME_EXTENT * np.maximum(areas[index], areas[near])
+        meets = (sides > 0).all(axis=1)
+        for other, same in zip(near[meets].tolist(), is_same[meets].tolist(), strict=True):
+            yield index, other, same
+            yield other, index, same
+
+
+def _bounds(header: Header, first: Header) -> Floats:
     """Return the least and greatest x and y of a map's pixel centres, in the system of `first`."""
-    grid, target = labels.header.grid, first.header.grid
+    grid, target = header.grid, first.grid
     assert grid
     assert target
     # A quarter of a pixel inside the edge, so that maps which only adjoin do not meet.
-    lattice = (np.linspace(-0.25, count - 0.75, 9) for count in labels.header.shape)
+    lattice = (np.linspace(-0.25, count - 0.75, 9) for count in header.shape)
     points = on_map(grid, *lattice).reshape(-1, 2)
     if grid.crs != target.crs:
         points = projected(str(grid.crs), str(target.crs), points)[:, :2]

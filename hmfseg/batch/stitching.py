@@ -68,7 +68,7 @@ class _Totals:
 
     def statistics(self, maps: OutputMaps, target: Target) -> dict[str, Any]:
         """Return the sums as JSON values, with None for what the run did not measure."""
-        header = self.header
+        header, grid = self.header, self.header.grid
         frames = np.zeros(header.planes, int)  # of each plane, as `measure` numbers them
         for number, planes in enumerate(header.volumes(), 1):
             frames[planes] = number
@@ -79,6 +79,8 @@ class _Totals:
             "area_unit": header.area_unit,
             "pixels": self.pixels.astype(np.int64).tolist(),
             "requested": self.requested,
+            "ground": grid
+            and {"shape": header.shape, "crs": grid.crs, "transform": grid.transform},
             "confidence": self.confidence.round(6).tolist() if maps.has_confidence else None,
             "unfamiliar": self.unfamiliar if maps.saved.model.familiarity else None,
         }

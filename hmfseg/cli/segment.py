@@ -100,7 +100,12 @@ def segment(
     ):
         done = job.run(runner, summary.write)
     of_format = map_format_warnings((image.path for image in done), map_format)
-    for warning in (*of_format, *gap_warnings(done), *unfamiliar_warnings(done)):
+    for warning in (
+        *of_format,
+        *summary.warnings(),
+        *gap_warnings(done),
+        *unfamiliar_warnings(done),
+    ):
         console.message(warning)
     data, text = segment_report(done, runner.failures, summary, output)
     console.report(data, text, as_json)

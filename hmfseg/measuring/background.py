@@ -43,8 +43,7 @@ def find_background(
     """Find the background by --background, by the classes' names, or as a commonest class 0."""
     if option is not None:
         return _chosen(classes, str(option))
-    names = [name.strip("_").casefold() for name in classes.names]
-    if named := frozenset(index for index, name in enumerate(names) if name in _NAMES):
+    if named := named_backgrounds(classes):
         return Background(named)
     commonest = int(np.argmax(pixel_counts[: len(classes)]))
     if classes.values[commonest] == 0:
@@ -53,11 +52,21 @@ def find_background(
     return Background(is_known=len(classes) == 1)
 
 
+def named_backgrounds(classes: Classes) -> frozenset[int]:
+    """Return the indices of the classes whose names say that they are the background."""
+    names = [name.strip("_").casefold() for name in classes.names]
+    return frozenset(index for index, name in enumerate(names) if name in _NAMES)
+
+
 def _chosen(classes: Classes, option: str) -> Background:
     if option.casefold() == "none":
         return Background()
-    for spellings in classes.names, [str(value) for value in classes.values]:
-        if indices := frozenset(i for i, spelling in enumerate(spellings) if spelling == option):
+    for spellings, typed in (
+        (classes.names, option),
+        (map(str, classes.values), option),
+        (map(str.casefold, classes.names), option.strip().casefold()),
+    ):
+        if indices := frozenset(i for i, spelling in enumerate(spellings) if spelling == typed):
             return Background(indices)
     raise UsageError(f"--background takes none, or {list_classes(classes)}; not {option!r}")
 

@@ -11,7 +11,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import COLOUR, TRANSPARENT, UNPAINTED, code_colour, parse_code
 from hmfseg.io.labels.legends import LegendEntry
-from hmfseg.io.labels.masks import MaskReading, parse_unlabelled, read_masks
+from hmfseg.io.labels.masks import MaskReading, NoLabelsError, parse_unlabelled, read_masks
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.inventory import Inventory, LabelSource
 from hmfseg.paint.strokes import Strokes
@@ -32,7 +32,10 @@ class Interpretation:
         if inventory.has_shapes:  # they leave no doubt about what is a class
             unlabelled = unlabelled or frozenset()
         rules = self._summaries, unlabelled, inventory.legend
-        self.reading = read_masks(*rules, rest=settings.rest)
+        try:
+            self.reading = read_masks(*rules, rest=settings.rest)
+        except NoLabelsError:  # as when every stroke has been erased
+            return
         unsettled = read_masks(*rules, rest=settings.rest, for_scoring=True).unsettled
         for source in self._pictures():
             if source.image is not None and source.mask in unsettled:
@@ -97,7 +100,8 @@ class Interpretation:
 
     def numbers(self, source: LabelSource, brushes: Brushes) -> dict[int, int]:
         """Return the brush number for each code of a source, with 0 for unlabelled."""
-        assert self.reading
+        if not self.reading:
+            return {}
         number_of = {brush.value: brush.number for brush in brushes}
         values = _values(self.reading, source)
         return {code: 0 if value is None else number_of[value] for code, value in values.items()}
@@ -105,7 +109,8 @@ class Interpretation:
     def strokes(self, source: LabelSource, brushes: Brushes) -> Strokes:
         """Read a source's labels as brush numbers."""
         reading, cache, numbers = self.reading, Cache(), np.zeros(256, np.uint8)
-        assert reading
+        if not reading:
+            return Strokes()
         number_of = {brush.value: brush.number for brush in brushes}
         numbers[: len(reading.classes)] = [number_of[value] for value in reading.classes.values]
 
@@ -116,8 +121,8 @@ class Interpretation:
 
     def misread(self, brushes: Brushes) -> list[LabelSource]:
         """Return the sources whose meaning would change if `brushes` were the legend."""
-        if not (old := self.reading):
-            return []
+        if not (old := self.reading):  # the legend need not call their values unlabelled
+            return [source for source in self._pictures() if max(source.summary.counts) >= 0]
         gone = set(old.classes.values) - {brush.value for brush in brushes}
         holding = [one for one in self.sources if gone & set(_values(old, one).values())]
         if self.inventory.has_shapes:  # the legend's record says how they are read

@@ -10,6 +10,7 @@ import numpy as np
 
 from hmfseg.arrays import Array
 from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, MeasuredMap
+from hmfseg.batch.overlaps import overlap_warnings
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import ClassSummary, common_unit, summarise, unit_factor
@@ -54,6 +55,7 @@ class MeasureReport:
         )
 
     def _warnings(self, maps: Sequence[MeasuredMap]) -> Iterator[str]:
+        yield from overlap_warnings({one.path: one.source.header for one in maps})
         for one in maps:
             if not any(tally.pixels.any() for tally in one.tallies):
                 yield f"{one.path}: has no labelled pixel, so it is left out of the means"
@@ -92,6 +94,8 @@ class MeasureReport:
             yield f"Read as instance ids, a number for each object: {counted(with_ids, 'map')}."
         if names := ", ".join(self._backgrounds()):
             yield f"Background, left out of counts and plots: {names}; see --background."
+        elif self.settings.background is None and len({one.name for one in self.summaries}) > 1:
+            yield "No class is known to be the background, so all are counted; see --background."
         if self.settings.split and with_ids < len(maps):
             yield f"Touching objects were split{', except in the background' * bool(names)}."
         if self.settings.min_size > 1:

@@ -10,6 +10,7 @@ from hmfseg.batch.folder import SUMMARY
 from hmfseg.batch.runner import Failure
 from hmfseg.batch.segment import SegmentedImage
 from hmfseg.classes import Classes
+from hmfseg.io.images.header import Grid, Header
 from hmfseg.reports.text import counted, percent, printable, table, write_csv
 
 _COLUMNS = (
@@ -25,13 +26,26 @@ class Summary:
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
         self.pixels: Counter[int] = Counter()
+        self._placed: dict[Path, Header] = {}  # the georeferenced images
 
     def write(self, path: Path, reports: Iterable[dict[str, Any]]) -> None:
         """Write a row for each class in each plane, from the statistics of each image."""
         self.pixels.clear()
+        self._placed.clear()
         write_csv(path, _COLUMNS.split(), (row for report in reports for row in self._rows(report)))
 
+    def warnings(self) -> list[str]:
+        """Say so if the table counts some ground twice."""
+        if len(self._placed) < 2:
+            return []
+        from hmfseg.batch.overlaps import overlap_warnings  # late, for a quick start
+
+        return [f"Warning: {warning}" for warning in overlap_warnings(self._placed)]
+
     def _rows(self, report: dict[str, Any]) -> Iterator[tuple[object, ...]]:
+        if ground := report.get("ground"):
+            grid = Grid(ground["crs"], ground["transform"])
+            self._placed[Path(report["image"])] = Header(ground["shape"], grid=grid)
         areas, sums = report["areas"], report["confidence"]
         frames = report.get("frames")  # a journal may come from a release that noted none
         for plane, counts in enumerate(report["pixels"]):

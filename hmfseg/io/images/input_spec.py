@@ -50,6 +50,7 @@ class InputSpec:
     depth: DepthSpec | None = None  # None if they were single planes
     relative: bool = False  # the numbers are each volume's relative intensity
     obscured_is_data: bool = False  # clouds, as for a model that has them as a class
+    noise: tuple[float, ...] = ()  # of each channel, in relative intensity; empty if unknown
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "InputSpec":
@@ -58,6 +59,8 @@ class InputSpec:
         scales, offsets = (record.each(key, Record.number, -_HUGE, _HUGE) for key in _UNITS)
         record.require(len(names) in (0, channels), "channel_names", "does not fit the channels")
         record.require(len(scales) == len(offsets) in (0, channels) and all(scales), "scales")
+        noise = record.each("noise", Record.number, 0, _HUGE) if record.has("noise") else ()
+        record.require(len(noise) in (0, channels), "noise", "does not fit the channels")
         size = None
         if record.has("pixel_size"):
             part = record.part("pixel_size")
@@ -75,6 +78,7 @@ class InputSpec:
             DepthSpec.read(record.part("depth")) if record.has("depth") else None,
             record.has("relative") and record.flag("relative"),
             record.has("unseen_is_data") and record.flag("unseen_is_data"),
+            noise,
         )
 
     def record(self) -> dict[str, Any]:
@@ -84,6 +88,7 @@ class InputSpec:
         entries["unseen_is_data"] = entries.pop("obscured_is_data")
         return entries | {
             "channel_names": list(self.channel_names),
+            "noise": list(self.noise),
             "scales": list(self.scales),
             "offsets": list(self.offsets),
             "pixel_size": size and {"across": size.across, "down": size.down, "unit": size.unit},
@@ -142,7 +147,8 @@ class InputSpec:
             volume = stored.header.volume_of(plane.index, assumed=True)
             known, key = plane.stored.measured, (self, channels, volume)
             if key not in known:
-                known[key] = IntensityLevels.of(map(own, sampled_planes(volume)))
+                levels = IntensityLevels.of(map(own, sampled_planes(volume)))
+                known[key] = levels.with_noise_like(self.noise)
             return RelativeIntensity(raster, known[key])
         states_scale = stored.header.scales or (self.scales and raster.dtype.kind == "f")
         if states_scale and stored.palette is None:

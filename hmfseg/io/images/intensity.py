@@ -1,11 +1,11 @@
 """Relative intensity, for volumes that have no units, such as those of MRI."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hmfseg.arrays import Floats
+from hmfseg.arrays import Bools, Floats
 from hmfseg.io.images.planes import probe
 from hmfseg.io.images.raster import Raster
 from hmfseg.pixels import Pixels, full_scale
@@ -15,6 +15,7 @@ STORAGE = np.dtype(np.uint16)
 BRIGHT = 8192  # what a volume's bright level becomes; eight times as much is still held
 _DARKEST = 0.001  # the quantile that becomes 0
 _PLANES, _SAMPLED = 32, 8192  # from which the levels are taken; and pixels of each window
+_APART, _EMPTY = 4, 0.1  # pixels so far apart correlate by less than this in an empty volume
 
 
 class IntensityLevels(NamedTuple):
@@ -26,17 +27,36 @@ class IntensityLevels(NamedTuple):
 
     dark: Floats
     bright: Floats
+    noise: Floats  # the mean difference between adjacent pixels
+    is_empty: Bools  # whether the channel shows next to nothing but noise
 
     @classmethod
     def of(cls, rasters: Iterable[Raster]) -> "IntensityLevels":
         """Estimate the levels from some planes of a volume."""
-        parts = [
-            pixels.sample(_SAMPLED).astype(np.float64) * full_scale(raster.dtype)
-            for raster in rasters
-            for pixels in probe(raster)
-        ]
+        parts, triples = [], []
+        for raster in rasters:
+            for pixels in probe(raster):
+                parts.append(pixels.sample(_SAMPLED).astype(np.float64) * full_scale(raster.dtype))
+                triples.append(_triples(pixels))
         dark, bright = np.transpose([_levels(channel) for channel in np.concatenate(parts).T])
-        return cls(dark, bright)
+        noise, is_empty = zip(*map(_noise, np.concatenate(triples).T), strict=True)
+        return cls(dark, bright, np.array(noise), np.array(is_empty))
+
+    @property
+    def relative_noise(self) -> Floats:
+        """The noise of each channel, as a share of the way from dark to bright."""
+        return self.noise / (self.bright - self.dark)
+
+    def with_noise_like(self, usual: Sequence[float]) -> "IntensityLevels":
+        """Scale each empty channel so that its noise is the `usual` relative noise.
+
+        Its own bright level is only the top of its noise, which would be magnified into objects.
+        """
+        if not usual:
+            return self
+        bright = self.dark + self.noise / np.maximum(usual, 1 / BRIGHT)
+        is_magnified = self.is_empty & (bright > self.bright)
+        return self._replace(bright=np.where(is_magnified, bright, self.bright))
 
     def relative(self, numbers: Floats) -> Floats:
         """Rescale numbers so that the dark level becomes 0, and the bright level `BRIGHT`."""
@@ -50,6 +70,25 @@ def _levels(values: Floats) -> tuple[float, float]:
     if not lit.size:
         return dark, dark + max(abs(dark), 1)
     return dark, float(lit[lit >= min(lit.mean(), lit.max())].mean())
+
+
+def _triples(pixels: Pixels) -> Floats:
+    """Sample pixels with the next and a further one in their row, as (pixels, 3, channels)."""
+    rows, columns = pixels.shape[0], max(pixels.shape[1] - _APART, 0)
+    picks = np.linspace(0, rows * columns - 1, min(rows * columns, _SAMPLED), dtype=np.intp)
+    down, across = np.divmod(picks[:, None], max(columns, 1))
+    places = down, across + np.array([0, 1, _APART])
+    values = pixels.values[places]
+    return values if pixels.valid is None else values[pixels.valid[places].all(axis=1)]
+
+
+def _noise(triples: Floats) -> tuple[float, bool]:
+    """Return the noise of (3, pixels), and whether there is nothing else. Padding is left out."""
+    own, beside, further = triples[:, triples.any(axis=0)].astype(np.float64)
+    if not own.size:
+        return 0.0, False
+    shared = np.mean((own - own.mean()) * (further - further.mean()))
+    return float(np.abs(own - beside).mean()), bool(abs(shared) < _EMPTY * own.var())
 
 
 def sampled_planes(volume: range) -> list[int]:

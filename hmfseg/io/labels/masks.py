@@ -33,6 +33,10 @@ _BEYOND = {UNCOVERED, UNPAINTED}  # unlabelled, but no sign of how the painter m
 UNSETTLED = UNLABELLED - 1  # no class has this index
 
 
+class NoLabelsError(InputError):
+    """No pixel of any mask has a class."""
+
+
 @dataclass(frozen=True, slots=True)
 class KnownCodes:
     """How a model's training masks were read, so that truth masks are read the same way."""
@@ -187,6 +191,9 @@ def read_masks(
     is_layer |= unlabelled is not None and TRANSPARENT in unlabelled
     if len(class_keys) == 1 and TRANSPARENT in keys.counts and not is_layer:
         class_keys.insert(0, TRANSPARENT)
+    if not class_keys:
+        others = " and the other masks" * (len(summaries) > 1)
+        raise NoLabelsError(f"{summaries[0].mask.name}{others}: every pixel is unlabelled")
     if len(class_keys) > limits.MAX_CLASSES:
         raise too_many_classes(f"{summaries[0].mask.name}, with the other masks")
     if legend and not keys.by_colour:

@@ -85,8 +85,13 @@ def oriented_like(label_map: StoredImage, mask: StoredImage) -> StoredImage:
         return mask
     if mask.header.shape != label_map.header.shape:
         return turned
-    upright, stored = _samples(label_map, (mask, turned))
-    return turned if _clear([upright], [stored], *_CLEAR_ALONE) else mask
+    return turned if fits_clearly_better(label_map, turned, mask) else mask
+
+
+def fits_clearly_better(image: StoredImage, other: StoredImage, usual: StoredImage) -> bool:
+    """Tell whether another reading of a mask fits the image clearly better than the usual one."""
+    first, second = _samples(image, (usual, other))
+    return _clear([first], [second], *_CLEAR_ALONE) == 1
 
 
 def _turned(mask: StoredImage, orientation: int) -> StoredImage:

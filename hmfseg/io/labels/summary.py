@@ -112,16 +112,19 @@ def instance_masks(
 ) -> list[StoredImage]:
     """Return the masks which show that the set numbers objects, and not classes.
 
-    Few objects look like classes, unless each mask counts from 1 to a number of its own.
+    Few objects look like classes, unless each mask counts from 1 to a number of its own, or the
+    masks have many numbers between them, each on a background of 0.
     """
     if many := [found.mask for found in summaries if found.has_instances]:
         return many
     numbers = [{code for code in found.counts if code > 0} for found in summaries]
-    if (
-        listed
-        or len({len(own) for own in numbers if own}) < _FEWEST_COUNTS
-        or any(max(own, default=0) != len(own) for own in numbers)
-    ):
+    count_from_one = len({len(own) for own in numbers if own}) >= _FEWEST_COUNTS and all(
+        max(own, default=0) == len(own) for own in numbers
+    )
+    are_many = len(set().union(*numbers) - {255}) >= FEWEST_INSTANCES and all(
+        found.counts[0] for found in summaries
+    )
+    if listed or not (count_from_one or are_many):
         return []
     masks = [found.mask for found, own in zip(summaries, numbers, strict=True) if own]
     are_objects = all(may_hold_instances(mask) and numbers_are_objects(mask) for mask in masks)

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from hmfseg.arrays import Floats
+from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.images.geometry import grid_shape
 from hmfseg.io.images.header import REVERSED, Header, VoxelLayout
@@ -76,6 +76,15 @@ def is_same_grid(transform: Floats, ours: Header, theirs: Header) -> bool:
     places, last = (np.rint(transform) @ _corners(ours))[:3], grid_shape(theirs) - 1
     ends = [places.min(axis=1), places.max(axis=1)]
     return _is_on_lattice(transform, ours, _SAME_PLACE) and np.array_equal(ends, [0 * last, last])
+
+
+def flat_transforms(ours: Header, theirs: Header) -> list[Indices]:
+    """List the ways in which single slices fit: in the order of the files, and transposed."""
+    # Either of the file's two long axes may be the rows, whichever axis has length 1.
+    to_file, from_file = _to_file(ours), np.linalg.inv(_to_file(theirs))
+    swaps = (np.eye(4)[[*order, 3]] for order in itertools.permutations(range(3)))
+    ways = (from_file @ swap @ to_file for swap in swaps)
+    return [np.rint(one).astype(int) for one in ways if is_same_grid(one, ours, theirs)]
 
 
 def _by_storage(image: StoredImage, mask: StoredImage) -> Floats | None:

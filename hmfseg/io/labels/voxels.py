@@ -12,8 +12,9 @@ from hmfseg.io.images.blocks import BlockReader, sizes_of
 from hmfseg.io.images.geometry import grid_shape, with_recorded_layout
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.orientation import fits_clearly_better
 from hmfseg.io.labels.resampling import Lookup, NearestNeighbour
-from hmfseg.io.labels.voxel_transform import is_same_grid, voxel_transform
+from hmfseg.io.labels.voxel_transform import flat_transforms, is_same_grid, voxel_transform
 from hmfseg.io.spool import BLOCK_BYTES, Box
 from hmfseg.io.zarr_folders import is_label_image
 from hmfseg.windows import Window
@@ -26,6 +27,8 @@ def on_voxels(image: StoredImage, mask: StoredImage) -> StoredImage:
     ours, theirs = image.header, placed.header
     if not (ours.layout or theirs.layout) or sizes_of(ours)["T"] != sizes_of(theirs)["T"]:
         return mask
+    if _is_flat_nifti_and_picture(image, placed):
+        return _by_rows_or_columns(image, mask, theirs)
     transform = voxel_transform(image, placed)
     if transform is None:
         return mask
@@ -35,6 +38,28 @@ def on_voxels(image: StoredImage, mask: StoredImage) -> StoredImage:
     return replace(
         mask, header=_like(theirs, ours), decode=lookup.numbers, footprint=lookup.covered
     )
+
+
+def _is_flat_nifti_and_picture(image: StoredImage, mask: StoredImage) -> bool:
+    """Tell whether one is a single slice, and the other does not say along which axis rows run."""
+    nifti, plain = (image, mask) if image.header.is_anatomical else (mask, image)
+    is_bare = not (plain.header.layout or plain.metadata or plain.holds_codes)
+    is_flat = nifti.header.planes == plain.header.planes == 1
+    return nifti.header.is_anatomical and is_bare and is_flat
+
+
+def _by_rows_or_columns(image: StoredImage, mask: StoredImage, theirs: Header) -> StoredImage:
+    """Read a picture's rows as a NIfTI's second axis, as ITK does, or first, as nibabel does.
+
+    The size decides where it can. A square is read as ITK does, unless the image contradicts that.
+    """
+    ways = [_transposed(mask, image.header, one) for one in flat_transforms(image.header, theirs)]
+    if len(ways) == 2 and fits_clearly_better(image, ways[1], ways[0]):
+        raise InputError(
+            f"{mask.name}: fits {image.name} only with its rows and columns swapped, as in "
+            "nibabel's array; transpose the picture, or save both as NIfTI with one affine"
+        )
+    return ways[0] if ways else mask
 
 
 def with_slices_first(image: StoredImage, mask: StoredImage) -> StoredImage:

@@ -23,6 +23,7 @@ _LAGS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64  # pixels, at which a plane is 
 _UNRELATED = 0.9  # of the way from the likeness of adjacent pixels to that of distant ones
 _PAIRS, _SIDE = 6, 512  # of adjacent planes that are compared; and of a window that is read
 _VOLUMES, _WINDOWS = 64, 6  # whose classes are compared; and labelled windows of each
+_NOISE_VOLUMES = 7  # whose noise is measured
 # Factors between the brightest volume and the dimmest, past which they have no common units.
 # Without labels, what a volume shows cannot be told from its scale, so it takes more.
 _LABELLED_RATIO, _UNLABELLED_RATIO = 1.25, 2.0
@@ -96,10 +97,24 @@ def with_intensity(spec: InputSpec, examples_of: ExamplesOf) -> InputSpec:
     try:
         spread = _spread_of_scales(examples, found)
     except ScaleError:
-        return relative
-    if spread <= math.log(ratio):
-        return spec
-    return relative if _spread_of_scales(examples_of(relative), found) < _BETTER * spread else spec
+        return _with_noise(relative, examples_of, volumes)
+    if spread > math.log(ratio) and (
+        _spread_of_scales(examples_of(relative), found) < _BETTER * spread
+    ):
+        return _with_noise(relative, examples_of, volumes)
+    return spec
+
+
+def _with_noise(relative: InputSpec, examples_of: ExamplesOf, volumes: list[range]) -> InputSpec:
+    """Add the usual noise of the volumes, by which an empty one is scaled."""
+    planes = examples_of(replace(relative, depth=None))
+    noise = [
+        intensity.IntensityLevels.of(
+            planes[number].image() for number in intensity.sampled_planes(volume)
+        ).relative_noise
+        for volume in volumes[:_NOISE_VOLUMES]
+    ]
+    return replace(relative, noise=tuple(np.median(noise, axis=0).tolist()))
 
 
 def _labelled(examples: Sequence[Example], volume: Sequence[int]) -> Iterator[tuple[int, Window]]:

@@ -82,7 +82,9 @@ def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
         check_limit(name, rows * columns, limits.MAX_PIXELS, "pixels")
 
         leading, decode_band, omitted = len(axes) - len(page.axes), None, None
-        if page.imagedepth == 1 and re.fullmatch("[CSE]?YX[CSE]?", axes[leading:]):
+        own_shape = page.imagedepth, page.imagelength, page.imagewidth
+        is_paged = own_shape == (1, *(shape[axes.index(axis)] for axis in "YX"))
+        if is_paged and re.fullmatch("[CSE]?YX[CSE]?", axes[leading:]):
             pages = Pages(path, page, *_segments(name, parts), page.nodata, sideways)
             order = [i for i in stack + channels if i < leading]
             numbering = np.arange(len(pages.offsets)).reshape(shape[:leading]).transpose(order)
@@ -142,6 +144,11 @@ def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
             parts = [series for series in parts if of[id(series)] == labels[0]]
     gave_up = tiff.is_imagej and first.kind == "generic"
     if gave_up and len(tiff.pages) < tiff.imagej_metadata.get("images", 1):
+        if _is_one_pixel_wide(tiff):
+            sizes = [tiff.imagej_metadata.get(key, 1) for key in ("frames", "slices", "channels")]
+            sized = [(axis, size) for axis, size in zip("TZC", sizes, strict=True) if size > 1]
+            axes = "".join(axis for axis, _ in sized) + "YX"
+            return [first], axes, (*(size for _, size in sized), first.keyframe.imagewidth, 1)
         raise EOFError("some of its planes are missing")
     sized = list(zip(first.axes, first.shape, strict=True))
     sized = [(axis, size) for axis, size in sized if size > 1 or axis in "YX"]
@@ -151,6 +158,16 @@ def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
     if axes == "QYX" and shape[2] <= _MOST_UNMARKED_BANDS and shape[2] < min(shape[:2]):
         return parts, "YXC", shape  # tifffile saves (rows, columns, bands) as a page for each row
     return parts, axes, shape
+
+
+def _is_one_pixel_wide(tiff: Any) -> bool:
+    """Tell whether tifffile wrote an ImageJ stack one pixel wide, as a row for each plane."""
+    page, last = tiff.pages.first, tiff.pages[-1]
+    ends_there = len(tiff.pages) > 1 or (
+        last.dataoffsets[-1] + last.databytecounts[-1] == tiff.filehandle.size
+    )
+    rows = len(tiff.pages) * page.imagelength
+    return page.software == "tifffile.py" and rows == tiff.imagej_metadata["images"] and ends_there
 
 
 def _ome_calibrations(xml: str) -> list[list[str]]:

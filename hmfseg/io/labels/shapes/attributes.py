@@ -36,6 +36,8 @@ def classify_by_attribute(
         except ValueError:
             continue
     field = settings.class_field or _only_field(list(table), columns, settings, path)
+    if field and not (settings.class_field or _CLASS_FIELD.search(field)):
+        _refuse_unreadable_class(table, columns, field, path)
     if field is None:
         return [OBJECT] * len(annotations)
     column = _with_codes(read_column(list(features.values()), field, path), columns)
@@ -174,6 +176,18 @@ def _only_field(
             f"a class is a name or a whole number, and there are at most {limits.MAX_CLASSES}"
         )
     return None
+
+
+def _refuse_unreadable_class(
+    table: Mapping[str, list[Any]], columns: Mapping[str, Column], field: str, path: Path
+) -> None:
+    """Stop if `field` is left only because the attribute that is called the class is unusable."""
+    for name in filter(_CLASS_FIELD.search, table):
+        if name not in columns or not 0 < _count(columns[name]) <= limits.MAX_CLASSES:
+            raise InputError(
+                f"{path}: {name} cannot be the class, which is a name or a whole number, of at "
+                f"most {limits.MAX_CLASSES} kinds; pass --class-field {field} if that holds it"
+            )
 
 
 def _examples(column: Column) -> str:
