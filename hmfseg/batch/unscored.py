@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hmfseg.arrays import Floats
+from hmfseg.arrays import Array
 from hmfseg.errors import InputError
 from hmfseg.io.labels.codes import UNCOVERED
 from hmfseg.io.labels.masks import MaskReading
@@ -27,7 +27,7 @@ def refuse_missing_background(
     predicted: MaskReading,
     truth: MaskReading,
     matches: dict[int, int],
-    files: Sequence[tuple[MaskSummary, MaskSummary, Floats]],
+    files: Sequence[tuple[MaskSummary, MaskSummary, Array]],
 ) -> None:
     """Stop if the truth shows only objects, and a map has more of them where it says nothing.
 

@@ -28,6 +28,21 @@ def save_with_nodata(path, labels):
     save(path, labels, extratags=[(42113, "s", 0, "0", True)])
 
 
+def save_boxes(path, boxes, **more):
+    """Squares, each given by its least x and y, its side and its attributes."""
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [(corners * side + (x, y)).tolist()]},
+            "properties": properties,
+        }
+        for x, y, side, properties in boxes
+    ]
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(json.dumps({"type": "FeatureCollection", "features": features, **more}))
+
+
 @pytest.mark.parametrize("command", ["measure a.png -o out", "evaluate a.png a.png"])
 def test_a_map_with_no_labels_is_named(command):
     save("a.png", np.full((9, 9), 255, np.uint8))
@@ -77,18 +92,29 @@ def test_instance_numbers_that_run_on_through_the_files_are_no_classes():
     assert "--objects" in error_of("measure", "masks", "-o", "out")
 
 
+def test_a_map_with_no_shapes_is_background_if_the_rest_is():
+    for name, left in ("a", 0), ("healthy", 100):
+        save_geo(f"maps/{name}.tif", (squares() == 1).astype(np.uint8), left)
+        save(f"plain/{name}.png", (squares() == 1).astype(np.uint8))
+    crs = {"properties": {"name": "EPSG:32633"}}
+    save_boxes("truth.geojson", [(500_020, 4_999_920, 60, {"class": 1})], crs=crs)
+    assert iou_of_one("maps", "truth.geojson", "--rest", "background") == 0.5
+    save_boxes("truth/a.geojson", [(2, 2, 6, {"class": 1})])
+    save_boxes("truth/healthy.geojson", [])
+    assert iou_of_one("plain", "truth", "--rest", "background") == 0.5
+
+
+def test_a_class_smaller_than_a_pixel_is_named():
+    save("a.png", scene(0)[0])
+    boxes = (2, 2, 9, "field"), (20, 2, 9, "wood"), (40.1, 5.1, 0.3, "pond")
+    save_boxes("a.geojson", [(*box, {"class": name}) for *box, name in boxes])
+    assert "'pond' would be lost" in error_of("train", "a.png", "a.geojson", "-o", "m.hmf")
+
+
 @pytest.mark.parametrize("cover", [[1.1, 2.3], [None, None]])
 def test_another_attribute_does_not_stand_in_for_an_unusable_class(cover):
-    rings = [[[x, 0], [x + 9, 0], [x + 9, 9], [x, 9], [x, 0]] for x in (0, 20)]
-    features = [
-        {
-            "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": [ring]},
-            "properties": {"landcover": code, "surveyor": name},
-        }
-        for ring, code, name in zip(rings, cover, ("Al", "Bo"), strict=True)
-    ]
-    Path("a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    rows = zip((0, 20), cover, ("Al", "Bo"), strict=True)
+    save_boxes("a.geojson", [(x, 0, 9, {"landcover": c, "surveyor": n}) for x, c, n in rows])
     save("a.png", scene(0)[0])
     assert "landcover cannot be the class" in error_of("train", "a.png", "a.geojson", "-o", "m")
 

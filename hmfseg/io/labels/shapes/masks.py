@@ -55,8 +55,9 @@ def draw_masks(
     are_points = settings.rest != "background" and all(
         annotation.geometry == "points" for annotation in annotations
     )
-    # A map on which no point happened to fall is still part of what was sampled.
-    placement.place(layers, one_file, keep_missed=are_labels and are_points)
+    # A map with no point is still part of what was sampled, and one with no shape is background.
+    keep_missed = are_labels and (are_points or settings.rest == "background")
+    placement.place(layers, one_file, keep_missed)
     placed = placement.placed
     if not placed:
         raise InputError(placement.problems[0][1] if placement.problems else _empty(files))
@@ -95,6 +96,8 @@ def draw_masks(
         mask = rasterize(name, stored, overlaps.stack(placed[image], stored.header), codes, rest)
         pairs[image] = stored, conform_mask(stored, mask)
     overlaps.check()
+    if not are_labels:
+        overlaps.check_sizes()
     entries = tuple(dict.fromkeys(one for one in classes if one.name))
     failed = {path for path, _ in placement.problems}
     return DrawnMasks(

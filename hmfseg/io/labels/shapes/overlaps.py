@@ -42,6 +42,7 @@ class Overlaps:
         self._hidden: Counter[tuple[Path, LegendEntry]] = Counter()
         self._buried: Counter[tuple[Path, LegendEntry]] = Counter()
         self._advice: dict[tuple[Path, LegendEntry], str] = {}
+        self._inside: dict[LegendEntry, Path] = {}  # classes with a shape wholly in an image
 
     def stack(self, layers: Mapping[Layer, PlacedShapes], header: Header) -> PlacedShapes:
         """Join an image's layers in the order in which they are rasterized.
@@ -69,8 +70,11 @@ class Overlaps:
             placed = placed.reordered(order)
             found = _occlusion(placed, values[order], header)
         advice = "move its shapes after those" if is_ordered else "keep one class at each place"
+        is_inside = (placed.boxes[:, :2] > 0) & (placed.boxes[:, 2:] < header.shape)
         for at, index in enumerate(order.tolist()):
             key = paths[index], classes[index]
+            if is_inside[at].all():
+                self._inside.setdefault(classes[index], paths[index])
             self._area[key] += found.area[at]
             self._hidden[key] += found.hidden[at]
             self._buried[key] += found.buried[at]
@@ -89,6 +93,16 @@ class Overlaps:
                 raise InputError(
                     f"{path}: {_shown(lost)} would be lost, since "
                     f"{self._hidden[key] / area:.0%} of it lies {advice}"
+                )
+
+    def check_sizes(self) -> None:
+        """Raise an InputError if a class has shapes in an image, and yet no pixel in any."""
+        drawn = {label for (_, label), area in self._area.items() if area}
+        for lost, path in self._inside.items():
+            if lost not in drawn and (lost.value or 0) >= 0:
+                raise InputError(
+                    f"{path}: {_shown(lost)} would be lost, since its shapes are too small to "
+                    "hold the centre of a pixel; draw them as points, or remove them"
                 )
 
 

@@ -50,7 +50,8 @@ class Placement:
         """Fill `placed` with the layers of each image.
 
         `one_file` says that the file was given itself, and not found in a folder.
-        `keep_missed` gives a layer with no shapes to an image on a map that they all miss.
+        `keep_missed` gives a layer with no shapes to an image on a map that they all miss, and
+        to one whose own file is empty.
         """
         by_file: dict[Path, list[Layer]] = defaultdict(list)
         for layer in layers:
@@ -141,6 +142,9 @@ class Placement:
         Images that have no place on a map can only go by name.
         """
         if not layer.annotations:
+            for image in named if keep_missed else ():
+                if stored := self._open(image):
+                    self.placed[image][layer] = Placer(layer).on(stored)
             return ""
         placer, is_met, has_map = Placer(layer), False, False
         for image in images:
