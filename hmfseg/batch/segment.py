@@ -120,8 +120,7 @@ class SegmentJob:
         self, runner: Runner, images: Sequence[_Pending]
     ) -> dict[_Pending, SegmentedImage]:
         """Share out small files whole, if there are many, and all others by tiles."""
-        # A process of its own would hold another copy of a pretrained network.
-        is_light = self.maps.saved.model.segmenter.features.tag != "pretrained"
+        is_light = self.maps.saved.model.segmenter.features.is_light
         stage = partial(_stage_whole, self.maps)
         done, rest = map_small_files(runner, _TITLE, images, stage, self._publish, is_light)
 

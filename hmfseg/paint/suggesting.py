@@ -24,7 +24,6 @@ from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
 from hmfseg.stages.emissions.pretrained import EnsembleWithProbe
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
-from hmfseg.stages.priors.volume import VolumePrior
 from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.threads import ordered_map
 from hmfseg.windows import Tile, Window
@@ -69,14 +68,13 @@ def suggest(
     jobs: int,
 ) -> Place | None:
     """Choose where to paint next, or None if every place is painted or was `passed` over."""
-    blocks = replace(model.segmenter, refiner=Bilinear())
+    prior = model.segmenter.prior.without_slab_margin()
+    blocks = replace(model.segmenter, prior=prior, refiner=Bilinear())
     if isinstance(blocks.emission, EnsembleWithProbe) and isinstance(
         blocks.features, PretrainedFeatures
     ):
         # The pretrained network would take a minute over so many pixels.
         blocks = replace(blocks, features=blocks.features.alone, emission=blocks.emission.ensemble)
-    if isinstance(blocks.prior, VolumePrior):  # its field over nearby planes would be slow
-        blocks = replace(blocks, prior=replace(blocks.prior, overlap=0))
     model = replace(model, segmenter=blocks, familiarity=None)
 
     def search(task: tuple[int, Plane, Tile]) -> _Searched | None:

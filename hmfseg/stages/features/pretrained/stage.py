@@ -133,6 +133,7 @@ class PretrainedFeatures(RelativeFeatures):
     tokeniser: Tokeniser = field(kw_only=True)
 
     tag = "pretrained"
+    is_light = False
 
     @classmethod
     def beside(cls, pyramid: RelativeFeatures, tokeniser: Tokeniser) -> Self:
