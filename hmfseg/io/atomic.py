@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hmfseg.errors import OutputError
-from hmfseg.io.zarr_folders import holds_only_a_map
+from hmfseg.io.format_table import FORMATS
 
 _THREAD_LOCK = threading.Lock()
 
@@ -27,7 +27,8 @@ def refuse_foreign_folder(path: Path) -> None:
 
     Replacing it would delete them all, which no option allows.
     """
-    if path.is_dir() and not holds_only_a_map(path):
+    is_own = (row.is_own_folder(path) for row in FORMATS if row.is_own_folder)
+    if path.is_dir() and not any(is_own):
         raise OutputError(
             f"{path}: is a folder with files that hmfseg did not write, which is never replaced; "
             "move it away"
@@ -46,7 +47,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with writing(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
-            if temporary.is_dir() and os.path.lexists(target):  # no rename replaces a Zarr
+            if temporary.is_dir() and os.path.lexists(target):  # no rename replaces a folder
                 refuse_foreign_folder(target)
                 target.rename(temporary.with_suffix(".old"))
             temporary.replace(target)

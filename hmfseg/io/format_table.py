@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from hmfseg.extras import require
-from hmfseg.io.zarr_folders import is_zarr
+from hmfseg.io.zarr_folders import holds_only_a_map, is_zarr
 from hmfseg.units import NO_OVERRIDES, Overrides
 
 _SIGNATURE_BYTES = 348  # a NIfTI-1 header ends with its signature
@@ -43,6 +43,7 @@ class Format:
     signature: bytes = b""  # a pattern for the first bytes; without one, the suffix decides
     needs_suffix: bool = False  # the signature alone does not prove the format
     is_folder: Callable[[Path], bool] | None = None  # recognises an image that is a directory
+    is_own_folder: Callable[[Path], bool] | None = None  # a directory holds only hmfseg's map
 
     # Whether a file is a whole volume, and so no slice of one; or a function (path) that tells.
     is_stack: bool | str = False
@@ -51,6 +52,7 @@ class Format:
     convention: Convention | None = None
     gdal_driver: str | None = None  # which reads its georeferencing
     has_sources: bool = False  # its pixels lie in other files, and GDAL reads them
+    sidecars: tuple[str, ...] = ()  # suffixes of its world files and older overviews
 
     @property
     def map_format(self) -> "Format":
@@ -91,6 +93,7 @@ PNG = Format(
     signature=rb"\x89PNG",
     is_picture=True,
     gdal_driver="PNG",
+    sidecars=(".aux", ".rrd", ".pgw", ".pngw"),
 )
 TIFF = Format(
     "TIFF",
@@ -101,6 +104,7 @@ TIFF = Format(
     is_stack="hmfseg.io.formats.tiff.reader:is_stack",
     has_exact_size=True,
     gdal_driver="GTiff",
+    sidecars=(".aux", ".rrd", ".tfw", ".tifw"),
 )
 NIFTI = Format(
     "NIfTI",
@@ -119,6 +123,7 @@ OME_ZARR = Format(
     writer="hmfseg.io.formats.ome_zarr:ZarrWriter",
     extra=("formats", "zarr"),
     is_folder=is_zarr,
+    is_own_folder=holds_only_a_map,
     is_stack=True,
     convention=Convention("zarr", is_anatomical=False),
 )
