@@ -69,31 +69,29 @@ class Summary:
 
 def gap_warnings(done: Sequence[SegmentedImage]) -> Iterator[str]:
     """Name the images with the most gaps, where those take over half, and count the rest."""
-    found = [one for one in done if one.gap_share > 0.5]
-    found.sort(key=lambda one: -one.gap_share)
-    for one in found[:_MOST_NAMED]:
-        yield (
-            f"Warning: {one.path}: {one.gap_share:.0%} of it is gaps, such as nodata or cloud, and "
-            "is unlabelled; its areas cover only the rest"
-        )
-    if rest := found[_MOST_NAMED:]:
-        yield f"Warning: gaps also take most of {counted(len(rest), 'more image')}"
+    return _warnings(
+        [(one.gap_share, one.path) for one in done if one.gap_share > 0.5],
+        "gaps, such as nodata or cloud, and is unlabelled; its areas cover only the rest",
+        "gaps also take most of {}",
+    )
 
 
 def unfamiliar_warnings(done: Sequence[SegmentedImage]) -> Iterator[str]:
     """Name the most unfamiliar images, and count the rest."""
-    found = [one for one in done if one.unfamiliar]
-    found.sort(key=lambda one: -one.unfamiliar_share)
-    for one in found[:_MOST_NAMED]:
-        yield (
-            f"Warning: {one.path}: {one.unfamiliar_share:.0%} of it is unfamiliar, unlike "
-            "anything in training; check its labels, or train on images like it"
-        )
-    if rest := found[_MOST_NAMED:]:
-        yield (
-            f"Warning: the same goes for {counted(len(rest), 'more image')}; "
-            f"see unfamiliar_fraction in {SUMMARY}"
-        )
+    return _warnings(
+        [(one.unfamiliar_share, one.path) for one in done if one.unfamiliar],
+        "unfamiliar, unlike anything in training; check its labels, or train on images like it",
+        f"the same goes for {{}}; see unfamiliar_fraction in {SUMMARY}",
+    )
+
+
+def _warnings(shares: list[tuple[float, Path]], fault: str, others: str) -> Iterator[str]:
+    """Name the images with the largest shares of a fault. `others` takes the count of the rest."""
+    shares = sorted(shares, key=lambda each: -each[0])
+    for share, path in shares[:_MOST_NAMED]:
+        yield f"Warning: {path}: {share:.0%} of it is {fault}"
+    if rest := shares[_MOST_NAMED:]:
+        yield f"Warning: {others.format(counted(len(rest), 'more image'))}"
 
 
 def segment_report(
