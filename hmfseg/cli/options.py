@@ -98,6 +98,12 @@ features = click.option(
     metavar="MODEL",
     help="A pretrained network to add: a name such as facebook/dinov2-small, or a folder.",
 )
+effort = click.option(
+    "--effort", type=click.Choice(settings.EFFORTS), help="How long to train. Default: normal."
+)
+distil = click.option(
+    "--distil", is_flag=True, help="With --features: save a model that needs no pretrained network."
+)
 
 
 def fetch_features(name: str | None) -> None:

@@ -19,7 +19,9 @@ from hmfseg.extras import require
 @options.legend
 @options.class_field
 @options.rest
+@options.effort
 @options.features
+@options.distil
 @options.combine
 @options.pixel_size
 @options.nodata
@@ -29,7 +31,8 @@ def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen
     """Draw strokes in napari, and see the labels follow.
 
     IMAGES is a file or a folder. The strokes are kept as masks in the folder SCRIBBLES, so the same
-    command resumes. The model is the one that `hmfseg train IMAGES SCRIBBLES` gives.
+    command resumes. Saving trains the model that `hmfseg train IMAGES SCRIBBLES` gives with the
+    same options.
 
     \b
     Example:
@@ -52,7 +55,9 @@ def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen
         run_window(session)
         if session.is_worth_saving:
             console.message(f"Saving {output}")
-            if not session.save().result():
+            with console.progress_bars() as session.on_progress:
+                saved = session.save().result()  # after any save in progress, whose model it takes
+            if not saved:
                 raise click.ClickException(" ".join(session.messages()))
     if session.saved is session.painting:
         click.echo(f"Saved {output}. To label the images:\n  {session.segment_command()}")

@@ -46,13 +46,9 @@ from hmfseg.errors import TrainingWarning
 @click.option("--states", metavar="N", type=int, help="Gaussian: hidden states, over all classes.")
 @click.option("--mixtures", metavar="N", type=int, help="Gaussian: components in each state.")
 @click.option("--block", metavar="PX", type=int, help="The side of a block.")
-@click.option(
-    "--effort", type=click.Choice(settings.EFFORTS), help="How long to train. Default: normal."
-)
+@options.effort
 @options.features
-@click.option(
-    "--distil", is_flag=True, help="With --features: save a model that needs no pretrained network."
-)
+@options.distil
 @options.trees
 @options.seed
 @options.pixel_size

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from hmfseg.errors import HmfsegError
@@ -14,7 +15,8 @@ from hmfseg.paint.painting import Painting
 from hmfseg.paint.quick_fit import QuickFit
 from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.viewing import Canvas, Preview
-from hmfseg.threads import one_blas_thread, usable_cores
+from hmfseg.settings import TrainSettings
+from hmfseg.threads import Progress, one_blas_thread, usable_cores
 from hmfseg.training.train import train
 from hmfseg.windows import Window
 
@@ -23,36 +25,61 @@ class Superseded(Exception):
     """Raised to unwind work that a newer stroke or view has made pointless."""
 
 
+class Level(IntEnum):
+    """How thoroughly a model was trained."""
+
+    PREVIEW = 1  # briefly, after a stroke
+    QUICK = 2  # as by `hmfseg train --effort quick`, after a pause
+    FULL = 3  # as by `hmfseg train` with the user's options, for saving
+
+
 class Fitted(NamedTuple):
     """A model, and the painting that it was fitted to."""
 
     painting: Painting
     model: Pipeline
-    is_final: bool  # it is what `hmfseg train` gives, and not a quick fit
+    level: Level
+    is_renamed: bool = False  # the classes' names or colours have changed since it was trained
+
+    def serves(self, painting: Painting, level: Level) -> bool:
+        """Tell whether training on a painting at a level would add nothing to this model."""
+        is_same = self.level == level and not self.is_renamed
+        return self.painting is painting and (is_same or self.level > level)
+
+
+class Shown(NamedTuple):
+    """Some labels, and the level of the model that gave them."""
+
+    preview: Preview
+    level: Level
 
 
 class BackgroundTrainer:
     """Keeps a model and a preview up to date with the newest strokes.
 
-    One thread makes quick fits and labels. Another runs `train`, so that it holds up neither.
+    One thread makes brief fits and labels. Another runs `train`, so that it holds up neither.
     """
 
     def __init__(
         self,
         scribbles: Scribbles,
-        options: dict[str, Any],
+        settings: TrainSettings,
         pause: float | None,
         tell: Callable[[], None],
     ) -> None:
-        self.scribbles, self.options, self.pause, self.tell = scribbles, options, pause, tell
+        self.scribbles, self.pause, self.tell = scribbles, pause, tell
         self.jobs = scribbles.settings.jobs or usable_cores()
         self.fitted: Fitted | None = None
-        self.preview: Preview | None = None
+        self.shown: Shown | None = None
         self.problems: dict[str, str] = {}  # by the step that failed, until it next succeeds
         self._quick = QuickFit(scribbles.stored, scribbles.settings)
         self._painting: Painting | None = None
         self._view: tuple[Canvas, Window] | None = None
-        self._final: Pipeline | None = None
+        self._trained: Pipeline | None = None  # the last model from `train`
+        quick = replace(settings, effort="quick", distil=False)
+        self._settings = {Level.QUICK: quick, Level.FULL: settings}
+        self._pause_level = Level.FULL if quick == settings else Level.QUICK
+        self._saves: list[Future[Any]] = []
         self._changed = threading.Condition()
         self._pending: set[Future[Any]] = set()
         self._closed = False
@@ -61,6 +88,10 @@ class BackgroundTrainer:
     @property
     def is_busy(self) -> bool:
         return bool(self._pending)
+
+    @property
+    def is_saving(self) -> bool:
+        return not all(future.done() for future in self._saves)
 
     def hold(self) -> None:
         """Drop all work on the strokes so far, whose files are about to change."""
@@ -123,10 +154,18 @@ class BackgroundTrainer:
         future.add_done_callback(finish)
         return future
 
-    def wait(self) -> None:
-        """Wait until no task is pending."""
+    def submit_save(self, task: Callable[[], Any]) -> Future[Any]:
+        """Run a task that calls `final_model`. The training after a pause gives way to it."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._pending)
+            future = self.submit("save", task, slow=True)
+            self._saves = [each for each in (*self._saves, future) if not each.done()]
+            self._changed.notify_all()
+        return future
+
+    def wait(self, only_saving: bool = False) -> None:
+        """Wait until no task is pending, or with `only_saving` until no save is."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self.is_saving if only_saving else self._pending))
 
     def close(self) -> None:
         """Cancel all work, and wait for the threads to end."""
@@ -136,17 +175,33 @@ class BackgroundTrainer:
         for pool in self._fast, self._slow:
             pool.shutdown(cancel_futures=True)
 
-    def final_model(self) -> Fitted:
-        """Train as `hmfseg train` does, starting again after any new stroke."""
+    def final_model(self, approve: Callable[[Painting], None], progress: Progress) -> Fitted:
+        """Train as `hmfseg train` does, starting again in the pause after any new stroke.
+
+        `approve` is given each painting before training starts on it, and may raise.
+        """
         while True:
             with self._changed:
-                while not (painting := self._painting):
-                    self._changed.wait()
+                self._changed.wait_for(lambda: self._closed or self._painting)
+                if self._closed or not (painting := self._painting):
+                    raise Superseded
+            approve(painting)
             try:
-                return self._train(painting)
+                return self._train(painting, Level.FULL, progress)
             except Superseded:
-                if self._closed:
-                    raise
+                progress("Starting again after a change", 0, 1)
+                while not self._closed and self._wait_for_change(self._painting):
+                    pass
+
+    def _wait_for_change(self, painting: Painting | None, until_saving: bool = False) -> bool:
+        """Wait for a pause to pass, and tell whether something cut it short."""
+
+        def has_changed() -> bool:
+            is_wanted = until_saving and self.is_saving
+            return self._closed or painting is not self._painting or is_wanted
+
+        with self._changed:
+            return self._changed.wait_for(has_changed, self.pause or 0)
 
     def _check(self, painting: Painting) -> None:
         if self._closed or painting is not self._painting:
@@ -155,52 +210,61 @@ class BackgroundTrainer:
     def _publish(self, fitted: Fitted) -> None:
         with self._changed:
             self._check(fitted.painting)
-            if fitted.is_final or not (self.fitted and self.fitted.painting is fitted.painting):
+            if not (self.fitted and self.fitted.serves(fitted.painting, fitted.level)):
                 self.fitted = fitted
 
     def _refit(self, painting: Painting, latest: int) -> None:
         self._check(painting)
         self.problems.pop("train", None)
         if len(painting.used()) < 2:
-            self.fitted = self.preview = None
+            self.fitted = self.shown = None
             return
         if (fitted := self.fitted) and fitted.painting.strokes is painting.strokes:
-            self._publish(Fitted(painting, fitted.model, False))  # only names or colours changed
+            if fitted.painting is not painting:
+                self._publish(fitted._replace(painting=painting, is_renamed=True))
         else:
             model = self._quick.fit(painting, latest, lambda *_: self._check(painting))
-            final = self._final
-            if final and final.channels == model.channels:
-                model = replace(model, familiarity=final.familiarity)
-            self._publish(Fitted(painting, model, False))
+            trained = self._trained
+            if trained and trained.channels == model.channels:
+                model = replace(model, familiarity=trained.familiarity)
+            self._publish(Fitted(painting, model, Level.PREVIEW))
         self.submit("label", self._label)
         if self.pause is not None:
             self.submit("train", lambda: self._settle(painting), slow=True)
 
     def _settle(self, painting: Painting) -> None:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._closed or painting is not self._painting, self.pause
-            )
-        self._train(painting)
+        """Train once the user pauses, unless a save is waiting for a fuller model."""
 
-    def _train(self, painting: Painting) -> Fitted:
+        def give_way(*_: object) -> None:
+            if self.is_saving and self._pause_level < Level.FULL:
+                raise Superseded
+
+        if not self._wait_for_change(painting, until_saving=True):
+            self._train(painting, self._pause_level, give_way)
+
+    def _train(self, painting: Painting, level: Level, progress: Progress) -> Fitted:
         self._check(painting)
-        if (fitted := self.fitted) and fitted.is_final and fitted.painting is painting:
+        if (fitted := self.fitted) and fitted.serves(painting, level):
             return fitted
+
+        def report(stage: str, done: int, total: int) -> None:
+            self._check(painting)
+            progress(stage, done, total)
+
         places = self.scribbles.source, self.scribbles.folder
-        options = self.options | asdict(self.scribbles.options)
+        options = asdict(self._settings[level]) | asdict(self.scribbles.options)
         try:
-            model = train(*places, progress=lambda *_: self._check(painting), **options)
+            model = train(*places, progress=report, **options)
         except Exception:
             self._check(painting)  # a stroke may have replaced a file that it was reading
             raise
-        self._publish(fitted := Fitted(painting, model, True))
-        self._final = model
+        self._publish(fitted := Fitted(painting, model, level))
+        self._trained = model
         self.submit("label", self._label)
         return fitted
 
     def _label(self) -> None:
-        view, fitted, preview = self._view, self.fitted, self.preview
+        view, fitted, shown = self._view, self.fitted, self.shown
         if not (view and fitted):
             return
         canvas, visible = view
@@ -209,6 +273,9 @@ class BackgroundTrainer:
             if self._closed or self._view is not view:
                 raise Superseded
 
-        if not (preview and preview.canvas is canvas and preview.model is fitted.model):
+        if shown and shown.preview.canvas is canvas and shown.preview.model is fitted.model:
+            preview = shown.preview
+        else:
             preview = Preview.blank(canvas, fitted.model)
-        self.preview = preview.extended(visible, fitted.painting.brushes, self.jobs, check)
+        preview = preview.extended(visible, fitted.painting.brushes, self.jobs, check)
+        self.shown = Shown(preview, fitted.level)

@@ -18,6 +18,7 @@ from hmfseg.paint.session import Session
 from hmfseg.paint.sliders import Sliders
 from hmfseg.paint.suggesting import Place
 from hmfseg.paint.viewing import overview
+from hmfseg.threads import no_progress
 
 _SETTLED_MS = 150  # after panning stops, before what has come into view is loaded
 _LIFTED_MS = 50  # between looks at whether the brush is still down
@@ -29,6 +30,7 @@ class Dock(widgets.QWidget):
 
     # These carry news from the session's threads to the window's.
     changed = Signal()
+    progressed = Signal()
     suggested = Signal(object)
     surveyed = Signal(object, object, int)
 
@@ -48,7 +50,9 @@ class Dock(widgets.QWidget):
         self.changed.connect(self.refresh, Qt.ConnectionType.QueuedConnection)
         self.suggested.connect(lambda place: self._after_stroke(lambda: self._go_to(place)))
         self.surveyed.connect(self._show_overview)
+        self.progressed.connect(self._refresh_status, Qt.ConnectionType.QueuedConnection)
         session.on_change = self.changed.emit
+        session.on_progress = lambda *_: self.progressed.emit()
         for event in viewer.scene.camera.events.center, viewer.scene.camera.events.zoom:
             event.connect(self._on_camera)
         viewer.layers.events.removed.connect(self._on_removed)
@@ -74,6 +78,7 @@ class Dock(widgets.QWidget):
         if not self._is_closed:
             self.layers.send_strokes()
         self._is_closed, self._surveying, self.session.on_change = True, None, lambda: None
+        self.session.on_progress = no_progress
 
     def where_next(self) -> None:
         """Ask the session where to paint, and go there when it answers."""
@@ -121,6 +126,7 @@ class Dock(widgets.QWidget):
         self.suggest = self._button("Where next? (N)", self.where_next)
         self.save = self._button("Save model", session.save, str(session.output))
         self.status, self.messages, self.command = _text(), _text(), _text()
+        self.stage, self.bar = _text(), widgets.QProgressBar()
         self.messages.setStyleSheet("color: #e69f00")
         self.command.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
 
@@ -130,7 +136,9 @@ class Dock(widgets.QWidget):
         for each in self.sliders, self.classes:
             layout.addWidget(each)
         layout.addLayout(_row(self.add, self.remove))
-        for each in self.suggest, self.status, self.messages, self.save, self.command:
+        for each in self.suggest, self.status, self.messages, self.save:
+            layout.addWidget(each)
+        for each in self.stage, self.bar, self.command:
             layout.addWidget(each)
         self.setMinimumWidth(260)
 
@@ -154,13 +162,22 @@ class Dock(widgets.QWidget):
         timer.timeout.connect(self._forward(action))
         return timer
 
+    def _refresh_status(self) -> None:
+        session = self.session
+        status, progress = session.status, session.progress
+        is_working = session.is_busy and not progress
+        self.status.setText(f"{status} Working…".strip() if is_working else status)
+        self.save.setEnabled(not progress)
+        for each in self.stage, self.bar:
+            each.setVisible(bool(progress))
+        if progress:
+            stage, done, total = progress
+            self.stage.setText(f"Saving. {stage}…")
+            self.bar.setValue(100 * done // max(total, 1))
+
     def _refresh_texts(self) -> None:
         session = self.session
-        if session.is_final:
-            status = "These are the labels of the model to save."
-        else:
-            status = "Quick labels." if session.preview else ""
-        self.status.setText(f"{status} Working…".strip() if session.is_busy else status)
+        self._refresh_status()
         found = session.messages()
         more = [f"And {len(found) - _MOST_MESSAGES} more."] * (len(found) > _MOST_MESSAGES)
         self.messages.setText("\n\n".join(found[:_MOST_MESSAGES] + more))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -19,19 +19,26 @@ from hmfseg.errors import HmfsegError, InputError, ModelFileError
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache
-from hmfseg.model.pipeline import load
-from hmfseg.paint.background_trainer import BackgroundTrainer
+from hmfseg.model.pipeline import Pipeline, load
+from hmfseg.paint.background_trainer import BackgroundTrainer, Level
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.stack import opening_plane, stack_axes
 from hmfseg.paint.suggesting import Place, suggest
 from hmfseg.paint.viewing import Canvas, Preview, held_window
-from hmfseg.settings import TrainSettings
+from hmfseg.settings import Combination, Effort, LegendSource, Rest, TrainSettings
+from hmfseg.threads import Progress, no_progress
 from hmfseg.windows import Window
 
-_PAUSE = 1.0  # seconds without a stroke, after which the whole training runs
+_PAUSE = 1.0  # seconds without a stroke, after which a quick model is trained
 _UNDOS = 200
+_STATUS = {
+    Level.PREVIEW: "These labels are a rough preview.",
+    Level.QUICK: "These are a quick model's labels. Saving trains the full model.",
+    Level.FULL: "These are the full model's labels.",
+}
+_STARTING = "Starting", 0, 1
 
 
 class Session:
@@ -39,8 +46,9 @@ class Session:
 
     Call it from one thread. No call waits for a fit, and what a user gets wrong is a message.
 
-    `on_change` is called, from any thread, whenever there may be something new to show. `options`
-    are those of `hmfseg.train`. With no `pause`, the whole training runs only to save.
+    `on_change` is called, from any thread, whenever there may be something new to show, and
+    `on_progress` as saving advances. With no `pause`, `train` runs only to save. The keywords from
+    `effort` on are those of `hmfseg.train`.
     """
 
     def __init__(
@@ -51,12 +59,38 @@ class Session:
         *,
         overwrite: bool = False,
         pause: float | None = _PAUSE,
-        **options: Any,
+        effort: Effort = "normal",
+        features: str | PathLike[str] | None = None,
+        distil: bool = False,
+        unlabelled: int | str | None = None,
+        legend: LegendSource | None = None,
+        class_field: str | None = None,
+        rest: Rest | None = None,
+        pixel_size: str | None = None,
+        nodata: float | str | None = None,
+        combine: Combination | None = None,
+        seed: int = 0,
+        jobs: int | None = None,
     ) -> None:
-        self.output, settings = Path(output), TrainSettings(**options)
+        settings = TrainSettings(
+            effort=effort,
+            features=features,
+            distil=distil,
+            unlabelled=unlabelled,
+            legend=legend,
+            class_field=class_field,
+            rest=rest,
+            pixel_size=pixel_size,
+            nodata=nodata,
+            combine=combine,
+            seed=seed,
+            jobs=jobs,
+        )
+        self.output = Path(output)
         inputs = [Path(images), Path(scribbles)]
         check_output(self.output, inputs, overwrite or _is_model(self.output))
         self.on_change: Callable[[], None] = lambda: None
+        self.on_progress: Progress = no_progress
         self.scribbles = Scribbles(Path(images), Path(scribbles), settings)
         self.refusal = ""  # why the folder cannot be read; nothing can be edited until it can
         try:
@@ -72,10 +106,12 @@ class Session:
         self._undos: deque[Painting] = deque(maxlen=_UNDOS)
         self._redos: deque[Painting] = deque()
         self._was_asked_to_save = False
+        self._saved_model: Pipeline | None = None
+        self._progress = _STARTING
         self._passed: list[Place] = []
         self._random = np.random.default_rng(settings.seed)
         self._background_trainer = BackgroundTrainer(
-            self.scribbles, options, pause, lambda: self.on_change()
+            self.scribbles, settings, pause, lambda: self.on_change()
         )
         self.open(self.image)
         self._background_trainer.follow(self.painting, self.image)
@@ -83,12 +119,16 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self.close(cancel=error_type is not None)
 
-    def close(self) -> None:
-        """Stop all work in the background."""
-        self._background_trainer.close()
+    def close(self, cancel: bool = False) -> None:
+        """Stop all work in the background, after finishing any save unless told to `cancel` it."""
+        try:
+            if not cancel:
+                self._background_trainer.wait(only_saving=True)
+        finally:
+            self._background_trainer.close()
 
     def wait(self) -> None:
         """Wait until all work in the background is done."""
@@ -115,8 +155,23 @@ class Session:
 
     @property
     def preview(self) -> Preview | None:
-        preview = self._background_trainer.preview
-        return preview if preview and preview.canvas is self.canvas else None
+        shown = self._background_trainer.shown
+        return shown.preview if shown and shown.preview.canvas is self.canvas else None
+
+    @property
+    def status(self) -> str:
+        """A sentence that says which model's labels are shown, or "" if none are."""
+        shown = self._background_trainer.shown
+        if not (shown and shown.preview.canvas is self.canvas):
+            return ""
+        if shown.preview.model is self._saved_model:
+            return "These are the saved model's labels."
+        return _STATUS[shown.level]
+
+    @property
+    def progress(self) -> tuple[str, int, int] | None:
+        """The stage of saving, its steps that are done and all its steps. None unless saving."""
+        return self._progress if self._background_trainer.is_saving else None
 
     @property
     def is_busy(self) -> bool:
@@ -128,7 +183,7 @@ class Session:
         fitted, preview = self._background_trainer.fitted, self.preview
         if not (fitted and preview and preview.model is fitted.model):
             return False
-        return fitted.is_final and fitted.painting is self.painting
+        return fitted.serves(self.painting, Level.FULL)
 
     @property
     def is_worth_saving(self) -> bool:
@@ -269,7 +324,10 @@ class Session:
         self._step(self._redos, self._undos)
 
     def save(self) -> "Future[Path | None]":
-        """Write the model that `hmfseg train` gives. None means that `messages` says why not."""
+        """Train and write the model that `hmfseg train` gives, with any strokes made meanwhile.
+
+        A result of None means that `messages` says why it was not saved.
+        """
         self._was_asked_to_save = True
         with self._reporting("edit"):
             self._catch_up()
@@ -277,17 +335,27 @@ class Session:
                 with self._writing():
                     self._become(replace(self.painting))
 
-        def write() -> Path:
-            if len(self.painting.used()) < 2:
+        def approve(painting: Painting) -> None:
+            if len(painting.used()) < 2:
                 raise InputError("Not saved: a model needs strokes of two classes.")
             if "write" in self._problems:
                 raise InputError("Not saved: the newest strokes are not in their files.")
-            fitted = self._background_trainer.final_model()
-            fitted.model.save(self.output)
-            self.saved = fitted.painting
+
+        def advance(stage: str, done: int, total: int) -> None:
+            if (stage, done, total) != self._progress:
+                self._progress = stage, done, total
+                self.on_progress(stage, done, total)
+
+        def write() -> Path:
+            try:
+                fitted = self._background_trainer.final_model(approve, advance)
+                fitted.model.save(self.output)
+            finally:
+                self._progress = _STARTING
+            self.saved, self._saved_model = fitted.painting, fitted.model
             return self.output
 
-        return self._background_trainer.submit("save", write, slow=True)
+        return self._background_trainer.submit_save(write)
 
     def _edit_classes(self, change: Callable[[], Brushes]) -> None:
         def changed() -> Painting:

@@ -73,10 +73,11 @@ def test_saving_gives_the_model_of_train_and_the_labels_of_the_preview():
         session.open(1)
         draw(session, 3)
         session.wait()
-        assert session.is_final
         assert session.is_worth_saving
-        shown = session.preview
         assert session.save().result() == Path("model.hmf")
+        session.wait()
+        assert session.is_final
+        shown = session.preview
         assert not session.is_worth_saving
         session.open(2)
         session.wait()

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 def test_strokes_with_swapped_classes_are_named_until_they_are_mended():
     write_stripes(*(f"{n}.png" for n in range(5)))
-    with open_session(states=2) as session:
+    with open_session(effort="quick") as session:
 
         def paint(image, first, second):
             session.open(image)

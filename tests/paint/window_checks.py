@@ -20,6 +20,7 @@ from hmfseg.paint.window import open_window
 from hmfseg.windows import Window
 from tests.cli.scenes import PROGRAM, messages, read, save, start
 from tests.paint.drawing import open_session, stripes, write_stripes
+from tests.paint.test_saving import Trainings
 from tests.volumes.balls import balls, save_stack
 
 
@@ -155,6 +156,36 @@ def test_a_whole_sitting(hand_on):
     )
 
 
+def test_saving_shows_a_bar_and_takes_in_a_stroke(hand_on, monkeypatch):
+    write_stripes("a.png")
+    trainings = Trainings(monkeypatch)
+    trainings.held = "normal"
+    hand = hand_on(pause=0.5)
+    dock = hand.dock
+    try:
+        hand.drag((10, 16), (54, 16))
+        hand.choose(1)
+        hand.drag((10, 48), (54, 48))
+        hand.settle()
+        assert "quick model's" in dock.status.text()
+        assert not dock.bar.isVisible()
+        hand.click(dock.save)
+        until(lambda: dock.bar.value() == 25)
+        assert (dock.bar.isVisible(), dock.save.isEnabled()) == (True, False)
+        assert dock.stage.text() == "Saving. Held…"
+        hand.click(dock.add)
+        hand.drag((10, 80), (54, 80))
+        until(lambda: dock.layers.labels.data.max() == 3)
+        assert dock.status.text() == "These labels are a rough preview."
+    finally:
+        trainings.release.set()
+    hand.settle()
+    assert (dock.bar.isVisible(), dock.save.isEnabled()) == (False, True)
+    assert dock.status.text() == "These are the saved model's labels."
+    saved = hmfseg.load("model.hmf").segment("images/a.png").labels
+    assert np.array_equal(saved, dock.layers.labels.data)
+
+
 @pytest.mark.parametrize("leave", ["Page_Down", "a suggestion"])
 def test_a_stroke_stays_on_its_image_if_that_is_left_with_the_brush_down(hand_on, leave):
     write_stripes("a.png", "b.png")
@@ -217,7 +248,7 @@ def test_a_volume_in_time_by_keys_wheel_and_sliders(hand_on):
     hand.do("click", 1)
     hand.settle()
     assert session.plane == 18
-    assert session.is_final
+    assert "quick model's" in hand.dock.status.text()
     assert np.mean(layers.labels.data == mask[5] + 1) > 0.8
     assert np.argwhere(read("strokes/v.tif").any(axis=(2, 3))).tolist() == [[0, 6], [0, 9]]
 
@@ -259,7 +290,8 @@ def test_napari_lists_the_plugin_and_it_paints():
 def test_the_command_takes_up_strokes_and_saves_on_leaving():
     write_stripes("a.png")
     save("strokes/a_Labels.png", np.uint8(stripes()[1] * (np.arange(96) % 32 == 16)))
-    process = start("paint", "images", "strokes", "-o", "model.hmf", "--unlabelled", "0")
+    options = "--unlabelled", "0", "--effort", "quick"
+    process = start("paint", "images", "strokes", "-o", "model.hmf", *options)
     try:
         until(lambda: xdotool("search", "--onlyvisible", "--name", "hmfseg paint"))
         (window,) = xdotool("search", "--onlyvisible", "--name", "hmfseg paint")
@@ -272,6 +304,7 @@ def test_the_command_takes_up_strokes_and_saves_on_leaving():
     assert (process.returncode, "Traceback" in errors) == (0, False), errors
     assert "hmfseg segment model.hmf images" in output
     assert hmfseg.load("model.hmf").classes.values == (1, 2, 3)
+    assert hmfseg.load("model.hmf").describe()["settings"]["effort"] == "quick"
     assert [path.name for path in Path("strokes").iterdir()] == ["a_Labels.png"]
 
 
