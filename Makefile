@@ -41,7 +41,10 @@ paper: .venv/.package
 
 bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-paint
 
-bench-accuracy bench-familiarity bench-speed bench-paint: .venv/.test
+bench-accuracy: .venv/.test .venv/.pretrained
+	$(BIN)/python -m benchmarks.accuracy --data "$(DATA)" $(OPTIONS)
+
+bench-familiarity bench-speed bench-paint: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
 
 bench-pretrained: .venv/.pretrained

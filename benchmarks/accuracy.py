@@ -1,8 +1,12 @@
-"""Mean IoU and confidence over seeds, beside a random forest: `python -m benchmarks.accuracy`."""
+"""Mean IoU and confidence, beside a forest and a U-Net: `python -m benchmarks.accuracy`."""
 
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import click
@@ -11,15 +15,21 @@ import numpy as np
 from benchmarks import forest, strokes, volume_forest
 from benchmarks.process import PROGRAM, Cost, measure
 from benchmarks.sets import SAMPLES, Problem, find_sets, read_mask, read_planes
+from hmfseg.io.opening import open_image
 from hmfseg.metrics import Scores, confusion
 from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.reports.text import table
+from hmfseg.settings import EFFORTS
+from hmfseg.windows import Window
 
 CLASSES = 255  # any index that a mask can hold
 COLUMNS = "set", "mean IoU", "each seed", "closest", "held out", "accuracy", "confidence"
+TRIMS, TRIMMED_IMAGES = range(1, 7), 3
+
+Trained = list[list[tuple[Path, Cost]]]  # for each seed, the model of each problem
 
 
-def train(problem: Problem, model: Path, seed: int) -> Cost:
+def train(problem: Problem, model: Path, seed: int, effort: str = "normal") -> Cost:
     """With the command itself, so that the cost is that of a whole process."""
     with tempfile.TemporaryDirectory() as temporary:
         folders = [Path(temporary, "images"), Path(temporary, "masks")]
@@ -28,7 +38,7 @@ def train(problem: Problem, model: Path, seed: int) -> Cost:
             for path in paths:
                 shutil.copy(path, folder)
         options = "-o", model, "--overwrite", "--unlabelled", 255, "--seed", seed, "--jobs", 1
-        return measure(*PROGRAM, "train", *folders, *options)
+        return measure(*PROGRAM, "train", *folders, *options, "--effort", effort)
 
 
 def figures(problems: list[Problem], models: Iterable[Pipeline]) -> list[float]:
@@ -50,13 +60,34 @@ def figures(problems: list[Problem], models: Iterable[Pipeline]) -> list[float]:
     return [100 * float(share) for share in (*shares, sure / counts[1].sum())]
 
 
-def our_row(problems: list[Problem], by_seed: list[list[tuple[Path, Cost]]]) -> list[str]:
+def trimming_change(problem: Problem, model: Pipeline) -> float:
+    """Measure the % of labels that change when a few test images lose rows and columns.
+
+    They are trimmed at the top and the left, which moves the grid of blocks.
+    """
+    changed = total = 0
+    for path, _ in problem.test[:: -(-len(problem.test) // TRIMMED_IMAGES)]:
+        with open_image(path) as file:
+            planes = file.planes if model.depth else [file.planes[len(file.planes) // 2]]
+            stack = np.array([plane.read(Window.whole(plane.shape)).values for plane in planes])
+        whole, *trimmed = (
+            model.segment(part if model.depth else part[0], probabilities=False, jobs=1).labels
+            for part in (stack[:, trim:, trim:] for trim in (0, *TRIMS))
+        )
+        for trim, labels in zip(TRIMS, trimmed, strict=True):
+            changed += np.count_nonzero(labels != whole[..., trim:, trim:])
+            total += labels.size
+    return 100 * changed / total
+
+
+def our_row(problems: list[Problem], by_seed: Trained) -> list[str]:
     found = np.array([figures(problems, (load(p) for p, _ in each)) for each in by_seed])
+    change = np.mean([trimming_change(problems[0], load(each[0][0])) for each in by_seed])
     costs = [cost for each in by_seed for _, cost in each]
     mean_iou, *others = (f"{value:.1f}" for value in found.mean(axis=0))
     cpu, peak = np.median([cost.cpu for cost in costs]), max(cost.peak_bytes for cost in costs)
     seeds = " ".join(f"{value:.1f}" for value in found[:, 0])
-    return [mean_iou, seeds, *others, f"{cpu:.1f}", f"{peak / 1e6:.0f}"]
+    return [mean_iou, seeds, *others, f"{change:.1f}", f"{cpu:.1f}", f"{peak / 1e6:.0f}"]
 
 
 def forest_iou(problems: list[Problem]) -> str:
@@ -68,19 +99,36 @@ def forest_iou(problems: list[Problem]) -> str:
     return f"{100 * max(Scores.of(each).mean_iou for each in counts):.1f}"
 
 
-def curve_rows(name: str, problem: Problem, seeds: int, with_forest: bool) -> list[list[str]]:
+def unet_iou(problems: list[Problem], by_seed: Trained) -> str:
+    """Give each seed's U-Net the CPU time that hmfseg's whole process took."""
+    from benchmarks import unet  # torch is optional
+
+    found = []
+    for seed, models in enumerate(by_seed):
+        pairs = zip(problems, models, strict=True)
+        counts = sum(unet.confusions(each, CLASSES, cost.cpu, seed) for each, (_, cost) in pairs)
+        found.append(Scores.of(counts).mean_iou)
+    return f"{100 * np.mean(found):.1f}"
+
+
+def curve_row(
+    problem: Problem, count: int, seeds: int, effort: str, with_forest: bool
+) -> list[str]:
     """Each seed draws other strokes on the images that have scribbles."""
-    rows = []
-    for count in strokes.COUNTS:
-        found = []
-        for seed in range(seeds):
-            with tempfile.TemporaryDirectory() as temporary:
-                drawn = strokes.draw(problem, count, seed, Path(temporary))
-                train(drawn, model := Path(temporary, "model.hmf"), seed)
-                ours = figures([drawn], [load(model)])[0]
-                found.append([ours, *([float(forest_iou([drawn]))] if with_forest else [])])
-        rows.append([name, str(count), *(f"{value:.1f}" for value in np.mean(found, axis=0))])
-    return rows
+    found = []
+    for seed in range(seeds):
+        with tempfile.TemporaryDirectory() as temporary:
+            drawn = strokes.draw(problem, count, seed, Path(temporary))
+            train(drawn, model := Path(temporary, "model.hmf"), seed, effort)
+            ours = figures([drawn], [load(model)])[0]
+            found.append([ours, *([float(forest_iou([drawn]))] if with_forest else [])])
+    return [str(count), *(f"{value:.1f}" for value in np.mean(found, axis=0))]
+
+
+def start_table(title: str, header: Sequence[str]) -> Callable[..., None]:
+    """Print a table's head, and return what prints one row. The headings set the widths."""
+    click.echo(f"{title}\n{table(header, [])}")
+    return lambda *row: click.echo(table(header, [row]).splitlines()[-1])
 
 
 @click.command()
@@ -94,6 +142,10 @@ def curve_rows(name: str, problem: Problem, seeds: int, with_forest: bool) -> li
 @click.option(
     "--forest/--no-forest", "with_forest", default=True, help="The forest takes most of the time."
 )
+@click.option(
+    "--unet/--no-unet", "with_unet", default=True, help="From masks, on 2D sets. It needs torch."
+)
+@click.option("--effort", type=click.Choice(EFFORTS), default="normal", help="As for `train`.")
 @click.option("--table/--no-table", "with_table", default=True)
 @click.option("--curve/--no-curve", default=True, help="Mean IoU against the number of strokes.")
 @click.option("--seeds", default=3)
@@ -108,35 +160,42 @@ def main(
     data: Path,
     names: tuple[str, ...],
     with_forest: bool,
+    with_unet: bool,
+    effort: str,
     with_table: bool,
     curve: bool,
     seeds: int,
     folder: Path,
 ) -> None:
     sets = {name: each for name, each in find_sets(data).items() if name in names or not names}
-    peer = ["forest"] * with_forest
+    peer, name_width = ["forest"] * with_forest, max(map(len, sets), default=0)
     if with_table:
-        # All training comes first, since a child's peak memory is never below this process's.
-        trained: dict[str, list[list[tuple[Path, Cost]]]] = {name: [] for name in sets}
-        for name, problems in sets.items():
-            click.echo(f"Training on {name}", err=True)
-            for seed in range(seeds):
-                paths = [
-                    folder / f"{name} {number} seed {seed}.hmf" for number in range(len(problems))
-                ]
-                costs = [train(*pair, seed) for pair in zip(problems, paths, strict=True)]
-                trained[name].append(list(zip(paths, costs, strict=True)))
-        rows = [
-            [name, *our_row(problems, trained[name]), *(forest_iou(problems) for _ in peer)]
-            for name, problems in sets.items()
-        ]
-        header = [*COLUMNS, "train CPU s", "train MB", *peer]
-        click.echo(f"On the test images, in %\n{table(header, rows, '<')}")
+        if with_unet and not find_spec("torch"):
+            raise click.UsageError('the U-Net needs pip install ".[pretrained]"; or pass --no-unet')
+        widths = {"set": name_width, "each seed": 5 * seeds}
+        header = [*COLUMNS, "changed by trimming", "train CPU s", "train MB", *peer]
+        header = [each.ljust(widths.get(each, 0)) for each in header + ["U-Net"] * with_unet]
+        show = start_table(f"On the test images, in %, at --effort {effort}", header)
+        # Testing has a process of its own, since a child's peak memory is never below this one's.
+        with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+            for name, problems in sets.items():
+                trained: Trained = [[] for _ in range(seeds)]
+                for seed, (number, problem) in product(range(seeds), enumerate(problems)):
+                    path = folder / f"{name} {number} seed {seed}.hmf"
+                    trained[seed].append((path, train(problem, path, seed, effort)))
+                row = apart.submit(our_row, problems, trained).result()
+                row += (apart.submit(forest_iou, problems).result() for _ in peer)
+                if with_unet:
+                    has_masks = problems[0].train[0][1].parent.name == "masks"
+                    suits = has_masks and not volume_forest.suits(problems[0])
+                    row.append(apart.submit(unet_iou, problems, trained).result() if suits else "-")
+                show(name, *row)
     scribbled = {name: each[0] for name, each in sets.items() if name.endswith(", scribbles")}
     if curve and scribbled:
-        rows = [row for pair in scribbled.items() for row in curve_rows(*pair, seeds, with_forest)]
-        header = ["set", "strokes a class", "hmfseg", *peer]
-        click.echo(f"\nMean IoU against the number of strokes\n{table(header, rows, '<')}")
+        header = ["set".ljust(name_width), "strokes a class", "hmfseg", *peer]
+        show = start_table("\nMean IoU against the number of strokes", header)
+        for (name, problem), count in product(scribbled.items(), strokes.COUNTS):
+            show(name, *curve_row(problem, count, seeds, effort, with_forest))
 
 
 if __name__ == "__main__":
