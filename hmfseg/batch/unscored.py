@@ -35,7 +35,8 @@ def refuse_missing_background(
     would cost nothing. `files` has each map, its mask, and the scored pixels by the map's class.
     """
     backgrounds = named_backgrounds(predicted.classes)
-    if len(truth.classes) > 1 and (not backgrounds or backgrounds & matches.keys()):
+    has_one_foreground = len(truth.classes) == 1 and truth.classes.values != (0,)
+    if backgrounds & matches.keys() or not (backgrounds or has_one_foreground):
         return
     for labels, found, scored in files:
         mask, index_of = found.mask, predicted.indices[labels.mask]

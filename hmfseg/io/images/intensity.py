@@ -16,6 +16,7 @@ BRIGHT = 8192  # what a volume's bright level becomes; eight times as much is st
 _DARKEST = 0.001  # the quantile that becomes 0
 _PLANES, _SAMPLED = 32, 8192  # from which the levels are taken; and pixels of each window
 _APART, _EMPTY = 4, 0.1  # pixels so far apart correlate by less than this in an empty volume
+_MAGNIFIED = 1.5  # times the usual noise; scans that are all very noisy keep their own levels
 
 
 class IntensityLevels(NamedTuple):
@@ -55,7 +56,7 @@ class IntensityLevels(NamedTuple):
         if not usual:
             return self
         bright = self.dark + self.noise / np.maximum(usual, 1 / BRIGHT)
-        is_magnified = self.is_empty & (bright > self.bright)
+        is_magnified = self.is_empty & (self.relative_noise > _MAGNIFIED * np.array(usual))
         return self._replace(bright=np.where(is_magnified, bright, self.bright))
 
     def relative(self, numbers: Floats) -> Floats:
