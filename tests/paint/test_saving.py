@@ -1,14 +1,18 @@
 """The painter's three models, and what can happen while it saves."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import hmfseg
-from hmfseg.paint import background_trainer
+from hmfseg.cli import console
+from hmfseg.paint import background_trainer, screen
 from hmfseg.training import label_kind
 from hmfseg.training.unet import fitting
 from tests.cli.scenes import run, save
@@ -153,6 +157,30 @@ def test_a_stroke_during_saving_is_in_the_model_and_closing_waits_for_it(trainin
     assert session.saved is session.painting
     assert hmfseg.load("model.hmf").classes.values == (1, 2, 3)
     assert is_what_train_gives()
+
+
+def test_a_save_goes_on_in_the_terminal_once_the_window_is_closed(trainings, monkeypatch):
+    write_stripes("a.png")
+    trainings.held, stages = "quick", []
+
+    def run_window(session):
+        draw(session, 1)
+        draw(session, 2)
+        session.save()
+        assert trainings.is_held.wait(300)
+
+    def progress_bars():
+        trainings.release.set()
+        return nullcontext(lambda stage, *_: stages.append(stage))
+
+    for module in "napari", "qtpy", "hmfseg.paint.window":
+        monkeypatch.setitem(sys.modules, module, SimpleNamespace(run_window=run_window))
+    monkeypatch.setattr(screen, "check_screen", lambda: None)
+    monkeypatch.setattr(console, "progress_bars", progress_bars)
+    run("paint", "images", "strokes", "-o", "model.hmf", "--effort", "quick", "--jobs", 1)
+    assert "Fitting the network" in stages
+    assert trainings.finished == ["quick"]
+    assert hmfseg.load("model.hmf").describe()["settings"]["effort"] == "quick"
 
 
 def test_erasing_a_class_during_saving_is_a_message(trainings):

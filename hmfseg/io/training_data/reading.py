@@ -56,7 +56,7 @@ def read_training_set(
     jobs = settings.jobs or usable_cores()
     for found in ordered_map(scan, stored_masks, jobs):
         summaries.append(found)
-        progress("reading masks", len(summaries), len(stored_masks))
+        progress("Reading masks", len(summaries), len(stored_masks))
     reading = read_masks(summaries, unlabelled, legend, rest=settings.rest)
     _check_enough(reading.classes, stored_masks)
     spec, channels = _input_spec(stored, settings)
