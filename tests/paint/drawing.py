@@ -1,10 +1,12 @@
 """A folder of simple images, and a painter's hand."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
 
 from hmfseg.io.training_data.reading import read_training_set
+from hmfseg.paint import background_trainer
 from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -68,3 +70,22 @@ def share(session, band, number):
     """Of a band's pixels, once the labels have followed."""
     session.wait()
     return np.mean(session.preview.numbers[stripes()[1] == band] == number)
+
+
+class Trainings:
+    """Notes each call of `train`. One at the effort `held` reports progress until released."""
+
+    def __init__(self, monkeypatch):
+        self.started, self.finished, self.held = [], [], None
+        self.is_held, self.release = threading.Event(), threading.Event()
+        self.train = background_trainer.train
+        monkeypatch.setattr(background_trainer, "train", self)
+
+    def __call__(self, *places, progress, **options):
+        self.started.append(options["effort"])
+        while options["effort"] == self.held and not self.release.wait(0.01):
+            progress("Held", 1, 4)
+            self.is_held.set()
+        model = self.train(*places, progress=progress, **options)
+        self.finished.append(options["effort"])
+        return model

@@ -1,7 +1,6 @@
 """The painter's three models, and what can happen while it saves."""
 
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,34 +11,15 @@ import pytest
 
 import hmfseg
 from hmfseg.cli import console
-from hmfseg.paint import background_trainer, screen
+from hmfseg.paint import screen
 from hmfseg.training import label_kind
 from hmfseg.training.unet import fitting
 from tests.cli.scenes import run, save
-from tests.paint.drawing import draw, open_session, share, stroke, write_stripes
+from tests.paint.drawing import Trainings, draw, open_session, share, stroke, write_stripes
 from tests.paint.test_stacks import IMAGE, MASK, labels, stroke_plane
 from tests.volumes.balls import save_stack
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-
-
-class Trainings:
-    """Notes each call of `train`. One at the effort `held` reports progress until released."""
-
-    def __init__(self, monkeypatch):
-        self.started, self.finished, self.held = [], [], None
-        self.is_held, self.release = threading.Event(), threading.Event()
-        self.train = background_trainer.train
-        monkeypatch.setattr(background_trainer, "train", self)
-
-    def __call__(self, *places, progress, **options):
-        self.started.append(options["effort"])
-        while options["effort"] == self.held and not self.release.wait(0.01):
-            progress("Held", 1, 4)
-            self.is_held.set()
-        model = self.train(*places, progress=progress, **options)
-        self.finished.append(options["effort"])
-        return model
 
 
 @pytest.fixture

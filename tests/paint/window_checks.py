@@ -19,8 +19,7 @@ from hmfseg.paint.suggesting import Place
 from hmfseg.paint.window import open_window
 from hmfseg.windows import Window
 from tests.cli.scenes import PROGRAM, messages, read, save, start
-from tests.paint.drawing import open_session, stripes, write_stripes
-from tests.paint.test_saving import Trainings
+from tests.paint.drawing import Trainings, open_session, stripes, write_stripes
 from tests.volumes.balls import balls, save_stack
 
 
