@@ -12,7 +12,7 @@ from benchmarks.sets import Problem, read_mask, read_pairs
 from hmfseg.metrics import confusion
 
 WIDTHS = 8, 16, 32, 64, 128
-BATCH, SIDE, LEARNING_RATE = 4, 128, 0.005
+BATCH, SIDE, LEARNING_RATE = 4, 128, 0.02
 _STEP = 2 ** (len(WIDTHS) - 1)  # the sides of its input are multiples of this
 
 
