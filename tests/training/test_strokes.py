@@ -59,7 +59,7 @@ def test_the_networks_see_only_as_far_as_the_labels_teach(spacing, reach):
     labels[5::spacing, 5::spacing], labels[9::spacing, 9::spacing] = 0, 1
     plan = Plan.of(PREVIEW, sampler([labels], [labels], 2), SETTINGS)
     assert plan.reach == reach
-    assert (plan.certainty < 0.5) == (plan.jitter < 1) == (plan.band_noise > 0) == (reach == 16)
+    assert (plan.certainty < 0.5) == (plan.jitter < 1) == (reach == 16)
     assert rules.reach(np.full(4, 100), side=40) == 32
 
 
@@ -99,8 +99,8 @@ def test_roads_one_pixel_wide_survive_where_the_bands_tell_them_apart():
 
 
 def test_the_pixels_read_the_fewest_filters_that_do_and_count_for_more_if_those_are_fine():
-    assert rules.pixel_stage([0.4, 0.3, 0.205, 0.2], 0.3) == (2, rules.PIXEL_WEIGHTS[0])
-    assert rules.pixel_stage([0.01, 0.01, 0.005], 0.01) == (0, rules.PIXEL_WEIGHTS[1])
+    assert rules.pixel_stage([0.4, 0.3, 0.205, 0.2], 0.3, 1) == (2, rules.PIXEL_WEIGHTS[0])
+    assert rules.pixel_stage([0.01, 0.01, 0.005], 0.01, 1) == (0, rules.PIXEL_WEIGHTS[1])
 
 
 @pytest.mark.parametrize("seed", range(3))

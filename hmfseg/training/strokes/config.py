@@ -27,19 +27,20 @@ class Config:
     members: tuple[Member, ...] = (
         Member(_UPRIGHT, 128, widened=True),  # light and shadow often have a direction
         Member(_TURNED, 128, 0.25, widened=True),
-        Member(_UPRIGHT, 64, 0.25, widened=True),
-        Member(_TURNED, 16, 0.25),  # bare strokes, in case the widened ones have leaked
+        Member(_TURNED, 64, 0.1),  # bare strokes, in case the widened ones have leaked
+        Member(_TURNED, 16, 0.25),
     )
     samples: int = 500_000  # the most that each member sees
     muon: bool = True  # it needs fewer samples than Adam, but more steps than a preview has
     pixel_samples: int = 200_000  # that the pixel classifier sees
     effort: float = 1.0  # the share of the usual data that the stages after the ensemble learn from
-    class_prior_power: float = 0.6  # on the classes' shares; under 1 favours the rare ones
+    repeats: int = 1  # of the members at the least reach, where luck counts for most
+    class_prior_power: float = 0.5  # on the classes' shares; under 1 favours the rare ones
     likelihood_weight: float = 0.5  # see `BorderPrior`
     inverse_temperature: float = 0.38  # after many strokes, on images that are all alike
 
 
-FULL = Config()
+FULL = Config(repeats=2)
 FOLDS = 8
 # For each fold of the cross-validation. More work would bring its score nearer to the model's.
 FOLD = Config((Member(_TURNED, 128), Member(_TURNED, 16, 0.25)), 60_000, True, 60_000, 0.2)

@@ -69,7 +69,7 @@ def fit_ensemble(
     plan: Plan, crops: CropSampler, job: FitJob, start: StrokesFit | None = None
 ) -> list[MemberFit]:
     """Train the members, in parallel."""
-    members, sources = plan.config.members, {False: crops}
+    members, sources = plan.members, {False: crops}
     if any(member.widened for member in members):
         sources[True] = widened(crops, round(_WIDENING * plan.reach))
     starts = start.members if start else [None] * len(members)
@@ -94,7 +94,7 @@ def fit_later_stages(
     evidence, labels, counts = _survey(plan, crops, features, ensemble(0), job.part(2))
     shares = local_shares(np.vstack(counts))
     similarity = rules.similarity(np.array([np.sum(each, axis=0) for each in counts]))
-    expected = shares ** (similarity**_SHARES_POWER)
+    expected = shares ** (plan.trust * similarity**_SHARES_POWER)
     bias = (config.class_prior_power * np.log(expected)).astype(np.float32)
     for each in evidence:
         each.logs[0][:] += bias[:, None, None]
@@ -103,11 +103,11 @@ def fit_later_stages(
 
     network, weight = fit_pixels(plan, crops, expected, job.part(3))
     least = rules.PIXEL_WEIGHTS[0]
-    refiner = _added_to_blocks(network.scaled(weight, (weight - least) * bias))
+    refiner = _added_to_blocks(network.scaled(weight, max(weight - least, 0) * bias))
     found = StrokesFit(plan, tuple(members), shares, features, ensemble(bias), prior, refiner)
     # A larger weight moves the balance between pixels and blocks, and makes their sum no surer.
     confidence = config.inverse_temperature * plan.certainty * similarity**_CONFIDENCE_POWER
-    found = found.sharpened(confidence * (1 + least) / (1 + weight))
+    found = found.sharpened(confidence * (1 + least) / (1 + max(weight, least)))
 
     if not (wanted := rules.few_strokes(crops)).any():
         return found

@@ -86,7 +86,7 @@ def _draw_pool(
     if plan.upright:
         augmentation = replace(augmentation, turned=0, tilted=0)
     labelled, unlabelled = [], []
-    spent, budget = 0.0, _PIXELS_DRAWN * plan.samples
+    spent, budget = 0.0, _PIXELS_DRAWN * plan.samples * augmentation.side / 256
     while spent < budget:
         job.report(0.5 * spent / budget)
         planes, labels, origin = crops.draw(augmentation, random)

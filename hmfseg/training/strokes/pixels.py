@@ -67,7 +67,7 @@ def fit_pixels(
 
     train(widths[-1])
     errors = [error(width) for width in widths]
-    chosen, weight = rules.pixel_stage(errors, error(min(finest, widths[-1])))
+    chosen, weight = rules.pixel_stage(errors, error(min(finest, widths[-1])), plan.trust)
     train(widths[chosen])
     return network(widths[chosen]), weight
 

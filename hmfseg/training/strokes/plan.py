@@ -1,7 +1,7 @@
 """The configuration, with all that the user's options and the labels settle before training."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from hmfseg.settings import TrainSettings
 from hmfseg.stages.emissions.framing import Framing
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.strokes import rules
-from hmfseg.training.strokes.config import FOLDS, Config
+from hmfseg.training.strokes.config import FOLDS, Config, Member
 
 _FEWEST_SAMPLES = 100_000  # that a member sees, however small the images are
+_SMALL_CROP = 128
 _LEAST_JITTER = 0.3  # a network that sees little cannot tell other light from another class
 _HALF_CERTAIN = 3.5  # of the smallest `labelled_blocks`; one stroke has about as many
-_BAND_NOISE = 0.2  # in spreads of a channel; more hides classes that differ only slightly in colour
+# Noise on each channel keeps few labels from teaching faint differences between many channels.
+_BAND_NOISE = 0.7  # in spreads, if the labelled pixels are as few as the channels
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class Plan:
     samples: int  # that each member sees
     reach: int  # see `rules.reach`
     certainty: float  # a factor on the inverse temperature, which is lower for fewer labels
+    band_noise: float  # see `exposure_variants`
     upright: bool  # whether crops stay the same way up
     framing: Framing | None  # with it, the members are told where each block lies
 
@@ -37,7 +40,21 @@ class Plan:
         side = float(np.median([min(patch.tile.image_shape) for patch in crops.patches]))
         reach = rules.reach(blocks, side)
         certainty = 1 / (1 + (_HALF_CERTAIN / max(float(blocks[0]), 2)) ** 2)
-        return cls(config, block, settings.trees, samples, reach, certainty, upright, framing)
+        noise = _BAND_NOISE * math.sqrt(min(len(crops.colours.centre) / crops.counts.sum(), 0.2))
+        return cls(
+            config, block, settings.trees, samples, reach, certainty, noise, upright, framing
+        )
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        """The members to train. Those that see little learn as much from smaller crops."""
+        if self.context:
+            return self.config.members
+        small = (
+            replace(each, augmentation=replace(each.augmentation, side=_SMALL_CROP))
+            for each in self.config.members
+        )
+        return self.config.repeats * tuple(small)
 
     @property
     def context(self) -> float:
@@ -46,14 +63,14 @@ class Plan:
         return math.log(self.reach / least) / math.log(most / least)
 
     @property
-    def jitter(self) -> float:
-        """How far exposure varies."""
-        return float(np.interp(self.context, (0, 0.5), (_LEAST_JITTER, 1)))
+    def trust(self) -> float:
+        """How far the networks can be trusted away from the strokes, from 0 to 1."""
+        return min(2 * self.context, 1)
 
     @property
-    def band_noise(self) -> float:
-        """The noise on each channel, which keeps few labels from teaching faint differences."""
-        return _BAND_NOISE * (1 - self.context)
+    def jitter(self) -> float:
+        """How far exposure varies."""
+        return _LEAST_JITTER + (1 - _LEAST_JITTER) * self.trust
 
     def notes(self) -> dict[str, Any]:
         """Return the settings that `hmfseg info` shows."""

@@ -70,7 +70,7 @@ def similarity(counts: Floats) -> float:
     return 1 - float(np.sum(joint * np.log(within / overall)) / max(entropy, 1e-6))
 
 
-def pixel_stage(errors: Sequence[float], fine_error: float) -> tuple[int, float]:
+def pixel_stage(errors: Sequence[float], fine_error: float, trust: float) -> tuple[int, float]:
     """Choose how many of its filters the pixel classifier reads, and its weight against the blocks.
 
     `errors` are those on the strokes in other light, with ever coarser filters. `fine_error` is
@@ -78,7 +78,9 @@ def pixel_stage(errors: Sequence[float], fine_error: float) -> tuple[int, float]
     blocks would only move the borders and erase what is thin.
     """
     enough = next(n for n, error in enumerate(errors) if error <= errors[-1] + _AS_GOOD)
-    return enough, float(np.clip(_EQUAL_ERROR / max(fine_error, 1e-3), *PIXEL_WEIGHTS))
+    least, most = PIXEL_WEIGHTS  # from few labels, single pixels mislead more than the field
+    weight = np.clip(_EQUAL_ERROR / max(fine_error, 1e-3), least * (1 + trust) / 2, most)
+    return enough, float(weight)
 
 
 def few_strokes(crops: CropSampler) -> Bools:
