@@ -94,7 +94,7 @@ def fit_later_stages(
     evidence, labels, counts = _survey(plan, crops, features, ensemble(0), job.part(2))
     shares = local_shares(np.vstack(counts))
     similarity = rules.similarity(np.array([np.sum(each, axis=0) for each in counts]))
-    expected = shares ** (plan.trust * similarity**_SHARES_POWER)
+    expected = shares ** (similarity**_SHARES_POWER)
     bias = (config.class_prior_power * np.log(expected)).astype(np.float32)
     for each in evidence:
         each.logs[0][:] += bias[:, None, None]

@@ -66,7 +66,8 @@ def fit_member(
     widths = list(accumulate(map(len, levels), initial=len(place)))
     variants = for_learner(variants, trainer, _NOISE, widths[2:-1], random)
 
-    schedule = Schedule(plan.samples, _LEARNING_RATE, _WEIGHT_DECAY, muon=plan.config.muon)
+    muon = plan.config.muon and plan.context > 0  # it learns a few labels by heart
+    schedule = Schedule(plan.samples, _LEARNING_RATE, _WEIGHT_DECAY, muon=muon)
     for step in range(0, schedule.steps, _STEPS):
         job.report(0.5 + 0.5 * step / schedule.steps)
         trainer.train(pool, variants, schedule, random, range(schedule.steps)[step : step + _STEPS])
@@ -92,7 +93,7 @@ def _draw_pool(
         planes, labels, origin = crops.draw(augmentation, random)
         levels, wanted = features.levels(planes)[:depth], labels.size // _PIXELS_A_SAMPLE + 16
         picks, shares = pick_labelled(labels, weights, classes, block, wanted, random.random())
-        others = round(member.unlabelled_ratio * plan.context * len(picks))
+        others = round(member.unlabelled_ratio * len(picks))
         anywhere = pick_anywhere(labels, others, random) // block
         rows, columns = np.hstack([np.divmod(picks, levels[0].shape[1]), anywhere])
         inputs = pick_features(levels, rows, columns)
