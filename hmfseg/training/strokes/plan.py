@@ -17,7 +17,7 @@ _SMALL_CROP = 128
 _LEAST_JITTER = 0.3  # a network that sees little cannot tell other light from another class
 _HALF_CERTAIN = 3.5  # of the smallest `labelled_blocks`; one stroke has about as many
 # Noise on each channel keeps few labels from teaching faint differences between many channels.
-_BAND_NOISE = 0.7  # in spreads, if the labelled pixels are as few as the channels
+_BAND_NOISE, _MOST_BAND_NOISE = 1.5, 0.3  # in spreads: times channels a labelled pixel; at most
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,18 +40,18 @@ class Plan:
         side = float(np.median([min(patch.tile.image_shape) for patch in crops.patches]))
         reach = rules.reach(blocks, side)
         certainty = 1 / (1 + (_HALF_CERTAIN / max(float(blocks[0]), 2)) ** 2)
-        noise = _BAND_NOISE * math.sqrt(min(len(crops.colours.centre) / crops.counts.sum(), 0.2))
+        noise = min(_BAND_NOISE * len(crops.colours.centre) / crops.counts.sum(), _MOST_BAND_NOISE)
         return cls(
             config, block, settings.trees, samples, reach, certainty, noise, upright, framing
         )
 
     @property
     def members(self) -> tuple[Member, ...]:
-        """The members to train. Those that see little learn as much from smaller crops."""
+        """The members to train. At the least reach they learn bare labels, from smaller crops."""
         if self.context:
             return self.config.members
         small = (
-            replace(each, augmentation=replace(each.augmentation, side=_SMALL_CROP))
+            replace(each, widened=False, augmentation=replace(each.augmentation, side=_SMALL_CROP))
             for each in self.config.members
         )
         return self.config.repeats * tuple(small)
