@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist loadfile
 ALLOY := sample_images/superalloy
 
-.PHONY: demo test coverage lint docs notebook paper bench bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
+.PHONY: demo test coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
@@ -46,6 +46,12 @@ bench-accuracy: .venv/.test .venv/.pretrained
 
 bench-familiarity bench-speed bench-paint: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
+
+bench-ablation: .venv/.test
+	$(BIN)/python -m benchmarks.ablation --data "$(DATA)"
+
+bench-few-labels: .venv/.test
+	$(BIN)/python -m benchmarks.few_labels --data "$(DATA)"
 
 bench-pretrained: .venv/.pretrained
 	$(BIN)/python -m benchmarks.pretrained --data "$(DATA)"

@@ -4,10 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hmfseg.training.network.first_plan import first_plan
-from hmfseg.training.network.transitions import (
-    ObservedCrop,
-)
 from scipy.ndimage import binary_erosion, gaussian_filter
 
 from hmfseg.classes import Classes
@@ -17,7 +13,8 @@ from hmfseg.pixels import Pixels
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.edges import edge_inputs
-from hmfseg.training.crops import CropSampler
+from hmfseg.stages.protocols import Evidence
+from hmfseg.training.framing import fit_framing
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
 from hmfseg.training.train import train
@@ -142,9 +139,7 @@ def test_position_counts_only_in_an_image_that_is_framed_as_in_training(tmp_path
 def test_files_that_share_no_framing_get_no_position():
     random = np.random.default_rng(0)
     masks = [regions(random) for _ in range(10)]
-    plan = first_plan(CropSampler(patches_of([paint(random, m) for m in masks], masks), 2, COLOURS))
-    assert plan.framing is None
-    assert plan.recipes[0].augmentation.turned
+    assert fit_framing(patches_of([paint(random, m) for m in masks], masks), 2) is None
 
 
 @pytest.mark.parametrize("labels", [strokes, np.copy])
@@ -188,21 +183,17 @@ def test_a_second_class_that_lies_only_on_nodata_is_refused(emission):
         train(np.where(mask, 9, np.nan), mask, unlabelled="none", emission=emission)
 
 
-def unlabelled(image, logits):
-    maps = RelativeFeatures.of(COLOURS, 4).of_planes(COLOURS.planes(Pixels(image[..., None])))
-    return ObservedCrop(maps, logits.astype("f"), np.full(image.shape, 255, np.uint8))
-
-
 @pytest.mark.parametrize("from_masks", [False, True])
 def test_the_chance_of_a_border_is_learned_and_follows_the_contrast(from_masks):
     random = np.random.default_rng(0)
     blocks = regions(random, sigma=3, shape=(64, 64))
     mask = blocks.repeat(4, 0).repeat(4, 1)
     logit = 0 * blocks if from_masks else random.normal(4.5 * (2.0 * blocks - 1), 3)
-    seen = unlabelled(paint(random, mask), np.array([0 * logit, logit]))
-    seen = seen._replace(labels=mask) if from_masks else seen
-    inputs = edge_inputs(seen.maps, seen.logits)[:, 0, 1:]
-    borders = fit_borders([seen.evidence], [seen.labels], from_masks, random)
+    planes = COLOURS.planes(Pixels(paint(random, mask)[..., None]))
+    maps, logits = RelativeFeatures.of(COLOURS, 4).of_planes(planes), np.float32([0 * logit, logit])
+    labels = mask if from_masks else np.full_like(mask, 255)
+    inputs = edge_inputs(maps, logits)[:, 0, 1:]
+    borders = fit_borders([Evidence(maps, [logits])], [labels], from_masks, random)
     same, border = borders.logits(inputs.reshape(len(inputs), -1).T)
     chance, is_border = 1 / (1 + np.exp(same - border)), (blocks[1:] != blocks[:-1]).ravel()
     assert chance[is_border].mean() > 0.7
