@@ -12,9 +12,8 @@ from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.legacy.contrast import ContrastPrior
 from hmfseg.stages.legacy.network import PyramidNetwork
 from hmfseg.stages.legacy.pyramid import AbsolutePyramid
-from hmfseg.stages.priors.borders import BorderPrior
+from hmfseg.stages.legacy.review import ReviewedPrior, ReviewedVolumePrior
 from hmfseg.stages.priors.tied import TiedPrior
-from hmfseg.stages.priors.volume import VolumePrior
 from hmfseg.stages.refiners.bilinear import Bilinear
 from hmfseg.stages.refiners.network import PixelNetwork
 from hmfseg.stages.refiners.pixel_classifier import PixelClassifier
@@ -36,6 +35,7 @@ STAGES: dict[str, list[Any]] = {
         EnsembleWithProbe,
         UNetWithProbe,
     ],
-    "prior": [TiedPrior, ContrastPrior, BorderPrior, VolumePrior],
+    # Where a file has no review, the last two give a `BorderPrior` and a `VolumePrior`.
+    "prior": [TiedPrior, ContrastPrior, ReviewedPrior, ReviewedVolumePrior],
     "refiner": [WholeBlocks, Bilinear, PixelNetwork, PixelClassifier, Subpixel],
 }

@@ -1,11 +1,11 @@
 """Dependency trees whose transitions come from a learned probability of a border at each edge."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Floats, Indices
+from hmfseg.arrays import Floats
 from hmfseg.field.potts import GROUP, PottsEnsemble
 from hmfseg.field.softmax import softmax
 from hmfseg.limits import MAX_TREES
@@ -15,7 +15,6 @@ from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.relative import CELL, RelativeFeatures
 from hmfseg.stages.priors.edges import EDGE_INPUTS, FLOOR, FLOOR_PPM, MAX_LOG_ODDS, edge_weights
 from hmfseg.stages.priors.potts import apply_rule, potts_ensemble
-from hmfseg.stages.priors.review import Review
 from hmfseg.stages.protocols import Emission, Evidence, FeatureMaps, Features, Prior
 
 
@@ -27,7 +26,6 @@ class BorderPrior(Prior):
     likelihood_weight: float  # the power on the emissions, under 1 since blocks share pixels
     inverse_temperature: float = 1.0  # the inverse temperature that calibrates the posterior
     trees: int = GROUP
-    review: Review | None = None  # it takes masks to learn one
     # The power on the message that the trees send a block, which multiplies its own likelihood.
     # With None, the trees' posterior is the result.
     field_weight: float | None = None
@@ -43,7 +41,6 @@ class BorderPrior(Prior):
             record.number("temper", 1e-3, 10),
             record.number("sharpness", 1e-3, 10),
             record.integer("trees", 1, MAX_TREES),
-            Review.read(record.part("review"), emission.classes) if record.has("review") else None,
             record.number("field_weight", 0, 10) if record.has("field_weight") else None,
         )
 
@@ -54,15 +51,7 @@ class BorderPrior(Prior):
             "trees": self.trees,
             "field_weight": self.field_weight,
         }
-        networks = {
-            "borders": self.borders.record(),
-            "review": self.review and self.review.record(),
-        }
-        return numbers | {"floor_ppm": FLOOR_PPM} | networks
-
-    def renumbered(self, order: Indices) -> Self:
-        """Return a copy whose class k is this one's class `order[k]`."""
-        return replace(self, review=self.review and self.review.renumbered(order))
+        return numbers | {"floor_ppm": FLOOR_PPM, "borders": self.borders.record()}
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -75,14 +64,13 @@ class BorderPrior(Prior):
         return 2 * CELL
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
-        return ((20 + 8 * bool(self.review)) * states + 32) / stride**2
+        return (20 * states + 32) / stride**2
 
     def posterior(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
         logits = evidence.logs[0]
         if settings.rule == "closest":
-            # Unreviewed, the field about doubles the log odds, and the calibration allows for that.
-            is_plain = self.review is None and self.field_weight is None
-            return softmax(logits, self.inverse_temperature * (2 if is_plain else 1))
+            # The trees' own posterior about doubles the log odds, as the calibration expects.
+            return softmax(logits, self.inverse_temperature * (1 + (self.field_weight is None)))
         if self.field_weight == 0 and settings.rule != "viterbi":
             return softmax(logits, self.inverse_temperature)
         found = self.over_trees(evidence, settings)
@@ -110,7 +98,7 @@ class BorderPrior(Prior):
     def calibrated(
         self, logits: Floats, posterior: Floats, block: int, settings: SegmentSettings
     ) -> Floats:
-        """Review and calibrate the trees' posterior of one plane, unless it is Viterbi's votes."""
+        """Calibrate the trees' posterior of one plane, unless it is Viterbi's votes."""
         if settings.rule == "viterbi":
             return posterior
         if self.field_weight is not None:
@@ -120,8 +108,6 @@ class BorderPrior(Prior):
             return softmax(
                 logits + np.float32(self.field_weight) * message, self.inverse_temperature
             )
-        if self.review:
-            return softmax(self.review.logits(logits, posterior, block), self.inverse_temperature)
         return softmax(np.log(posterior + np.float32(FLOOR**2)), self.inverse_temperature)
 
 

@@ -1,6 +1,6 @@
 """Interpolation, and then a small network for the pixels where no class is sure."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -133,13 +133,6 @@ class PixelNetwork(Refiner):
     def probabilities(self, inputs: Floats) -> Floats:
         """Return (classes, pixels) probabilities, from `Surroundings.at`."""
         return softmax(self.perceptron.logits(inputs))
-
-    def renumbered(self, order: Indices) -> "PixelNetwork":
-        """Return a copy whose class k is this one's class `order[k]`."""
-        inputs = np.arange(len(self.perceptron.weights[0]))
-        by_class = inputs[-2 * len(order) :].reshape(2, -1)
-        by_class[:] = by_class[:, order]
-        return replace(self, perceptron=self.perceptron.reordered(order, inputs))
 
     def refine(
         self, evidence: Evidence, posterior: Floats, core: Window, settings: SegmentSettings

@@ -1,38 +1,42 @@
-"""Weighing what the trees say of a block against its own evidence and the classes around it.
-
-Potts transitions treat all classes alike. A small network can learn that a road may be thin and a
-lake may not, and which classes are found together.
-"""
+"""The review, which weighs the trees' posterior of a block against the classes around it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hmfseg._kernels import kernel
 from hmfseg._kernels.simd import LANES, load, load_some, log, maximum, splat, store, store_some
 from hmfseg._kernels.simd.sizes import STRIP
-from hmfseg.arrays import Floats, Indices
+from hmfseg.arrays import Floats
 from hmfseg.field.softmax import softmax
 from hmfseg.nn.perceptron import Perceptron
 from hmfseg.nn.quantised import PackedLayers, finish_strip
 from hmfseg.records import Record
+from hmfseg.settings import SegmentSettings
 from hmfseg.stages.features.pyramid import halved
 from hmfseg.stages.features.relative import CELL, mean_around
-from hmfseg.stages.features.stretching import blend, rows_around, stretched, widened
+from hmfseg.stages.features.stretching import blend, rows_around, widened
+from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.priors.edges import FLOOR
+from hmfseg.stages.priors.volume import VolumePrior
+from hmfseg.stages.protocols import Emission, Evidence, Features
 
-INPUTS_PER_CLASS = 4  # inputs for each class
+INPUTS_PER_CLASS = 4
 NEAR = 16  # pixels in a cell of the near surroundings; the far ones are 3 x 3 of `CELL`
 _LEAST = FLOOR**2  # of a probability
 
 
 @dataclass(frozen=True, eq=False)
 class Review:
-    """A small network that corrects the trees' posterior, from the classes around a block."""
+    """A small network that corrects the trees' posterior, from the classes around a block.
 
-    perceptron: Perceptron  # from `review_inputs`, to what it adds to the last of them
+    Its inputs are the roots of the classes' shares near and far, the block's own log probabilities,
+    and the mean of those and the trees'.
+    """
+
+    perceptron: Perceptron  # gives what to add to the last of its inputs
 
     @classmethod
     def read(cls, record: Record, classes: int) -> Self:
@@ -41,11 +45,6 @@ class Review:
 
     def record(self) -> dict[str, object]:
         return {"near": NEAR, "perceptron": self.perceptron.record()}
-
-    def renumbered(self, order: Indices) -> "Review":
-        """Return a copy whose class k is this one's class `order[k]`."""
-        inputs = np.arange(INPUTS_PER_CLASS)[:, None] * len(order) + order
-        return Review(self.perceptron.reordered(order, inputs.ravel()))
 
     def logits(self, logits: Floats, posterior: Floats, block: int) -> Floats:
         """Return the corrected logits. All three arrays are (classes, rows, columns)."""
@@ -58,21 +57,45 @@ class Review:
         return shares
 
 
-def review_inputs(logits: Floats, posterior: Floats, block: int) -> Floats:
-    """Return the network's inputs, as (INPUTS_PER_CLASS, classes, rows, columns).
+@dataclass(frozen=True, eq=False)
+class ReviewedPrior(BorderPrior):
+    """A `BorderPrior` with a review. They share a tag, so this reads both."""
 
-    They are the roots of the classes' shares near and far, the block's own log probabilities, and
-    the mean of those and the trees'.
-    """
-    out = np.empty((INPUTS_PER_CLASS, *logits.shape), np.float32)
-    shares = softmax(logits, floor=_LEAST)
-    for part, (roots, factor) in zip(out, _pooled(shares, block), strict=False):
-        part[:] = stretched(roots, factor, logits.shape[1:])
-    np.log(shares, out=out[2])
-    np.log(np.maximum(posterior, np.float32(_LEAST), out=out[3]), out=out[3])
-    out[3] += out[2]
-    out[3] *= np.float32(0.5)
-    return out
+    review: Review = field(kw_only=True)
+
+    _plain: ClassVar[type[BorderPrior]] = BorderPrior
+
+    @classmethod
+    def read(cls, record: Record, features: Features, emission: Emission) -> Any:
+        plain = cls._plain.read(record, features, emission)
+        if not record.has("review"):
+            return plain
+        return cls(**vars(plain), review=Review.read(record.part("review"), emission.classes))
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"review": self.review.record()}
+
+    def bytes_per_pixel(self, stride: int, states: int) -> float:
+        return super().bytes_per_pixel(stride, states) + 8 * states / stride**2
+
+    def posterior(self, evidence: Evidence, settings: SegmentSettings) -> Floats:
+        if settings.rule == "closest":
+            return softmax(evidence.logs[0], self.inverse_temperature)
+        return super().posterior(evidence, settings)
+
+    def calibrated(
+        self, logits: Floats, posterior: Floats, block: int, settings: SegmentSettings
+    ) -> Floats:
+        if settings.rule == "viterbi":
+            return posterior
+        return softmax(self.review.logits(logits, posterior, block), self.inverse_temperature)
+
+
+@dataclass(frozen=True, eq=False)
+class ReviewedVolumePrior(ReviewedPrior, VolumePrior):
+    """A `VolumePrior` with a review."""
+
+    _plain = VolumePrior
 
 
 def _pooled(shares: Floats, block: int) -> Iterator[tuple[Floats, int]]:

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, special
 
-from hmfseg.nn.perceptron import Perceptron
-from hmfseg.stages.priors.review import Review, review_inputs
+from hmfseg.stages.legacy.review import Review
 from tests.stages.emissions.test_network import random_network, slow_logits
 
 CLASSES = 3
@@ -30,28 +29,11 @@ def slow_shares(probabilities, factor, around):
 
 @pytest.mark.parametrize("block", [2, 4, 16])
 @pytest.mark.parametrize("shape", [(1, 1), (37, 70), (64, 32), (9, 58)])
-def test_opinions(block, shape):
-    logits, posterior = evidence(shape)
+def test_the_kernel_matches_the_oracle(block, shape):
+    network, (logits, posterior) = random_network(4 * CLASSES, 16, CLASSES), evidence(shape)
     own = np.maximum(special.softmax(logits, axis=0), 1e-6)
     near, far = slow_shares(own, 16 // block, 1), slow_shares(own, 64 // block, 3)
-    expected = [near, far, np.log(own), np.log(own * posterior) / 2]
-    np.testing.assert_allclose(review_inputs(logits, posterior, block), expected, atol=1e-3)
-
-
-def test_renumbering_the_classes_only_reorders_the_result():
-    random, order = np.random.default_rng(1), np.array([2, 0, 1])
-    weights = random.normal(size=(4 * CLASSES, 16)), random.normal(size=(16, CLASSES))
-    biases = tuple(random.normal(size=each.shape[1]).astype("f") for each in weights)
-    review = Review(Perceptron(tuple(each.astype("f") for each in weights), biases))
-    logits, posterior = evidence((20, 30))
-    found = review.renumbered(order).logits(logits[order], posterior[order], 4)
-    np.testing.assert_allclose(found, review.logits(logits, posterior, 4)[order], atol=0.1)
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (9, 58), (37, 70)])
-def test_the_kernel_gives_the_logits_of_the_opinions(shape):
-    network, (logits, posterior) = random_network(4 * CLASSES, 16, CLASSES), evidence(shape)
-    inputs = review_inputs(logits, posterior, 4).reshape(4 * CLASSES, -1)
+    inputs = np.reshape([near, far, np.log(own), np.log(own * posterior) / 2], (4 * CLASSES, -1))
     expected = slow_logits(network, inputs.T).T + inputs[-CLASSES:]
-    found = Review(network).logits(logits, posterior, 4)
+    found = Review(network).logits(logits, posterior, block)
     np.testing.assert_allclose(found.reshape(CLASSES, -1), expected, atol=5e-3)
