@@ -10,10 +10,11 @@ import numpy as np
 from hmfseg._kernels import kernel
 from hmfseg._kernels.simd import padded
 from hmfseg.arrays import Floats, Indices
-from hmfseg.nn.muon import BATCHES, muon_step
+from hmfseg.nn.optimiser import adam, muon, unbiased
 from hmfseg.nn.perceptron import Perceptron, add_product, forward, layer_of
 
 _WARM_UP = 20  # steps over which the rate rises
+_MUON_BATCHES = 4  # for each step of Muon, which costs as much as one of them
 _RUN = 16  # rows that are picked together, since memory is slow to serve scattered ones
 
 
@@ -118,27 +119,22 @@ class Trainer:
         rates = schedule.learning_rate * np.minimum(
             done / _WARM_UP, 1 - (done - 1) / schedule.steps
         )
-        unbiased = rates * (1 - 0.99**done) ** 0.5 / (1 - 0.9**done)
         picks = np.array(
             [
                 _in_runs(len(each), len(done), schedule.batch, random)
                 for each in (pool[0], variants[0])
             ]
         )
-        step_sizes = np.column_stack([unbiased, 1 - rates * schedule.weight_decay])
+        step_sizes = np.column_stack([unbiased(rates, done), 1 - rates * schedule.weight_decay])
         hidden = [*zip(*map(self._layers, range(3)), strict=True)][:-1] if schedule.muon else []
-        first, stride = sum(each[0].size for each in hidden), BATCHES if hidden else len(done)
+        first = sum(each[0].size for each in hidden)
+        stride = _MUON_BATCHES if hidden else len(done)
         for some in (slice(start, start + stride) for start in range(0, len(done), stride)):
             batches = picks[:, some].copy(), step_sizes[some]
             _train(self.state, self.sizes, pool, variants, *batches, self.corrects, first)
+            rate = float(rates[some].sum())
             for values, gradient, momentum in hidden:
-                muon_step(
-                    values,
-                    gradient,
-                    momentum,
-                    float(rates[some].sum()),
-                    float(schedule.weight_decay),
-                )
+                muon(values, gradient, momentum, rate, 1 - rate * schedule.weight_decay)
 
     def result(self, width: int | None = None) -> Perceptron:
         """Return a perceptron that takes raw inputs, and reads only the first `width`."""
@@ -191,7 +187,7 @@ def _train(
             if layer:
                 _pass_back(error, layer_of(state[0], sizes, layer), units[layer], errors[layer])
         moved = state[0, first:], state[1, first:], state[2, first:], state[3, first:]
-        _adam(*moved, step_sizes[step, 0], step_sizes[step, 1])
+        adam(*moved, step_sizes[step, 0], step_sizes[step, 1])
 
 
 @kernel
@@ -225,22 +221,3 @@ def _pass_back(error: Floats, layer: Floats, units: Floats, out: Floats) -> None
     add_product(out, error, turned, -np.inf)
     for i in range(len(flat)):
         flat[i] *= np.float32(active[i] > 0)
-
-
-@kernel
-def _adam(
-    values: Floats,
-    gradient: Floats,
-    momentum: Floats,
-    power: Floats,
-    learning_rate: float,
-    keep: float,
-) -> None:
-    """Take a step of AdamW (Loshchilov and Hutter, 2019), and clear the gradient."""
-    tiny = np.float32(1e-12)  # keeps a dead unit's numbers from decaying into subnormals
-    for i in range(len(values)):
-        slope, gradient[i] = gradient[i] + tiny, 0
-        momentum[i] = np.float32(0.9) * momentum[i] + np.float32(0.1) * slope
-        power[i] = np.float32(0.99) * power[i] + np.float32(0.01) * slope * slope
-        move = momentum[i] / (np.sqrt(power[i]) + np.float32(1e-6))
-        values[i] = values[i] * np.float32(keep) - np.float32(learning_rate) * move

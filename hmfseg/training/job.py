@@ -1,17 +1,15 @@
 """The seed, the threads and the progress bar of a fit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from typing import TypeVar
 
 import numpy as np
 
-from hmfseg.threads import Progress, check_cancelled, no_progress, ordered_map, thread_pool
+from hmfseg.threads import Progress, check_cancelled, no_progress, thread_pool
 
-Drawn = TypeVar("Drawn")
 Result = TypeVar("Result")
 
 _STEPS = 100  # of a progress bar
@@ -31,13 +29,6 @@ class FitJob:
 
     def random(self) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=self.branch))
-
-    def stream(self, draw: Callable[[np.random.Generator], Drawn]) -> Iterator[Drawn]:
-        """Endless draws, each from a seed of its own, so that they do not depend on `jobs`."""
-        generators = (self.part(crop).random() for crop in count())
-        if self.jobs == 1:
-            return map(draw, generators)
-        return ordered_map(draw, generators, min(self.jobs, 4))
 
     def report(self, done: float) -> None:
         """Report the share of the work that is done. This may raise, to cancel the fit."""

@@ -21,13 +21,6 @@ def padded_shares(counts: Indices) -> Floats:
     return counts / counts.sum() + _RAREST
 
 
-def mask_weights(counts: Indices) -> Floats:
-    """As `class_weights`, to draw each class in its padded share."""
-    weights = class_weights(counts, 1)
-    weights[: len(counts)] *= padded_shares(counts)
-    return weights
-
-
 def without_prior(drawn: Floats) -> Floats:
     """What to add to a network's logits to make them log likelihoods, from the samples' counts.
 

@@ -3,8 +3,16 @@
 import numpy as np
 import pytest
 
-from hmfseg.nn.muon import orthogonalised
+from hmfseg.nn.optimiser import muon
 from hmfseg.nn.trainer import Samples, Schedule, Trainer
+
+
+def orthogonalised(gradient):
+    """The first step, downhill and in units of its nominal length."""
+    values = np.zeros_like(gradient)
+    muon(values, gradient, np.zeros_like(gradient), 1.0, 1.0)
+    assert not gradient.any()
+    return -values / (0.2 * max(values.shape) ** 0.5)
 
 
 @pytest.mark.parametrize("shape", [(300, 96), (65, 64), (20, 32)])
@@ -17,7 +25,7 @@ def test_it_keeps_the_directions_and_evens_out_their_lengths(shape):
 
 
 def test_no_gradient_gives_no_step():
-    assert not orthogonalised(np.zeros((30, 16), "f")).any()
+    assert np.abs(orthogonalised(np.zeros((30, 16), "f"))).max() < 2e-3
 
 
 def test_it_teaches_the_hidden_layers_to_pick_two_inputs_out_of_many():

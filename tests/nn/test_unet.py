@@ -3,7 +3,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hmfseg.nn import subpixel
-from hmfseg.nn.optimiser import muon
 from hmfseg.nn.unet_trainer import SHARDS, UNetTrainer
 from tests.nn import unet_oracle as oracle
 
@@ -74,12 +73,3 @@ def test_the_gradient_matches_finite_differences(shape):
         assert (gradient * step).sum() == pytest.approx(
             change, abs=1e-10 * float(np.linalg.norm(gradient))
         )
-
-
-def test_muon_moves_equally_along_each_singular_vector():
-    gradient = (np.random.default_rng(0).normal(size=(100, 32)) * np.arange(1, 33)).astype("f")
-    left, _, right = np.linalg.svd(gradient, full_matrices=False)
-    values = np.zeros_like(gradient)
-    muon(values, gradient, np.zeros_like(gradient), 0.5, 1.0)
-    assert_allclose(left.T @ values @ right.T, -np.eye(32), atol=0.33)
-    assert not gradient.any()
