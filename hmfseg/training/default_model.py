@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hmfseg.arrays import Floats, Indices
 from hmfseg.io.training_data.examples import TrainingSet
 from hmfseg.io.training_data.reading import with_unmasked_images
@@ -19,16 +21,18 @@ from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.stages.features.pyramid_features import PyramidFeatures
 from hmfseg.training import label_kind
 from hmfseg.training.crops import CropSampler
+from hmfseg.training.held_out import held_out_scores
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained.masks import TokenFit
 from hmfseg.training.pretrained.probes import TokenStore
 from hmfseg.training.pretrained.strokes import with_tokens
 from hmfseg.training.strokes.train import fit_strokes
-from hmfseg.training.unet.fitting import fit_masks, fit_student
+from hmfseg.training.unet.fitting import fit_masks, fit_student, split_masks
 from hmfseg.training.unet.pseudo_labels import Teacher, pseudo_label
 from hmfseg.training.volumes import layered_colours, with_volume_field
 
+_SOLVED = 0.98  # a mean IoU that leaves the U-Net too little to gain for its time
 _UNET_NOTES = {"turns": "any", "exposure_jitter": 1.0}
 
 
@@ -67,10 +71,12 @@ def fit_default(
         store.update(inputs.layered, job)
     is_dense = label_kind.are_masks(inputs.layered)
     notes = {"labels": "masks" if is_dense else "strokes", "effort": settings.effort}
-    if is_dense and label_kind.suits_unet(inputs.training_set, is_dense):
+    if not (is_dense and label_kind.suits_unet(inputs.training_set, is_dense)):
+        first = _from_strokes(inputs, crops, store, settings, job)
+    elif store or label_kind.is_large(inputs.training_set):
         first = _from_masks(inputs, crops, store, settings, job)
     else:
-        first = _from_strokes(inputs, crops, store, settings, job)
+        first = _from_small_masks(inputs, crops, settings, job)
     first = first._replace(notes=first.notes | notes)
 
     may_teach = not (is_dense or weights or settings.effort == "quick")
@@ -100,6 +106,28 @@ def _from_masks(
         found = fit_masks(crops, settings, job)
         segmenter = found.segmenter(inputs.ranks)
     return Fitted(_finished(segmenter, inputs, True, job), found.scores, _UNET_NOTES)
+
+
+def _from_small_masks(
+    inputs: Inputs, crops: CropSampler, settings: TrainSettings, job: FitJob
+) -> Fitted:
+    """Keep the U-Net or the ensemble, whichever does better on the same held-out labels.
+
+    Only the U-Net sees shape, but from few regions it may learn their layout in its place.
+    """
+    training, testing = split_masks(crops, job)
+    scores = None
+    if training and testing:
+        part = CropSampler(training, crops.classes, crops.colours)
+        trial = fit_strokes(part, settings, job, False).segmenter(np.arange(crops.classes))
+        scores = held_out_scores(trial, testing)
+    if scores and scores.mean_iou < _SOLVED:
+        unet = _from_masks(inputs, crops, None, settings, job)
+        if unet.scores and unet.scores.mean_iou > scores.mean_iou:
+            return unet
+    found = fit_strokes(crops, settings, job, False)
+    segmenter = _finished(found.segmenter(inputs.ranks), inputs, True, job)
+    return Fitted(segmenter, scores, found.plan.notes())
 
 
 def _from_strokes(

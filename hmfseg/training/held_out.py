@@ -6,7 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.metrics import Scores, confusion
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.settings import SegmentSettings
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
+from hmfseg.windows import Tile
 
 _PARTS = 3, 5  # the fewest and the most into which labels are divided, to hold one out
 
@@ -41,6 +45,18 @@ def hold_out(
             if labels.min() != UNLABELLED:
                 side.append(replace(patch, labels=labels))
     return training, _distant(testing, training, classes)
+
+
+def held_out_scores(segmenter: Segmenter, testing: Sequence[Patch]) -> Scores:
+    """Segment each patch whole, and compare the result with its labels."""
+    classes, counts = segmenter.emission.classes, []
+    for patch in testing:
+        found, _ = segmenter.segment(
+            patch.pixels, Tile.whole(patch.pixels.shape), SegmentSettings()
+        )
+        known = labels_of(patch) != UNLABELLED
+        counts.append(confusion(labels_of(patch)[known], found.indices[known], classes))
+    return Scores.of(np.sum(counts, axis=0))
 
 
 def _distant(testing: list[Patch], training: Sequence[Patch], classes: int) -> list[Patch]:

@@ -34,6 +34,11 @@ def suits_unet(training_set: TrainingSet, is_dense: bool) -> bool:
     In many bands a pixel's own spectrum tells its class, and it takes large masks to learn more.
     A student gains only from having many pixels that have no strokes.
     """
-    is_large = sum(math.prod(example.shape) for example in training_set.examples) >= _LARGE
     has_few_bands = training_set.channels <= _FEW_BANDS
-    return (is_large or has_few_bands) if is_dense else (is_large and has_few_bands)
+    large = is_large(training_set)
+    return (large or has_few_bands) if is_dense else (large and has_few_bands)
+
+
+def is_large(training_set: TrainingSet) -> bool:
+    """Tell whether the images have too many pixels for the U-Net to learn by heart."""
+    return sum(math.prod(example.shape) for example in training_set.examples) >= _LARGE

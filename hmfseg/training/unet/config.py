@@ -27,6 +27,7 @@ class UNetConfig:
     turned: float = 0.5  # may be upside down or transposed; any crop may be mirrored
     zoomed: float = 0.6
     zoom: float = 0.35  # the most, as a logarithm
+    alone: float = 0.03  # one class fills the crop, so that none is known only by its neighbours
     curve: float = 0.3  # the most by which the middle greys are bent, in spreads
     blur: float = 1.0  # the most of a 3 x 3 blur that is added, or taken away
     noise: float = 0.2  # the most, in spreads

@@ -12,6 +12,7 @@ from hmfseg.nn.subpixel import SIDE
 from hmfseg.pixels import Planes
 from hmfseg.stages.features.projection import empty_planes
 from hmfseg.stages.features.resampling import resample
+from hmfseg.training import warps
 from hmfseg.training.crops import CropSampler, transposed
 from hmfseg.training.patches import labels_of
 from hmfseg.training.unet.config import UNetConfig
@@ -59,14 +60,20 @@ class DenseCrops:
             window.append(slice(start, start + math.ceil(length)))
             order = -1 if flips[axis] else 1
             places.append((np.arange(0.5, blocks * self.block) * step - 0.5)[::order])
-            parts = np.arange(0.5, blocks * SIDE) * (step * self.block / SIDE) + start
-            sources.append(np.minimum(parts.astype(np.intp), size - 1)[::order])
-        pixels = patch.pixels.crop((window[0], window[1]))
-        labels = labels_of(patch).take(sources[0], axis=0).take(sources[1], axis=1)
+            parts = np.arange(0.5, blocks * SIDE) * (step * self.block / SIDE)
+            sources.append(np.minimum(parts.astype(np.intp), size - start - 1)[::order])
+        pixels, labels = patch.pixels.crop((window[0], window[1])), labels_of(patch)[tuple(window)]
         if flips[2]:
-            pixels, labels, places = transposed(pixels), labels.T.copy(), places[::-1]
-        planes = resample(self.sampler.colours.planes(pixels), *places)
-        return DenseCrop(self._exposed(planes, random), labels, flips)
+            pixels, labels = transposed(pixels), labels.T
+            places, sources = places[::-1], sources[::-1]
+        planes = self.sampler.colours.planes(pixels)
+        if is_alone := random.random() < config.alone:
+            label = labels_of(patch)[anchor]
+            move = warps.alone(planes, labels, label, self.sampler.classes, random)
+            planes, labels = warps.moved(planes, move), labels.take(move)
+        planes, labels = resample(planes, *places), labels[sources[0]].take(sources[1], axis=1)
+        # In an empty field only the level may tell the class, so its light stays as it is.
+        return DenseCrop(planes if is_alone else self._exposed(planes, random), labels, flips)
 
     def _exposed(self, planes: Planes, random: np.random.Generator) -> Planes:
         config, differences = self.config, self.sampler.colours.differences

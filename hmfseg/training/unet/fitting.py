@@ -44,6 +44,11 @@ class UNetFit:
 Revise = Callable[[Validation, Sequence[Patch]], Validation]
 
 
+def split_masks(sampler: CropSampler, job: FitJob) -> tuple[list[Patch], list[Patch]]:
+    """Return the patches that `fit_masks` trains its trial on, and those that it tests it on."""
+    return hold_out(sampler.patches, sampler.classes, job.part(0).random())
+
+
 def fit_masks(
     sampler: CropSampler,
     settings: TrainSettings,
@@ -51,9 +56,9 @@ def fit_masks(
     revise: Revise = lambda validation, _: validation,
 ) -> UNetFit:
     """Train without some held-out labels, test on those, and go on with all the labels."""
-    work, random = EFFORTS[settings.effort] * work_for(sampler.patches), job.part(0).random()
+    work, random = EFFORTS[settings.effort] * work_for(sampler.patches), job.part(4).random()
     fit = NetworkFit(sampler, settings.block or 4, CONFIG, work, job.part(1))
-    training, testing = hold_out(sampler.patches, sampler.classes, random)
+    training, testing = split_masks(sampler, job)
     (field_weight, inverse_temperature), scores = _UNTESTED, None
     if training and testing:
         part = CropSampler(training, sampler.classes, sampler.colours)

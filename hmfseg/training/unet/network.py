@@ -22,6 +22,8 @@ from hmfseg.training.unet.crops import DenseCrop, DenseCrops
 
 _SAMPLE_CROPS = 48  # that set the scale of the inputs
 _WARM_UP = 20  # steps over which the learning rate rises
+_FEWEST_STEPS = 120  # which even the plainest classes need
+_BRIEF = 800  # steps; fewer are each made longer, by the root of how many fewer they are
 _RAREST = 1e-3  # share of the pixels; a rarer class gets no more weight
 _UNSEEN = 30  # taken off the logit of a class that has no labels
 _MOST_CROPS = 4  # of a shard, where the images are smaller than a crop
@@ -61,7 +63,7 @@ class NetworkFit:
         self._crops = int(np.clip(config.side**2 // area, 1, _MOST_CROPS))
         area *= max(SIDE / block, 1) ** 2
         cost = SHARDS * (self._crops * (area + _CROP_COST) + _STEP_COST)
-        self.steps = max(int(work / cost), 2 * _WARM_UP)
+        self.steps = max(int(work / cost), _FEWEST_STEPS)
         shares = np.maximum(sampler.counts / sampler.counts.sum(), _RAREST)
         self._weights = np.zeros(UNLABELLED + 1, np.float32)
         self._weights[: len(shares)] = shares**-config.balance / sum(shares ** (1 - config.balance))
@@ -117,8 +119,9 @@ class NetworkFit:
                 trainer.accumulate(shard, self._inputs(crop), crop.labels, weights)
 
         def update(shard: int) -> None:
+            rate = config.learning_rate * max(_BRIEF / self.steps, 1) ** 0.5
             share = min(trainer.steps / _WARM_UP, 1 - (trainer.steps - 1) / self.steps)
-            trainer.update(shard, share * config.learning_rate, config.weight_decay)
+            trainer.update(shard, share * rate, config.weight_decay)
 
         with thread_pool(min(job.jobs, SHARDS)) as pool:
             each = pool.map if job.jobs > 1 else map

@@ -57,12 +57,14 @@ class Teacher:
         """
         (first, *_), window = chunk.planes, chunk.window
         read, position, channels = self._reader(chunk)
-        middle = read(position.places[len(chunk.planes) // 2])
-        middle = Pixels(np.ascontiguousarray(middle.values[..., :channels]), middle.valid)
-        is_painted = any(_given(each, window) is not None for each in chunk.planes)
-        check = None if is_painted else self.familiarity
-        if check and check.unfamiliar(middle, first.shape).mean() > NAMED_SHARE:
-            return []
+        if all(_given(each, window) is None for each in chunk.planes):
+            number = len(chunk.planes) // 2
+            self.value_range.check(chunk.planes[number].image(), ())
+            middle = read(position.places[number])
+            middle = Pixels(np.ascontiguousarray(middle.values[..., :channels]), middle.valid)
+            check = self.familiarity
+            if check and check.unfamiliar(middle, first.shape).mean() > NAMED_SHARE:
+                return []
         tile = Tile.whole(window.shape)
         results = self.segmenter.segment_slab(read, position, tile, SegmentSettings())
         table = np.append(self.ranks, np.full(UNLABELLED + 1 - len(self.ranks), UNLABELLED))
@@ -85,7 +87,6 @@ class Teacher:
         first, window = chunk.planes[0], chunk.window
         raster = first.image()
         if not isinstance(raster, VolumePlane):
-            self.value_range.check(raster, ())
             pixels = (self.hot_pixels.repairing(raster) if self.hot_pixels else raster).read(window)
             return lambda _: pixels, SlabPosition(), raster.channels
         volume = raster.volume
