@@ -6,9 +6,17 @@ import sys
 from pathlib import Path
 
 
-def test_the_networks_and_the_pixel_stage_need_no_wide_vectors():
-    files = "stages/emissions/test_network.py", "stages/refiners/test_pixel_classifier.py"
-    command = [sys.executable, "-m", "pytest", "-q", *files, "-k", "strips or overflow or unsure"]
+def run_on_generic(*arguments):
+    command = [sys.executable, "-m", "pytest", "-q", *arguments]
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     done = subprocess.run(command, cwd=Path(__file__).parent, env=environment, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
+
+
+def test_the_networks_and_the_pixel_stage_need_no_wide_vectors():
+    files = "stages/emissions/test_network.py", "stages/refiners/test_pixel_classifier.py"
+    run_on_generic(*files, "-k", "strips or overflow or unsure")
+
+
+def test_the_u_net_needs_no_wide_vectors():
+    run_on_generic("nn/test_unet.py", "stages/features/test_block_pixels.py", "-k", "shape1")

@@ -16,6 +16,7 @@ from hmfseg.model.tags import STAGES
 from tests.pretrained.stand_in import use_mean_colours
 
 MODELS = sorted(Path(__file__).parent.glob("version*/*.hmf"))
+UNRELEASED = {"unet", "unet-and-tokens", "subpixel"}  # the next release stores models with these
 each_model = pytest.mark.parametrize("path", MODELS, ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
@@ -48,5 +49,5 @@ def test_a_released_model_opens_whole_and_gives_its_labels(path, monkeypatch):
 
 
 def test_every_kind_of_stage_is_in_some_released_model():
-    found = {type(stage) for path in MODELS for stage in load(path).segmenter.stages}
-    assert found == {kind for kinds in STAGES.values() for kind in kinds}
+    found = {stage.tag for path in MODELS for stage in load(path).segmenter.stages}
+    assert found == {kind.tag for kinds in STAGES.values() for kind in kinds} - UNRELEASED

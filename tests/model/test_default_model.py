@@ -14,6 +14,7 @@ from hmfseg.stages.priors.edges import edge_weights
 from hmfseg.stages.protocols import Evidence
 from hmfseg.training.train import train
 from hmfseg.windows import Tile
+from tests.model.test_unet_model import always_the_unet  # noqa: F401
 
 
 def scene(seed, shape=(128, 160)):
@@ -103,7 +104,7 @@ def posterior_of(model, image, logits, rule="global"):
     """What the trained prior makes of these logits, on the features of this image."""
     segmenter = model.segmenter
     maps = segmenter.features.extract(Pixels(image), Tile.whole(image.shape[:2]))
-    prior = replace(segmenter.prior, review=None)
+    prior = replace(segmenter.prior, field_weight=None)
     return prior.posterior(Evidence(maps, [logits.astype("f")]), SegmentSettings(rule))
 
 

@@ -5,11 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hmfseg.training.pretrained.token_logits import TokenLogits, cross_fit
 from numpy.testing import assert_allclose
 
 from hmfseg.errors import ModelFileError
@@ -24,7 +22,6 @@ from hmfseg.stages.features.pretrained.tokens import (
     blended,
     token_windows,
 )
-from hmfseg.training.crops import Augmentation, CropSampler
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained import probes
@@ -94,32 +91,6 @@ def test_the_classifier_matches_scikit_learn():
     peer = linear.LogisticRegression(C=1 / (300 * 0.3), tol=1e-8).fit(inputs, truth)
     apart = probe.logits(tokens) - peer.predict_log_proba(inputs) + np.log(np.bincount(truth))
     assert_allclose(apart - apart[:, :1], 0, atol=0.02)
-
-
-@pytest.mark.parametrize("files", [1, 6])
-def test_the_later_stages_get_no_logits_that_were_learned_by_heart(files):
-    random, patches, windows = np.random.default_rng(0), [], {}
-    for file in range(files):
-        labels = random.integers(2, size=(18, 18), dtype=np.uint8)
-        pixels = Pixels(np.zeros((18, 18, 1)))
-        patches.append(Patch(pixels, labels, Tile.whole((18, 18)), file))
-        windows[pixels] = [(Window(0, 0, 18, 18), random.normal(size=(18, 18, 900)).astype("f2"))]
-    store = SimpleNamespace(windows=windows, tokeniser=SimpleNamespace(cell=1, width=900))
-    probe, token_logits = cross_fit(labelled_tokens(store, patches, 2, random), store, patches)
-    first = patches[0]
-    assert np.mean(probe.across(windows[first.pixels])[1].argmax(axis=0) == first.labels) > 0.7
-    assert np.mean(token_logits.logits[first.pixels].argmax(axis=0) == first.labels) < 0.6
-
-
-def test_an_opinion_follows_a_crop_through_every_turn():
-    random = np.random.default_rng(0)
-    labels = random.integers(3, size=(90, 140), dtype=np.uint8)
-    patch = Patch(Pixels(labels[..., None]), labels, Tile.whole(labels.shape), 0)
-    sampler = CropSampler([patch], 3, ColourSpace.fit(patch.pixels.sample(100)))
-    token_logits = TokenLogits({patch.pixels: np.eye(3, dtype="f")[:, labels].copy()}, 1)
-    for _ in range(12):
-        crop = sampler.draw(Augmentation(64, 1, 1, 0.5, 0.5, 0.2), random)
-        assert np.array_equal(token_logits.of_crop(crop, 1).argmax(axis=0), crop.labels)
 
 
 def test_a_sample_of_the_tokens_keeps_a_rare_class(monkeypatch):

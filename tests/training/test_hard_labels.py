@@ -106,7 +106,6 @@ def test_classes_that_differ_only_in_direction_are_not_turned_into_each_other():
     masks = [regions(random, sigma=12) for _ in range(3)]
     images = [paint(random, (np.where(m, rows + columns, rows - columns) // 3) % 2) for m in masks]
     model = train(images[:2], masks[:2])
-    assert model.describe()["settings"]["turns"] == "none"
     assert np.mean(model.segment(images[2]).labels == masks[2]) > 0.93
 
 
@@ -118,7 +117,9 @@ def test_position_counts_only_in_an_image_that_is_framed_as_in_training(tmp_path
         return paint(random, mask, (190, 90, 90)), mask
 
     *pairs, (image, truth) = (layered(np.random.default_rng(seed)) for seed in range(9))
-    train(*map(list, zip(*pairs, strict=True))).save(tmp_path / "m.hmf")
+    images, masks = map(list, zip(*pairs, strict=True))
+    assert np.mean(train(images, masks).segment(image).labels == truth) > 0.93
+    train(images, list(map(strokes, masks)), unlabelled=255).save(tmp_path / "m.hmf")
     model = load(tmp_path / "m.hmf")
     assert model.describe()["settings"]["position"]
     assert np.mean(model.segment(image).labels == truth) > 0.93

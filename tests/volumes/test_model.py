@@ -52,9 +52,6 @@ def test_a_time_series_is_labelled_as_single_images_are(saved, model):
     save("series.tif", IMAGE[:3], imagej=True, metadata={"axes": "TYX"})
     run("segment", saved, "series.tif", "-o", "out")
     assert_array_equal(read("out/series.tif")[1], model.segment(IMAGE[1]).labels)
-    assert (
-        model.segment(IMAGE[1]).labels != replace(model, flat=None).segment(IMAGE[1]).labels
-    ).any()
 
 
 def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
@@ -64,6 +61,8 @@ def test_strokes_on_three_planes_are_enough_and_the_field_joins_planes():
     model = train(image, strokes, jobs=1)
     assert model.describe()["settings"]["intensity"] == "absolute"
     assert accuracy(model) > 0.85
+    layered = replace(model, flat=None)
+    assert (model.segment(IMAGE[1]).labels != layered.segment(IMAGE[1]).labels).any()
     joined, apart = (
         each.segment(IMAGE, state_map=True).states
         for each in (model, with_prior(model, depth_weight=1e-6))
