@@ -347,6 +347,7 @@ class Session:
                 self.on_progress(stage, done, total)
 
         def write() -> Path:
+            approve(self.painting)
             try:
                 fitted = self._background_trainer.final_model(approve, advance)
                 fitted.model.save(self.output)
@@ -434,9 +435,11 @@ class Session:
     def _become(self, painting: Painting) -> None:
         self.painting = painting
         self._background_trainer.hold()
-        with self._reporting("write"):
-            self.scribbles.write(painting)
-        self._background_trainer.follow(painting, self.image)
+        try:
+            with self._reporting("write"):
+                self.scribbles.write(painting)
+        finally:  # or a save would wait for ever
+            self._background_trainer.follow(painting, self.image)
 
     @contextmanager
     def _reporting(self, step: str) -> Iterator[None]:
