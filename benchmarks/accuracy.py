@@ -29,7 +29,9 @@ TRIMS, TRIMMED_IMAGES = range(1, 7), 3
 Trained = list[list[tuple[Path, Cost]]]  # for each seed, the model of each problem
 
 
-def train(problem: Problem, model: Path, seed: int, effort: str = "normal") -> Cost:
+def train(
+    problem: Problem, model: Path, seed: int, effort: str = "normal", distil: str | None = None
+) -> Cost:
     """With the command itself, so that the cost is that of a whole process."""
     with tempfile.TemporaryDirectory() as temporary:
         folders = [Path(temporary, "images"), Path(temporary, "masks")]
@@ -37,8 +39,11 @@ def train(problem: Problem, model: Path, seed: int, effort: str = "normal") -> C
             folder.mkdir()
             for path in paths:
                 shutil.copy(path, folder)
+        for path in problem.unlabelled:
+            shutil.copy(path, folders[0])
+        teacher = ("--features", distil, "--distil") if distil else ()
         options = "-o", model, "--overwrite", "--unlabelled", 255, "--seed", seed, "--jobs", 1
-        return measure(*PROGRAM, "train", *folders, *options, "--effort", effort)
+        return measure(*PROGRAM, "train", *folders, *options, "--effort", effort, *teacher)
 
 
 def figures(problems: list[Problem], models: Iterable[Pipeline]) -> list[float]:
@@ -146,6 +151,7 @@ def start_table(title: str, header: Sequence[str]) -> Callable[..., None]:
     "--unet/--no-unet", "with_unet", default=True, help="From masks, on 2D sets. It needs torch."
 )
 @click.option("--effort", type=click.Choice(EFFORTS), default="normal", help="As for `train`.")
+@click.option("--distil", metavar="MODEL", help="Train with --features MODEL --distil.")
 @click.option("--table/--no-table", "with_table", default=True)
 @click.option("--curve/--no-curve", default=True, help="Mean IoU against the number of strokes.")
 @click.option("--seeds", default=3)
@@ -162,6 +168,7 @@ def main(
     with_forest: bool,
     with_unet: bool,
     effort: str,
+    distil: str | None,
     with_table: bool,
     curve: bool,
     seeds: int,
@@ -182,7 +189,7 @@ def main(
                 trained: Trained = [[] for _ in range(seeds)]
                 for seed, (number, problem) in product(range(seeds), enumerate(problems)):
                     path = folder / f"{name} {number} seed {seed}.hmf"
-                    trained[seed].append((path, train(problem, path, seed, effort)))
+                    trained[seed].append((path, train(problem, path, seed, effort, distil)))
                 row = apart.submit(our_row, problems, trained).result()
                 row += (apart.submit(forest_iou, problems).result() for _ in peer)
                 if with_unet:

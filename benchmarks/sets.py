@@ -21,6 +21,7 @@ class Problem:
 
     train: list[Pair]
     test: list[Pair]
+    unlabelled: tuple[Path, ...] = ()  # the other images of the training folder
 
 
 def pairs(images: Path, masks: Path) -> list[Pair]:
@@ -45,8 +46,10 @@ def find_sets(folder: Path) -> dict[str, list[Problem]]:
                     for (first, _), (second, _) in zip(train, test, strict=True)
                 )
                 each = zip(train, test, strict=False)
+                found = (path for path, _ in find_images([root / "train/images"]))
+                rest = tuple(path for path in found if path not in dict(train))
                 sets[name] = (
-                    [Problem([a], [b]) for a, b in each] if same else [Problem(train, test)]
+                    [Problem([a], [b]) for a, b in each] if same else [Problem(train, test, rest)]
                 )
     return sets
 

@@ -11,7 +11,7 @@ from hmfseg.training.patches import Patch
 EFFORTS = {"quick": 0.45, "normal": 1.0, "long": 6.0}  # factors on the work
 STUDENT_WORK = 280e6  # the most; a student has many more labels than information
 _WORK = 240_000  # pixels of crops, for each pixel along the side of a square of all the images
-_MOST_WORK = 1.2e9
+_MOST_WORK = 1.05e9
 
 
 @dataclass(frozen=True, slots=True)
