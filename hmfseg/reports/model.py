@@ -87,6 +87,9 @@ def _classes(model: Mapping[str, Any]) -> str:
     overall = f"accuracy {percent(held_out['accuracy'])}, mean IoU {percent(held_out['mean_iou'])}"
     if "folds" not in model["settings"]:
         return f"{table([*header, 'held-out IoU'], rows, '><<')}\n\nHeld out: {overall}"
+    if model["settings"]["labels"] == "masks":
+        agreement = f"Cross-validated agreement with the masks: {overall}"
+        return f"{table([*header, 'held-out IoU'], rows, '><<')}\n\n{agreement}"
     return (
         f"{table([*header, 'IoU on held-out strokes'], rows, '><<')}\n\n"
         f"Cross-validated agreement with the strokes: {overall}\n"

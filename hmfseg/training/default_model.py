@@ -127,7 +127,8 @@ def _from_small_masks(
             return unet
     found = fit_strokes(crops, settings, job, False)
     segmenter = _finished(found.segmenter(inputs.ranks), inputs, True, job)
-    return Fitted(segmenter, scores, found.plan.notes())
+    notes = {key: value for key, value in found.plan.notes().items() if key != "folds"}
+    return Fitted(segmenter, scores, notes)
 
 
 def _from_strokes(

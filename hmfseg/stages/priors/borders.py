@@ -57,6 +57,7 @@ class BorderPrior(Prior):
         return {
             "structure": "dependency-tree",
             "context_temper": self.likelihood_weight,
+            **({} if self.field_weight is None else {"field_weight": self.field_weight}),
             "trees": self.trees,
         }
 
