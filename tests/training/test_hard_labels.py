@@ -14,6 +14,7 @@ from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.edges import edge_inputs
 from hmfseg.stages.protocols import Evidence
+from hmfseg.training import label_kind
 from hmfseg.training.framing import fit_framing
 from hmfseg.training.numbering import numbering_warnings
 from hmfseg.training.patches import Patch
@@ -74,7 +75,9 @@ def test_many_classes_that_differ_only_in_colour():
 
 
 @pytest.mark.parametrize("labels", [strokes, np.copy])
-def test_other_light_gives_the_same_phases_and_an_empty_field_stays_empty(labels):
+def test_other_light_gives_the_same_phases_and_an_empty_field_stays_empty(labels, monkeypatch):
+    if labels is np.copy:
+        monkeypatch.setattr(label_kind, "_LARGE", 0)  # so that the U-Net is kept
     random = np.random.default_rng(0)
     *masks, truth = (regions(random) for _ in range(3))
     *images, image, low, high = (

@@ -44,7 +44,7 @@ def test_labels_follow_their_pixels_through_every_zoom_and_flip(shape, block):
     labels = labels[: shape[0], : shape[1]].copy()
     patch = Patch(Pixels(255 * labels[..., None]), labels, Tile.whole(shape), 0)
     sampler = CropSampler([patch], 2, ColourSpace.fit(patch.pixels.sample(999)))
-    crops, flips = DenseCrops(sampler, block, replace(CONFIG, noise=0, alone=0), random), set()
+    crops, flips = DenseCrops(sampler, block, replace(CONFIG, noise=0), random), set()
     for _ in range(80):
         crop = crops.draw(random)
         middles = [(2 * np.arange(n) + 1) * block // 8 for n in crop.labels.shape]
@@ -66,10 +66,10 @@ def test_many_bands_need_large_masks_and_a_student_needs_many_pixels(
     assert suits_unet(training_set, False) == from_strokes
 
 
-def test_the_work_grows_with_the_root_of_the_area_up_to_a_bound():
+def test_the_work_grows_with_the_root_of_the_area_within_bounds():
     def work(side, count=1, reach=0):
         return work_for([Patch(None, None, Tile.whole((side, side)), 0, 0, reach)] * count)
 
-    assert work(100, 4) == work(200) == 2 * work(100) > 0
-    assert work(100, reach=1) > work(100)
+    assert work(500, 4) == work(1000) == 2 * work(500) > work(50) == work(1) > 0
+    assert work(500, reach=1) > work(500)
     assert work(10**5) == work(10**6, 9, reach=1)

@@ -11,7 +11,7 @@ from hmfseg.training.patches import Patch
 EFFORTS = {"quick": 0.45, "normal": 1.0, "long": 6.0}  # factors on the work
 STUDENT_WORK = 280e6  # the most; a student has many more labels than information
 _WORK = 240_000  # pixels of crops, for each pixel along the side of a square of all the images
-_MOST_WORK = 1.05e9
+_LEAST_WORK, _MOST_WORK = 70e6, 1.05e9  # even plain classes need some hundred steps
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +27,12 @@ class UNetConfig:
     turned: float = 0.5  # may be upside down or transposed; any crop may be mirrored
     zoomed: float = 0.6
     zoom: float = 0.35  # the most, as a logarithm
-    alone: float = 0.03  # one class fills the crop, so that none is known only by its neighbours
     curve: float = 0.3  # the most by which the middle greys are bent, in spreads
     blur: float = 1.0  # the most of a 3 x 3 blur that is added, or taken away
     noise: float = 0.2  # the most, in spreads
     flat: float = 0.1  # of a volume's crops lose their neighbours along Z
     strokes: float = 0.125  # of a student's crops show only the user's strokes
+    alone: int = 320  # crops in all that one class fills, lest it be known only by its neighbours
 
 
 CONFIG = UNetConfig()
@@ -42,4 +42,4 @@ def work_for(patches: Sequence[Patch]) -> float:
     """Return the pixels of crops to train on, which grow with the root of the labelled area."""
     area = sum(patch.tile.padded.area for patch in patches)
     has_depth = patches[0].reach > 0  # its differences along Z are as much again to learn from
-    return min(_WORK * area**0.5 * (1 + has_depth), _MOST_WORK)
+    return min(max(_WORK * area**0.5 * (1 + has_depth), _LEAST_WORK), _MOST_WORK)

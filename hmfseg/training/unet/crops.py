@@ -39,8 +39,11 @@ class DenseCrops:
         self._exposures = random_exposures(sampler.colours, _EXPOSURES, random)
         self._noise = random.standard_normal(2 * _NOISE, np.float32)
 
-    def draw(self, random: np.random.Generator) -> DenseCrop:
-        """Draw a crop that is zoomed, flipped and lit at random."""
+    def draw(self, random: np.random.Generator, alone: float = 0) -> DenseCrop:
+        """Draw a crop that is zoomed, flipped and lit at random.
+
+        With probability `alone`, one class fills it.
+        """
         (patch, anchor), config = self.sampler.anchor(random), self.config
         zoomed, zoom, turned, *draws = random.random(12).tolist()
         is_turned = turned < config.turned
@@ -67,7 +70,7 @@ class DenseCrops:
             pixels, labels = transposed(pixels), labels.T
             places, sources = places[::-1], sources[::-1]
         planes = self.sampler.colours.planes(pixels)
-        if is_alone := random.random() < config.alone:
+        if is_alone := random.random() < alone:
             label = labels_of(patch)[anchor]
             move = warps.alone(planes, labels, label, self.sampler.classes, random)
             planes, labels = warps.moved(planes, move), labels.take(move)

@@ -22,11 +22,11 @@ from hmfseg.training.unet.crops import DenseCrop, DenseCrops
 
 _SAMPLE_CROPS = 48  # that set the scale of the inputs
 _WARM_UP = 20  # steps over which the learning rate rises
-_FEWEST_STEPS = 120  # which even the plainest classes need
 _BRIEF = 800  # steps; fewer are each made longer, by the root of how many fewer they are
 _RAREST = 1e-3  # share of the pixels; a rarer class gets no more weight
 _UNSEEN = 30  # taken off the logit of a class that has no labels
 _MOST_CROPS = 4  # of a shard, where the images are smaller than a crop
+_MOST_ALONE = 0.2  # share of the crops that one class fills
 _CROP_COST, _STEP_COST = 4000, 3000  # pixels that take as long as a crop's, or a shard's, overhead
 _STROKE_WEIGHT = 0.15  # of a crop's strokes together, against a crop that is wholly labelled
 _MOST_WEIGHT = 30  # of one pixel of a stroke
@@ -63,7 +63,8 @@ class NetworkFit:
         self._crops = int(np.clip(config.side**2 // area, 1, _MOST_CROPS))
         area *= max(SIDE / block, 1) ** 2
         cost = SHARDS * (self._crops * (area + _CROP_COST) + _STEP_COST)
-        self.steps = max(int(work / cost), _FEWEST_STEPS)
+        self.steps = max(int(work / cost), 2 * _WARM_UP)
+        self._alone = min(config.alone / (self.steps * SHARDS * self._crops), _MOST_ALONE)
         shares = np.maximum(sampler.counts / sampler.counts.sum(), _RAREST)
         self._weights = np.zeros(UNLABELLED + 1, np.float32)
         self._weights[: len(shares)] = shares**-config.balance / sum(shares ** (1 - config.balance))
@@ -114,7 +115,7 @@ class NetworkFit:
                     weight = _STROKE_WEIGHT * labelled.size / (np.count_nonzero(labelled) + 1)
                     weights = labelled * np.float32(min(max(weight, 1), _MOST_WEIGHT))
                 else:
-                    crop = dense.draw(streams[shard])
+                    crop = dense.draw(streams[shard], self._alone)
                     weights = self._weights.take(crop.labels)
                 trainer.accumulate(shard, self._inputs(crop), crop.labels, weights)
 
