@@ -65,9 +65,12 @@ def fit_masks(
         trial = fit.network(_averaged_steps(fit, part, int(_HELD_OUT_STEPS * fit.steps)))
         prior = _fit_field(trial, training, settings, job.part(2))
         seen = observe(trial, testing, _TESTED_PIXELS, random, job.jobs)
-        prior, scores = revise(Validation(trial, prior, seen, job.jobs), training).tuned()
+        held_out = revise(Validation(trial, prior, seen, job.jobs), training)
+        # A few held-out images may not show the thin classes that a field would erase.
+        seen = observe(trial, training, _TESTED_PIXELS // 2, random, job.jobs)
+        prior, scores = held_out.tuned(others=[Validation(trial, prior, seen, job.jobs)])
         field_weight, inverse_temperature = prior.field_weight or 0.0, prior.inverse_temperature
-        del seen
+        del seen, held_out
     fit.run(sampler, fit.steps)
     prior = _fit_field(network := fit.network(), sampler.patches, settings, job.part(3))
     prior = replace(prior, field_weight=field_weight, inverse_temperature=inverse_temperature)

@@ -98,14 +98,20 @@ class Validation:
         counts, sums = zip(*ordered_map(run, parts, self.jobs), strict=True)
         return Scores.of(np.sum(counts, axis=0)), sum(sums) / np.sum(counts)
 
-    def tuned(self, confidence: float | None = None) -> tuple[BorderPrior, Scores]:
+    def tuned(
+        self, confidence: float | None = None, others: Sequence["Validation"] = ()
+    ) -> tuple[BorderPrior, Scores]:
         """Return the prior whose field's weight gives the best mean IoU, and its scores.
 
-        Its temperature makes the mean confidence equal the accuracy, or else `confidence`.
+        The windows of `others` have an equal say in that weight. The temperature makes the mean
+        confidence equal the accuracy, or else `confidence`.
         """
-        priors = [replace(self.prior, field_weight=weight) for weight in _FIELD_WEIGHTS]
-        tested = [(prior, self.test(prior)[0]) for prior in priors]
-        prior, scores = max(tested, key=lambda each: each[1].mean_iou)
+
+        def score(prior: BorderPrior) -> float:
+            return sum(each.test(prior)[0].mean_iou for each in (self, *others))
+
+        prior = max((replace(self.prior, field_weight=each) for each in _FIELD_WEIGHTS), key=score)
+        scores, _ = self.test(prior)
         low, high = _TEMPERATURES
         for _ in range(6):
             middle = (low * high) ** 0.5
