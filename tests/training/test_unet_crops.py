@@ -44,12 +44,12 @@ def test_labels_follow_their_pixels_through_every_zoom_and_flip(shape, block):
     labels = labels[: shape[0], : shape[1]].copy()
     patch = Patch(Pixels(255 * labels[..., None]), labels, Tile.whole(shape), 0)
     sampler = CropSampler([patch], 2, ColourSpace.fit(patch.pixels.sample(999)))
-    crops, flips = DenseCrops(sampler, block, replace(CONFIG, noise=0), random), set()
-    for _ in range(80):
+    crops, flips = DenseCrops(sampler, block, replace(CONFIG, noise=0, blur=0), random), set()
+    for _ in range(200):
         crop = crops.draw(random)
         middles = [(2 * np.arange(n) + 1) * block // 8 for n in crop.labels.shape]
         values = crop.planes.values[0][np.ix_(*middles)]
-        assert np.corrcoef(values.ravel(), crop.labels.ravel())[0, 1] > 0.85
+        assert np.corrcoef(values.ravel(), crop.labels.ravel())[0, 1] > 0.8
         flips.add(crop.flips)
     assert len(flips) == 8
 

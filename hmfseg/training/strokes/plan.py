@@ -13,6 +13,7 @@ from hmfseg.training.strokes import rules
 from hmfseg.training.strokes.config import FOLDS, Config, Member
 
 _FEWEST_SAMPLES = 100_000  # that a member sees, however small the images are
+_SAMPLES_A_CLASS = 10_000  # likewise, since many classes take longer to tell apart
 _SMALL_CROP = 128
 _LEAST_JITTER = 0.3  # a network that sees little cannot tell other light from another class
 _HALF_CERTAIN = 3.5  # of the smallest `labelled_blocks`; one stroke has about as many
@@ -34,7 +35,8 @@ class Plan:
 
     @classmethod
     def of(cls, config: Config, crops: CropSampler, settings: TrainSettings) -> "Plan":
-        samples = min(max(crops.area, _FEWEST_SAMPLES), config.samples)
+        fewest = max(_FEWEST_SAMPLES, _SAMPLES_A_CLASS * crops.classes)
+        samples = min(max(crops.area, fewest), config.samples)
         block, (upright, framing) = settings.block or 4, rules.framing(crops)
         blocks = rules.labelled_blocks(crops)
         side = float(np.median([min(patch.tile.image_shape) for patch in crops.patches]))
