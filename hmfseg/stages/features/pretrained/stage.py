@@ -165,7 +165,12 @@ class PretrainedFeatures(RelativeFeatures):
 
     def margin(self, stride: int) -> int:
         """Return the pyramid's margin, and room for any window that reaches into it."""
-        return self.coarsest + SIDE * self.tokeniser.cell
+        return self._context + SIDE * self.tokeniser.cell
+
+    @property
+    def _context(self) -> int:
+        """The pyramid's margin. A U-Net's is wider, which costs little beside the tokens."""
+        return self.coarsest * (2 if self.pixel_planes else 1)
 
     def bytes_per_pixel(self, stride: int, states: int) -> float:
         tokens = 2 * self.tokeniser.width * (SIDE / (SIDE - OVERLAP) / self.tokeniser.cell) ** 2
@@ -173,7 +178,7 @@ class PretrainedFeatures(RelativeFeatures):
 
     def extract(self, pixels: Pixels, tile: Tile) -> FeatureMaps:
         """Describe a tile, leaving out the margin that only the network needs."""
-        step, near = self.alignment, tile.core.grown(self.coarsest, tile.image_shape)
+        step, near = self.alignment, tile.core.grown(self._context, tile.image_shape)
         near = replace(near, top=near.top // step * step, left=near.left // step * step)
         windows = self.tokeniser.windows(pixels, tile, near)
         pixels = pixels.crop(near.within(tile.padded).slices)
