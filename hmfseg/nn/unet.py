@@ -64,7 +64,7 @@ class UNet(NamedTuple):
         Each level's `features` are (features, rows, columns padded to whole vectors).
         """
         features = tuple(features[: len(self.scaling)])
-        workspace = Workspace.of(self, features, shape, keep_inputs=False)
+        workspace = Workspace.of(self, features, shape, keep_all=False)
         forward(self, features, workspace)
         return activation(workspace, 0, UP)
 
@@ -87,20 +87,23 @@ class Workspace(NamedTuple):
 
     @classmethod
     def of(
-        cls, network: UNet, features: Sequence[Floats], shape: Shape, keep_inputs: bool
+        cls, network: UNet, features: Sequence[Floats], shape: Shape, keep_all: bool
     ) -> "Workspace":
-        """Only backpropagation needs to `keep_inputs`; otherwise they take one row."""
+        """Lay out the memory. Only backpropagation needs to `keep_all`; otherwise it is reused."""
         (rows, columns), widths, size = shape, network.widths, 0
         table = np.zeros((len(widths), 6, 4), np.int64)
         for level, (width, finer) in enumerate(zip(widths, [0, *widths], strict=False)):
             count, _, padded = features[level].shape
             shapes = [(rows + 2, columns + 2, n) for n in (width, width, width, finer, width)]
-            shapes.append((rows if keep_inputs else 1, count, padded))
+            shapes.append((rows if keep_all else 1, count, padded))
+            shared = {} if level else {DOWN: ENCODE}  # which activations take another's place
+            if not keep_all or level == len(widths) - 1:
+                shared[MERGED] = DOWN
+            if level and not keep_all:
+                shared[UP] = ENCODE
             for role, own in enumerate(shapes):
-                if (level, role) == (0, DOWN):
-                    table[level, role] = table[level, ENCODE]
-                elif (level, role) == (len(widths) - 1, MERGED):
-                    table[level, role] = table[level, DOWN]
+                if role in shared:
+                    table[level, role] = table[level, shared[role]]
                 else:
                     table[level, role] = size, *own
                     size += own[0] * own[1] * own[2]

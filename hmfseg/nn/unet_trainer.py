@@ -89,7 +89,7 @@ class UNetTrainer:
         """
         shape = len(labels) // subpixel.SIDE, labels.shape[1] // subpixel.SIDE
         features = tuple(features[: len(self.network.scaling)])
-        work = Workspace.of(self.network, features, shape, keep_inputs=True)
+        work = Workspace.of(self.network, features, shape, keep_all=True)
         errors = Workspace(aligned(work.values.shape, np.float32), work.table)
         state = self._state.transposed, self._state.gradients[shard]
         _accumulate(self.network, features, labels, weights, work, errors, *state)

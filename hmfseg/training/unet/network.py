@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hmfseg._kernels.simd import padded
-from hmfseg.arrays import UNLABELLED, Floats
+from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.nn.parameters import Parameters
 from hmfseg.nn.subpixel import SIDE
 from hmfseg.nn.unet import ENCODE, ROLES, UNet
@@ -107,17 +107,25 @@ class NetworkFit:
             for each in (sampler, strokes or sampler)
         )
 
+        def draw(shard: int) -> tuple[list[Floats], Indices, Floats]:
+            if strokes and streams[shard].random() < config.strokes:
+                crop = sparse.draw(streams[shard])
+                labelled = crop.labels != UNLABELLED
+                weight = _STROKE_WEIGHT * labelled.size / (np.count_nonzero(labelled) + 1)
+                weights = labelled * np.float32(min(max(weight, 1), _MOST_WEIGHT))
+            else:
+                crop = dense.draw(streams[shard], self._alone)
+                weights = self._weights.take(crop.labels)
+            return self._inputs(crop), crop.labels, weights
+
+        # Drawing holds the GIL. Every other shard draws a crop ahead, so that threads take turns.
+        ahead = {shard: draw(shard) for shard in range(1, SHARDS, 2)}
+
         def accumulate(shard: int) -> None:
             for _ in range(self._crops):
-                if strokes and streams[shard].random() < config.strokes:
-                    crop = sparse.draw(streams[shard])
-                    labelled = crop.labels != UNLABELLED
-                    weight = _STROKE_WEIGHT * labelled.size / (np.count_nonzero(labelled) + 1)
-                    weights = labelled * np.float32(min(max(weight, 1), _MOST_WEIGHT))
-                else:
-                    crop = dense.draw(streams[shard], self._alone)
-                    weights = self._weights.take(crop.labels)
-                trainer.accumulate(shard, self._inputs(crop), crop.labels, weights)
+                trainer.accumulate(shard, *(ahead.get(shard) or draw(shard)))
+                if shard in ahead:
+                    ahead[shard] = draw(shard)
 
         def update(shard: int) -> None:
             rate = config.learning_rate * max(_BRIEF / self.steps, 1) ** 0.5
