@@ -3,8 +3,8 @@
 None means that the user left the choice to hmfseg.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any, Literal, get_args
@@ -25,6 +25,7 @@ Combination = Literal["bands", "planes"]
 Rest = Literal["background", "unlabelled"]
 Effort = Literal["quick", "normal", "long"]
 Unlabelled = int | str | tuple[int, int, int]  # a mask value, a colour, "planes" or "none"
+Channels = str | int | Sequence[str | int]  # names or numbers from 1; a text has commas between
 LegendSource = str | PathLike[str] | Mapping[Any, Any]  # a file, or a dictionary of names
 
 EFFORTS = get_args(Effort)
@@ -79,7 +80,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
 SWITCHES = frozenset(
     ["by_plane", "distil", "match", "objects", "overwrite", "probabilities", "split", "state_map"]
 )
-OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, "region"])
+OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, "channels", "region"])
 WORDS = frozenset(["none", "planes"]).union(*_CHOICES.values())  # that an option can be set to
 
 
@@ -87,6 +88,8 @@ def checked(name: str, value: Any) -> Any:
     """Check an option, and return a NumPy integer as a plain one, which cannot overflow."""
     if value is None:
         return None
+    if name == "channels":
+        return _channel_list(value)
     option = name.replace("_", "-")
     if name in _CHOICES and not (isinstance(value, str) and value in _CHOICES[name]):
         choices = ", ".join(_CHOICES[name])
@@ -104,6 +107,18 @@ def checked(name: str, value: Any) -> Any:
         wanted = f"a whole number from {low} to {high}"
         raise UsageError(f"--{option} must be {wanted}, not {brief(value)}")
     return int(value)
+
+
+def _channel_list(value: Any) -> tuple[str, ...]:
+    listed = value.split(",") if isinstance(value, str) else value
+    listed = listed.tolist() if hasattr(listed, "tolist") else listed
+    listed = listed if isinstance(listed, Sequence) else [listed]
+    words = tuple(" ".join(str(one).split()) for one in listed)
+    _refuse(
+        not (words and all(words) and all(isinstance(one, str | Integral) for one in listed)),
+        f"--channels takes names or numbers from 1, such as DAPI,GFP or 1,3; not {brief(value)}",
+    )
+    return words
 
 
 def brief(value: object) -> str:
@@ -139,6 +154,18 @@ class ImageSettings:
         return Overrides.parse(self.pixel_size, self.nodata, self.combine)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InputSettings(ImageSettings):
+    """The options for the images that a model reads."""
+
+    channels: Channels | None = None
+
+    @property
+    def overrides(self) -> Overrides:
+        stated = Overrides.parse(self.pixel_size, self.nodata, self.combine)
+        return replace(stated, channels=checked("channels", self.channels) or ())
+
+
 @dataclass(frozen=True, slots=True)
 class MaskSettings:
     """The options that say how masks and shapes are read."""
@@ -157,7 +184,7 @@ class MaskSettings:
 
 
 @dataclass(frozen=True, slots=True)
-class TrainSettings(ImageSettings):
+class TrainSettings(InputSettings):
     classes: int | None = None
     preset: str | None = None
     emission: str | None = None
@@ -253,7 +280,7 @@ class TrainSettings(ImageSettings):
 
 
 @dataclass(frozen=True, slots=True)
-class SegmentSettings(ImageSettings):
+class SegmentSettings(InputSettings):
     rule: str = "global"
     order: int | None = None
     trees: int | None = None
@@ -272,7 +299,7 @@ class SegmentSettings(ImageSettings):
 
 
 @dataclass(frozen=True, slots=True)
-class ScoreSettings(ImageSettings):
+class ScoreSettings(InputSettings):
     estimator: str | None = None
     method: str = "forward"
     trees: int | None = None

@@ -82,6 +82,7 @@ class Overrides:
     nodata: float | Literal["none"] | None = None
     combine: str | None = None  # "bands" or "planes": a folder is one image
     fourth_axis: str | None = None  # of a NIfTI: "time" or "channels"
+    channels: tuple[str, ...] = ()  # those to read, each a name or a number from 1; else all
 
     def for_channels(self, count: int) -> "Overrides":
         """Settle a NIfTI's fourth axis by a model's channels, since few headers say what it is."""

@@ -58,6 +58,7 @@ class Model:
         trees: int | None = None,
         seed: int = 0,
         tile: int | None = None,
+        channels: settings.Channels | None = None,
         pixel_size: str | None = None,
         nodata: float | str | None = None,
         combine: settings.Combination | None = None,
@@ -86,6 +87,8 @@ class Model:
             The seed of all random draws.
         tile : int, optional
             The side of a tile, in pixels.
+        channels : str, int or list, optional
+            Use these channels, by name or by number from 1. The default is those of training.
         pixel_size : str, optional
             Such as `"0.5um"`, or `"0.5,0.5,2um"` for a volume, in place of what the image says.
         nodata : float or "none", optional
@@ -144,6 +147,7 @@ class Model:
         method: settings.Method = "forward",
         trees: int | None = None,
         seed: int = 0,
+        channels: settings.Channels | None = None,
         pixel_size: str | None = None,
         nodata: float | str | None = None,
         combine: settings.Combination | None = None,
@@ -163,6 +167,8 @@ class Model:
             How many dependency trees to draw.
         seed : int
             The seed of all random draws.
+        channels : str, int or list, optional
+            As for `segment`.
         pixel_size : str, optional
             As for `segment`.
         nodata : float or "none", optional

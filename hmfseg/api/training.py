@@ -36,6 +36,7 @@ def train(
     block: int | None = None,
     trees: int | None = None,
     seed: int = 0,
+    channels: settings.Channels | None = None,
     pixel_size: str | None = None,
     nodata: float | str | None = None,
     combine: settings.Combination | None = None,
@@ -89,6 +90,8 @@ def train(
         How many dependency trees to draw.
     seed : int
         The seed of all random draws.
+    channels : str, int or list, optional
+        Use only these channels, by name or by number from 1, as in `["DAPI", 3]`.
     pixel_size : str, optional
         Such as `"0.5um"`, or `"0.5,0.5,2um"` for a volume, in place of what the images say.
     nodata : float or "none", optional

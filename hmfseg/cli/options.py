@@ -84,6 +84,11 @@ combine = click.option(
     type=click.Choice(settings.COMBINATIONS),
     help="Read the files of each folder as the bands or planes of one image, in order of name.",
 )
+channels = click.option(
+    "--channels",
+    metavar="LIST",
+    help="Use only these channels, by name or by number from 1, such as DAPI,GFP or 1,3.",
+)
 class_field = click.option(
     "--class-field", metavar="NAME", help="The attribute of a shape that holds its class."
 )

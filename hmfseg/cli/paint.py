@@ -23,6 +23,7 @@ from hmfseg.extras import require
 @options.features
 @options.distil
 @options.combine
+@options.channels
 @options.pixel_size
 @options.nodata
 @options.jobs

@@ -30,6 +30,7 @@ from hmfseg.cli import console, options
 )
 @options.trees
 @options.seed
+@options.channels
 @options.pixel_size
 @options.nodata
 @options.combine

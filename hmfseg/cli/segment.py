@@ -42,6 +42,7 @@ _flag = partial(click.option, is_flag=True)
 @options.trees
 @options.seed
 @click.option("--tile", metavar="PX", type=int, help="The side of a tile. Default: automatic.")
+@options.channels
 @options.pixel_size
 @options.nodata
 @options.combine

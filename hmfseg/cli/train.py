@@ -51,6 +51,7 @@ from hmfseg.errors import TrainingWarning
 @options.distil
 @options.trees
 @options.seed
+@options.channels
 @options.pixel_size
 @options.nodata
 @options.combine

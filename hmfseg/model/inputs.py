@@ -21,7 +21,7 @@ def open_input(image: Any, overrides: Overrides, channels: int, volumes: bool) -
         return ImageFile(image)
     shape: tuple[int, ...] = getattr(image, "shape", ())
     is_grey_stack = len(shape) == 3 and channels == 1 and shape[2] not in _PICTURE_CHANNELS
-    if volumes and (len(shape) == 4 or is_grey_stack):
+    if volumes and (len(shape) == 4 or (is_grey_stack and not overrides.channels)):
         return ImageFile(stored_volume(image, "the array", overrides))
     file = open_image(image, overrides=overrides.for_channels(channels))
     if file.header.planes > 1 and not volumes:

@@ -27,7 +27,7 @@ from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.stack import opening_plane, stack_axes
 from hmfseg.paint.suggesting import Place, suggest
 from hmfseg.paint.viewing import Canvas, Preview, held_window
-from hmfseg.settings import Combination, Effort, LegendSource, Rest, TrainSettings
+from hmfseg.settings import Channels, Combination, Effort, LegendSource, Rest, TrainSettings
 from hmfseg.threads import Progress, no_progress
 from hmfseg.windows import Window
 
@@ -66,6 +66,7 @@ class Session:
         legend: LegendSource | None = None,
         class_field: str | None = None,
         rest: Rest | None = None,
+        channels: Channels | None = None,
         pixel_size: str | None = None,
         nodata: float | str | None = None,
         combine: Combination | None = None,
@@ -80,6 +81,7 @@ class Session:
             legend=legend,
             class_field=class_field,
             rest=rest,
+            channels=channels,
             pixel_size=pixel_size,
             nodata=nodata,
             combine=combine,
@@ -216,6 +218,8 @@ class Session:
         for name in "combine", "pixel_size", "nodata":
             value = getattr(self.scribbles.settings, name)
             words += [f"--{name.replace('_', '-')}={value}"] * (value is not None)
+        if channels := self.scribbles.settings.overrides.channels:
+            words.append(f"--channels={','.join(channels)}")
         return shlex.join(map(str, words))
 
     # Moving about
