@@ -174,6 +174,7 @@ class MaskSettings:
     legend: LegendSource | None = None
     class_field: str | None = None
     rest: str | None = None  # None follows the program that saved the shapes
+    objects: bool = False  # each number in a mask, or each shape, is one object
 
     def __post_init__(self) -> None:
         _check_each(self)
@@ -204,10 +205,11 @@ class TrainSettings(InputSettings):
     features: str | PathLike[str] | None = None  # a Hugging Face name, or a folder
     effort: str = "normal"  # how long to train
     distil: bool = False  # save a model that needs no pretrained network
+    objects: bool = False  # each number in a mask, or each shape, is one object
 
     @property
     def masks(self) -> MaskSettings:
-        return MaskSettings(self.unlabelled, self.legend, self.class_field, self.rest)
+        return MaskSettings(self.unlabelled, self.legend, self.class_field, self.rest, self.objects)
 
     def __post_init__(self) -> None:
         _check_each(self)
@@ -272,6 +274,7 @@ class TrainSettings(InputSettings):
             _refuse(
                 self.unlabelled is not None or self.legend, "--unlabelled and --legend need MASKS"
             )
+            _refuse(self.objects, "--objects needs MASKS")
             self.masks.check_pictures()
         _refuse(
             not self.is_gaussian and self.block not in (None, *NETWORK_BLOCKS),

@@ -19,6 +19,7 @@ def train(
     masks: LabelMaps | None = None,
     *,
     classes: int | None = None,
+    objects: bool = False,
     unlabelled: settings.Unlabelled | None = None,
     legend: settings.LegendSource | None = None,
     class_field: str | None = None,
@@ -56,6 +57,8 @@ def train(
         Masks, scribbles or shapes. Files are paired with images by name, and arrays by position.
     classes : int, optional
         Without masks, the number of classes to find.
+    objects : bool
+        Learn to tell objects apart. Each number in a mask, or each shape, is one object.
     unlabelled : int or str, optional
         What marks pixels with no class: a mask value, `"#rrggbb"`, `"planes"` or `"none"`.
     legend : path or dict, optional

@@ -16,6 +16,9 @@ from hmfseg.errors import TrainingWarning
     "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to write."
 )
 @click.option("--classes", metavar="K", type=int, help="Without MASKS: find this many classes.")
+@click.option(
+    "--objects", is_flag=True, help="Each number in a mask, or each shape, is one object."
+)
 @options.unlabelled
 @options.legend
 @options.class_field
@@ -71,6 +74,7 @@ def train(
     Examples:
       hmfseg train images masks -o model.hmf
       hmfseg train images scribbles -o model.hmf --unlabelled 0
+      hmfseg train nuclei instances -o model.hmf --objects
       hmfseg train photos masks -o model.hmf --features facebook/dinov2-small
       hmfseg train scenes fields.gpkg -o model.hmf --class-field crop --combine bands
       hmfseg train images -o model.hmf --classes 4
