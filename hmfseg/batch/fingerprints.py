@@ -10,6 +10,7 @@ from hmfseg.io.bands import band_files, quality_files, slice_files
 from hmfseg.io.format_table import folder_format, format_of
 from hmfseg.io.formats.gdal.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
+from hmfseg.io.series_paths import file_of
 from hmfseg.io.zarr_folders import files_of
 
 
@@ -18,7 +19,7 @@ def digest(path: Path) -> str:
     if path.is_dir():  # a Zarr
         listed = "".join(f"{file.relative_to(path)} {digest(file)}" for file in files_of(path))
         return hashlib.sha256(os.fsencode(listed)).hexdigest()[:32]
-    with path.open("rb") as file:
+    with file_of(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
@@ -30,7 +31,8 @@ def fingerprint(path: Path, region: Path | None = None) -> str:
     if region:
         of_region = hashlib.sha256(os.fsencode(fingerprint(region))).hexdigest()[:16]
         return f"{of_region}:{fingerprint(path)}"
-    if not os.access(path, os.F_OK):
+    file = file_of(path)
+    if not os.access(file, os.F_OK):
         return "missing"
     if path.is_dir():  # its own times change with whatever else is put in it
         if folder_format(path):
@@ -40,7 +42,7 @@ def fingerprint(path: Path, region: Path | None = None) -> str:
             parts = map(fingerprint, sorted({*files, *path.glob("MTD_MSIL*.xml")}))
         listed = os.fsencode("".join(parts))
         return f"0 0 {hashlib.sha256(listed).hexdigest()[:16]} {path.resolve()}"
-    status, others = path.stat(), sidecars(path)
+    status, others = file.stat(), sidecars(file)
     if path.suffix.lower() == ".shp":
         others += filter(Path.exists, [path.with_suffix(".prj")])
     with suppress(InputError), reading(str(path)):  # it fails by name when it is opened

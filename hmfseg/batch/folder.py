@@ -13,6 +13,7 @@ from hmfseg.batch.staging import NameTakenError, publish
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import refuse_foreign_folder, writing
 from hmfseg.io.format_table import folder_format, format_by_suffix
+from hmfseg.io.series_paths import file_of
 
 SUMMARY = "summary.csv"
 
@@ -175,6 +176,10 @@ class OutputFolder:
 
 def _differ(first: Path, second: Path) -> bool:
     """Tell whether these are two images, rather than one that was changed, moved or copied."""
+    files = file_of(first), file_of(second)
+    if first.name.removeprefix(files[0].name) != second.name.removeprefix(files[1].name):
+        return files[0].exists()  # as two series of one file
+    first, second = files
     if first.is_dir() and second.is_dir():
         return not (first.samefile(second) or digest(first) == digest(second))
     are_files = all(os.access(path, os.R_OK) and path.is_file() for path in (first, second))

@@ -15,6 +15,7 @@ from hmfseg.io.format_table import Format, map_format_of
 from hmfseg.io.images.header import Header
 from hmfseg.io.labels.legends import LEGEND_NAMES
 from hmfseg.io.labels.shapes.files import has_shape_suffix
+from hmfseg.io.series_paths import file_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +72,7 @@ def refuse_inputs(existing: Sequence[Path], inputs: Iterable[Path], option: str 
         return (status.st_dev, status.st_ino) if status else path
 
     outputs = {identity(path): path for path in existing}
-    for path in inputs if outputs else ():
+    for path in map(file_of, inputs) if outputs else ():
         if any(identity(place) in outputs for place in (path, *path.resolve().parents)):
             raise OutputError(
                 f"{path}: is an input, which is never replaced; choose another {option}"

@@ -13,6 +13,7 @@ from hmfseg.errors import ClusterError
 from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.opening import open_image
+from hmfseg.io.series_paths import file_of
 from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.units import NO_OVERRIDES, Overrides
 from hmfseg.windows import Window
@@ -25,9 +26,10 @@ def _not_shared_error(path: Path) -> ClusterError:
 
 
 def _size(path: Path) -> int | None:
-    if not os.access(path, os.R_OK):
+    file = file_of(path)
+    if not os.access(file, os.R_OK):
         return None
-    return 0 if path.is_dir() else path.stat().st_size
+    return 0 if file.is_dir() else file.stat().st_size
 
 
 class SavedModel:

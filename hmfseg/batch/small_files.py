@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from hmfseg.batch.runner import Failure, File, Result, Runner
+from hmfseg.io.series_paths import file_of
 from hmfseg.threads import no_progress
 
 Staged = TypeVar("Staged")
@@ -52,5 +53,6 @@ def map_small_files(
 
 
 def _is_small(file: File) -> bool:
+    path = file_of(file.path)
     # Unlike Path.is_file, this never raises.
-    return os.path.isfile(file.path) and file.path.stat().st_size < _SMALL_BYTES  # noqa: PTH113
+    return os.path.isfile(path) and path.stat().st_size < _SMALL_BYTES  # noqa: PTH113
