@@ -10,8 +10,10 @@ import numpy as np
 from hmfseg.arrays import Array
 from hmfseg.classes import Classes, Colour, distinct_colours
 from hmfseg.io.format_table import TIFF, Format, map_formats
+from hmfseg.io.images.dialects import size_fields
 from hmfseg.io.images.geometry import geometry_record
 from hmfseg.io.images.header import Header
+from hmfseg.units import METRES
 from hmfseg.windows import Window
 
 # Rounding probabilities to this step halves their files and the time to compress them.
@@ -184,6 +186,29 @@ def label_spec(classes: Classes, header: Header) -> MapSpec:
     dtype = np.min_scalar_type(max(colours))
     shown = colours if dtype.itemsize <= 2 else {}
     return MapSpec(header, dtype, metadata, colours=shown, nodata=classes.unlabelled)
+
+
+def object_spec(classes: Classes, header: Header, count: int, volumes: bool) -> MapSpec:
+    """Describe a map of objects numbered from 1 to `count`, which were found in `volumes` or not.
+
+    Gaps are 0 like the background, since other programs take any other number for an object.
+    """
+    dtype = np.promote_types(np.min_scalar_type(count), np.uint16)
+    if dtype.itemsize > 2 and header.dialect == "imagej" and not header.grid:
+        header = _in_ome(header)  # ImageJ's own format has no such numbers
+    metadata = label_spec(classes, header).metadata | {"map": "objects", "volumes": volumes}
+    return MapSpec(header, dtype, metadata)
+
+
+def _in_ome(header: Header) -> Header:
+    """Restate ImageJ's voxel size and frame interval in the words of OME."""
+    size, own = header.pixel_size, header.calibration
+    if size is None or size.unit not in METRES:
+        return header
+    fields = size_fields("ome", {}, replace(size, step=header.plane_step))
+    if "finterval" in own and own.get("tunit", "sec") in ("sec", "s"):
+        fields["calibration"]["TimeIncrement"] = own["finterval"]
+    return replace(header, dialect="ome", **fields)
 
 
 def probability_spec(classes: Classes, header: Header) -> MapSpec:
