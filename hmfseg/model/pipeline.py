@@ -8,7 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
-from hmfseg.arrays import Bools
+import numpy as np
+
+from hmfseg.arrays import Bools, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.images.channels import with_channels
@@ -18,19 +20,21 @@ from hmfseg.io.images.planes import ImageFile, Plane, some_planes
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.rescaled import at_size
 from hmfseg.io.images.stored import StoredImage
-from hmfseg.io.images.volume import DepthSpec, Slab, Volume, VolumePlane
+from hmfseg.io.images.volume import DepthSpec, Slab, Volume, VolumePlane, step_in_pixels
 from hmfseg.model.archive import FORMAT_VERSION, read_archive, write_archive
 from hmfseg.model.chunks import chunk_side, cut_slabs, read_through, single_plane
 from hmfseg.model.description import describe_classes, describe_training, in_shown_order
 from hmfseg.model.familiarity import Familiarity, lower_confidence
 from hmfseg.model.hot_pixels import OutlierLimits
 from hmfseg.model.inputs import open_input
+from hmfseg.model.objects import ObjectModel
 from hmfseg.model.prediction import Prediction
 from hmfseg.model.scaling import ScaledTile, scaled_tiles
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
+from hmfseg.objects.decoder import Decoder
 from hmfseg.pixels import Pixels
 from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
@@ -53,6 +57,7 @@ class Pipeline:
     format_version: int = FORMAT_VERSION  # of the file that it came from
     flat: Segmenter | None = None  # of a model of volumes, for planes that have no neighbours
     hot_pixels: OutlierLimits | None = None  # if the training images had any
+    objects: ObjectModel | None = None  # with it, the segmenter's classes are depth bands
 
     @classmethod
     def read(cls, record: Record, version: int) -> "Pipeline":
@@ -61,8 +66,12 @@ class Pipeline:
         segmenter = scorer if own else Segmenter.read(record.part("segmenter"))
         channels, images = scorer.features.channels, record.part("images")
         input_spec = InputSpec.read(images.part("kind"), channels) if images.has("kind") else None
+        objects = None
+        if record.has("objects"):
+            objects = ObjectModel.read(record.part("objects"), len(classes))
+        states = len(objects.bands if objects else classes)
         sizes = segmenter.features.channels, segmenter.emission.classes, scorer.emission.classes
-        fits = sizes == (channels * _layers(segmenter, input_spec), len(classes), len(classes))
+        fits = sizes == (channels * _layers(segmenter, input_spec), states, len(classes))
         fits = fits and scorer.prior.tag == "tied"
         record.require(fits, "segmenter", "does not fit the classes and the scorer")
         value_range = ValueRange.read(images.part("value_range"), channels)
@@ -72,7 +81,7 @@ class Pipeline:
             familiarity = Familiarity.read(record.part("familiarity"), channels, scorer)
         flat = Segmenter.read(record.part("flat")) if record.has("flat") else None
         if flat:
-            fits = (flat.features.channels, flat.emission.classes) == (channels, len(classes))
+            fits = (flat.features.channels, flat.emission.classes) == (channels, states)
             fits = fits and segmenter.needs_volume and not flat.needs_volume
             record.require(fits, "flat", "does not fit the segmenter")
         hot = None
@@ -89,6 +98,7 @@ class Pipeline:
             version,
             flat,
             hot,
+            objects,
         )
 
     def record(self) -> dict[str, Any]:
@@ -103,6 +113,7 @@ class Pipeline:
             "flat": self.flat and self.flat.record(),
             "scorer": None if self.scorer is self.segmenter else self.scorer.record(),
             "familiarity": self.familiarity and self.familiarity.record(self.scorer),
+            "objects": self.objects and self.objects.record(),
             "training": self.training.record(),
         }
 
@@ -142,7 +153,29 @@ class Pipeline:
                 return [(n, tile.core, part) for n, part in zip(planes, parts, strict=True)]
 
             chunks = ordered_map(label, product(self.slabs(file.header), tiles), _threads(jobs))
-            return Prediction.joined(self.classes, file.header, chain.from_iterable(chunks))
+            found = Prediction.joined(self.classes, file.header, chain.from_iterable(chunks))
+            if found.height is None:
+                return found
+            return replace(found, objects=self.number_objects(found.height, file.stored))
+
+    def decoder(self, image: StoredImage) -> Decoder:
+        """Return the decoder of a model of objects, for the pixels and planes of an image."""
+        assert self.objects
+        header, working = image.header, self.working_shape(image)
+        step = None
+        if self.depth and _depth_of(image) > 1:
+            step = step_in_pixels(header, working) or self.depth.step
+        down, across = (ours / its for ours, its in zip(working, header.shape, strict=True))
+        return self.objects.decoder.on_grid(step, down, across)
+
+    def number_objects(self, height: Indices, image: StoredImage) -> Indices:
+        """Decode the height of a whole image. Each of its `volumes` is numbered from 1."""
+        planes, decoder = height.reshape(-1, *image.header.shape), self.decoder(image)
+        numbers = np.empty(planes.shape, np.uint32)
+        for volume in self.volumes(image.header):
+            own = slice(volume.start, volume.stop, volume.step)
+            numbers[own] = decoder.decode_array(planes[own])
+        return numbers.reshape(height.shape)
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """Return log P(image | model) in nats. The options are those of `ScoreSettings`."""
@@ -182,6 +215,7 @@ class Pipeline:
             "pixel_size": input_spec["pixel_size"],
             "volumes": input_spec["depth"] if self.sees_volumes else None,
             **describe_classes(classes),
+            **({"objects": self.objects.describe()} if self.objects else {}),
             "settings": in_shown_order(settings),
             "training": describe_training(record, classes),
         }
@@ -237,11 +271,16 @@ class Pipeline:
             return segmenter.tiles(shape, size)
         return scaled_tiles(segmenter, shape, working, size)
 
+    def volumes(self, header: Header) -> list[range]:
+        """List the planes that share objects. For a model of single planes, none do."""
+        if self.sees_volumes:
+            return header.volumes(True)
+        return [range(plane, plane + 1) for plane in range(header.planes)]
+
     def slabs(self, header: Header) -> list[range]:
         """List the planes that are labelled together. No option changes them, or the labels."""
-        volumes = header.volumes(True) if self.sees_volumes else [range(header.planes)]
         depth = self.segmenter.prior.slab_depth
-        return [slab for volume in volumes for slab in cut_slabs(volume, depth)]
+        return [slab for volume in self.volumes(header) for slab in cut_slabs(volume, depth)]
 
     def segment_tile(self, raster: Raster, tile: Tile, settings: SegmentSettings) -> Prediction:
         """Label the core of one tile of a preprocessed plane."""
@@ -266,26 +305,32 @@ class Pipeline:
         """Label a chunk of a volume that is at the scale of training."""
         slab, segmenter = Slab(volume, tile.padded), self._segmenter_for(volume.planes)
         position = SlabPosition(places, volume.planes, volume.step / volume.depth.step)
-        results = segmenter.segment_slab(slab.layered, position, tile, settings)
-        for place, (found, states) in zip(places, results, strict=True):
-            pixels = slab.alone(place)
+        asked = _with_probabilities(settings) if self.objects else settings
+        results = segmenter.segment_slab(slab.layered, position, tile, asked)
+        for place, (labels, states) in zip(places, results, strict=True):
+            pixels, found, height = slab.alone(place), labels, None
+            if self.objects:  # before unfamiliar pixels lose their probabilities
+                found, height = self.objects.bands.fold(labels, settings.probabilities)
             unfamiliar = self._flag_unfamiliar(found, volume.plane(place), pixels, tile)
-            yield Prediction(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
+            prediction = Prediction(self.classes, *found, states, unfamiliar, height)
+            yield prediction.without_gaps(pixels, tile)
 
     def _resampled(
         self, volume: Volume, places: range, tile: ScaledTile, settings: SegmentSettings
     ) -> Iterator[Prediction]:
         """Label a chunk at the scale of training, and resample the result to the image's own."""
         resized = read_through(volume, lambda plane: at_size(plane, tile.inner.image_shape))
-        asked = replace(settings, probabilities=settings.rule != "viterbi")
-        results = self._segment_slab(resized, places, tile.inner, asked)
+        results = self._segment_slab(resized, places, tile.inner, _with_probabilities(settings))
         for place, inner in zip(places, results, strict=True):
             labels = PixelLabels(inner.indices, inner.confidence, inner.probabilities)
             found = tile.labels(labels, settings.probabilities)
             states = None if inner.states is None else tile.nearest(inner.states)
             unfamiliar = None if inner.unfamiliar is None else tile.nearest(inner.unfamiliar)
-            pixels = volume.plane(place).read(tile.padded)
-            yield Prediction(self.classes, *found, states, unfamiliar).without_gaps(pixels, tile)
+            height = None
+            if self.objects and inner.height is not None:
+                height = tile.height(inner.height, self.objects.bands.has_objects[found.indices])
+            prediction = Prediction(self.classes, *found, states, unfamiliar, height)
+            yield prediction.without_gaps(volume.plane(place).read(tile.padded), tile)
 
     def _flag_unfamiliar(
         self, found: PixelLabels, raster: Raster, pixels: Pixels, tile: Tile
@@ -302,6 +347,11 @@ class Pipeline:
         unfamiliar = self.familiarity.unfamiliar(pixels, tile.image_shape)[core]
         lower_confidence(found, unfamiliar, len(self.classes))
         return unfamiliar
+
+
+def _with_probabilities(settings: SegmentSettings) -> SegmentSettings:
+    """Return settings that ask for probabilities, if their rule gives any."""
+    return replace(settings, probabilities=settings.rule != "viterbi")
 
 
 def _depth_of(image: StoredImage) -> int:

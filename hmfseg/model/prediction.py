@@ -12,7 +12,7 @@ from hmfseg.io.images.header import Header
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Tile, Window
 
-_ARRAYS = "indices", "confidence", "probabilities", "states", "unfamiliar"
+_ARRAYS = "indices", "confidence", "probabilities", "states", "unfamiliar", "height"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,6 +28,9 @@ class Prediction:
     probabilities: Floats | None  # (rows, columns, classes) float32; None under Viterbi
     states: Indices | None  # (rows, columns): the hidden state, if asked for
     unfamiliar: Bools | None = None  # (rows, columns): unlike all of training; None in format 1
+    # From a model of objects. The height is what its decoder reads, and is 0 outside objects.
+    height: Indices | None = None  # (rows, columns) uint8
+    objects: Indices | None = None  # (rows, columns) uint32, of a whole image only
 
     @property
     def labels(self) -> Indices:
@@ -60,4 +63,6 @@ class Prediction:
                 self.probabilities[missing] = np.nan
             if self.unfamiliar is not None:
                 self.unfamiliar[missing] = False
+            if self.height is not None:
+                self.height[missing] = 0
         return self

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats
+from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.io.images.rescaled import Resizing
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.stages.protocols import PixelLabels
@@ -25,6 +25,11 @@ class ScaledTile(Tile):
     def nearest(self, values: Array) -> Array:
         """Resample values of the inner core to this one, by nearest neighbour."""
         return self.resizing.nearest(values, self.inner.core, self.core)
+
+    def height(self, inner: Array, is_object: Bools) -> Array:
+        """Resample the inner tile's uint8 height, which stays above 0 just where objects are."""
+        smooth = self.resizing.resample(inner, self.inner.core, self.core)
+        return np.maximum(smooth + 0.5, 1).astype(np.uint8) * is_object
 
     def labels(self, inner: PixelLabels, keep_probabilities: bool) -> PixelLabels:
         """Resample the inner tile's labels, whose probabilities are NaN at gaps.

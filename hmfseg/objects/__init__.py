@@ -1,0 +1,1 @@
+"""From a network's depth bands to numbered objects. docs/objects.md has the method."""
