@@ -1,6 +1,6 @@
 """`hmfseg.measure`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -89,8 +89,8 @@ def measure(
     >>> found["area"][found["value"] == 1].tolist()
     [4.0, 2.5]
     """
-    for_files = {"vectors": None, "nodata": None}
-    chosen = settings.MeasureSettings(**options_of(settings.MeasureSettings, locals() | for_files))
+    unset = dict.fromkeys(field.name for field in fields(settings.MeasureSettings))
+    chosen = settings.MeasureSettings(**options_of(settings.MeasureSettings, unset | locals()))
     found, own_legend = find_label_maps(
         label_maps(listed(labels, "labels"), "label map", []), chosen
     )

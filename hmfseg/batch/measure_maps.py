@@ -86,7 +86,7 @@ def _source(image: Path, one: LabelMap, reading: MaskReading) -> ClassifiedMap:
     for code, count in one.summary.counts.items():
         counts[reading.indices[mask].get(code, UNLABELLED)] += count
     reader = partial(_keys, one, reading)
-    return ClassifiedMap(image, mask.header, reading.classes, reader, counts, bool(one.ids))
+    return ClassifiedMap(image, mask, reading, reader, counts, bool(one.ids))
 
 
 def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:

@@ -61,14 +61,21 @@ def named_backgrounds(classes: Classes) -> frozenset[int]:
 def _chosen(classes: Classes, option: str) -> Background:
     if option.casefold() == "none":
         return Background()
+    if indices := find_class(classes, option):
+        return Background(indices)
+    raise UsageError(f"--background takes none, or {list_classes(classes)}; not {option!r}")
+
+
+def find_class(classes: Classes, option: str) -> frozenset[int]:
+    """Return the indices of the classes that have this name or value. There may be none."""
     for spellings, typed in (
         (classes.names, option),
         (map(str, classes.values), option),
         (map(str.casefold, classes.names), option.strip().casefold()),
     ):
         if indices := frozenset(i for i, spelling in enumerate(spellings) if spelling == typed):
-            return Background(indices)
-    raise UsageError(f"--background takes none, or {list_classes(classes)}; not {option!r}")
+            return indices
+    return frozenset()
 
 
 def list_classes(classes: Classes) -> str:

@@ -27,6 +27,7 @@ class Tally:
     unit: str
     dimensions: int  # of its objects
     background: frozenset[int] = frozenset()  # the classes that headlines and plots leave out
+    mean_intercept: float = np.nan  # of grains
     pixels: Floats = field(init=False)
     largest: Floats = field(init=False)  # the pixels of the largest object
     areas: Floats = field(init=False)  # or volumes

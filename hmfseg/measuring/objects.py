@@ -9,7 +9,8 @@ import numpy as np
 from hmfseg.arrays import Indices
 from hmfseg.classes import Classes
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.stored import Cache
+from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.masks import MaskReading
 from hmfseg.measuring.columns import accumulators_for
 from hmfseg.measuring.components import Components, label_plane
 from hmfseg.measuring.components_3d import label_volume
@@ -31,11 +32,19 @@ class ClassifiedMap:
     """A label map whose classes are known. It may be a file or an array."""
 
     image: Path  # its name in the tables; the parent is its `folder`
-    header: Header
-    classes: Classes
+    mask: StoredImage  # of its classes
+    reading: MaskReading
     reader: Callable[[int, Cache], ReadKeys]  # of a plane
     pixel_counts: Indices  # as in `Frame`, but of the whole map
     has_ids: bool = False
+
+    @property
+    def header(self) -> Header:
+        return self.mask.header
+
+    @property
+    def classes(self) -> Classes:
+        return self.reading.classes
 
     def frames(self, by_plane: bool = False) -> Iterator[Frame]:
         """Yield each volume, or each plane if there is no Z axis or `by_plane` is set."""
