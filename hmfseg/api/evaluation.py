@@ -84,6 +84,7 @@ def evaluate(
     labels: LabelMaps,
     masks: LabelMaps,
     *,
+    objects: bool = False,
     match: bool = False,
     unlabelled: settings.Unlabelled | None = None,
     legend: settings.LegendSource | None = None,
@@ -104,6 +105,8 @@ def evaluate(
         a folder.
     masks : Segmentation, array, path or list
         The truth, as masks or as a file of shapes. Unlabelled pixels are not scored.
+    objects : bool
+        Also match and count objects. Each number in a map or mask, or each shape, is one object.
     match : bool
         Pair classes by overlap, for a model trained without masks or on other numbers.
     unlabelled : int or str, optional
