@@ -76,11 +76,13 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "background": (str | Real, "the name or value of a class, or none"),
     "pixel_size": (str | Real, 'a length with its unit, such as "0.5um" or "0.5,0.5,2um"'),
     "nodata": (str | Real, "a number or none"),
+    "min_area": (str, 'a size with its unit, such as "1ha", "20um2" or "50px"'),
+    "exclude_values": (str | Real | list | tuple, 'numbers or ranges, such as "2,4" or "40-100"'),
 }
 SWITCHES = frozenset(
     ["by_plane", "distil", "match", "objects", "overwrite", "probabilities", "split", "state_map"]
 )
-OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, "channels", "region"])
+OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, "channels", "region", "exclude"])
 WORDS = frozenset(["none", "planes"]).union(*_CHOICES.values())  # that an option can be set to
 
 
