@@ -11,6 +11,7 @@ MAX_ENLARGING = 8  # along each side, to bring an image to a model's scale
 MAX_SHRINKING = 64
 MAX_JSON_BYTES = 2**30  # a file of shapes, which is parsed whole
 MAX_MODEL_BYTES = 256 * 2**20  # a model file, unpacked
+MAX_RING = 256  # pixels: the width of the ring round an object
 MAX_STATES = 1024
 MAX_MIXTURES = 64
 MAX_BLOCK = 256

@@ -67,6 +67,7 @@ _RANGES = {
     "tile": (1, 2**31),
     "jobs": (1, 1024),
     "min_size": (0, limits.MAX_PIXELS),
+    "ring": (1, limits.MAX_RING),
 }
 _TYPES: dict[str, tuple[Any, str]] = {
     "legend": (str | PathLike | Mapping, "a file or a dictionary"),
@@ -74,15 +75,30 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "class_field": (str, "a name"),
     "unlabelled": (str | Real | tuple, "a mask value, a #rrggbb colour, planes or none"),
     "background": (str | Real, "the name or value of a class, or none"),
+    "boundary": (str | Real, "the name or value of a class"),
+    "zones": (str | PathLike, "a file or a folder"),
+    "zone_field": (str, "a name"),
     "pixel_size": (str | Real, 'a length with its unit, such as "0.5um" or "0.5,0.5,2um"'),
     "nodata": (str | Real, "a number or none"),
     "min_area": (str, 'a size with its unit, such as "1ha", "20um2" or "50px"'),
     "exclude_values": (str | Real | list | tuple, 'numbers or ranges, such as "2,4" or "40-100"'),
 }
 SWITCHES = frozenset(
-    ["by_plane", "distil", "match", "objects", "overwrite", "probabilities", "split", "state_map"]
+    [
+        "by_plane",
+        "distil",
+        "match",
+        "objects",
+        "overlay",
+        "overwrite",
+        "probabilities",
+        "shape",
+        "split",
+        "state_map",
+    ]
 )
-OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, "channels", "region", "exclude"])
+_CHECKED_ELSEWHERE = "channels", "exclude", "images", "region"
+OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, *_CHECKED_ELSEWHERE])
 WORDS = frozenset(["none", "planes"]).union(*_CHOICES.values())  # that an option can be set to
 
 
@@ -323,7 +339,7 @@ class ScoreSettings(InputSettings):
 
 
 @dataclass(frozen=True, slots=True)
-class MeasureSettings(ImageSettings):
+class MeasureSettings(InputSettings):
     objects: bool = False  # the numbers in the maps are objects, however few
     background: int | str | None = None  # the name or value of a class, or "none"
     split: bool = False
@@ -332,9 +348,29 @@ class MeasureSettings(ImageSettings):
     vectors: str | None = None
     unlabelled: int | str | None = None
     legend: LegendSource | None = None
+    shape: bool = False
+    ring: int | None = None  # pixels
+    overlay: bool = False
+    boundary: int | str | None = None  # the name or value of the class between grains
+    zones: str | PathLike[str] | None = None  # a file or a folder of shapes
+    zone_field: str | None = None
+
+    @property
+    def map_overrides(self) -> Overrides:
+        """The overrides of the label maps. The others are for the images."""
+        return Overrides.parse(self.pixel_size, None, "planes" * (self.combine == "planes") or None)
 
     def __post_init__(self) -> None:
         _check_each(self)
+        for name in ("split", "objects") if self.boundary is not None else ():
+            _refuse(getattr(self, name), f"--boundary does not go with --{name}")
+        _refuse(self.zone_field and self.zones is None, "--zone-field needs --zones")
+
+    def check_images(self, has_images: bool) -> None:
+        """Refuse the options that are for the images, if there are none."""
+        for name in () if has_images else ("ring", "channels", "nodata"):
+            _refuse(getattr(self, name) is not None, f"--{name} needs --images")
         _refuse(
-            self.combine == "bands", "label maps have no bands, so only --combine planes applies"
+            self.combine not in (None, "planes") and not has_images,
+            f"--combine {self.combine} needs --images; label maps take only --combine planes",
         )
