@@ -1,4 +1,4 @@
-"""Scores of labels against the truth."""
+"""Scores of labels against the truth, pixel by pixel."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,7 @@
 """Instance masks, which have a number for each object, as Cellpose and StarDist write them."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -33,9 +34,14 @@ def is_named_as_instances(mask: StoredImage) -> bool:
 def instances_error(mask: StoredImage) -> InputError:
     """Return the error for a mask that numbers objects where classes are expected."""
     return InputError(
-        f"{mask.name}: looks like instance ids, with a number for each object; give all objects "
-        "of a class one value, or, if the numbers are classes, name them in a --legend"
+        f"{mask.name}: looks like instance ids, with a number for each object; pass --objects "
+        "to train or evaluate, or, if the numbers are classes, name them in a --legend"
     )
+
+
+def strokes_error(name: object) -> InputError:
+    """Return the error for one of the painter's files where objects are expected."""
+    return InputError(f"{name}: holds the painter's strokes, but --objects needs whole objects")
 
 
 def numbers_are_objects(mask: StoredImage, listed: Collection[int] = ()) -> bool:
@@ -79,19 +85,39 @@ def read_ids(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Ind
 
 def _ids(mask: StoredImage, runs: CodeRuns) -> Indices:
     ids = np.array(runs.codes)
-    is_white = (ids == 255) & (mask.bands >= 3) & (ids[-1] >= COLOUR)  # the paper around colours
-    ids[(ids == TRANSPARENT) | is_white] = 0
+    ids[ids == TRANSPARENT] = 0
+    if mask.bands >= 3 and 255 in runs.codes and _is_on_white(mask):
+        ids[ids == 255] = 0
     if mask.nodata:
         ids[ids == mask.nodata] = NODATA
     return ids
 
 
-def as_binary(mask: StoredImage) -> StoredImage:
-    """Return a mask of two classes: 1 for any object, and 0 between them."""
+def _is_on_white(mask: StoredImage) -> bool:
+    """Tell whether a mask has coloured objects on white paper, and not a white one on black."""
+    if _is_on_white not in mask.measured:
+        cache, pixels = Cache(), Counter[int]()
+        for plane in range(mask.header.planes):
+            for window in mask_windows(mask):
+                runs = read_runs(mask, plane, window, cache)
+                pixels.update(dict(zip(runs.codes, runs.counts().tolist(), strict=True)))
+        is_commoner = pixels[255] > pixels[0] + pixels[TRANSPARENT]
+        mask.measured[_is_on_white] = is_commoner and max(pixels) >= COLOUR
+    return bool(mask.measured[_is_on_white])
+
+
+def as_binary(mask: StoredImage, gaps: Mapping[int, int] | None = None) -> StoredImage:
+    """Return a mask of two classes: 1 for any object, and 0 between them.
+
+    `gaps` gives the code of a gap for each number that is no object.
+    """
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         runs = read_runs(mask, plane, window, cache)
-        return runs.expand(np.minimum(_ids(mask, runs), 1).astype(np.int8))[..., None]
+        codes = np.minimum(_ids(mask, runs), 1).astype(np.int8)
+        for number, gap in (gaps or {}).items():
+            codes[np.equal(runs.codes, number)] = gap
+        return runs.expand(codes)[..., None]
 
     plain = replace(mask, bands=1, alpha="no", palette=None, nodata=None, footprint=None)
     return replace(plain, dtype=np.dtype(np.int8), decode=decode, orientation=1, holds_codes=True)

@@ -77,6 +77,26 @@ class MaskReading:
             index_of = index_of | {mask.background or 0: index_of[UNPAINTED]}
         return MaskPlane(mask, plane, index_of, cache or Cache(), found.unpainted_lines)
 
+    def regrouped(self, groups: Sequence[Sequence[int]], names: Sequence[str]) -> "MaskReading":
+        """Make one class of each group of class indices, with the value of its first."""
+        firsts, old, rows = [group[0] for group in groups], self.classes, self.classes.reading
+        shares = (min(sum(rows[index].share for index in group), 1) for group in groups)
+        own = [
+            replace(rows[first], name=name, share=share)
+            for first, name, share in zip(firsts, names, shares, strict=True)
+        ]
+        values, colours, shown, named = (
+            tuple(each[first] for first in firsts)
+            for each in (old.values, old.colours, self.shown, self.named)
+        )
+        classes = Classes(values, tuple(names), colours, old.unlabelled, (*own, *rows[len(old) :]))
+        new = {index: place for place, group in enumerate(groups) for index in group}
+        indices = {
+            mask: {code: new.get(index, UNLABELLED) for code, index in index_of.items()}
+            for mask, index_of in self.indices.items()
+        }
+        return replace(self, classes=classes, indices=indices, shown=shown, named=named)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class MaskPlane:

@@ -19,6 +19,7 @@ from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.conforming import conform_mask
+from hmfseg.io.labels.instances import strokes_error
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.opening import open_mask
@@ -56,7 +57,9 @@ def draw_labels(
     folders = [place for place in places if place.is_dir()]
     strokes, record = find_strokes(folders), next(filter(None, map(read_record, folders)), None)
     given = files, images, open_image, settings, one_image
-    if not strokes and not record:
+    if strokes and settings.objects:
+        raise strokes_error(strokes[0].path)
+    if settings.objects or not (strokes or record):
         return draw_masks(*given, one_file, are_labels, by_name)
     legend = find_legend(settings.legend, [*folders, *(each.path.parent for each in strokes)])
     drawn, _ = draw_by_legend(*given, legend, record or PainterRecord(), are_labels)

@@ -34,6 +34,11 @@ def with_unpainted(summaries: Sequence[MaskSummary], all_blank: bool = False) ->
     return result
 
 
+def has_lone_planes(found: MaskSummary) -> bool:
+    """Tell whether a stack was painted on single planes, with blank ones beside each."""
+    return len(found.painted) > 1 and _longest_run(found.painted) == 1
+
+
 def _with_upright_slices(found: MaskSummary) -> MaskSummary | None:
     """Mark the unpainted coronal or sagittal slices of a scan, which cut each plane in a line."""
     thickness = [_longest_run(painted.tolist()) for _, painted in found.lines]

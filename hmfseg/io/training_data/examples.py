@@ -11,6 +11,7 @@ from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.masks import MaskReading
+from hmfseg.io.labels.objects import ObjectRaster, ObjectReading
 from hmfseg.io.training_data.common_spec import TRAINING_SET
 from hmfseg.windows import Shape
 
@@ -27,6 +28,8 @@ class Example:
     plane: int = 0  # its place in that stack
     place: int = 0  # and in its volume, whose planes are examples in a row, in Z order
     reach: int = 0  # planes on each side that its image also shows
+    # In a set of objects: each pixel's object number, which holds through the planes of a volume.
+    objects: Callable[[], ObjectRaster] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class TrainingSet:
 
     examples: Sequence[Example]
     channels: int
-    classes: Classes | None  # None without masks
+    classes: Classes | None  # None without masks; in a set of objects, the background is first
     images_without_mask: tuple[str, ...] = ()
     input_spec: InputSpec = field(default_factory=InputSpec)
 
@@ -46,6 +49,7 @@ def make_examples(
     channels: int,
     masks: Sequence[StoredImage] = (),
     reading: MaskReading | None = None,
+    objects: ObjectReading | None = None,
 ) -> list[Example]:
     """Make an example of each plane, which reads it in the terms of `spec` when asked."""
     cache_of = lru_cache(maxsize=1)(lambda image: Cache())  # neighbours are read again and again
@@ -61,6 +65,10 @@ def make_examples(
         own, resizing = reading.raster(mask, plane), Resizing(mask.header.shape, shape)
         return own if shape == mask.header.shape else RescaledLabels(own, resizing)
 
+    def numbers(mask: StoredImage, plane: int, shape: Shape) -> ObjectRaster:
+        assert objects
+        return objects.raster(mask, plane).at_size(shape)
+
     shapes = [spec.working_shape(image.header, image.name) for image in images]
     examples = []
     for number, (image, shape) in enumerate(zip(images, shapes, strict=True)):
@@ -75,6 +83,7 @@ def make_examples(
                     number if len(images) > 1 else count,  # a lone file's volumes test each other
                     plane,
                     place,
+                    objects=partial(numbers, masks[number], plane, shape) if objects else None,
                 )
                 for place, plane in enumerate(volume)
             ]

@@ -1,11 +1,11 @@
 """Images and masks, as paths or arrays, checked and made ready for training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
+from hmfseg.io.labels.objects import read_objects, survey_objects
 from hmfseg.io.labels.summary import MaskSummary, summarise_mask
 from hmfseg.io.opening import open_stored
 from hmfseg.io.training_data.arguments import as_list
@@ -27,6 +28,8 @@ from hmfseg.io.training_data.volume_spec import with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
 from hmfseg.threads import Progress, no_progress, ordered_map, usable_cores
 from hmfseg.units import Overrides
+
+Scanned = TypeVar("Scanned")
 
 _MOSTLY = 0.9  # of a class's pixels: with more in the zeros around a scene, those are the class
 _MOST_UNMASKED = 400  # files that a student may learn from
@@ -51,19 +54,34 @@ def read_training_set(
     unlabelled = parse_unlabelled(settings.unlabelled)
     stored, stored_masks, without_mask, legend, are_shapes = open_pairs(images, masks, settings)
 
-    summaries = []
-    scan = partial(summarise_mask, listed=listed_codes(legend), painted=not are_shapes)
-    jobs = settings.jobs or usable_cores()
-    for found in ordered_map(scan, stored_masks, jobs):
-        summaries.append(found)
-        progress("Reading masks", len(summaries), len(stored_masks))
-    reading = read_masks(summaries, unlabelled, legend, rest=settings.rest)
-    _check_enough(reading.classes, stored_masks)
+    jobs, objects = settings.jobs or usable_cores(), None
+
+    def scan_each(scan: Callable[[StoredImage], Scanned]) -> list[Scanned]:
+        scanned = []
+        for found in ordered_map(scan, stored_masks, jobs):
+            scanned.append(found)
+            progress("Reading masks", len(scanned), len(stored_masks))
+        return scanned
+
+    if settings.objects:
+        surveys = scan_each(partial(survey_objects, unlabelled=unlabelled, legend=legend))
+        objects = read_objects(surveys, unlabelled, legend, settings.rest)
+        reading, stored_masks = objects.classes, [one.summary.mask for one in surveys]
+        _check_objects(reading.classes, stored_masks)
+    else:
+        scan = partial(summarise_mask, listed=listed_codes(legend), painted=not are_shapes)
+        reading = read_masks(scan_each(scan), unlabelled, legend, rest=settings.rest)
+        _check_enough(reading.classes, stored_masks)
     spec, channels = _input_spec(stored, settings)
-    if _has_black_class(stored, summaries, reading):
+    if _has_black_class(stored, [reading.summaries[mask] for mask in stored_masks], reading):
         spec = replace(spec, black_is_data=True)
     examples = partial(
-        make_examples, stored, channels=channels, masks=stored_masks, reading=reading
+        make_examples,
+        stored,
+        channels=channels,
+        masks=stored_masks,
+        reading=reading,
+        objects=objects,
     )
     spec = with_volumes(spec, stored, examples)
     if spec.depth and not spec.relative and without_mask:
@@ -150,3 +168,15 @@ def _check_enough(classes: Classes, masks: Sequence[StoredImage]) -> None:
         + ("; pass --unlabelled none if nodata is the background" if has_nodata else "")
         + ("; pass --rest background if all that is not covered is a class" if is_drawn else "")
     )
+
+
+def _check_objects(classes: Classes, masks: Sequence[StoredImage]) -> None:
+    name = masks[0].name + " and the other masks" * (len(masks) > 1)
+    background, *others = classes.reading
+    if not any(row.share for row in others if row.is_class):
+        raise InputError(f"{name}: no objects to learn from")
+    if not background.share and any(row.share for row in others if not row.is_class):
+        raise InputError(
+            f"{name}: only objects are labelled, but training needs some background too; outline "
+            "every object in a part of an image, and leave only the other parts unlabelled"
+        )

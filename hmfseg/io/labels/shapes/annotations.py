@@ -34,6 +34,9 @@ class Annotation:
     width: int = 1  # of a line
     bitmap: Callable[[Window], Bools] | None = None  # for a window inside its box
     position: Position = field(default_factory=Position)
+    group: object = None  # what it shares with the other parts of its object, if it may have any
+    # Among objects: a region in which all of them were outlined, or a crowd in which none was.
+    role: Literal["region", "crowd"] | None = None
 
 
 Classifier = Callable[[Sequence[Annotation], MaskSettings, Path], Sequence[LegendEntry | None]]

@@ -136,6 +136,10 @@ def _only_field(
     """Return the one attribute that can be the class, or None if there are only identifiers."""
     titled = set(filter(_CLASS_FIELD.search, names))
     identifiers = set(filter(_ID_FIELD.fullmatch, names)) - titled
+    if settings.objects:  # what differs for every object describes it, unless it is called a class
+        names = [name for name in columns if name in titled or not _is_unique(columns[name])]
+        columns = {name: columns[name] for name in names}
+        identifiers = set(names) - titled
     usable = [
         name
         for name, column in columns.items()

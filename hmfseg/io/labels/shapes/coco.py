@@ -79,11 +79,12 @@ def _annotations(
     record: dict[str, Any], label: LegendEntry, shape: Shape | None
 ) -> Iterator[Annotation]:
     outline = _outline(record)
+    more: dict[str, Any] = {"group": object(), "role": "crowd" if record.get("iscrowd") else None}
     if isinstance(outline, dict):
-        yield from _run_lengths(outline, label, shape)
+        yield from _run_lengths(outline, label, shape, **more)
     elif outline:
         for ring in outline:
-            yield Annotation("polygon", [as_points(np.reshape(ring, (-1, 2)))], label)
+            yield Annotation("polygon", [as_points(np.reshape(ring, (-1, 2)))], label, **more)
     elif record.get("bbox"):
         left, top, width, height = record["bbox"]
         corners = np.multiply([(0, 0), (1, 0), (1, 1), (0, 1)], (width, height))
@@ -91,7 +92,7 @@ def _annotations(
 
 
 def _run_lengths(
-    outline: dict[str, Any], label: LegendEntry, shape: Shape | None
+    outline: dict[str, Any], label: LegendEntry, shape: Shape | None, **more: Any
 ) -> Iterator[Annotation]:
     """Decode run lengths, which go down the columns, outside and inside by turns."""
     counts, (rows, columns) = outline["counts"], outline["size"]
@@ -111,7 +112,8 @@ def _run_lengths(
 
     if lengths[1::2].any():
         left, right = ends[0] // rows, (ends[1::2][-1] - 1) // rows + 1
-        yield Annotation("bitmap", box_of(Window(0, left, rows, right)), label, bitmap=inside)
+        box = box_of(Window(0, left, rows, right))
+        yield Annotation("bitmap", box, label, bitmap=inside, **more)
 
 
 def _unpacked(text: str) -> list[int]:

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from hmfseg.errors import InputError
 from hmfseg.io.labels.legends import LegendEntry
@@ -13,6 +16,7 @@ from hmfseg.io.labels.shapes.class_values import OBJECT, clean_name
 from hmfseg.settings import MaskSettings
 
 _NO_CLASS_IN_QUPATH = "Region*"  # it only outlines where to work
+_DETECTIONS = "detection", "cell"  # which lie inside the annotation in which they were sought
 
 
 def _classify_qupath(
@@ -21,10 +25,13 @@ def _classify_qupath(
     """Use the classifications, or the shapes' names if none is classified."""
     field = settings.class_field
     if field and field.casefold() != "classification":
-        return read_column([one.attributes for one in annotations], field, path)
-    if any(one.label for one in annotations):
-        return [one.label for one in annotations]
-    return [cell_label(one.attributes.get("name")) or OBJECT for one in annotations]
+        labels = read_column([one.attributes for one in annotations], field, path)
+    elif any(one.label for one in annotations):
+        labels = [one.label for one in annotations]
+    else:
+        labels = [cell_label(one.attributes.get("name")) or OBJECT for one in annotations]
+    # A cell that nobody classified is still no background.
+    return [label or OBJECT for label in labels] if settings.objects else labels
 
 
 GIS = Program("GIS", classify_by_attribute, uses_maps=True, has_several_files=True)
@@ -42,6 +49,7 @@ def from_geometry(geometry: Mapping[str, Any] | None, **more: Any) -> Iterator[A
     """Yield an annotation for each part of a GeoJSON geometry."""
     if not geometry:
         return
+    more.setdefault("group", object())
     kind, coordinates = geometry["type"], geometry.get("coordinates")
     if kind == "GeometryCollection":
         for part in geometry["geometries"]:
@@ -88,21 +96,29 @@ def _crs(path: Path, stated: Any) -> str | None:
     raise InputError(f"{path}: its coordinate system {name!r} has no EPSG code; save a GeoPackage")
 
 
+def _object_type(properties: Mapping[str, Any]) -> Any:
+    return properties.get("objectType") or properties.get("object_type")
+
+
 def _is_from_qupath(properties: Mapping[str, Any]) -> bool:
-    kind = properties.get("objectType") or properties.get("object_type")
     is_classified = isinstance(properties.get("classification"), dict)
-    return is_classified or kind in ("annotation", "detection", "cell", "tile")
+    return is_classified or _object_type(properties) in ("annotation", "tile", *_DETECTIONS)
 
 
 def _qupath_annotations(features: list[Any], properties: list[Any]) -> list[Annotation]:
     """Return the annotations from largest to smallest, since the file's order means nothing."""
     annotations: list[Annotation] = []
+    has_detections = any(_object_type(own) in _DETECTIONS for own in properties)
     for feature, own in zip(features, properties, strict=True):
         plane = (feature["geometry"] or {}).get("plane", {})
         label = _qupath_class(own.get("classification"))
+        is_region = label is not None and label.name == _NO_CLASS_IN_QUPATH
+        label = None if is_region else label
+        is_region |= has_detections and _object_type(own) == "annotation"
         annotations += from_geometry(
             feature["geometry"],
             label=label,
+            role="region" if is_region else None,
             attributes={**own, "classification": label and label.name},
             position=Position(int(plane.get("z", 0)), int(plane.get("t", 0))),
         )
@@ -115,7 +131,23 @@ def _qupath_annotations(features: list[Any], properties: list[Any]) -> list[Anno
             else 0
         )
 
-    return sorted(annotations, key=area, reverse=True)
+    return _with_enclosing_regions(sorted(annotations, key=area, reverse=True))
+
+
+def _with_enclosing_regions(annotations: list[Annotation]) -> list[Annotation]:
+    """Mark as a region each unclassified rectangle that holds other shapes."""
+    rings = [one.paths[0] for one in annotations]
+    boxes = np.array([(*ring.min(axis=0), *-ring.max(axis=0)) for ring in rings])
+
+    def is_region(index: int) -> bool:
+        if annotations[index].label or len(rings[index]) != 5:  # four corners, and the first again
+            return False
+        return bool((boxes > boxes[index]).all(axis=1).any())
+
+    return [
+        replace(one, role="region") if is_region(index) else one
+        for index, one in enumerate(annotations)
+    ]
 
 
 def _qupath_class(stated: Any) -> LegendEntry | None:
@@ -128,4 +160,4 @@ def _qupath_class(stated: Any) -> LegendEntry | None:
         colour = [packed >> shift for shift in (16, 8, 0)]
     if colour:
         colour = tuple(int(colour[band]) & 255 for band in range(3))
-    return None if name == _NO_CLASS_IN_QUPATH else LegendEntry(None, name, colour or None)
+    return LegendEntry(None, name, colour or None)

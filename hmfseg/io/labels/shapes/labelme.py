@@ -42,11 +42,12 @@ def read_labelme(path: Path, content: dict[str, Any]) -> list[Layer]:
 def _annotation(path: Path, shape: dict[str, Any]) -> Annotation:
     kind, points = shape.get("shape_type") or "polygon", as_points(shape["points"])
     label = LegendEntry(None, str(shape["label"]))
+    group = None if shape.get("group_id") is None else (path, label, str(shape["group_id"]))
     if kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as picture:
             pixels = np.asarray(picture.convert("L")) > 0
         left, top = points.min(axis=0).astype(int).tolist()
-        return bitmap_annotation(pixels, top, left, label)
+        return bitmap_annotation(pixels, top, left, label, group=group)
     if kind in ("polygon", "oriented_rectangle"):
         tool, groups = "polygon", [np.concatenate([points, points[:1]])]
     elif kind in ("line", "linestrip"):
@@ -70,6 +71,5 @@ def _annotation(path: Path, shape: dict[str, Any]) -> Annotation:
             getattr(ImageDraw.Draw(picture), tool)(corners, fill=1, **options)
         return np.asarray(picture)
 
-    return Annotation(
-        "bitmap", groups, label, width=_LINE_WIDTH if tool == "line" else 1, bitmap=draw
-    )
+    width = _LINE_WIDTH if tool == "line" else 1
+    return Annotation("bitmap", groups, label, width=width, bitmap=draw, group=group)

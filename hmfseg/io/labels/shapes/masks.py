@@ -16,8 +16,10 @@ from hmfseg.io.labels.shapes.class_values import (
     BACKGROUND,
     check_shared_names,
     clean_name,
+    is_background,
     numbered,
 )
+from hmfseg.io.labels.shapes.objects import as_objects, rasterize_objects
 from hmfseg.io.labels.shapes.overlaps import Overlaps
 from hmfseg.io.labels.shapes.placement import Placement
 from hmfseg.io.labels.shapes.rasterize import rasterize
@@ -51,22 +53,19 @@ def draw_masks(
     """
     placement = Placement(images, open_image, one_image, must_fit=True)
     layers = with_classes(placement.read(files), settings)
+    if settings.objects:
+        layers = as_objects(layers, keep_names=settings.class_field is not None)
     annotations = [annotation for layer in layers for annotation in layer.annotations]
-    are_points = settings.rest != "background" and all(
-        annotation.geometry == "points" for annotation in annotations
-    )
+    is_whole = settings.rest == "background" or (settings.objects and not settings.rest)
+    are_points = not is_whole and all(annotation.geometry == "points" for annotation in annotations)
     # A map with no point is still part of what was sampled, and one with no shape is background.
-    keep_missed = are_labels and (are_points or settings.rest == "background")
+    keep_missed = are_labels and (are_points or is_whole)
     placement.place(layers, one_file, keep_missed)
     placed = placement.placed
     if not placed:
         raise InputError(placement.problems[0][1] if placement.problems else _empty(files))
 
-    has_background = {
-        image: settings.rest == "background"
-        or (settings.rest is None and all(layer.program.has_background for layer in own))
-        for image, own in placed.items()
-    }
+    has_background = {image: _has_background(list(own), settings) for image, own in placed.items()}
     used = (
         annotation
         for own in placed.values()
@@ -76,24 +75,25 @@ def draw_masks(
     labels = list(dict.fromkeys(annotation.label for annotation in used if annotation.label))
     if not labels:
         raise InputError(_empty(files))
-    labels += [BACKGROUND] * any(has_background.values())
+    labels += [BACKGROUND] * (settings.objects or any(has_background.values()))
     records = [read_map_metadata(placement.opened[image]) for image in placed] if are_labels else []
     recorded = dict.fromkeys(
         entry for metadata in records if metadata for entry in metadata.entries
     )
     legend = find_legend(settings.legend, [path.parent for path in files])
     known = [*recorded, *(legend.entries if legend else ())]
-    if by_name:
+    if by_name and not settings.objects:
         check_shared_names(labels, known, files[0])
     classes = numbered(labels, known, files[0])
     class_of: dict[LegendEntry | None, LegendEntry] = dict(zip(labels, classes, strict=True))
     codes = {label: own.value or 0 for label, own in class_of.items()}
 
-    pairs, overlaps = {}, Overlaps(class_of)
+    pairs, overlaps = {}, Overlaps(class_of, settings.objects)
+    draw = rasterize_objects if settings.objects else rasterize
     for image in filter(placed.__contains__, images):
         stored, name = placement.opened[image], str(next(iter(placed[image])).path)
         rest = codes[BACKGROUND] if has_background[image] else UNCOVERED
-        mask = rasterize(name, stored, overlaps.stack(placed[image], stored.header), codes, rest)
+        mask = draw(name, stored, overlaps.stack(placed[image], stored.header), codes, rest)
         pairs[image] = stored, conform_mask(stored, mask)
     overlaps.check()
     if not are_labels:
@@ -107,6 +107,18 @@ def draw_masks(
         Legend(str(files[0]), entries) if entries else None,
         are_points,
     )
+
+
+def _has_background(layers: Sequence[Layer], settings: MaskSettings) -> bool:
+    """Tell whether what lies outside all of an image's shapes is background.
+
+    Around objects it is, unless the author marked the background or the regions that are complete.
+    """
+    if settings.rest:
+        return settings.rest == "background"
+    labels = (one.label for layer in layers for one in layer.annotations if one.label)
+    is_unmarked = settings.objects and not any(map(is_background, labels))
+    return is_unmarked or all(layer.program.has_background for layer in layers)
 
 
 def with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]:

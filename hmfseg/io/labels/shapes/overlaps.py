@@ -12,9 +12,10 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.header import Header
 from hmfseg.io.labels.codes import BOXED
 from hmfseg.io.labels.legends import LegendEntry
-from hmfseg.io.labels.shapes.annotations import Layer
+from hmfseg.io.labels.shapes.annotations import Annotation, Layer
 from hmfseg.io.labels.shapes.class_values import is_background
 from hmfseg.io.labels.shapes.coordinates import PlacedShapes
+from hmfseg.io.labels.shapes.objects import object_numbers
 from hmfseg.io.labels.shapes.rasterize import draw, footprint, in_window, on_plane
 from hmfseg.windows import cut_tiles
 
@@ -35,9 +36,12 @@ class _Occlusion:
 class Overlaps:
     """Stacks the layers of each image, and keeps count of what each file's classes lose."""
 
-    def __init__(self, classes: Mapping[LegendEntry | None, LegendEntry]) -> None:
-        """Start counting. `classes` gives the numbered class of each annotation's label."""
-        self._classes = classes
+    def __init__(self, classes: Mapping[LegendEntry | None, LegendEntry], objects: bool) -> None:
+        """Start counting. `classes` gives the numbered class of each annotation's label.
+
+        Shapes that are `objects` can hide others of their own class too.
+        """
+        self._classes, self._objects = classes, objects
         self._area: Counter[tuple[Path, LegendEntry]] = Counter()
         self._hidden: Counter[tuple[Path, LegendEntry]] = Counter()
         self._buried: Counter[tuple[Path, LegendEntry]] = Counter()
@@ -54,7 +58,9 @@ class Overlaps:
         paths = [layer.path for layer, own in layers.items() for _ in own.annotations]
         classes = [self._classes[one.label] for one in placed.annotations]
         values = np.array([one.value for one in classes], np.int64)
-        is_bare_box = np.array([_is_bare_box(one.label) for one in placed.annotations], bool)
+        is_ground = np.array([self._is_ground(one) for one in placed.annotations], bool)
+        if self._objects:
+            values = object_numbers(placed.annotations) << 32 | values.astype(np.uint32)
         is_ordered = any(layer.program.is_ordered for layer in layers)
         if len(set(values.tolist())) < 2:  # nothing can be hidden, so its boxes stand for its area
             sizes = (placed.boxes[:, 2:] - placed.boxes[:, :2]).prod(axis=1)
@@ -62,11 +68,11 @@ class Overlaps:
                 self._area[key] += size
             return placed
         order, found = np.arange(len(values)), _occlusion(placed, values, header)
-        if not is_ordered and (2 * found.buried > found.area)[~is_bare_box].any():
+        if not is_ordered and (2 * found.buried > found.area)[~is_ground].any():
             # Two shapes may both fill the image, so the extent of the whole shape breaks ties.
             bounds = _bounds(placed)
             extents = (bounds[:, 2:] - bounds[:, :2]).prod(axis=1)
-            order = np.lexsort((-extents, -found.area, ~is_bare_box))
+            order = np.lexsort((-extents, -found.area, ~is_ground))
             placed = placed.reordered(order)
             found = _occlusion(placed, values[order], header)
         advice = "move its shapes after those" if is_ordered else "keep one class at each place"
@@ -82,6 +88,11 @@ class Overlaps:
                 cover = classes[order[found.cover[at]]]
                 self._advice[key] = f"under shapes of {_shown(cover)}; {advice}"
         return placed
+
+    def _is_ground(self, annotation: Annotation) -> bool:
+        """Tell whether it lies below all true shapes: a bare box, a region or a crowd."""
+        is_bare_box = annotation.label is not None and annotation.label.value == BOXED
+        return is_bare_box or (self._objects and annotation.role is not None)
 
     def check(self) -> None:
         """Raise an InputError if all, or nearly all, of a class in some file is hidden."""
@@ -104,10 +115,6 @@ class Overlaps:
                     f"{path}: {_shown(lost)} would be lost, since its shapes are too small to "
                     "hold the centre of a pixel; draw them as points, or remove them"
                 )
-
-
-def _is_bare_box(label: LegendEntry | None) -> bool:
-    return label is not None and label.value == BOXED
 
 
 def _shown(label: LegendEntry) -> str:

@@ -33,24 +33,32 @@ def rasterize(
     codes: Mapping[LegendEntry | None, int],
     rest: int,
 ) -> StoredImage:
-    """Return a mask with each annotation's code, and `rest` outside them all.
+    """Return a mask with the code of each annotation's class, and `rest` outside them all."""
+    values = np.array([codes[one.label] for one in placed.annotations], np.int32)
+    return rasterize_values(name, image, placed, values, rest)
+
+
+def rasterize_values(
+    name: str, image: StoredImage, placed: PlacedShapes, values: Array, rest: int
+) -> StoredImage:
+    """Return a mask with a value for each annotation, and `rest` outside them all.
 
     Pixels are made when they are read.
     """
-    header = image.header
+    header, table = image.header, np.append(values, values.dtype.type(rest))
     if header.layout and header.layout.is_reoriented:
         raise InputError(f"{name}: shapes cannot be placed on {image.name}; save them as a mask")
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         chosen = on_plane(placed, header, plane)
         parts = [
-            (placed.annotations[index], part, codes[placed.annotations[index].label])
+            (placed.annotations[index], part, index)
             for index, part in in_window(placed, chosen, window)
         ]
-        return draw(parts, window, rest)[..., None]
+        return table[draw(parts, window, -1)][..., None]
 
     own = Header(header.shape, stack_axes=header.stack_axes, stack_shape=header.stack_shape)
-    dtype = np.dtype(np.int32)
+    dtype = table.dtype
     mask = StoredImage(name, own, 1, dtype, decode, True, placed.orientation or 1, holds_codes=True)
     return replace(mask, background=None if rest == UNCOVERED else rest)
 
