@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,17 @@ from hmfseg.io.folders import FoundFile, PathLike, find_images, is_folder, is_fo
 from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.map_metadata import MapMetadata, read_map_metadata
 from hmfseg.io.opening import open_stored
+from hmfseg.io.series_paths import file_of, split_series
 from hmfseg.io.zarr_folders import files_of, label_images
 
 _TOOL_SUFFIXES = ("_gtFine_labelIds", "_Simple Segmentation", " - Labels", "_labelIds")
 PAINTED_SUFFIX = "_painted"  # of the painter's file, beside one from another program
-MASK_SUFFIXES = (*_TOOL_SUFFIXES, PAINTED_SUFFIX, "_labels", "_label", "_mask", "_seg", "_gt", "_L")
-_IMAGE_SUFFIX = "_leftimg8bit"  # Cityscapes, whose masks end in _gtFine_labelIds
+_CELLPOSE_SUFFIXES = "_cp_masks", "_masks"
+_COMMON_SUFFIXES = "_labels", "_label", "_mask", "_seg", "_gt", "_L"
+MASK_SUFFIXES = (*_TOOL_SUFFIXES, *_CELLPOSE_SUFFIXES, PAINTED_SUFFIX, *_COMMON_SUFFIXES)
+_FIRST_CHANNEL, _SECOND_CHANNEL = "_0000", "_0001"  # of nnU-Net, which has a file for each
+_IMAGE_SUFFIXES = "_leftimg8bit", "_img", _FIRST_CHANNEL  # of Cityscapes, Cellpose and nnU-Net
+_CELLPOSE_EXTRAS = re.compile(r"(.+?)(_cp)?_(flows|dp|outlines|output)(_cp_masks)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +75,38 @@ def find_masks(paths: PathLike | Sequence[PathLike], combine: str | None = None)
                 as_volumes(place, find_masks(place)) if is_folder(place) else find_masks(place)
             )
         ]
-    masks = without_foreign(find_files(paths))
+    masks = _cellpose_masks(without_foreign(find_files(paths)))
     return _without_replaced([_own_labels(mask) for mask in masks if not _is_extra_map(mask)])
+
+
+def _without_cellpose_extras(files: list[FoundFile]) -> list[FoundFile]:
+    """Drop the flows, outlines and project files that Cellpose leaves beside its masks."""
+    masked = {
+        (found.path.parent, bare)
+        for found in files
+        if _stem(found).endswith(_CELLPOSE_SUFFIXES)
+        for bare in _bare_stems(found)
+    }
+
+    def is_extra(found: FoundFile) -> bool:
+        extra = _CELLPOSE_EXTRAS.fullmatch(_stem(found))
+        is_named = bool(extra and (found.path.parent, extra[1]) in masked)
+        return is_named or found.path.name.endswith("_seg.npy")
+
+    return [found for found in files if not is_extra(found)] if masked else files
+
+
+def _cellpose_masks(files: list[FoundFile]) -> list[FoundFile]:
+    """Keep only the masks of each folder in which Cellpose's lie beside their images."""
+    files = _without_cellpose_extras(files)
+    present = {(found.path.parent, _stem(found)) for found in files}
+    shared = {
+        found.path.parent
+        for found in files
+        if _stem(found).endswith(_CELLPOSE_SUFFIXES)
+        and any((found.path.parent, stem) in present for stem in _image_stems(found)[1:])
+    }
+    return [found for found in files if found.path.parent not in shared or has_mask_suffix(found)]
 
 
 def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[FoundFile]) -> bool:
@@ -81,7 +117,8 @@ def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[FoundFile]) ->
 
 def find_maps(place: Path) -> list[FoundFile]:
     """Find label maps. Files in unread formats are kept, so that each fails by name."""
-    maps = [_own_labels(found) for found in find_images(place) if not _is_extra_map(found)]
+    files = _cellpose_masks(find_images(place))
+    maps = [_own_labels(found) for found in files if not _is_extra_map(found)]
     if not maps:
         raise InputError(f"{place}: holds no label maps")
     stacks = {  # folders of slices that were painted on as volumes
@@ -106,7 +143,7 @@ def _beside_strokes(masks: list[FoundFile]) -> Iterator[tuple[FoundFile, list[Fo
     """Yield each of the painter's files with other programs' masks that have its image's name."""
     by_stem = defaultdict(list)
     for mask in masks:
-        for stem in dict.fromkeys([_stem(mask), *_bare_stems(mask)]):
+        for stem in dict.fromkeys(_image_stems(mask)):
             by_stem[stem].append(mask)
     for mask in masks:
         others = [one for one in by_stem[_stem(mask).removesuffix(PAINTED_SUFFIX)] if one != mask]
@@ -127,6 +164,8 @@ def _is_extra_map(found: FoundFile) -> bool:
     if found.relative.parent == Path():
         return False
     metadata = map_metadata_of(found.path)
+    if metadata and metadata.kind == "objects":  # that folder may itself be the one given
+        return "objects" in found.relative.parent.parts
     return metadata is not None and metadata.kind != "labels"
 
 
@@ -147,7 +186,7 @@ def file_digest(path: Path) -> str:
     """Return the SHA-256 digest of a file, or of all the files in a directory."""
     if path.is_dir():
         return hashlib.sha256("".join(map(file_digest, files_of(path))).encode()).hexdigest()
-    with reading(str(path)), path.open("rb") as file:
+    with reading(str(path)), file_of(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -167,10 +206,15 @@ def _stem(found: FoundFile) -> str:
 
 
 def _bare_stems(mask: FoundFile) -> list[str]:
-    """List the stems of the images that a mask could be for, if it has a known suffix."""
+    """List a mask's stem without each of the known suffixes that it has."""
     stem = _stem(mask)
-    bare = [stem.removesuffix(end) for end in map(_folded, MASK_SUFFIXES) if stem.endswith(end)]
-    return [*bare, *(name + _IMAGE_SUFFIX for name in bare)]
+    return [stem.removesuffix(end) for end in map(_folded, MASK_SUFFIXES) if stem.endswith(end)]
+
+
+def _image_stems(mask: FoundFile) -> list[str]:
+    """List the stems of the images that a mask could be for, starting with its own."""
+    stems = [_stem(mask), *_bare_stems(mask)]
+    return [*stems, *(stem + end for stem in stems for end in _IMAGE_SUFFIXES)]
 
 
 def has_mask_suffix(found: FoundFile) -> bool:
@@ -180,7 +224,7 @@ def has_mask_suffix(found: FoundFile) -> bool:
 
 def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) -> Pairing:
     """Pair by stem, else by stem and suffix; in the same subfolder, else in any."""
-    images, masks = _told_apart(images, masks)
+    images, masks = _told_apart(_without_cellpose_extras(images), masks)
     by_place: dict[tuple[str | None, str], list[FoundFile]] = defaultdict(list)
     for image in images:
         for folder in (_folded(image.relative.parent), None):
@@ -194,14 +238,21 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
     masks_of: dict[FoundFile, list[FoundFile]] = defaultdict(list)
     problems = []
     for mask in masks:
-        stems = [_stem(mask), *_bare_stems(mask)]
+        stems = _image_stems(mask)
         places = [(folder, s) for folder in (_folded(mask.relative.parent), None) for s in stems]
         fits = next((by_place[place] for place in places if place in by_place), [])
         fits = without_foreign(fits) if len(fits) > 1 else fits
         if len(fits) > 1:  # names that differ only in case are still two names
             exact = [image for image in fits if mask.stem.startswith(image.stem)]
             fits = exact or fits
-        if len(fits) == 1:
+        if len(fits) == 1 and (channels := by_place.get(_second_channel(fits[0], mask))):
+            both = f"{fits[0].path} and {channels[0].path.name}"
+            advice = "segment them together" if are_labels else "read them as one image"
+            message = (
+                f"{mask.path}: is for {both}, which are channels; {advice} with --combine bands"
+            )
+            problems.append((mask.path, message))
+        elif len(fits) == 1:
             masks_of[fits[0]].append(mask)
         elif fits:
             both = f"{fits[0].path} and {fits[1].path}"
@@ -219,6 +270,13 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
     return Pairing(pairs, [image for image in images if image not in masks_of], problems)
 
 
+def _second_channel(image: FoundFile, mask: FoundFile) -> tuple[str | None, str]:
+    """Return the folder and stem of x_0001, if the mask of x has found x_0000."""
+    stem = _stem(image).removesuffix(_FIRST_CHANNEL)
+    is_channel = stem != _stem(image) and stem in (_stem(mask), *_bare_stems(mask))
+    return _folded(image.relative.parent), (stem + _SECOND_CHANNEL) * is_channel
+
+
 def _told_apart(
     images: list[FoundFile], masks: list[FoundFile]
 ) -> tuple[list[FoundFile], list[FoundFile]]:
@@ -231,9 +289,10 @@ def _told_apart(
         for files in (images, masks)
     )
     shared = image_at.keys() & mask_at.keys()
-    if len(shared) == len(images) == len(masks):
+    if len(shared) == len(without_foreign(images)) == len(masks):
         stems = {_stem(image) for image in images}
-        mask_paths = {path for path, mask in mask_at.items() if stems & set(_bare_stems(mask))}
+        suffixed = {path: mask for path, mask in mask_at.items() if has_mask_suffix(mask)}
+        mask_paths = {path for path, one in suffixed.items() if stems & set(_image_stems(one)[1:])}
         if not mask_paths:
             return images, masks
     else:
@@ -253,17 +312,24 @@ def pair(
 ) -> Pairing:
     """Pair images with masks by name.
 
-    One file given with one file is its pair, whatever the names.
+    One file given with one file is its pair, whatever the names, and so are their series in order.
     """
-    if one_image and one_mask:
-        return Pairing([(images[0], masks[0])], [], [])
+    are_series = len(images) > 1 and len({file_of(image.path) for image in images}) == 1
+    if (one_image or are_series) and one_mask and len(images) == len(masks):
+        return Pairing(list(zip(images, masks, strict=True)), [], [])
     if one_image:  # the other masks in the folder are for images that were not asked for
         stems = {_stem(images[0]), *(_bare_stems(images[0]) if are_labels else ())}
-        wanted = [mask for mask in masks if stems & {_stem(mask), *_bare_stems(mask)}]
-        masks = [mask for mask in wanted if not mask.path.samefile(images[0].path)]
+        wanted = [mask for mask in masks if stems.intersection(_image_stems(mask))]
+        masks = [mask for mask in wanted if not is_same(mask.path, images[0].path)]
         if not masks:
             raise InputError(f"{images[0].path}: no mask has its name")
     return _by_name(images, masks, are_labels)
+
+
+def is_same(first: Path, second: Path) -> bool:
+    """Tell whether two paths lead to the same file, and to the same series in it."""
+    (file, series), (other, its_series) = split_series(first), split_series(second)
+    return series == its_series and file.samefile(other)
 
 
 def is_file(paths: PathLike | Sequence[PathLike]) -> bool:

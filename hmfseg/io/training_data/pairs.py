@@ -18,6 +18,7 @@ from hmfseg.io.labels.pairing import (
     find_masks,
     is_file,
     is_one_mask,
+    is_same,
     pair,
     without_foreign,
 )
@@ -108,12 +109,14 @@ def _pairs_from_masks(
         found = find_masks(masks, settings.combine)
         pairing = pair(files, found, _is_one(images, files), is_one_mask(masks, found))
         _refuse(pairing.problems)
-        if all(image.path.samefile(mask.path) for image, mask in pairing.pairs):
+        if all(is_same(image.path, mask.path) for image, mask in pairing.pairs):
             raise InputError(
                 f"{masks[0]}: holds no masks; beside its image x.png, a mask is x_mask.png"
             )
         for image, mask in pairing.pairs:
-            if is_folder(image.path) and any(map(mask.path.samefile, band_files(image.path))):
+            if is_folder(image.path) and any(
+                is_same(mask.path, one) for one in band_files(image.path)
+            ):
                 raise InputError(
                     f"{mask.path}: would be read as a band; move it out of {image.path}"
                 )
