@@ -35,7 +35,7 @@ def find_neighbours(
 
     Maps of the same ground with a truth each are separate dates, and no neighbours.
     """
-    placed = [both for both in pairs if (g := both[0].header.grid) and g.crs and g.transform]
+    placed = [both for both in pairs if is_on_ground(both[0].header)]
     if len(placed) < 2:
         return {}
     neighbours: dict[StoredImage, list[Neighbour]] = {}
@@ -57,7 +57,7 @@ def find_neighbours(
 
 def overlap_warnings(maps: Mapping[Path, Header]) -> Iterator[str]:
     """Name two maps that share a part of their ground, if there are any. Two dates do not."""
-    placed = {path: one for path, one in maps.items() if (g := one.grid) and g.crs and g.transform}
+    placed = {path: one for path, one in maps.items() if is_on_ground(one)}
     paths = list(placed)
     for index, other, is_same_extent in _meeting(list(placed.values())) if len(paths) > 1 else ():
         if not is_same_extent:
@@ -66,6 +66,16 @@ def overlap_warnings(maps: Mapping[Path, Header]) -> Iterator[str]:
                 "share is counted in each, so join them with gdalbuildvrt for totals"
             )
             return
+
+
+def is_on_ground(header: Header) -> bool:
+    """Tell whether a map has both a coordinate system and a place in it."""
+    return bool(header.grid and header.grid.crs and header.grid.transform)
+
+
+def repeated_ground(headers: Sequence[Header]) -> tuple[int, int] | None:
+    """Return the places of two maps of nearly the same ground, as two dates are, if any."""
+    return next(((index, other) for index, other, is_same in _meeting(headers) if is_same), None)
 
 
 def _meeting(headers: Sequence[Header]) -> Iterator[tuple[int, int, bool]]:
