@@ -9,7 +9,8 @@ from hmfseg.batch.journal import NAME, Journal
 from hmfseg.batch.runner import Failure
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
-from hmfseg.io.folders import FoundFile, find_images, is_foreign, unreadable
+from hmfseg.io.folders import FoundFile, exported_from, find_images, is_foreign, unreadable
+from hmfseg.io.format_table import map_format_of
 
 
 def find_inputs(
@@ -29,6 +30,13 @@ def find_inputs(
     foreign = dict.fromkeys(image.path for image in images if is_foreign(image.path))
     failures += [Failure(path, str(unreadable(path))) for path in foreign]
     images = [image for image in images if image.path not in foreign]
+    rivals = {
+        native.path: f"{native.path}: its maps would have the names of those of {export.path.name}"
+        for native, export in exported_from(images).items()
+        if map_format_of(native.path) == map_format_of(export.path)
+    }
+    failures += [Failure(path, f"{clash}; segment it apart") for path, clash in rivals.items()]
+    images = [image for image in images if image.path not in rivals]
     if not images and not failures:
         raise InputError(f"{paths[0]}: holds only maps that hmfseg wrote")
     return list(dict.fromkeys(images)), failures

@@ -15,10 +15,10 @@ def stored_volume(array: Any, name: str, overrides: Overrides = NO_OVERRIDES) ->
     """Open an array of (planes, rows, columns), and perhaps channels, as a volume."""
     if not len(array):
         raise InputError(f"{name}: has no pixels")
-    first = open_stored(array[0], name, overrides)
+    first = open_stored(array[0], name)
     header = replace(first.header, stack_axes="Z", stack_shape=(len(array),))
 
     def decode(plane: int, *where: Any) -> np.ndarray:
         return open_stored(array[plane], name).decode(0, *where)
 
-    return replace(first, header=header, decode=decode)
+    return open_stored(replace(first, header=header, decode=decode), name, overrides)

@@ -7,12 +7,15 @@ a file needs it. This module imports no NumPy, since the command line reads it f
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from hmfseg.extras import require
+from hmfseg.io.plugins import has_plugin
+from hmfseg.io.series_paths import file_of
 from hmfseg.io.zarr_folders import holds_only_a_map, is_zarr
 from hmfseg.units import NO_OVERRIDES, Overrides
 
@@ -44,9 +47,14 @@ class Format:
     needs_suffix: bool = False  # the signature alone does not prove the format
     is_folder: Callable[[Path], bool] | None = None  # recognises an image that is a directory
     is_own_folder: Callable[[Path], bool] | None = None  # a directory holds only hmfseg's map
+    series: str | None = None  # a function (path) -> int, if a file may hold several images
+    # A microscope's own format. It often lies beside files that were exported from it, so it gives
+    # way to one of the same name, and a missing extra fails only this file.
+    is_native: bool = False
 
     # Whether a file is a whole volume, and so no slice of one; or a function (path) that tells.
-    is_stack: bool | str = False
+    # With None, the file is opened to see.
+    is_stack: bool | str | None = False
     is_picture: bool = False  # it holds one plane of up to 16 bits, and a pixel size only as dpi
     has_exact_size: bool = False  # any pixel size reads back as it was written
     convention: Convention | None = None
@@ -75,13 +83,27 @@ class Format:
 
     def holds_stack(self, path: Path) -> bool:
         """Tell whether a file of this format is a stack, and so no slice of a volume."""
-        if isinstance(self.is_stack, bool):
-            return self.is_stack
-        return bool(self._load(self.is_stack, f"{path}: {self.name}")(path))
+        if isinstance(self.is_stack, bool) or file_of(path) != path:
+            return bool(self.is_stack or file_of(path) != path)
+        if self.is_stack:
+            return bool(self._load(self.is_stack, f"{path}: {self.name}")(path))
+        with suppress(Exception):  # it fails by name when it is read
+            return bool(self.read(path).header.planes > 1)
+        return False
 
-    def _load(self, reference: str, subject: str) -> Any:
+    def count_series(self, file: Path) -> int:
+        """Count the images in a file. One that cannot be read counts as one, and fails by name."""
+        with suppress(Exception):
+            return int(self._load(self.series, self.name)(file)) if self.series else 1
+        return 1
+
+    def require_extra(self, subject: str) -> None:
+        """Import the optional libraries that the format needs, or say how to install them."""
         if self.extra:
             require(self.extra[0], subject, *self.extra[1:])
+
+    def _load(self, reference: str, subject: str) -> Any:
+        self.require_extra(subject)
         return resolve_name(reference)
 
 
@@ -101,6 +123,7 @@ TIFF = Format(
     reader="hmfseg.io.formats.tiff.reader:read_tiff",
     writer="hmfseg.io.formats.tiff.writer:TiffWriter",
     signature=rb"II[*+]\0|MM\0[*+]",
+    series="hmfseg.io.formats.tiff.series:count_series",
     is_stack="hmfseg.io.formats.tiff.reader:is_stack",
     has_exact_size=True,
     gdal_driver="GTiff",
@@ -142,10 +165,36 @@ def _picture(name: str, suffixes: str, reader: str, signature: bytes, driver: st
     )
 
 
+def _native(name: str, suffixes: str, reader: str, needs: str, signature: bytes = b"") -> Format:
+    """Make the row of a microscope's own format, from its reader's class and the modules for it."""
+    reader = f"hmfseg.io.formats.microscopes.{reader}"
+    return Format(
+        name,
+        tuple(suffixes.split()),
+        f"{reader}.read",
+        extra=("microscopy", *needs.split()),
+        signature=signature,
+        needs_suffix=True,
+        series=f"{reader}.count",
+        is_native=True,
+        is_stack=None,
+    )
+
+
+_BIOIO_PLUGIN = _native("bioio", "", "light:Plugin", "bioio")
+_JP2 = rb"\0\0\0\x0cjP  "
+_MRC = _native("MRC", ".mrc .mrcs", "electron:Mrc", "rsciio")  # older ones have no signature
+
 # The first row that recognises a file reads it.
 FORMATS = (
     PNG,
     TIFF,
+    _native("CZI", ".czi", "light:Czi", "bioio_czi", rb"ZISRAWFILE"),
+    _native("ND2", ".nd2", "light:Nd2", "bioio_nd2", rb"\xda\xce\xbe\x0a|" + _JP2),
+    _native("LIF", ".lif", "light:Lif", "bioio_lif", rb"\x70\0\0\0"),
+    _native("DM", ".dm3 .dm4", "electron:DigitalMicrograph", "rsciio", rb"\0{3}[\3\4]"),
+    _native("EMD", ".emd", "electron:Emd", "rsciio h5py", rb"\x89HDF"),
+    _native("SER", ".ser", "electron:Ser", "rsciio", rb"II\x97\x01"),
     _picture("JPEG", ".jpg .jpeg .jpe .jfif", "jpeg:JpegReader", rb"\xff\xd8\xff", "JPEG"),
     _picture("BMP", ".bmp", "pictures:BmpReader", rb"BM....\0\0", "BMP"),
     _picture("GIF", ".gif", "pictures:GifReader", rb"GIF8[79]a", "GIF"),
@@ -155,7 +204,7 @@ FORMATS = (
         "JPEG 2000",
         ".jp2 .j2k",
         "jpeg:Jpeg2000Reader",
-        rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+        _JP2 + rb"|\xff\x4f\xff\x51",
         "JP2OpenJPEG",
     ),
     NIFTI,
@@ -169,6 +218,9 @@ FORMATS = (
         gdal_driver="VRT",
         has_sources=True,
     ),
+    _MRC,
+    # Other programs use .map, .rec and .st too. The mode is a small number, in either byte order.
+    replace(_MRC, suffixes=(), signature=rb".{13}\0\0.{193}MAP[ \0]", needs_suffix=False),
 )
 
 
@@ -177,6 +229,7 @@ def format_of(path: Path) -> Format | None:
 
     Return None also if the file cannot be read, which opening it will report.
     """
+    path = file_of(path)
     if not (os.access(path, os.R_OK) and path.is_file()):
         return folder_format(path)
     with path.open("rb", buffering=0) as file:
@@ -186,7 +239,7 @@ def format_of(path: Path) -> Format | None:
         is_named = name.endswith(row.suffixes) or (row.signature and not row.needs_suffix)
         if is_named and not row.is_folder and re.match(row.signature, head, re.DOTALL):
             return row
-    return None
+    return _BIOIO_PLUGIN if head and not format_by_suffix(path) and has_plugin(path) else None
 
 
 def folder_format(path: Path) -> Format | None:
@@ -196,7 +249,7 @@ def folder_format(path: Path) -> Format | None:
 
 def format_by_suffix(path: Path) -> Format | None:
     """Return the format that a file's name claims, without reading the file."""
-    name = path.name.lower()
+    name = file_of(path).name.lower()
     return next((row for row in FORMATS if name.endswith(row.suffixes)), None)
 
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from hmfseg.errors import InputError
 from hmfseg.io.bands import band_files, quality_files, slice_files
-from hmfseg.io.folders import is_folder, is_foreign, stem_of, unreadable
+from hmfseg.io.folders import is_dicom, is_folder, is_foreign, missing_extra, stem_of, unreadable
 from hmfseg.io.format_table import Format, format_of
 from hmfseg.io.formats.gdal.companions import check_local, sidecars
+from hmfseg.io.images.channels import with_chosen_bands
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.images.stored import StoredImage, reading
+from hmfseg.io.series_paths import split_series
 from hmfseg.units import NO_OVERRIDES, Overrides
 
 
@@ -30,6 +32,8 @@ def open_stored(
     image: Any, name: str = "the array", overrides: Overrides = NO_OVERRIDES
 ) -> StoredImage:
     """Read a header and check it against the limits."""
+    if overrides.channels:
+        overrides = replace(overrides, fourth_axis="channels")
     if isinstance(image, str | os.PathLike):
         with reading(str(Path(image))):
             stored = _stored_path(Path(image), overrides)
@@ -37,7 +41,7 @@ def open_stored(
         stored = image if isinstance(image, StoredImage) else _stored_array(image, name)
     if stored.orientation > 1:
         stored = replace(stored, header=replace(stored.header, turned_by=stored.orientation))
-    if stored.channel_axis is not None:
+    if stored.channel_axis is not None and not stored.is_selection:
         stored = replace(stored, header=replace(stored.header, channel_pages=stored.bands))
     if size := overrides.pixel_size:
         stored = replace(stored, header=stored.header.calibrated(None if size == "none" else size))
@@ -45,7 +49,7 @@ def open_stored(
         stored = replace(stored, nodata=None if nodata == "none" else nodata, guesses_nodata=False)
     if nodata == "none":
         stored = replace(stored, obscured=None)
-    return stored
+    return with_chosen_bands(stored, overrides.channels) if overrides.channels else stored
 
 
 def open_slices(folder: Path, overrides: Overrides) -> list[StoredImage]:
@@ -81,23 +85,35 @@ def _stored_bands(folder: Path, overrides: Overrides) -> StoredImage:
 
 def _stored_file(path: Path, overrides: Overrides) -> StoredImage:
     """Open a file with the reader of its format, and with GDAL if it is georeferenced."""
-    row = _recognised(path)
-    stored: StoredImage = row.read(path, overrides)
+    row, (file, number) = _recognised(path), split_series(path)
+    if number and not row.series:
+        raise InputError(f"{path}: there is no such series; a {row.name} file is one image")
+    try:
+        stored: StoredImage = row.read(path, overrides)
+    except Exception as error:
+        if is_dicom(path) and not row.is_native:  # whose preamble may be a TIFF's header
+            raise unreadable(path) from error
+        raise
     stored = replace(stored, header=stored.header.in_format(row.map_format))
-    if row.gdal_driver and not row.has_sources and (stored.needs_gdal or sidecars(path)):
+    if number and number > 1:
+        if stored.needs_gdal:  # which sees only the first
+            raise InputError(f"{path}: has GDAL's tags; save this series as a file of its own")
+    elif row.gdal_driver and not row.has_sources and (stored.needs_gdal or sidecars(file)):
         from hmfseg.io.formats.gdal.reader import open_with_gdal
 
-        check_local(path)
-        return open_with_gdal(path, row.gdal_driver, stored)
+        check_local(file)
+        return open_with_gdal(file, row.gdal_driver, stored)
     return stored
 
 
 def _recognised(path: Path) -> Format:
     """Return a file's format, or raise an InputError that says why it has none."""
-    if is_foreign(path):
+    row = format_of(path)
+    if is_foreign(path) or (row and row.is_native and missing_extra(path)):
         raise unreadable(path)
-    if row := format_of(path):
+    if row:
         return row
+    path = split_series(path)[0]
     if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"{path}: is not a file")
     with path.open("rb") as file:

@@ -132,6 +132,7 @@ class StoredImage:
     metadata: str | None = None  # JSON, in a map that hmfseg wrote
     needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
+    is_selection: bool = False  # its bands are those that the user chose
     # What has been measured of whole volumes, so that each plane need not measure it again.
     measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 

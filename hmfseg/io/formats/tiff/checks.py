@@ -9,7 +9,6 @@ import numpy as np
 from tifffile import COMPRESSION
 
 from hmfseg import limits
-from hmfseg.errors import InputError
 from hmfseg.io.images.stored import check_limit, damaged_error
 
 JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.ALT_JPEG)
@@ -17,7 +16,6 @@ _NEVER_END_IN_ZEROS = (COMPRESSION.LZW, COMPRESSION.PACKBITS, *JPEG)
 _ZEROS = "it ends in zero bytes, as after a broken copy"
 _SHORTEST_TAIL = 16  # bytes: writers pad with fewer
 _FEWEST_LEVELS = 8  # distinct bytes in a row of an image; a mask's rows may end anywhere
-_SIDE_PICTURE = re.compile(r"(thumbnail|label|macro|overview|map)( ?image)?", re.IGNORECASE)
 
 
 def check_complete(name: str, tiff: Any) -> None:
@@ -99,32 +97,3 @@ def _breaks_off(page: Any, start: int, zeros: int, end: int) -> bool:
     is_chance = (1 - is_lit.mean()) ** (width - column) > 1e-6
     has_levels = len(np.unique(before)) >= _FEWEST_LEVELS
     return bool(above_is_full and is_lit.mean() > 0.95 and has_levels and not is_chance)
-
-
-def refuse_other_images(name: str, tiff: Any, parts: list[Any]) -> None:
-    """Raise an InputError if the file holds images besides `parts`, the series that are read.
-
-    Thumbnails and slide labels do not count.
-    """
-    first = parts[0].keyframe
-    pages = [
-        level.keyframe
-        for series in tiff.series
-        for level in series.levels
-        if not any(level is part for part in parts) and not _SIDE_PICTURE.fullmatch(series.name)
-    ]
-    others = [page for page in pages if not _is_side_page(page, first, tiff.is_ome)]
-    if others:
-        sizes = ", ".join(f"{p.imagewidth} x {p.imagelength}" for p in [first, *others[:3]])
-        raise InputError(
-            f"{name}: holds {len(parts) + len(others)} series that differ in size, type or "
-            f"calibration ({sizes}{', ...' * (len(others) > 3)}); save each as a file of its own"
-        )
-
-
-def _is_side_page(page: Any, first: Any, is_ome: bool) -> bool:
-    if page.is_reduced or page.is_mask or page.is_subifd:
-        return True
-    factor = first.imagewidth / page.imagewidth
-    same_form = abs(first.imagelength / factor - page.imagelength) <= 1.5
-    return same_form and not is_ome and factor >= (1.5 if page.is_tiled else 3)

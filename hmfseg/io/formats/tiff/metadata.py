@@ -11,6 +11,7 @@ from hmfseg.io.images.header import INCH, Header, size_from_dpi, stated_names
 from hmfseg.units import METRES, PixelSize, plain_unit
 
 GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
+_XMP = 700
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit")
 _UNITS_IN_AN_INCH = {INCH: 1.0, 3: 2.54, 4: 25.4, 5: 25400.0}  # by resolution unit
 _ZEISS_COLUMNS = 1024  # its "Pixel Size" is for this width, whatever the image's own
@@ -19,9 +20,9 @@ _NO_NAME = re.compile(r"\b[czt]:\d+|\.[a-z][a-z0-9]{1,3}\b", re.IGNORECASE)
 
 
 def with_tiff_metadata(
-    header: Header, tiff: Any, page: Any, bands: int, transposed: bool
+    header: Header, tiff: Any, page: Any, pixels: Any, bands: int, transposed: bool
 ) -> Header:
-    """Add what a tifffile file and its first page say."""
+    """Add what a tifffile file and the first page of a series say, and OME's `pixels`."""
     tags = page.tags
     ratios = [tags.valueof(code) for code in ((283, 282) if transposed else (282, 283))]
     if all(isinstance(ratio, tuple) and len(ratio) == 2 and min(ratio) > 0 for ratio in ratios):
@@ -30,7 +31,7 @@ def with_tiff_metadata(
         unit = unit if unit in _UNITS_IN_AN_INCH else 1
         header = replace(header, resolution=(across, down), resolution_unit=unit)
     if tiff.is_ome:
-        header = _with_ome(header, tiff.ome_metadata)
+        header = _with_ome(header, pixels)
     elif tiff.is_imagej:
         header = _with_imagej(header, tiff.imagej_metadata)
     if len(header.channel_names) != bands:
@@ -55,8 +56,7 @@ def _size(across: Any, down: Any, unit: object, down_unit: object) -> PixelSize 
     return PixelSize(*sides, unit) if all(0 < side < math.inf for side in sides) else None
 
 
-def _with_ome(header: Header, xml: str) -> Header:
-    pixels = ElementTree.fromstring(xml).find(".//{*}Pixels")
+def _with_ome(header: Header, pixels: Any) -> Header:
     if pixels is None:
         return replace(header, dialect="ome")
     known = {k: v for k, v in pixels.items() if k.startswith(("PhysicalSize", "TimeIncrement"))}
@@ -88,7 +88,7 @@ def _with_imagej(header: Header, metadata: dict[str, Any]) -> Header:
 
 
 def _vendor_size(tiff: Any, page: Any) -> PixelSize | None:
-    with suppress(KeyError, TypeError, ValueError):  # a tag that does not give the size
+    with suppress(KeyError, SyntaxError, TypeError, ValueError):  # a tag that gives no size
         if tiff.is_fei:
             scan = tiff.fei_metadata["Scan"]
             across, down = scan["PixelWidth"], scan.get("PixelHeight", scan["PixelWidth"])
@@ -106,6 +106,23 @@ def _vendor_size(tiff: Any, page: Any) -> PixelSize | None:
         if tiff.is_svs and (found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)):
             side = found[1].replace(",", ".")
             return _size(side, side, "um", "um")
+        if tiff.is_philips:
+            return _philips_size(tiff.philips_metadata)
+        if tiff.is_bif:  # Ventana describes the scan on the page of the label, or of the slide
+            notes = " ".join(str(one.tags.valueof(_XMP)) for one in (page, tiff.pages.first))
+            found = re.search(r"""<iScan\s[^>]*?\bScanRes=\\?["']([\d.]+)""", notes)
+            return found and _size(found[1], found[1], "um", "um")
+    return None
+
+
+def _philips_size(xml: str) -> PixelSize | None:
+    """Return the pixel size of a Philips slide's finest level, or else of its scan."""
+    spacing = "Attribute[@Name='DICOM_PIXEL_SPACING']"
+    for image in ElementTree.fromstring(xml).iterfind(".//*[@ObjectType='DPScannedImage']"):
+        if image.findtext("Attribute[@Name='PIM_DP_IMAGE_TYPE']", "WSI") == "WSI":
+            level = image.findtext(f".//*[@ObjectType='PixelDataRepresentation']/{spacing}")
+            down, across = (level or image.findtext(spacing, "")).replace('"', " ").split()
+            return _size(float(across) * 1000, float(down) * 1000, "um", "um")  # from millimetres
     return None
 
 

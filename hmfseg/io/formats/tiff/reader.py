@@ -1,7 +1,6 @@
 """Making sense of a TIFF's header: which pages are channels, which are planes, what they hold."""
 
 import html
-import logging
 import math
 import re
 from contextlib import suppress
@@ -18,11 +17,12 @@ from hmfseg import limits
 from hmfseg.arrays import Array
 from hmfseg.errors import InputError
 from hmfseg.io.format_table import TIFF
-from hmfseg.io.formats.tiff.checks import JPEG, check_complete, refuse_other_images
+from hmfseg.io.formats.tiff.checks import JPEG, check_complete
 from hmfseg.io.formats.tiff.colour import JPEG_2000
 from hmfseg.io.formats.tiff.data_bar import with_drawn_bar
 from hmfseg.io.formats.tiff.metadata import GEO_TAGS, with_tiff_metadata
 from hmfseg.io.formats.tiff.pages import Pages
+from hmfseg.io.formats.tiff.series import ome_pixels, series_named
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import (
     METADATA_KEY,
@@ -34,15 +34,13 @@ from hmfseg.io.images.stored import (
     damaged_error,
     is_transposed,
 )
+from hmfseg.io.series_paths import file_of
 from hmfseg.units import Overrides
 
 GDAL_METADATA, GDAL_NODATA = 42112, 42113
 _CHANNEL_AXES = "CSE"  # channel, sample, wavelength
 _UNREAD_COLOURS = (PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 _MOST_UNMARKED_BANDS = 32
-
-# Without a handler, tifffile's remarks on a damaged file would print beside our one line.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def is_stack(path: Path) -> bool:
@@ -55,12 +53,11 @@ def is_stack(path: Path) -> bool:
 
 def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
     """Read a TIFF's header with tifffile. Parts that only GDAL understands set `needs_gdal`."""
-    name = str(path)
+    name, file = str(path), file_of(path)
     # Each file of a multi-file OME set stands alone, as it does in the batch.
-    with tifffile.TiffFile(path, _multifile=False) as tiff:
+    with tifffile.TiffFile(file, _multifile=False) as tiff:
         check_complete(name, tiff)
-        parts, axes, shape = _main_series(tiff)
-        refuse_other_images(name, tiff, parts)
+        parts, axes, shape = _main_series(tiff, path)
         page = parts[0].keyframe
         if page.photometric in _UNREAD_COLOURS and page.compression not in (*JPEG, *JPEG_2000):
             raise InputError(f"{name}: {page.photometric.name} colour is not read; save it as RGB")
@@ -85,7 +82,7 @@ def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
         own_shape = page.imagedepth, page.imagelength, page.imagewidth
         is_paged = own_shape == (1, *(shape[axes.index(axis)] for axis in "YX"))
         if is_paged and re.fullmatch("[CSE]?YX[CSE]?", axes[leading:]):
-            pages = Pages(path, page, *_segments(name, parts), page.nodata, sideways)
+            pages = Pages(file, page, *_segments(name, parts), page.nodata, sideways)
             order = [i for i in stack + channels if i < leading]
             numbering = np.arange(len(pages.offsets)).reshape(shape[:leading]).transpose(order)
             decode = _by_windows(pages, numbering.reshape(header.planes, -1))
@@ -101,7 +98,7 @@ def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
 
         stored = StoredImage(
             name,
-            with_tiff_metadata(header, tiff, page, bands, sideways),
+            with_tiff_metadata(header, tiff, page, ome_pixels(tiff, parts[0]), bands, sideways),
             bands,
             np.dtype(page.dtype),
             decode,
@@ -129,19 +126,10 @@ def read_tiff(path: Path, overrides: Overrides) -> StoredImage:
         return replace(_with_colour(stored, page), needs_gdal=needs_gdal)
 
 
-def _main_series(tiff: Any) -> tuple[list[Any], str, tuple[int, ...]]:
-    """Return the series that make up the image, without thumbnails, and its axes and shape."""
-    first = tiff.series[0]
-    parts = [
-        series
-        for series in tiff.series
-        if (series.shape, series.keyframe.hash) == (first.shape, first.keyframe.hash)
-    ]
-    if tiff.is_ome and len(parts) > 1:
-        labels = _ome_calibrations(tiff.ome_metadata)
-        if len(labels) == len(tiff.series):
-            of = dict(zip(map(id, tiff.series), labels, strict=True))
-            parts = [series for series in parts if of[id(series)] == labels[0]]
+def _main_series(tiff: Any, path: Path) -> tuple[list[Any], str, tuple[int, ...]]:
+    """Return the series that make up the image at `path`, and its axes and shape."""
+    parts = series_named(tiff, path)
+    first = parts[0]
     gave_up = tiff.is_imagej and first.kind == "generic"
     if gave_up and len(tiff.pages) < tiff.imagej_metadata.get("images", 1):
         if _is_one_pixel_wide(tiff):
@@ -168,13 +156,6 @@ def _is_one_pixel_wide(tiff: Any) -> bool:
     )
     rows = len(tiff.pages) * page.imagelength
     return page.software == "tifffile.py" and rows == tiff.imagej_metadata["images"] and ends_there
-
-
-def _ome_calibrations(xml: str) -> list[list[str]]:
-    """List the pixel size and channel names of each image in an OME file, as written."""
-    images = re.split(r"<(?:\w+:)?Pixels\s", xml)[1:]
-    stated = r'PhysicalSize[XY]\w*="([^"]{0,6})|Channel\s[^>]*?\bName="([^"]*)'
-    return [re.findall(stated, image) for image in images]
 
 
 def _segments(name: str, parts: list[Any]) -> tuple[Array, Array]:
@@ -207,8 +188,8 @@ def _whole(path: Path, shape: tuple[int, ...], order: list[int], stack_axes: int
     """Return a decoder that reads all at once, for a file whose pages are not planes."""
 
     def decode_whole() -> Array:
-        with tifffile.TiffFile(path, _multifile=False) as tiff:
-            parts = [series.asarray(maxworkers=1) for series in _main_series(tiff)[0]]
+        with tifffile.TiffFile(file_of(path), _multifile=False) as tiff:
+            parts = [series.asarray(maxworkers=1) for series in series_named(tiff, path)]
         numbers = np.reshape(parts, shape).transpose(order)
         planes = math.prod(numbers.shape[:stack_axes])
         return numbers.reshape(planes, *numbers.shape[stack_axes : stack_axes + 2], -1)

@@ -1,0 +1,1 @@
+"""The formats of microscopes, read through the libraries of the extra `microscopy`."""
