@@ -8,9 +8,12 @@ from hmfseg.io.labels.pairing import pair
 from hmfseg.io.series_paths import file_of
 
 
-def with_whole_files(images: list[FoundFile], masks: list[FoundFile]) -> list[FoundFile]:
+def with_whole_files(
+    images: list[FoundFile], masks: list[FoundFile], one_mask: bool = False
+) -> list[FoundFile]:
     """Put a file in the place of its series, if a mask has its name and none has theirs.
 
+    `one_mask` was given itself, and needs no such name beside a single file.
     The painter of 0.2.0 saved the strokes on an OME-TIFF with several series in this way.
     """
     whole = {
@@ -21,7 +24,8 @@ def with_whole_files(images: list[FoundFile], masks: list[FoundFile]) -> list[Fo
     if not whole:
         return images
     files = list(dict.fromkeys(whole.get(image, image) for image in images))
-    stacks = _with_mask(files, masks) - {whole.get(image) for image in _with_mask(images, masks)}
+    stacks = set(files) if one_mask and len(files) == len(masks) == 1 else _with_mask(files, masks)
+    stacks -= {whole[image] for image in _with_mask(images, masks) if image in whole}
     return list(dict.fromkeys(whole[one] if whole.get(one) in stacks else one for one in images))
 
 
