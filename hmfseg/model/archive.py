@@ -20,7 +20,7 @@ from hmfseg.model.migration import from_version_1
 from hmfseg.records import Record
 
 FORMAT = "hmfseg model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MIGRATIONS = (from_version_1,)  # each from one version to the next
 _INDEX = "model.json"
 _MAX_INDEX_BYTES = 8 * 2**20
