@@ -140,8 +140,8 @@ def _parents(index: int, count: int) -> tuple[int, int]:
 
 
 @helper
-def add_upsampled(coarse: Floats, skip: Floats, out: Floats) -> None:
-    """Set `out` to `skip` plus `coarse`, which is doubled in size by bilinear interpolation."""
+def add_upsampled(coarse: Floats, gain: float, skip: Floats, out: Floats) -> None:
+    """Set `out` to `skip` plus `gain` times `coarse`, doubled in size by bilinear interpolation."""
     (rows, columns, channels), width = out.shape, coarse.shape[1]
     for r in range(rows - 2):
         near_row, far_row = _parents(r, len(coarse) - 2)
@@ -153,22 +153,25 @@ def add_upsampled(coarse: Floats, skip: Floats, out: Floats) -> None:
                 d = load(coarse, (far_row * width + near) * channels + lane)
                 e = load(coarse, (far_row * width + far) * channels + lane)
                 at = ((r + 1) * columns + c + 1) * channels + lane
-                value = load(skip, at) + a * splat(9 / 16) + (b + d) * splat(3 / 16)
-                store(out, at, value + e * splat(1 / 16))
+                value = a * splat(9) + (b + d) * splat(3) + e
+                store(out, at, load(skip, at) + value * splat(gain / 16))
     clear_border(out)
 
 
 @helper
-def upsample_backward(errors: Floats, coarse: Floats) -> None:
-    """Set `coarse` to the errors of the coarse input of `add_upsampled`."""
-    (rows, columns, channels), width = errors.shape, coarse.shape[1]
+def downsample(fine: Floats, gain: float, coarse: Floats) -> None:
+    """Set `coarse` to `gain` times `fine`, halved with a [1, 3, 3, 1] filter whose sum is 4.
+
+    This is the transpose of `add_upsampled`, so each backpropagates through the other.
+    """
+    (rows, columns, channels), width = fine.shape, coarse.shape[1]
     clear(coarse, 0, coarse.size)
     for r in range(rows - 2):
         near_row, far_row = _parents(r, len(coarse) - 2)
         for c in range(columns - 2):
             near, far = _parents(c, width - 2)
             for lane in range(0, channels, LANES):
-                error = load(errors, ((r + 1) * columns + c + 1) * channels + lane)
+                value = load(fine, ((r + 1) * columns + c + 1) * channels + lane) * splat(gain)
                 for cell, share in (
                     (near_row * width + near, 9 / 16),
                     (near_row * width + far, 3 / 16),
@@ -176,4 +179,4 @@ def upsample_backward(errors: Floats, coarse: Floats) -> None:
                     (far_row * width + far, 1 / 16),
                 ):
                     at = cell * channels + lane
-                    store(coarse, at, load(coarse, at) + error * splat(share))
+                    store(coarse, at, load(coarse, at) + value * splat(share))

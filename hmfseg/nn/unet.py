@@ -1,8 +1,8 @@
 """A U-Net (Ronneberger, Fischer and Brox, 2015) that takes an input at each level of a pyramid.
 
-Going down, a level mixes its own features with the 2 x 2 finer cells, and then applies a 3 x 3
-convolution. Going up, it adds the coarser level and applies another. One forward pass serves both
-training and segmenting.
+Going down, a level mixes its own features with the finer level, which is blurred and halved
+(Zhang, 2019), and then applies a 3 x 3 convolution. Going up, it adds the coarser level and applies
+another. One forward pass serves both training and segmenting.
 """
 
 from collections.abc import Sequence
@@ -23,10 +23,12 @@ from hmfseg.windows import Shape
 # The layers of a level, and the activation that each one gives. The finest level has no DOWN and
 # no LATERAL, which projects a level to the channels of the finer one.
 ENCODE, DOWN, UP, LATERAL = range(4)
-MERGED, INPUTS = 4, 5  # two more activations: before UP; and the standardised features
+# More activations: before UP; the finer level, halved; and the standardised features.
+MERGED, POOLED, INPUTS = 4, 5, 6
 ROLES = 4
 _FARTHEST = 8.0  # standard deviations, at which an input is clipped
 _WIDEST = 256
+_MEAN = 0.25  # the gain with which `downsample` averages
 
 
 class UNet(NamedTuple):
@@ -75,7 +77,7 @@ def layer_shapes(features: Sequence[int], widths: Sequence[int]) -> list[Shape]:
     for count, width, finer in zip(features, widths, [0, *widths], strict=False):
         convolution = 9 * width + 1, width
         down, lateral = (convolution, (width + 1, finer)) if finer else ((0, 0), (0, 0))
-        shapes += [(count + 4 * finer + 1, width), down, convolution, lateral]
+        shapes += [(count + finer + 1, width), down, convolution, lateral]
     return shapes
 
 
@@ -83,7 +85,7 @@ class Workspace(NamedTuple):
     """The activations of one pass, or their errors, in one block of memory."""
 
     values: Floats
-    table: Indices  # (levels, 6, 4): where each activation starts, and its shape
+    table: Indices  # (levels, 7, 4): where each activation starts, and its shape
 
     @classmethod
     def of(
@@ -91,16 +93,17 @@ class Workspace(NamedTuple):
     ) -> "Workspace":
         """Lay out the memory. Only backpropagation needs to `keep_all`; otherwise it is reused."""
         (rows, columns), widths, size = shape, network.widths, 0
-        table = np.zeros((len(widths), 6, 4), np.int64)
+        table = np.zeros((len(widths), 7, 4), np.int64)
         for level, (width, finer) in enumerate(zip(widths, [0, *widths], strict=False)):
             count, _, padded = features[level].shape
-            shapes = [(rows + 2, columns + 2, n) for n in (width, width, width, finer, width)]
+            channels = width, width, width, finer, width, finer
+            shapes = [(rows + 2, columns + 2, n) for n in channels]
             shapes.append((rows if keep_all else 1, count, padded))
             shared = {} if level else {DOWN: ENCODE}  # which activations take another's place
             if not keep_all or level == len(widths) - 1:
                 shared[MERGED] = DOWN
             if level and not keep_all:
-                shared[UP] = ENCODE
+                shared |= {UP: ENCODE, POOLED: LATERAL}
             for role, own in enumerate(shapes):
                 if role in shared:
                     table[level, role] = table[level, shared[role]]
@@ -138,7 +141,7 @@ def forward(network: UNet, features: tuple[Floats, ...], work: Workspace) -> Non
         merged, out = activation(work, level, MERGED), activation(work, level, UP)
         if level + 1 < levels:
             coarse = activation(work, level + 1, LATERAL)
-            layers.add_upsampled(coarse, activation(work, level, DOWN), merged)
+            layers.add_upsampled(coarse, 1.0, activation(work, level, DOWN), merged)
         layers.convolve(merged, _layer(weights, level, UP), out, RELU)
         if level:
             layers.dense(out, _layer(weights, level, LATERAL), activation(work, level, LATERAL))
@@ -148,9 +151,10 @@ def forward(network: UNet, features: tuple[Floats, ...], work: Workspace) -> Non
 def _encode(features: Floats, scaling: Floats, layer: Floats, work: Workspace, level: int) -> None:
     """Apply a level's first layer to its standardised features and to the finer cells."""
     out, inputs = activation(work, level, ENCODE), activation(work, level, INPUTS)
-    finer = activation(work, max(level - 1, 0), DOWN)
-    (count, rows, padded), columns = features.shape, out.shape[1] - 2
-    pair = 2 * finer.shape[2]
+    pooled = activation(work, level, POOLED)
+    (count, rows, padded), columns, finer = features.shape, out.shape[1] - 2, pooled.shape[2]
+    if level:
+        layers.downsample(activation(work, level - 1, DOWN), _MEAN, pooled)
     for r in range(rows):
         line, target = inputs[r % len(inputs)], out[r + 1, 1 : columns + 1]
         for n in range(count):
@@ -160,9 +164,9 @@ def _encode(features: Floats, scaling: Floats, layer: Floats, work: Workspace, l
                 value = minimum(maximum(value, splat(-_FARTHEST)), splat(_FARTHEST))
                 store(line, n * padded + c, value)
         layers.fill_bias(target, layer)
-        for half in range(2 if level else 0):
-            cells = strided(finer[2 * r + half + 1], pair // 2, (columns, pair), (pair, 1))
-            add_product(target, cells, layer[count + half * pair :][:pair], LINEAR)
+        if level:
+            cells = strided(pooled[r + 1], finer, (columns, finer), (finer, 1))
+            add_product(target, cells, layer[count:-1], LINEAR)
         add_product(target, strided(line, 0, (columns, count), (1, padded)), layer[:count], RELU)
     layers.clear_border(out)
 
@@ -177,7 +181,7 @@ def backward(
         error = activation(errors, level, UP)
         if level:
             lateral = activation(errors, level, LATERAL)
-            layers.upsample_backward(activation(errors, level - 1, MERGED), lateral)
+            layers.downsample(activation(errors, level - 1, MERGED), 1.0, lateral)
             layers.clear(error, 0, error.size)
             own = _layer(transposed, level, LATERAL), _layer(gradient, level, LATERAL)
             layers.dense_backward(activation(work, level, UP), lateral, *own, error)
@@ -195,7 +199,7 @@ def backward(
             error = encoded
         layers.relu_backward(activation(work, level, ENCODE), error)
         own = _layer(transposed, level, ENCODE), _layer(gradient, level, ENCODE)
-        _encode_backward(work, level, error, *own, activation(errors, max(level - 1, 0), MERGED))
+        _encode_backward(work, level, error, *own, errors)
 
 
 @helper
@@ -205,20 +209,19 @@ def _encode_backward(
     error: Floats,
     transposed: Floats,
     gradient: Floats,
-    finer_error: Floats,
+    errors: Workspace,
 ) -> None:
-    inputs, finer = activation(work, level, INPUTS), activation(work, max(level - 1, 0), DOWN)
-    (rows, count, padded), columns, width = inputs.shape, error.shape[1] - 2, error.shape[2]
-    pair = 2 * finer.shape[2]
-    layers.add_bias_gradient(error, gradient)
+    inputs = activation(work, level, INPUTS)
+    (rows, count, padded), columns = inputs.shape, error.shape[1] - 2
     for r in range(rows):
-        line = error[r + 1, 1 : columns + 1]
         left = strided(inputs[r], 0, (count, columns), (padded, 1))
-        add_product(gradient[:count], left, line, LINEAR)
-        for half in range(2 if level else 0):
-            cells = strided(finer[2 * r + half + 1], pair // 2, (pair, columns), (1, pair))
-            add_product(gradient[count + half * pair :][:pair], cells, line, LINEAR)
-            target = finer_error[2 * r + half + 1, 1 : 2 * columns + 1].reshape(columns, pair)
-            weights = transposed.reshape(-1)[half * width * pair :][: width * pair]
-            left = strided(line, 0, (columns, width), (width, 1))
-            add_product(target, left, weights.reshape(width, pair), LINEAR)
+        add_product(gradient[:count], left, error[r + 1, 1 : columns + 1], LINEAR)
+    if not level:
+        layers.add_bias_gradient(error, gradient)
+        return
+    pooled, finer = activation(errors, level, POOLED), activation(errors, level - 1, MERGED)
+    layers.clear(pooled, 0, pooled.size)
+    layers.dense_backward(
+        activation(work, level, POOLED), error, transposed, gradient[count:], pooled
+    )
+    layers.add_upsampled(pooled, _MEAN, finer, finer)

@@ -54,8 +54,8 @@ class UNetTrainer:
             level, role = divmod(index, ROLES)
             if role in (DOWN, UP):
                 layout.append((_RESIDUAL, 0, columns))
-            elif role == ENCODE:  # only the finer cells pass errors on, in two rows
-                layout.append((_DENSE, features[level], (rows - 1 - features[level]) // 2))
+            elif role == ENCODE:  # only the finer cells pass errors on
+                layout.append((_DENSE, features[level], rows - 1 - features[level]))
             else:
                 layout.append((_DENSE, 0, rows - 1))
         shapes += [(widths[0] + 1, padded(classes)), (widths[0] + 1, LANES * classes)]

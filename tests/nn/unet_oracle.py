@@ -20,6 +20,16 @@ def enlarged(values, factor):
     return zoom(values, (factor, factor, 1), order=1, mode="nearest", grid_mode=True)
 
 
+def halved(values):
+    for axis in 0, 1:
+        line = np.moveaxis(values, axis, 0)
+        line = np.pad(line, [(0, len(line) % 2), (0, 0), (0, 0)])
+        line = np.pad(line, [(1, 1), (0, 0), (0, 0)], mode="edge")
+        line = (line[:-3:2] + 3 * line[1:-2:2] + 3 * line[2:-1:2] + line[3::2]) / 8
+        values = np.moveaxis(line, 0, axis)
+    return values
+
+
 def hidden(features, scaling, layers):
     """`features` are (rows, columns, features) for each level."""
     skips = []
@@ -28,8 +38,7 @@ def hidden(features, scaling, layers):
         mean, scale = scaling[level, :, : own.shape[2]]
         inputs = [np.clip((own - mean) * scale, -8, 8)]
         if level:
-            finer = np.pad(skips[-1], [(0, n % 2) for n in skips[-1].shape])
-            inputs += [finer[r::2, c::2] for r in range(2) for c in range(2)]
+            inputs.append(halved(skips[-1]))
         encoded = np.maximum(dense(np.dstack(inputs), encode), 0)
         skips.append(convolve(encoded, down) if level else encoded)
     out = convolve(skips[-1], layers[4 * len(skips) - 2])
