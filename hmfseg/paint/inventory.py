@@ -28,6 +28,7 @@ from hmfseg.io.labels.pairing import file_digest, find_masks, is_strokes, pair
 from hmfseg.io.labels.sources import find_shapes, find_strokes
 from hmfseg.io.labels.summary import MaskSummary, summarise_mask
 from hmfseg.io.opening import open_stored
+from hmfseg.io.series_paths import file_of
 from hmfseg.settings import MaskSettings
 
 Stamp = tuple[int, int, int]
@@ -229,8 +230,8 @@ def _other_owner(mask: FoundFile, image: FoundFile) -> Path | None:
     if not owners and mask.relative.parent not in (Path(), image.relative.parent):
         above = image.path.resolve().parents
         owners = [folder / mask.relative.parent / image.path.name for folder in above]
-    owner = next((path for path in owners if path.is_file()), None)
-    return owner if owner and not filecmp.cmp(owner, image.path) else None
+    owner = next((path for path in owners if file_of(path).is_file()), None)
+    return owner if owner and not filecmp.cmp(file_of(owner), file_of(image.path)) else None
 
 
 def _source(path: Path, mask: StoredImage, image: int | None, legend: Legend | None) -> LabelSource:

@@ -29,6 +29,7 @@ from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.opening import open_mask
 from hmfseg.io.labels.painter_record import read_record
 from hmfseg.io.labels.pairing import PAINTED_SUFFIX, find_files, is_strokes
+from hmfseg.io.labels.whole_files import with_whole_files
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.io.opening import open_stored
 from hmfseg.paint.brushes import Brushes
@@ -47,6 +48,8 @@ class Scribbles:
         self.source, self.folder, self.settings = images, folder, settings
         home = folder.resolve()
         found = find_scenes([images], settings.combine) if settings.combine else find_files(images)
+        with suppress(InputError):  # there are no strokes yet
+            found = with_whole_files(found, find_files(folder))
         is_one = [each.path for each in found] == [images]
         self.images = [each for each in found if not _folder_of(each).is_relative_to(home)]
         if not self.images:
