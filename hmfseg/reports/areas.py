@@ -1,7 +1,7 @@
 """The part of the report of `evaluate` that gives areas corrected by reference points."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hmfseg.batch.areas import AreaEstimates
@@ -32,13 +32,19 @@ def area_data(names: list[str], areas: AreaEstimates) -> dict[str, Any]:
     }
 
 
-def area_table(data: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """Return the header and rows of the areas, in hectares if they exceed a square kilometre."""
-    in_hectares = data["area_unit"] == "m2" and sum(c["area"] for c in data["classes"]) > 1e6
-    unit, size = ("ha", _HECTARE) if in_hectares else (data["area_unit"], 1)
+def area_formatter(unit: str, total: float) -> tuple[str, Callable[[float], str]]:
+    """Return the unit to show areas in, and their format: hectares above a square kilometre."""
+    shown, size = ("ha", _HECTARE) if unit == "m2" and total > 1e6 else (unit, 1)
 
     def area(number: float) -> str:
         return f"{number / size:,.0f}" if number >= 100 * size else rounded(number / size)
+
+    return shown, area
+
+
+def area_table(data: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """Return the header and rows of the areas."""
+    unit, area = area_formatter(data["area_unit"], sum(c["area"] for c in data["classes"]))
 
     def share(row: dict[str, Any], key: str) -> str:
         return (

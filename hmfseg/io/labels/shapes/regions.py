@@ -19,7 +19,7 @@ from hmfseg.io.labels.shapes.placement import Placement
 from hmfseg.io.labels.shapes.rasterize import rasterize
 
 
-def _areas(path: Path) -> list[Layer]:
+def read_areas(path: Path, use: str = "a region") -> list[Layer]:
     """Read the shapes that have an area. If all are on one plane, they serve the whole stack."""
     layers = []
     for layer in read_shapes(path):
@@ -30,8 +30,13 @@ def _areas(path: Path) -> list[Layer]:
             annotations = [replace(annotation, position=Position()) for annotation in annotations]
         layers.append(replace(layer, annotations=annotations))
     if not any(layer.annotations for layer in layers):
-        raise InputError(f"{path}: holds no shape with an area, as a region needs")
+        raise InputError(f"{path}: holds no shape with an area, as {use} needs")
     return layers
+
+
+def can_serve_all(layers: Sequence[Layer]) -> bool:
+    """Tell whether one file's layers can lie on any image, and name none of their own."""
+    return bool(layers) and (len(layers) == 1 or layers[0].program.uses_maps)
 
 
 def region_files(
@@ -44,11 +49,10 @@ def region_files(
     placement, layers = Placement(images, open_image, one_image=True), []
     for path in files:
         try:
-            layers += _areas(path)
+            layers += read_areas(path)
         except InputError as error:
             placement.problems.append((path, str(error)))
-    is_for_all = alone and bool(layers) and (len(layers) == 1 or layers[0].program.uses_maps)
-    if is_for_all:
+    if alone and can_serve_all(layers):
         for image in images:  # one image that it meets is enough
             trial = Placement([image], open_image, one_image=True)
             trial.place(layers, one_file=True)
@@ -68,7 +72,7 @@ def region_files(
 @lru_cache(maxsize=2)
 def _placers(path: Path, version: tuple[int, int]) -> list[Placer]:
     """Read a file once, since it may serve thousands of images."""
-    return list(map(Placer, _areas(path)))
+    return list(map(Placer, read_areas(path)))
 
 
 def region_mask(image: StoredImage, path: Path) -> StoredImage:
