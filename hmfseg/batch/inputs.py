@@ -11,6 +11,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import FoundFile, exported_from, find_images, is_foreign, unreadable
 from hmfseg.io.format_table import map_format_of
+from hmfseg.io.series_paths import file_of
 
 
 def find_inputs(
@@ -58,4 +59,8 @@ def _without_results(root: Path, images: list[FoundFile]) -> list[FoundFile]:
                 return True
         return False
 
-    return [image for image in images if image.path == root or not is_result(image.path)]
+    return [
+        image
+        for image in images
+        if root in (image.path, file_of(image.path)) or not is_result(image.path)
+    ]

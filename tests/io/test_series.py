@@ -50,7 +50,9 @@ def test_each_series_has_its_own_maps_rows_and_pixel_size(model_file):
     assert Path("page.html").read_text("utf-8").count("data:image") >= 12
     run("measure", "out", "-o", "sizes")
     with Path("sizes/fractions.csv").open(encoding="utf-8-sig") as file:
-        assert len({row["image"] for row in csv.DictReader(file)}) == 3
+        assert {row[0] for row in list(csv.reader(file))[1:]} == {
+            f"x_s{n}.ome.tif" for n in (1, 2, 3)
+        }
     assert run("score", model_file, "images").output.count("x.ome.tif#") == 3
 
 

@@ -58,7 +58,9 @@ def test_train_on_a_scene_and_segment_every_format():
 def test_a_file_gives_way_to_its_export(model_file):
     write_czi(Path("images/x.czi"), [(SIGNAL, {})])
     save("images/x.tif", np.dstack([GREY] * 3)), save("masks/x.png", REGIONS)
-    assert "x.czi: its maps" in run("segment", model_file, "images", "-o", "out", exit_code=1).stderr
+    assert (
+        "x.czi: its maps" in run("segment", model_file, "images", "-o", "out", exit_code=1).stderr
+    )
     assert {row["image"] for row in summary()} == {"x.tif"}
     assert training_set("images", "masks").input_spec.storage == "uint8"
 
