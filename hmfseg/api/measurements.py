@@ -1,21 +1,28 @@
 """`hmfseg.measure`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from hmfseg import settings
 from hmfseg.api.calls import options_of, public
-from hmfseg.api.inputs import LabelMaps, label_maps, listed
-from hmfseg.batch.label_maps import find_label_maps
+from hmfseg.api.inputs import Images, LabelMaps, as_many, checked_image, label_maps, listed
+from hmfseg.api.segmentation import Segmentation
+from hmfseg.batch.intensity_images import find_intensity_images
+from hmfseg.batch.label_maps import MapInput, find_label_maps
 from hmfseg.batch.measure_maps import measure_in_memory
+from hmfseg.errors import InputError
+from hmfseg.io.folders import FoundFile, is_folder
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.threads import usable_cores
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Measurements:
-    """Two tables, each a dictionary of columns that `pandas.DataFrame` takes.
+    """Tables, each a dictionary of columns that `pandas.DataFrame` takes.
 
     Attributes
     ----------
@@ -23,10 +30,13 @@ class Measurements:
         The columns of `objects.csv`, with a row for each object. A blank number is NaN.
     fractions : dict of ndarray
         The columns of `fractions.csv`, with a row for each class in each subfolder and frame.
+    overlays : dict of ndarray, or None
+        With `overlay=True`, an RGB picture of each map, under its name in the column `image`.
     """
 
     objects: dict[str, NDArray[Any]]
     fractions: dict[str, NDArray[Any]]
+    overlays: dict[str, NDArray[Any]] | None = None
 
     def __repr__(self) -> str:
         objects, fractions = len(self.objects["value"]), len(self.fractions["value"])
@@ -42,10 +52,16 @@ def measure(
     background: int | str | None = None,
     min_size: int = 1,
     by_plane: bool = False,
+    images: Images | None = None,
+    ring: int | None = None,
+    shape: bool = False,
+    overlay: bool = False,
     pixel_size: str | None = None,
     unlabelled: settings.Unlabelled | None = None,
     legend: settings.LegendSource | None = None,
-    combine: Literal["planes"] | None = None,
+    combine: settings.Combination | None = None,
+    channels: settings.Channels | None = None,
+    nodata: float | Literal["none"] | None = None,
     jobs: int | None = None,
 ) -> Measurements:
     """Count and size the objects in label maps.
@@ -65,14 +81,27 @@ def measure(
         Objects of fewer pixels are dropped.
     by_plane : bool
         Measure the planes of a volume apart.
+    images : path, array or list, optional
+        The images of the maps, for each object's intensity in every channel. Files are paired by
+        name, and arrays by their order. An array has the shape of its map, and then any channels.
+    ring : int, optional
+        With `images`: add the mean of the background within this many pixels of each object.
+    shape : bool
+        Add the thickness, length, Feret diameters, solidity and circularity.
+    overlay : bool
+        Draw each counted object's outline and number, for `Measurements.overlays`.
     pixel_size : str, optional
         Such as `"0.5um"`, or `"0.5,0.5,2um"` for a volume, in place of what the maps say.
     unlabelled : int or str, optional
         What marks pixels with no class: a value, `"#rrggbb"` or `"none"`.
     legend : path or dict, optional
         The names of the classes, as a file or as in `{0: "matrix", 1: "pore"}`.
-    combine : {"planes"}, optional
-        Read the maps of each folder as the planes of one volume.
+    combine : str, optional
+        Read the files of each folder as one image. For the maps, only `"planes"` applies.
+    channels : str, int or list, optional
+        The channels of `images` to measure, by name or by number from 1. The default is all.
+    nodata : float or "none", optional
+        The number that marks pixels of `images` with no data, in place of the files' own.
     jobs : int, optional
         The number of cores to use. The default is all that are usable.
 
@@ -88,13 +117,42 @@ def measure(
     >>> found = hmfseg.measure(labels, pixel_size="0.5um").objects
     >>> found["area"][found["value"] == 1].tolist()
     [4.0, 2.5]
+    >>> found = hmfseg.measure(labels, images=10.0 + 90 * labels, ring=2, shape=True).objects
+    >>> [float(found[name][1]) for name in ("mean_1", "ring_mean_1", "thickness")]
+    [100.0, 10.0, 2.0]
     """
     unset = dict.fromkeys(field.name for field in fields(settings.MeasureSettings))
     chosen = settings.MeasureSettings(**options_of(settings.MeasureSettings, unset | locals()))
-    found, own_legend = find_label_maps(
-        label_maps(listed(labels, "labels"), "label map", []), chosen
-    )
-    maps = {file.relative.as_posix(): source for file, source in found.items()}
+    chosen.check_images(images is not None)
+    items, pictures = listed(labels, "labels"), [] if images is None else listed(images, "images")
+    items, pictures = as_many(items, pictures), as_many(pictures, items)
+    opened = label_maps(items, "label map", pictures)
+    found, own_legend = find_label_maps(opened, chosen)
+    objects_of = {
+        own: item._stored(own.name, objects=True)
+        for item, own in zip(items, opened, strict=True)
+        if isinstance(item, Segmentation) and getattr(item, "objects", None) is not None
+    }
+    maps = {
+        file.relative.as_posix(): MapInput(found[file], image, objects_of.get(found[file]))
+        for file, image in _images_of(found, pictures, chosen.combine).items()
+    }
     threads = settings.checked("jobs", jobs) or usable_cores()
     tables = measure_in_memory(maps, chosen, own_legend, threads)
-    return Measurements(tables.objects, tables.fractions)
+    return Measurements(tables.objects, tables.fractions, tables.overlays)
+
+
+def _images_of(
+    maps: Mapping[FoundFile, Path | StoredImage], images: list[Any], combine: str | None
+) -> Mapping[FoundFile, Any]:
+    """Pair each map with its image: files by name, and anything in memory by its order."""
+    if not images:
+        return dict.fromkeys(maps)
+    images = [checked_image(one, "images") for one in images]
+    are_files = all(isinstance(one, Path) for one in maps.values())
+    if all(isinstance(one, Path) for one in images) and (are_files or any(map(is_folder, images))):
+        paired = find_intensity_images(images, maps, combine)
+        return {file: paired[file] for file in maps if file in paired}
+    if len(images) != len(maps):
+        raise InputError(f"images: has {len(images)} items, but labels has {len(maps)} maps")
+    return dict(zip(maps, images, strict=True))

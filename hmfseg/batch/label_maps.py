@@ -1,28 +1,38 @@
 """Opening the label maps of `measure`, which may come from any program."""
 
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from hmfseg.arrays import Array
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Array
+from hmfseg.batch.intensity_images import open_intensity_image
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
-from hmfseg.io.folders import FoundFile
+from hmfseg.io.folders import FoundFile, stem_of
 from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.conforming import check_same_size
 from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.map_metadata import read_map_metadata, with_recorded_size
 from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
 from hmfseg.io.labels.pairing import find_maps
 from hmfseg.io.labels.summary import MaskSummary, instance_masks, summarise_labels, summarise_mask
-from hmfseg.io.labels.voxels import check_holds_labels
+from hmfseg.io.labels.voxels import check_holds_labels, on_voxels
 from hmfseg.io.opening import open_stored
-from hmfseg.measuring.frames import ReadKeys
+from hmfseg.measuring.background import named_backgrounds
+from hmfseg.measuring.frames import INDICES, ReadKeys
+from hmfseg.measuring.intensities import IntensityImage
 from hmfseg.settings import MeasureSettings
-from hmfseg.units import Overrides
 from hmfseg.windows import Window
+
+_SECOND_CACHES = WeakKeyDictionary[Cache, Cache]()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,6 +41,23 @@ class LabelMap:
 
     summary: MaskSummary  # of its classes
     ids: StoredImage | None = None  # the file itself, if it has a number for each object
+    objects: StoredImage | None = None  # the numbers that a model of objects wrote beside it
+    intensities: IntensityImage | None = None
+
+    @property
+    def in_volumes(self) -> bool | None:
+        """Whether a model numbered the objects in 3D, or None if no model of ours did."""
+        numbered = self.objects or self.ids
+        return json.loads(numbered.metadata or "{}").get("volumes") if numbered else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MapInput:
+    """A label map as it was given, with what belongs to it."""
+
+    labels: Path | Array | StoredImage
+    image: Any = None  # a path, an array, or the error that says why it has none
+    objects: StoredImage | None = None  # of a map in memory; those of a file are looked for
 
 
 def find_label_maps(
@@ -45,7 +72,7 @@ def find_label_maps(
             continue
         files = find_maps(one)
         folders += [one] * one.is_dir() + [found.path.parent for found in files]
-        files = as_scenes(one, files, settings.combine) if settings.combine else files
+        files = as_scenes(one, files, "planes") if settings.combine == "planes" else files
         if len(given) == 1:
             return {found: found.path for found in files}, find_legend(settings.legend, folders)
         maps += [found.path for found in files]
@@ -67,23 +94,44 @@ def by_name(maps: Sequence[Path | StoredImage]) -> dict[FoundFile, Path | Stored
 
 
 def open_label_map(
-    source: Path | Array | StoredImage,
-    overrides: Overrides,
-    legend: Legend | None,
-    objects: bool = False,
-    name: str = "the label map",
+    given: MapInput, settings: MeasureSettings, legend: Legend | None, name: str = "the label map"
 ) -> LabelMap:
-    """Open a map and count its values. With `objects`, they are instance ids however few."""
-    stored = open_stored(source, name, replace(overrides, fourth_axis="time"))
+    """Open a map and count its values. With `--objects`, they are instance ids however few."""
+    stored = open_stored(given.labels, name, replace(settings.map_overrides, fourth_axis="time"))
     check_holds_labels(stored)
-    stored = stored if overrides.pixel_size else with_recorded_size(stored)
-    summary = None if objects else summarise_labels(stored, listed_codes(legend))
-    return as_instances(stored) if summary is None or summary.has_instances else LabelMap(summary)
+    stored = stored if settings.pixel_size else with_recorded_size(stored)
+    image = None
+    if given.image is not None:
+        image = open_intensity_image(given.image, stored, settings.overrides)
+    objects = (
+        _objects_beside(given.labels, stored) if isinstance(given.labels, Path) else given.objects
+    )
+    metadata = read_map_metadata(stored)
+    has_ids = (settings.objects and not objects) or (metadata and metadata.kind == "objects")
+    summary = None if has_ids else summarise_labels(stored, listed_codes(legend))
+    found = as_instances(stored) if summary is None or summary.has_instances else LabelMap(summary)
+    return replace(found, objects=objects, intensities=image)
+
+
+def _objects_beside(path: Path, labels: StoredImage) -> StoredImage | None:
+    """Open `DIR/objects/day1/a.tif` if `segment` wrote it with the class map `DIR/day1/a.png`."""
+    metadata = read_map_metadata(labels)
+    if not metadata or metadata.kind != "labels":
+        return None
+    own = Path(os.path.normpath(path.absolute())).with_name(f"{stem_of(path)}.tif")
+    for folder in own.parents:
+        if (file := folder / "objects" / own.relative_to(folder)).is_file():
+            objects = open_stored(file)
+            if (theirs := read_map_metadata(objects)) and theirs.kind == "objects":
+                objects = on_voxels(labels, objects)
+                check_same_size(labels, objects)
+                return objects
+    return None
 
 
 def as_instances(stored: StoredImage) -> LabelMap:
     """Read a map as instance ids, whose two classes are the background and the objects."""
-    summary = summarise_mask(as_binary(stored), painted=False)
+    summary = summarise_mask(replace(as_binary(stored), metadata=None), painted=False)
     summary.counts.update({0: 0, 1: 0})
     return LabelMap(summary, stored)
 
@@ -98,18 +146,47 @@ def with_all_instances(maps: Sequence[LabelMap], legend: Legend | None) -> list[
             )
         return list(maps)
     return [
-        as_instances(one.summary.mask) if may_hold_instances(one.summary.mask) else one
+        replace(as_instances(one.summary.mask), intensities=one.intensities)
+        if not one.ids and may_hold_instances(one.summary.mask)
+        else one
         for one in maps
     ]
 
 
-def with_ids(read: ReadKeys, stored: StoredImage, plane: int, cache: Cache) -> ReadKeys:
-    """Return keys that keep touching objects apart, from the class indices of `as_binary`."""
+def read_keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:
+    """Return the reader of a plane's keys, which keep numbered objects apart."""
+    mask = one.summary.mask
+    if ids := one.ids:
+        return lambda window: _instance_keys(read_ids(ids, plane, window, cache))
+    read, objects = reading.raster(mask, plane, cache).read, one.objects
+    if not objects:
+        return read
+    has_none = np.isin(np.arange(INDICES), [*named_backgrounds(reading.classes), UNLABELLED])
 
     def keys(window: Window) -> Array:
-        indices = read(window)
-        return read_ids(stored, plane, window, cache) * (indices == 1) << 8 | indices
+        indices, numbers = read(window), objects.read(plane, window, _beside(cache))[..., 0]
+        if (has_none.take(indices) & (numbers > 0)).any():
+            raise InputError(
+                f"{objects.name}: has objects where {mask.name} has none, so one has changed; "
+                "segment the image again, or measure the folder of objects alone"
+            )
+        return numbers.astype(np.int32 if numbers.max() < 2**23 else np.int64) << 8 | indices
 
+    return keys
+
+
+def _beside(cache: Cache) -> Cache:
+    """Return a second cache that lasts as long as this one, for a file read beside its own."""
+    return _SECOND_CACHES.setdefault(cache, Cache())
+
+
+def _instance_keys(ids: Array) -> Array:
+    """Convert what `read_ids` gives to keys with the class indices of `INSTANCE_LEGEND`."""
+    keys = ids.astype(np.int32 if ids.max() < 2**23 else np.int64)
+    is_object, is_gap = keys > 0, keys < 0
+    keys <<= 8
+    keys |= is_object
+    keys[is_gap] = UNLABELLED
     return keys
 
 

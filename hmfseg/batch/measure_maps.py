@@ -15,37 +15,39 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Array
 from hmfseg.batch.label_maps import (
     LabelMap,
+    MapInput,
     open_label_map,
+    read_keys,
     read_together,
     with_all_instances,
-    with_ids,
 )
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
-from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.legends import Legend
 from hmfseg.io.labels.masks import MaskReading, parse_unlabelled
 from hmfseg.measuring.background import Background, find_background, list_classes
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import Tally, common_unit, summarise
-from hmfseg.measuring.frames import INDICES, ReadKeys
+from hmfseg.measuring.frames import INDICES
 from hmfseg.measuring.objects import ClassifiedMap, MapMeasurer
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.tables import fraction_table, object_table
 from hmfseg.settings import MeasureSettings
 from hmfseg.threads import ordered_map
+from hmfseg.windows import Window
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tables:
-    """The columns of `objects.csv` and of `fractions.csv`, with NaN for a blank number."""
+    """The columns of the CSV files, with NaN for a blank number, and each map's overlay."""
 
     objects: Table
     fractions: Table
+    overlays: dict[str, Array] | None = None
 
 
 def measure_in_memory(
-    maps: Mapping[str, Path | Array | StoredImage],
+    maps: Mapping[str, MapInput],
     settings: MeasureSettings,
     legend: Legend | None = None,
     jobs: int = 1,
@@ -53,12 +55,15 @@ def measure_in_memory(
     """Measure arrays or files, each given under the name that it gets in the column `image`."""
 
     def open_map(name: str) -> LabelMap:
-        return open_label_map(maps[name], settings.overrides, legend, settings.objects, name)
+        return open_label_map(maps[name], settings, legend, name)
 
     opened = dict(zip(map(Path, maps), ordered_map(open_map, maps, jobs), strict=True))
     sources = as_classified_maps(opened, settings, legend)
     backgrounds = find_backgrounds(sources, settings, jobs)
     measurers = [MapMeasurer(one, settings, backgrounds[one.classes].indices) for one in sources]
+    overlays = (
+        dict(zip(maps, map(_drawn_in_memory, measurers), strict=True)) if settings.overlay else None
+    )
     found = ordered_map(lambda measurer: list(measurer.tables()), measurers, jobs)
     batches = [
         (tally, source.header, table)
@@ -69,7 +74,19 @@ def measure_in_memory(
     names = object_columns((name for _, _, table in batches for name in table), tallies)
     unit = common_unit(tallies)
     summaries = list(summarise(tallies, unit))
-    return Tables(object_table(batches, names), fraction_table(summaries, unit))
+    return Tables(object_table(batches, names), fraction_table(summaries, unit), overlays)
+
+
+def _drawn_in_memory(measurer: MapMeasurer) -> Array:
+    """Return the array into which a measurer will draw its overlay."""
+    header = measurer.source.header
+    planes = np.zeros((header.planes, *header.shape, 3), np.uint8)
+
+    def add(plane: int, window: Window, picture: Array) -> None:
+        planes[plane][window.slices] = picture
+
+    measurer.add_picture = add
+    return planes.reshape(*header.stack_shape, *header.shape, 3)
 
 
 def as_classified_maps(
@@ -85,22 +102,21 @@ def _source(image: Path, one: LabelMap, reading: MaskReading) -> ClassifiedMap:
     mask, counts = one.summary.mask, np.zeros(INDICES, np.int64)
     for code, count in one.summary.counts.items():
         counts[reading.indices[mask].get(code, UNLABELLED)] += count
-    reader = partial(_keys, one, reading)
-    return ClassifiedMap(image, mask, reading, reader, counts, bool(one.ids))
-
-
-def _keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:
-    read = reading.raster(one.summary.mask, plane, cache).read
-    return with_ids(read, one.ids, plane, cache) if one.ids else read
+    reader, has_ids = partial(read_keys, one, reading), bool(one.ids or one.objects)
+    return ClassifiedMap(
+        image, mask, reading, reader, counts, has_ids, one.in_volumes, one.intensities
+    )
 
 
 def find_backgrounds(
     sources: Sequence[ClassifiedMap], settings: MeasureSettings, jobs: int
 ) -> dict[Classes, Background]:
-    """Find the background of each set of classes. For --split it must be known beforehand."""
+    """Find the background of each set of classes. Some options must know it beforehand."""
+    is_needed = settings.split or settings.shape or settings.ring or settings.overlay
 
     def unsplit_tallies(source: ClassifiedMap) -> list[Tally]:
-        measurer = MapMeasurer(source, replace(settings, split=False))
+        plain = replace(settings, split=False, shape=False)
+        measurer = MapMeasurer(replace(source, intensities=None), plain)
         for _ in measurer.tables():
             pass
         return measurer.tallies
@@ -114,13 +130,18 @@ def find_backgrounds(
         # Beside maps of classes, the option is for those: instance ids have 0 as their background.
         option = None if group[0].has_ids and len(groups) > 1 else settings.background
         background = find_background(classes, counts, option)
-        if settings.split and background.is_presumed:
+        if is_needed and background.is_presumed:
             each = ordered_map(unsplit_tallies, group, jobs)
             background = background.checked([tally for tallies in each for tally in tallies])
         if settings.split and not background.is_known:
             raise InputError(
                 f"{group[0].image}: --split must leave the background whole, and cannot tell which "
                 f"class that is; pass --background with none, or {list_classes(classes)}"
+            )
+        if settings.ring and not background.is_known:
+            raise InputError(
+                f"{group[0].image}: --ring measures the background round each object, and cannot "
+                f"tell which class that is; pass --background with {list_classes(classes)}"
             )
         backgrounds[classes] = background
     return backgrounds

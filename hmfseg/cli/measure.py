@@ -20,15 +20,35 @@ from hmfseg.cli import console, options
 @click.option("--min-size", metavar="PIXELS", type=int, help="Drop objects of fewer pixels.")
 @click.option("--by-plane", is_flag=True, help="Measure a Z stack's planes apart, not as a volume.")
 @click.option(
+    "--images",
+    metavar="IMAGES",
+    type=options.PATH,
+    help="The images of the maps. Add each object's intensity in every channel.",
+)
+@click.option(
+    "--ring",
+    metavar="PX",
+    type=int,
+    help="With --images: add the mean of the background this near to each object.",
+)
+@click.option(
+    "--shape",
+    is_flag=True,
+    help="Add thickness, length, Feret diameters, solidity and circularity.",
+)
+@click.option("--overlay", is_flag=True, help="Also draw each counted object's outline and number.")
+@click.option(
     "--vectors",
     type=click.Choice(settings.VECTORS),
     help="Also write each map's objects as polygons, for a GIS or for QuPath.",
 )
 @click.option(
     "--combine",
-    type=click.Choice(["planes"]),
-    help="Read the maps of each folder as the planes of one volume, in the order of their names.",
+    type=click.Choice(settings.COMBINATIONS),
+    help="Read the files of each folder as one image. For the maps, only planes applies.",
 )
+@options.channels
+@options.nodata
 @options.pixel_size
 @options.unlabelled
 @options.legend
@@ -36,7 +56,13 @@ from hmfseg.cli import console, options
 @options.overwrite
 @options.as_json
 def measure(
-    labels: Path, output: Path, jobs: int | None, overwrite: bool, as_json: bool, **chosen: Any
+    labels: Path,
+    images: Path | None,
+    output: Path,
+    jobs: int | None,
+    overwrite: bool,
+    as_json: bool,
+    **chosen: Any,
 ) -> int:
     """Count and size the objects in label maps.
 
@@ -48,17 +74,22 @@ def measure(
     Examples:
       hmfseg measure labels -o sizes
       hmfseg measure labels -o sizes --split --min-size 10 --pixel-size 0.5um
+      hmfseg measure nuclei -o counts --images images --ring 5 --overlay
+      hmfseg measure labels -o layers --shape
       hmfseg measure labels/scene.tif -o parcels --vectors gpkg
     """
     measure_settings = settings.MeasureSettings(**chosen)
+    measure_settings.check_images(images is not None)
 
     from hmfseg.batch.measure import MeasureJob
     from hmfseg.reports.measure import MeasureReport
     from hmfseg.threads import usable_cores
 
-    job = MeasureJob(labels, output, measure_settings, overwrite)
+    job = MeasureJob(labels, images, output, measure_settings, overwrite)
     report = MeasureReport(labels, output, measure_settings)
-    with console.progress_bars(may_compile=False) as progress:
+    with console.progress_bars(
+        may_compile=bool(measure_settings.shape or measure_settings.ring)
+    ) as progress:
         measured, failures = job.run(jobs or usable_cores(), report.write, progress, console.error)
     for warning in report.warnings:
         console.message(f"Warning: {warning}")

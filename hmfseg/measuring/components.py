@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Indices
-from hmfseg.measuring.frames import OUTSIDE, Frame, ReadKeys, class_index
+from hmfseg.measuring.frames import OUTSIDE, Frame, class_index
 from hmfseg.measuring.regions import Accumulator, Regions
 from hmfseg.measuring.runs import HALO, Runs, components_of, touching
 from hmfseg.threads import check_cancelled
-from hmfseg.windows import TILE_STEP, Shape, Window
+from hmfseg.windows import TILE_STEP, Window
 
 BAND_PIXELS = 2**20  # more would save calls, and take more memory on a speckled map
 
@@ -52,8 +52,8 @@ def label_plane(
     # The runs of the row above: start, end, key, and an index into `still_open`.
     above = np.zeros((4, 0), np.int64)
     held: list[list[Indices]] = []  # the runs so far of each of `still_open`
-    for top, band in _bands(frame.reads[depth], frame.header.shape):
-        runs, carried = Runs(frame, depth, top, band), len(still_open or ())
+    for runs in plane_runs(frame, depth):
+        band, carried = runs.band, len(still_open or ())
         height, bottom = runs.window.shape[0], runs.window.bottom
         own = np.array([runs.starts, runs.ends, runs.keys, carried + np.arange(len(runs))])
         starts, ends, keys, nodes = np.concatenate([above, own], axis=1)
@@ -78,10 +78,10 @@ def label_plane(
             yield Components(regions[done], finished)
 
 
-def _bands(read: ReadKeys, shape: Shape) -> Iterator[tuple[int, Array]]:
-    """Yield each band's first row, and its keys with a halo. Each row is read once."""
-    rows, columns = shape
-    height = max(BAND_PIXELS // columns, 1)
+def plane_runs(frame: Frame, depth: int) -> Iterator[Runs]:
+    """Yield the runs of one plane of a frame, band by band. Each row is read once."""
+    read, (rows, columns) = frame.reads[depth], frame.header.shape
+    height = max(BAND_PIXELS // (columns * (1 + frame.channels // 4)), 1)
     step = -(-height // TILE_STEP) * TILE_STEP
     top, waiting = 0, None
     for start in range(0, rows, step):
@@ -91,7 +91,7 @@ def _bands(read: ReadKeys, shape: Shape) -> Iterator[tuple[int, Array]]:
         waiting = keys if waiting is None else np.concatenate([waiting, keys])
         while (count := min(height, len(waiting) - 2 * HALO)) > 0:
             check_cancelled()
-            yield top, waiting[: count + 2 * HALO]
+            yield Runs(frame, depth, top, waiting[: count + 2 * HALO])
             top, waiting = top + count, waiting[count:]
 
 

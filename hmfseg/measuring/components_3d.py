@@ -54,8 +54,9 @@ def label_volume(
     """Yield the components of a volume as they end.
 
     `keep` says, by class index, whose runs to keep for `Components.runs`. Their rows are those of
-    one tall picture, with each plane below the one before. With `list_sections` each entry is
-    a section: its component, its plane, its place among those that `label_plane` yields, and 0.
+    one tall picture, with each plane below the one before. With `list_sections` there is also an
+    entry for each section: its component, its plane counted back from -1 for the last, its place
+    among those that `label_plane` yields, and 0.
     """
     planes, rows, columns = frame.shape
     stride, every_class = columns + 2, np.ones(INDICES, bool)
@@ -84,14 +85,15 @@ def label_volume(
         done, place = close_regions(regions, is_open)
         before, still_open, owners = plane, regions[is_open], place[label[carried:]]
         finished: Indices = np.zeros((0, 4), np.int32)
-        new: Indices | None = None
+        entries: list[Indices] = []
         if list_sections:
-            new = np.zeros((len(owners), 4), np.int32)
-            new[:, 0], new[:, 1], new[:, 2] = owners, depth, np.arange(len(owners))
-        elif keep is not None:
-            new = sections.runs[keep[sections.regions.index][sections.runs[:, 0]]]
+            entries.append(new := np.zeros((len(owners), 4), np.int32))
+            new[:, 0], new[:, 1], new[:, 2] = owners, depth - planes, np.arange(len(owners))
+        if keep is not None:
+            entries.append(new := sections.runs[keep[sections.regions.index][sections.runs[:, 0]]])
             new[:, 0], new[:, 1] = owners[new[:, 0]], new[:, 1] + depth * rows
-        if new is not None:
+        if entries:
+            new = np.concatenate(entries)
             held, finished = regroup_runs(held, place[label[:carried]], new, len(still_open))
         regions = regions[done]  # which frees the rest
         del sections

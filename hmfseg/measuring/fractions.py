@@ -8,13 +8,16 @@ from pathlib import Path
 import numpy as np
 from scipy.special import stdtrit
 
-from hmfseg.arrays import Bools, Floats
+from hmfseg.arrays import Array, Bools, Floats
 from hmfseg.classes import Classes, Colour
 from hmfseg.measuring.frames import PIXELS
 from hmfseg.measuring.regions import Table
 from hmfseg.units import METRES
 
 _DIGITS = 4  # of the diameters in a distribution, which so has a bounded number of entries
+_ELONGATED = 5  # times as long as wide: a layer, a crack or a fibre, which has no useful diameter
+_OF_WHOLE_OBJECTS = ("feret_max", "feret_min", "solidity", "circularity")
+LENGTHS = ("thickness", "total_length", "feret_max", "feret_min")  # the means that have a unit
 
 
 @dataclass(slots=True, eq=False)
@@ -34,10 +37,13 @@ class Tally:
     objects: Floats = field(init=False)
     whole: Floats = field(init=False)  # objects that no border cuts
     counts: Floats = field(init=False)  # objects, with the edge correction
+    elongated: Floats = field(init=False)  # pixels
+    # For each mean over a class's objects: the weighted sums and the weights, as (2, classes).
+    sums: dict[str, Floats] = field(default_factory=dict)
     diameters: dict[int, Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
 
     def __post_init__(self) -> None:
-        zeros = np.zeros((6, len(self.classes)))
+        self.elongated, *zeros = np.zeros((7, len(self.classes)))
         self.pixels, self.largest, self.areas, self.objects, self.whole, self.counts = zeros
 
     @property
@@ -54,6 +60,7 @@ class Tally:
         self.counts += np.bincount(index, kept * table["count"], count)
         is_whole = kept & ~table["touches_border"]
         self.whole += np.bincount(index, is_whole, count)
+        self._add_means(table, kept, is_whole)
         for each in np.unique(index[is_whole]).tolist():
             own = is_whole & (index == each)
             diameters = table["diameter"][own]
@@ -61,6 +68,39 @@ class Tally:
             found, which = np.unique((diameters / step).round() * step, return_inverse=True)
             weights = np.bincount(which, table["weight"][own])
             self.diameters[each].update(dict(zip(found.tolist(), weights.tolist(), strict=True)))
+
+    def _add_means(self, table: Table, kept: Bools, is_whole: Bools) -> None:
+        index, count = table["index"], len(self.classes)
+
+        def add(name: str, values: Floats, weights: Array) -> None:
+            weights = weights * np.isfinite(values)
+            sums = [
+                np.bincount(index, w, count) for w in (np.nan_to_num(values) * weights, weights)
+            ]
+            self.sums[name] = self.sums.get(name, 0) + np.array(sums)
+
+        length, width = table["major_axis"], table["minor_axis"]
+        if "thickness" in table:
+            length, width = table["length"], table["thickness"]
+            add("thickness", width, kept * table["size"])
+            add("total_length", length, kept)
+            for name in _OF_WHOLE_OBJECTS:
+                add(name, table[name], is_whole * table["weight"])
+        self.elongated += np.bincount(index, (length > _ELONGATED * width) * table["pixels"], count)
+        for name in filter(is_intensity, table):
+            add(name, table[name], kept)
+
+    def mean(self, name: str, index: int) -> float:
+        """Return one of `sums` for a class, as a mean over its objects or as their total length."""
+        total, weight = self.sums[name][:, index] if name in self.sums else (np.nan, 0)
+        if name == "total_length":
+            return total if weight or not self.objects[index] else np.nan
+        return total / weight if weight else np.nan
+
+
+def is_intensity(name: str) -> bool:
+    """Tell whether a column of `objects.csv` is a channel's mean, in the object or in its ring."""
+    return name.startswith(("mean_", "ring_mean_"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +110,9 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -91,6 +134,9 @@ class ClassSummary:
     density: Estimate
     diameters: Floats  # rising
     weights: Floats  # the share of objects with each diameter
+    is_elongated: bool  # most of it is layers, cracks or fibres
+    samples: dict[str, Floats]  # each image's value of the means of --shape and --images
+    means: dict[str, Estimate]
 
     def diameter_at(self, share: float) -> float:
         """Return the diameter that this share of the objects do not exceed."""
@@ -128,6 +174,10 @@ def summarise(tallies: Sequence[Tally], unit: str) -> Iterator[ClassSummary]:
                 diameters.update({d * scale: w for d, w in tally.diameters[index].items()})
         fractions = np.array([tally.pixels[index] / tally.pixels.sum() for tally, index in members])
         sizes, weights = np.array(sorted(diameters.items())).reshape(-1, 2).T
+        samples = _samples(members, unit)
+        elongated = sum(
+            2 * tally.elongated[index] - tally.pixels[index] for tally, index in members
+        )
         yield ClassSummary(
             folder=folder,
             dimensions=dimensions,
@@ -144,13 +194,31 @@ def summarise(tallies: Sequence[Tally], unit: str) -> Iterator[ClassSummary]:
             density=_mean(np.array(densities)),
             diameters=sizes,
             weights=weights / (weights.sum() or 1),
+            is_elongated=elongated > 0,
+            samples=samples,
+            means={name: _mean(values, *_limits(name)) for name, values in samples.items()},
         )
 
 
-def _mean(values: Floats, most: float = np.inf) -> Estimate:
+def _samples(members: Sequence[tuple[Tally, int]], unit: str) -> dict[str, Floats]:
+    """Return each mean in each of the images that have it."""
+    samples = {}
+    scales = [unit_factor(tally.unit, unit) or np.nan for tally, _ in members]
+    for name in dict.fromkeys(name for tally, _ in members for name in tally.sums):
+        values = np.array([tally.mean(name, index) for tally, index in members])
+        values = values * scales if name in LENGTHS else values
+        samples[name] = values[~np.isnan(values)]
+    return samples
+
+
+def _limits(name: str) -> tuple[float, float]:
+    return (-np.inf, np.inf) if is_intensity(name) else (0, np.inf if name in LENGTHS else 1)
+
+
+def _mean(values: Floats, least: float = 0, most: float = np.inf) -> Estimate:
     """Return the mean with Student's interval, cut to what is possible. One value has none."""
     count, mean = len(values), float(values.mean()) if len(values) else np.nan
     if count < 2:
         return Estimate(mean, np.nan, np.nan)
     half = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count))
-    return Estimate(mean, max(mean - half, 0.0), min(mean + half, most))
+    return Estimate(mean, float(max(mean - half, least)), float(min(mean + half, most)))

@@ -28,6 +28,7 @@ class Frame:
     reads: Sequence[ReadKeys]  # one for each plane
     pixel_counts: Indices  # (INDICES,): of each class, and of gaps at UNLABELLED
     has_ids: bool = False  # the higher bytes of the keys are instance ids
+    channels: int = 0  # of an image that is read with it, for which bands are made thinner
 
     @property
     def dimensions(self) -> int:

@@ -1,27 +1,35 @@
 """Finding and measuring the objects of a whole label map, frame by frame."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hmfseg.arrays import Indices
+from hmfseg.arrays import Bools, Indices
 from hmfseg.classes import Classes
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.masks import MaskReading
+from hmfseg.measuring.background import named_backgrounds
 from hmfseg.measuring.columns import accumulators_for
 from hmfseg.measuring.components import Components, label_plane
 from hmfseg.measuring.components_3d import label_volume
 from hmfseg.measuring.fractions import Tally
 from hmfseg.measuring.frames import INDICES, Frame, ReadKeys, class_index
+from hmfseg.measuring.instances import merged_by_id
+from hmfseg.measuring.intensities import Intensities, IntensityImage
 from hmfseg.measuring.outlines import trace
-from hmfseg.measuring.regions import Table
+from hmfseg.measuring.overlays import AddPicture, Overlay, Style
+from hmfseg.measuring.regions import Accumulator, Table
 from hmfseg.measuring.sizes import Size
 from hmfseg.measuring.vectors import OutlinedObjects
 from hmfseg.settings import MeasureSettings
 from hmfseg.windows import cut_tiles
+
+if TYPE_CHECKING:
+    from hmfseg.measuring.shapes.columns import ShapeMeasurer
 
 _COUNTING_TILE = 2048
 _EVERY_CLASS = np.ones(INDICES, bool)
@@ -37,6 +45,8 @@ class ClassifiedMap:
     reader: Callable[[int, Cache], ReadKeys]  # of a plane
     pixel_counts: Indices  # as in `Frame`, but of the whole map
     has_ids: bool = False
+    in_volumes: bool | None = None  # whether a model numbered its objects in 3D
+    intensities: IntensityImage | None = None
 
     @property
     def header(self) -> Header:
@@ -50,11 +60,13 @@ class ClassifiedMap:
         """Yield each volume, or each plane if there is no Z axis or `by_plane` is set."""
         header, cache = self.header, Cache()
         each_plane = [range(plane, plane + 1) for plane in range(header.planes)]
-        groups = each_plane if by_plane else header.volumes()
+        is_flat = by_plane or self.in_volumes is False
+        groups = each_plane if is_flat else header.volumes(assumed=bool(self.in_volumes))
+        channels = len(self.intensities.names) if self.intensities else 0
         for planes in groups:
             reads = [self.reader(plane, cache) for plane in planes]
             counts = self.pixel_counts if len(groups) == 1 else _count_pixels(reads, header)
-            yield Frame(header, planes, reads, counts, self.has_ids)
+            yield Frame(header, planes, reads, counts, self.has_ids, channels)
 
 
 def _count_pixels(reads: Sequence[ReadKeys], header: Header) -> Indices:
@@ -74,43 +86,87 @@ class MapMeasurer:
 
     source: ClassifiedMap
     settings: MeasureSettings
-    background: Collection[int] = ()  # the indices of the classes that are never split
+    background: Collection[int] = ()  # the indices of the classes that hold no objects
     add_outlines: Callable[[OutlinedObjects], None] | None = None
+    add_picture: AddPicture | None = None  # of the overlay
     tallies: list[Tally] = field(default_factory=list, init=False)  # one for each frame
     _numbered: int = field(default=0, init=False)
 
     def tables(self) -> Iterator[tuple[Tally, Table]]:
         """Yield the objects in batches, each with the tally of its frame."""
-        source = self.source
-        for number, frame in enumerate(source.frames(self.settings.by_plane), 1):
+        source, settings = self.source, self.settings
+        image = source.intensities and replace(source.intensities)  # its cache ends with this map
+        style = Style(source.classes, self.background, image)
+        is_object = ~np.isin(np.arange(INDICES), list(self.background))
+        for number, frame in enumerate(source.frames(settings.by_plane), 1):
             tally = Tally(source.image, number, source.classes, frame.length_unit, frame.dimensions)
             self.tallies.append(tally)
-            if self.settings.split and not frame.has_ids:
-                from hmfseg.measuring.splitting import split  # late, for a quick start
-
-                frame = split(frame, self.background)
-            measure = self._in_volume if frame.dimensions == 3 else self._in_plane
-            for table in measure(frame, tally):
+            frame = self._with_objects(frame, tally)
+            overlay = Overlay(frame, style) if self.add_picture else None
+            shapes = self._shape_measurer(frame)
+            keep = is_object if overlay or shapes else None
+            find = self._in_volume if frame.dimensions == 3 else self._in_plane
+            for finished, table in find(frame, self._accumulators(frame, image), keep):
                 kept = table["object"] > 0
+                if shapes:
+                    table |= shapes.columns(finished, table, kept & is_object[table["index"]])
+                if overlay:
+                    overlay.add(finished.runs, table, kept & is_object[table["index"]])
+                tally.add(table, kept)
                 yield tally, {name: column[kept] for name, column in table.items()}
+            if overlay and self.add_picture:
+                overlay.draw(self.add_picture)
 
-    def _in_plane(self, frame: Frame, tally: Tally) -> Iterator[Table]:
-        keep = _EVERY_CLASS if self.add_outlines else None
-        batches = label_plane(frame, accumulators_for(frame), keep)
-        for finished in _merged_by_id(batches, frame):
-            table = self._table(finished, frame, tally)
+    # These import late, for a quick start without their options.
+
+    def _with_objects(self, frame: Frame, tally: Tally) -> Frame:
+        """Return the frame with keys that tell apart the objects that the options ask for."""
+        if self.settings.split and not frame.has_ids:
+            from hmfseg.measuring.splitting import split
+
+            return split(frame, self.background)
+        return frame
+
+    def _shape_measurer(self, frame: Frame) -> "ShapeMeasurer | None":
+        if not self.settings.shape:
+            return None
+        from hmfseg.measuring.shapes.columns import ShapeMeasurer
+
+        return ShapeMeasurer(frame)
+
+    def _accumulators(self, frame: Frame, image: IntensityImage | None) -> list[Accumulator]:
+        accumulators = accumulators_for(frame)
+        if image:
+            accumulators.append(Intensities(frame, image))
+        if image and self.settings.ring:
+            from hmfseg.measuring.rings import Ring
+
+            accumulators.append(Ring(frame, image, self.settings.ring, self.background))
+        return accumulators
+
+    def _in_plane(
+        self, frame: Frame, accumulators: Sequence[Accumulator], keep: Bools | None
+    ) -> Iterator[tuple[Components, Table]]:
+        batches = label_plane(frame, accumulators, _EVERY_CLASS if self.add_outlines else keep)
+        for finished in merged_by_id(batches, frame):
+            table = self._table(finished, frame)
             self._outline(finished, frame.planes[0], table)
-            yield table
+            yield finished, table
 
-    def _in_volume(self, frame: Frame, tally: Tally) -> Iterator[Table]:
+    def _in_volume(
+        self, frame: Frame, accumulators: Sequence[Accumulator], keep: Bools | None
+    ) -> Iterator[tuple[Components, Table]]:
         """Measure a volume. An object is numbered at its end, so outlines need a second pass."""
         sections: list[Indices] = [np.zeros((0, 4), np.int32)]
-        batches = label_volume(frame, accumulators_for(frame), None, bool(self.add_outlines))
-        for finished in _merged_by_id(batches, frame):
-            table = self._table(finished, frame, tally)
-            finished.runs[:, 0] = table["object"][finished.runs[:, 0]]
-            sections.append(finished.runs)
-            yield table
+        batches = label_volume(frame, accumulators, keep, bool(self.add_outlines))
+        for finished in merged_by_id(batches, frame):
+            table = self._table(finished, frame)
+            if self.add_outlines:
+                is_section = finished.runs[:, 1] < 0
+                sections.append(own := finished.runs[is_section])
+                own[:, 0] = table["object"][own[:, 0]]
+                finished = Components(finished.regions, finished.runs[~is_section])
+            yield finished, table
         found = np.concatenate(sections)
         numbers = found[np.lexsort(found[:, 2:0:-1].T), 0]
         for depth, plane in enumerate(frame.planes) if self.add_outlines else ():
@@ -119,35 +175,20 @@ class MapMeasurer:
                 own, numbers = np.split(numbers, [len(finished.regions)])
                 self._outline(finished, plane, finished.regions.table() | {"object": own})
 
-    def _table(self, finished: Components, frame: Frame, tally: Tally) -> Table:
-        """Tabulate, number and tally some objects. One that is too small gets the number 0."""
+    def _table(self, finished: Components, frame: Frame) -> Table:
+        """Tabulate and number some objects. One that is not counted gets the number 0."""
         regions, table = finished.regions, finished.regions.table()
         kept = table["pixels"] >= self.settings.min_size
+        if frame.has_ids:  # pixels of an object's class that belong to no object are specks
+            backgrounds = list(named_backgrounds(self.source.classes))
+            kept &= (table["id"] > 0) | np.isin(table["index"], backgrounds)
         depths = regions.low[0] * (frame.dimensions == 3)
         table["plane"] = np.take(frame.planes, depths) + 1
         table["object"] = (self._numbered + np.cumsum(kept)) * kept
         self._numbered += int(kept.sum())
-        tally.add(table, kept)
         return table
 
     def _outline(self, finished: Components, plane: int, table: Table) -> None:
         if self.add_outlines and (kept := table["object"] > 0).any():
             own = {name: column[kept] for name, column in table.items()}
             self.add_outlines(OutlinedObjects(plane, own, trace(finished.only(kept).runs)))
-
-
-def _merged_by_id(batches: Iterator[Components], frame: Frame) -> Iterator[Components]:
-    """Make one object of all the components of an instance id, wherever in the frame they lie."""
-    if not frame.has_ids:
-        yield from batches
-    elif found := list(batches):
-        finished = Components.concatenate(found)
-        found.clear()
-        regions, runs = finished.regions, finished.runs
-        # Seen from the end, the first component of an id is the one with its last pixel.
-        ids = np.where(regions.key >> 8, regions.key, -1 - np.arange(len(regions)))[::-1]
-        _, firsts, inverse = np.unique(ids, return_index=True, return_inverse=True)
-        label = np.argsort(np.argsort(-firsts))[inverse[::-1]]
-        runs[:, 0] = label[runs[:, 0]]
-        regions = regions.merged(len(firsts), label, across_planes=frame.dimensions == 3)
-        yield Components(regions, runs[np.lexsort(runs[:, 2::-1].T)])

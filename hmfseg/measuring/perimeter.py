@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats
+from hmfseg.arrays import UNLABELLED, Array, Floats
 from hmfseg.io.images.ground import pixel_sides
 from hmfseg.measuring.frames import Frame, class_index, is_class
 from hmfseg.measuring.regions import Accumulator, Regions, Table
@@ -47,6 +47,8 @@ class Perimeter(Accumulator):
         at = at[is_class(flat[at])]
         keys, pattern, is_rarer = flat[at], np.zeros(len(at), np.uint8), {}
         rank = ranks.take(class_index(keys))
+        if self.frame.has_ids:  # nothing parts the pixels of one id
+            rank[keys > UNLABELLED] = 0
         for offset, weight in (-stride, 15), (stride, 15), (-1, 5), (1, 5):
             beside = at + offset
             theirs = flat[beside]

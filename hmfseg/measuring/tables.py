@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from hmfseg.io.images.header import Header
-from hmfseg.measuring.fractions import ClassSummary, Tally
+from hmfseg.measuring.fractions import UNKNOWN, ClassSummary, Tally
 from hmfseg.measuring.frames import PIXELS
 from hmfseg.measuring.regions import Table
 
-FRACTION_COLUMNS = (
+_FRACTIONS = (
     *("folder", "value", "class", "images", "mean_fraction", "fraction_low", "fraction_high"),
     *("objects", "whole_objects", "count", "density", "density_low", "density_high"),
     *("density_unit", "d10", "d50", "d90", "length_unit", "frame"),
@@ -46,23 +46,26 @@ def object_table(batches: Sequence[tuple[Tally, Header, Table]], names: Sequence
     return {name: np.concatenate(parts or [[]]) for name, parts in columns.items()}
 
 
-def fraction_rows(summaries: Sequence[ClassSummary], unit: str) -> list[dict[str, Any]]:
-    """Return the rows of `fractions.csv`, with NaN for a blank number."""
-    rows = (
+def fraction_table(summaries: Sequence[ClassSummary], unit: str) -> Table:
+    """Return the columns of `fractions.csv`, with NaN for a blank number."""
+    means = dict.fromkeys(name for one in summaries for name in one.means)
+    names = [*_FRACTIONS, *(name + end for name in means for end in ("", "_low", "_high"))]
+    rows = [
         (
             *(one.folder, one.value, one.name, len(one.fractions), *astuple(one.fraction)),
             *(one.objects, one.whole, one.count, *astuple(one.density)),
             f"1/{unit}{one.dimensions}",
             *map(one.diameter_at, (0.1, 0.5, 0.9)),
             *(unit, one.frame),
+            *(number for name in means for number in astuple(one.means.get(name, UNKNOWN))),
         )
         for one in summaries
-    )
-    return [dict(zip(FRACTION_COLUMNS, row, strict=True)) for row in rows]
-
-
-def fraction_table(summaries: Sequence[ClassSummary], unit: str) -> Table:
-    """Return the columns of `fractions.csv`."""
-    rows = fraction_rows(summaries, unit)
-    columns = {name: np.array([row[name] for row in rows]) for name in FRACTION_COLUMNS}
+    ]
+    columns = {name: np.array([row[place] for row in rows]) for place, name in enumerate(names)}
     return {name: c.astype(object) if c.dtype.kind == "U" else c for name, c in columns.items()}
+
+
+def table_rows(table: Table) -> list[dict[str, Any]]:
+    """Return a table as a dictionary for each row."""
+    rows = zip(*(column.tolist() for column in table.values()), strict=True)
+    return [dict(zip(table, row, strict=True)) for row in rows]

@@ -11,16 +11,20 @@ import numpy as np
 from hmfseg.arrays import Array
 from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, MeasuredMap
 from hmfseg.batch.overlaps import overlap_warnings
+from hmfseg.batch.overlay_files import OVERLAYS
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import ClassSummary, common_unit, summarise, unit_factor
 from hmfseg.measuring.frames import PIXELS
-from hmfseg.measuring.tables import FRACTION_COLUMNS, fraction_rows, shared_cells
-from hmfseg.reports.measure_page import headline_counts, summary_table, write_measure_page
+from hmfseg.measuring.regions import Table
+from hmfseg.measuring.tables import fraction_table, shared_cells, table_rows
+from hmfseg.reports.measure_page import write_measure_page
+from hmfseg.reports.measure_tables import Section, class_sections, headline_counts
 from hmfseg.reports.text import counted, csv_line, printable, table, write_csv
 from hmfseg.settings import MeasureSettings
 
 _USUAL_DIGITS = 8  # significant, in objects.csv
+_SUM_DIGITS = 15  # so that whole numbers stay exact
 _DIGITS = {
     "orientation": 6,
     **dict.fromkeys(("area", "volume", "centroid_plane", "centroid_row", "centroid_column"), 10),
@@ -37,6 +41,7 @@ class MeasureReport:
         self.unit = PIXELS
         self.summaries: list[ClassSummary] = []
         self.warnings: list[str] = []
+        self.sections: list[Section] = []
 
     def write(self, folder: Path, maps: Sequence[MeasuredMap], failures: Sequence[Failure]) -> None:
         """Write the two tables and the page into a folder."""
@@ -47,11 +52,18 @@ class MeasureReport:
         names = object_columns((name for one in maps for name in one.columns), tallies)
         lines = (line for one in maps for line in _object_lines(one, names))
         write_csv(folder / OBJECTS, names, lines=lines)
-        rows = fraction_rows(self.summaries, self.unit)
-        write_csv(folder / FRACTIONS, FRACTION_COLUMNS, ([*map(_cell, r.values())] for r in rows))
+        _write_table(folder / FRACTIONS, fraction_table(self.summaries, self.unit))
+        self.sections = list(class_sections(self.summaries, self.unit))
         remarks = [*self._remarks(maps), *self.warnings]
         write_measure_page(
-            folder / REPORT, str(self.labels), self.summaries, self.unit, maps, remarks, failures
+            folder / REPORT,
+            str(self.labels),
+            self.summaries,
+            self.unit,
+            self.sections,
+            maps,
+            remarks,
+            failures,
         )
 
     def _warnings(self, maps: Sequence[MeasuredMap]) -> Iterator[str]:
@@ -114,13 +126,14 @@ class MeasureReport:
                 "objects": counts[0] if len(counts) == 1 else None,
                 "objects_by_frame": counts,
                 "vectors": one.vectors,
+                "overlay": one.overlay,
             }
 
         files = {"objects": OBJECTS, "fractions": FRACTIONS, "report": REPORT}
         return {
             "images": [image(one) for one in maps],
             "failed": [asdict(failure) for failure in failures],
-            "classes": fraction_rows(self.summaries, self.unit),
+            "classes": table_rows(fraction_table(self.summaries, self.unit)),
             "background": self._backgrounds(),
             **{key: self.output / name if maps else None for key, name in files.items()},
         }
@@ -134,10 +147,20 @@ class MeasureReport:
         line += f"; {len(failures):,} failed" if failures else ""
         if not maps:
             return line
-        header, rows, note = summary_table(self.summaries, self.unit)
-        totals = table(header, rows, "<" * (header.index("class") + 1))
-        ending = [*note, *map(printable, self._remarks(maps)), line]
-        return "\n".join([totals, "", *ending, f"Plots: {printable(self.output / REPORT)}"])
+        lines = []
+        for one in self.sections:
+            lines += [one.title] * bool(one.title) + [
+                table(one.header, one.rows, "<" * one.names),
+                "",
+            ]
+        notes = (note for one in self.sections for note in one.notes)
+        lines += [*map(printable, (*notes, *self._remarks(maps))), line]
+        lines += [f"Overlays: {printable(self.output / OVERLAYS)}"] * self.settings.overlay
+        return "\n".join([*lines, f"Plots: {printable(self.output / REPORT)}"])
+
+
+def _write_table(path: Path, columns: Table) -> None:
+    write_csv(path, list(columns), ([*map(_cell, row.values())] for row in table_rows(columns)))
 
 
 def _cell(value: object) -> object:
@@ -173,7 +196,12 @@ def _printed(name: str, column: Array) -> tuple[str, list[Any]]:
         return "%s", np.where(column, "true", "false").tolist()
     if column.dtype.kind != "f":
         return "%d", column.tolist()
-    template = f"%.{_DIGITS.get(name, _USUAL_DIGITS)}g"
+    digits = (
+        _SUM_DIGITS
+        if name.startswith(("sum_", "min_", "max_"))
+        else _DIGITS.get(name, _USUAL_DIGITS)
+    )
+    template = f"%.{digits}g"
     if np.isnan(column).any():
         return "%s", ["" if math.isnan(value) else template % value for value in column.tolist()]
     return template, column.tolist()

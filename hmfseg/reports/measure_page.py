@@ -1,81 +1,35 @@
-"""The report of `measure` as one HTML page, and the totals that it shares with the terminal."""
+"""The report of `measure` as one HTML page."""
 
-import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hmfseg.batch.measure import FRACTIONS, MeasuredMap
+from hmfseg.batch.overlay_files import OVERLAYS
 from hmfseg.batch.runner import Failure
-from hmfseg.measuring.fractions import ClassSummary
-from hmfseg.reports.html import Html, table, tag, write_page
-from hmfseg.reports.text import counted, percent, rounded
+from hmfseg.measuring.fractions import LENGTHS, ClassSummary, is_intensity
+from hmfseg.reports.html import Html, figure, table, tag, write_page
+from hmfseg.reports.measure_tables import (
+    Section,
+    headline_counts,
+    is_described_by_shape,
+    told_apart,
+)
+from hmfseg.reports.text import counted, rounded
 
-_MOST_FRAMES = 12  # in the table of totals
+_MOST_MEANS = 16  # plots of intensities
+_MOST_OVERLAYS, _MOST_OVERLAY_BYTES = 6, 2**21  # that the page holds
 _MOST_CLASSES, _MOST_FOLDERS = 12, 48  # in plots; more would be slow to draw, and to read
 _EQUALS = {2: "a disc of their area", 3: "a sphere of their volume"}
-
-
-def headline_counts(maps: Sequence[MeasuredMap]) -> dict[str, tuple[str, str]]:
-    """Count the maps, any frames, and the objects outside the background, as number and noun.
-
-    The same objects recur from frame to frame, so there the count is the range over frames.
-    """
-
-    def with_noun(count: int, noun: str) -> tuple[str, str]:
-        return f"{count:,}", noun + "s" * (count != 1)
-
-    by_frame = Counter[int]()
-    for tally in (tally for one in maps for tally in one.tallies):
-        by_frame[tally.frame] += tally.foreground_objects
-    least, most = min(by_frame.values(), default=0), max(by_frame.values(), default=0)
-    counts, (number, noun) = {"maps": with_noun(len(maps), "map")}, with_noun(most, "object")
-    if len(by_frame) > 1:
-        counts["frames"] = with_noun(len(by_frame), "frame")
-        number, noun = f"{least:,} to " * (least < most) + number, f"{noun} per frame"
-    return counts | {"objects": (number, noun)}
-
-
-def summary_table(
-    summaries: Sequence[ClassSummary], unit: str
-) -> tuple[list[str], list[list[str]], list[str]]:
-    """Return the header and rows of the totals, and a note if some frames are left out.
-
-    Folders and frames get a column only if there are several.
-    """
-    spaces = " or ".join(sorted({f"{unit}{one.dimensions}" for one in summaries}))
-    summaries = _told_apart(summaries)
-    frames = sorted({one.frame for one in summaries})
-    step = max(math.ceil(len(frames) / _MOST_FRAMES), 1)
-    shown = {*frames[::step], *frames[-1:]}
-    header = ["folder", "frame", "class", "images", "fraction", "95% interval", "objects"]
-    header += [f"per {spaces}", f"median diameter, {unit}"]
-    rows = [_row(one) for one in summaries if one.frame in shown]
-    is_needed = len({one.folder for one in summaries}) > 1, frames not in ([], [1])
-    for place in (1, 0):
-        for row in () if is_needed[place] else (header, *rows):
-            del row[place]
-    note = f"The table shows {len(shown)} of {len(frames):,} frames; {FRACTIONS} has them all."
-    return header, rows, [note] * (step > 1)
-
-
-def _row(one: ClassSummary) -> list[str]:
-    low, high = one.fraction.low, one.fraction.high
-    interval = "-" if math.isnan(low) else f"{percent(low)} to {percent(high)}"
-    counts = f"{one.objects:,}", rounded(one.density.value), rounded(one.diameter_at(0.5))
-    return [
-        *(one.folder, str(one.frame), one.name, f"{len(one.fractions):,}"),
-        *(percent(one.fraction.value), interval),
-        *(["-"] * len(counts) if one.is_background else counts),
-    ]
-
-
-def _told_apart(summaries: Sequence[ClassSummary]) -> Sequence[ClassSummary]:
-    """Add "2D" or "3D" to each folder's name, if there are both flat maps and volumes."""
-    if len({one.dimensions for one in summaries}) < 2:
-        return summaries
-    return [replace(one, folder=f"{one.folder} ({one.dimensions}D)") for one in summaries]
+_MEANS = (
+    (
+        "Thickness and length",
+        "Thickness is the mean over a class's pixels, and length the sum over its objects.",
+        ("thickness", "total_length").__contains__,
+    ),
+    ("Intensities by folder", "An image's value is the mean over its objects.", is_intensity),
+)
 
 
 def write_measure_page(
@@ -83,24 +37,45 @@ def write_measure_page(
     subject: str,
     summaries: Sequence[ClassSummary],
     unit: str,
+    sections: Sequence[Section],
     maps: Sequence[MeasuredMap],
     remarks: Sequence[str],
     failures: Sequence[Failure],
 ) -> None:
     """Write the totals, the plots and the failures as one self-contained page."""
     headline = (tag("div", tag("b", n), noun) for n, noun in headline_counts(maps).values())
-    header, rows, note = summary_table(summaries, unit)
     body = [
         tag("p", subject, class_="quiet"),
         tag("div", *headline, class_="headline"),
-        *(tag("p", remark) for remark in (*remarks, *note)),
-        table(header, rows),
-        *_plots([one for one in _told_apart(summaries) if not one.is_background], unit),
+        *(tag("p", remark) for remark in remarks),
     ]
+    for one in sections:
+        body += [tag("h2", one.title)] if one.title else []
+        body += [table(one.header, one.rows), *(tag("p", note) for note in one.notes)]
+    body += _plots([one for one in told_apart(summaries) if not one.is_background], unit)
+    body += _overlays(maps)
     if failures:
         listed = (tag("li", failure.error) for failure in failures)
         body += [tag("h2", "Files that failed"), tag("ul", *listed)]
     write_page(path, "Measurements", *body)
+
+
+def _overlays(maps: Sequence[MeasuredMap]) -> list[Html]:
+    """Show a few of the overlays that a browser can, spread over the run."""
+    drawn = [(one.source.image, file) for one in maps if (file := one.staged_overlay)]
+    if not drawn:
+        return []
+    small = [
+        (n, f) for n, f in drawn if f.suffix == ".png" and f.stat().st_size < _MOST_OVERLAY_BYTES
+    ]
+    shown = small[:: len(small) // _MOST_OVERLAYS or 1][:_MOST_OVERLAYS]
+    about = f"The folder {OVERLAYS} has {counted(len(drawn), 'picture')} of outlines and numbers."
+    figures = (figure(file.read_bytes(), name.as_posix()) for name, file in shown)
+    return [
+        tag("h2", "What was counted"),
+        tag("p", about, class_="quiet"),
+        tag("div", *figures, class_="plots"),
+    ]
 
 
 def _plots(summaries: Sequence[ClassSummary], unit: str) -> list[Html]:
@@ -116,18 +91,32 @@ def _plots(summaries: Sequence[ClassSummary], unit: str) -> list[Html]:
         body.append(tag("div", *figures, class_="plots"))
 
     spread = "The 95% interval needs two images. It covers their spread, not the maps' errors."
-    if len({one.frame for one in summaries}) > 1:
+    has_frames = len({one.frame for one in summaries}) > 1
+    dots = f"A {'line is the mean' if has_frames else 'bar is the mean, and a dot is one image'}."
+    if has_frames:
         figures = [_figure(group, plots.counts_by_frame(group)) for group in groups]
         section("Counts", "The objects in each frame, in all the images of a folder.", figures)
         figures = [_figure(group, plots.fractions_by_frame(group)) for group in groups]
-        section("Fractions", f"A line is the mean over images. {spread}", figures)
-        groups = [_first_and_last(group) for group in groups]
     else:
         figures = [_figure(group, plots.fraction_bars(group)) for group in groups]
-        section("Fractions", f"A bar is the mean, and a dot is one image. {spread}", figures)
+    section("Fractions", f"{dots} {spread}", figures)
+
+    for title, about, is_shown in _MEANS:
+        plotted = [(group, name) for group in groups for name in _known(group) if is_shown(name)]
+        figures = []
+        for group, name in plotted[:_MOST_MEANS]:
+            label = name.replace("_", " ", 1 + name.startswith("ring")) + f", {unit}" * (
+                name in LENGTHS
+            )
+            draw = plots.means_by_frame if has_frames else plots.mean_bars
+            figures.append(_figure(group, draw(group, name, label)))
+        if figures:
+            section(title, f"{about} {dots}", figures)
 
     figures = []
-    for group in groups:
+    for group in map(_first_and_last, groups) if has_frames else groups:
+        if all(map(is_described_by_shape, group)):
+            continue
         sized = [one for one in group if len(one.diameters)]
         drawing = plots.size_distributions(sized, unit) if sized else Html()
         captions = [*map(_percentiles, sized)] or ["No whole object has a size to show."]
@@ -138,8 +127,15 @@ def _plots(summaries: Sequence[ClassSummary], unit: str) -> list[Html]:
         "and the rest are weighted for their chance of lying clear of the edges. A dashed line is "
         "a median."
     )
-    section("Size distributions", about, figures)
+    if figures:
+        section("Size distributions", about, figures)
     return body
+
+
+def _known(group: Sequence[ClassSummary]) -> list[str]:
+    """List the means that any image of a class has."""
+    names = (name for one in group for name, values in one.samples.items() if len(values))
+    return list(dict.fromkeys(names))
 
 
 def _plotted(summaries: Sequence[ClassSummary]) -> tuple[list[list[ClassSummary]], list[Html]]:

@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import wraps
 from typing import ParamSpec
 
@@ -14,8 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from hmfseg.arrays import Floats
 from hmfseg.classes import distinct_colours
-from hmfseg.measuring.fractions import ClassSummary
+from hmfseg.measuring.fractions import UNKNOWN, ClassSummary, Estimate
 from hmfseg.reports.html import Html
 from hmfseg.reports.text import printable, rounded
 
@@ -91,35 +93,45 @@ def _colours(one: ClassSummary, count: int = 1) -> list[str]:
 @_as_svg
 def fraction_bars(group: Sequence[ClassSummary]) -> Axes:
     """Plot each folder's mean fraction with its interval, and a dot for each image."""
-    axes, rows = _rows(group), np.arange(len(group))
-    means, lows, highs = np.transpose([[*_estimate(one)] for one in group])
-    axes.barh(rows, means, 0.7, color=_colours(group[0]), alpha=0.65)
-    axes.errorbar(means, rows - 0.12, xerr=[means - lows, highs - means], fmt="none", ecolor=_INK)
-    dots = [np.sort(one.fractions)[:: math.ceil(len(one.fractions) / _MOST_DOTS)] for one in group]
-    heights = np.repeat(rows + 0.18, [*map(len, dots)])
-    axes.plot(np.concatenate(dots), heights, "o", color=_INK, markersize=2.5, alpha=0.6)
+    axes = _bars(group, [one.fraction for one in group], [one.fractions for one in group])
     axes.set(xlim=(0, None), xlabel="fraction")
     axes.xaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=_PERCENT)
     return axes
 
 
-def _estimate(one: ClassSummary) -> tuple[float, float, float]:
-    return one.fraction.value, one.fraction.low, one.fraction.high
+@_as_svg
+def mean_bars(group: Sequence[ClassSummary], name: str, label: str) -> Axes:
+    """Plot one of each folder's `means` with its interval, and a dot for each image."""
+    samples = [one.samples.get(name, np.zeros(0)) for one in group]
+    axes = _bars(group, [one.means.get(name, UNKNOWN) for one in group], samples)
+    axes.set_xlabel(printable(label))
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    return axes
 
 
-def _by_frame(
-    group: Sequence[ClassSummary], estimate: Callable[[ClassSummary], tuple[float, float, float]]
-) -> Axes:
+def _bars(group: Sequence[ClassSummary], estimates: list[Estimate], samples: list[Floats]) -> Axes:
+    axes, rows = _rows(group), np.arange(len(group))
+    means, lows, highs = np.transpose([*map(astuple, estimates)])
+    axes.barh(rows, means, 0.7, color=_colours(group[0]), alpha=0.65)
+    axes.errorbar(means, rows - 0.12, xerr=[means - lows, highs - means], fmt="none", ecolor=_INK)
+    dots = [np.sort(own)[:: math.ceil(len(own) / _MOST_DOTS) or 1] for own in samples]
+    heights = np.repeat(rows + 0.18, [*map(len, dots)])
+    axes.plot(np.concatenate(dots), heights, "o", color=_INK, markersize=2.5, alpha=0.6)
+    return axes
+
+
+def _by_frame(group: Sequence[ClassSummary], estimate: Callable[[ClassSummary], Estimate]) -> Axes:
     """Plot a value against the frame, with a line and an interval for each folder."""
     axes, folders, lines = _axes(), list(dict.fromkeys(one.folder for one in group)), []
     for folder, colour in zip(folders, _colours(group[0], len(folders)), strict=True):
         own = [one for one in group if one.folder == folder]
-        frames, (values, lows, highs) = [o.frame for o in own], np.transpose([*map(estimate, own)])
+        frames = [one.frame for one in own]
+        values, lows, highs = np.transpose([astuple(estimate(one)) for one in own])
         lines += axes.plot(frames, values, ".-" if len(own) < 100 else "-", color=colour)
         axes.fill_between(frames, lows, highs, color=colour, alpha=0.2, linewidth=0)
     if len(folders) > 1:
         axes.legend(lines, [*map(_short, folders)], ncols=math.ceil(len(folders) / 12))
-    axes.set(xlabel="frame", ylim=(0, axes.get_ylim()[1] * 1.05))
+    axes.set(xlabel="frame", ylim=(min(axes.dataLim.ymin, 0), max(axes.get_ylim()[1] * 1.05, 0)))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return axes
 
@@ -127,7 +139,7 @@ def _by_frame(
 @_as_svg
 def counts_by_frame(group: Sequence[ClassSummary]) -> Axes:
     """Plot the number of objects in each frame."""
-    axes = _by_frame(group, lambda one: (one.objects, math.nan, math.nan))
+    axes = _by_frame(group, lambda one: Estimate(one.objects, math.nan, math.nan))
     axes.set_ylabel("objects")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     return axes
@@ -136,8 +148,16 @@ def counts_by_frame(group: Sequence[ClassSummary]) -> Axes:
 @_as_svg
 def fractions_by_frame(group: Sequence[ClassSummary]) -> Axes:
     """Plot the mean fraction in each frame."""
-    axes = _by_frame(group, _estimate)
+    axes = _by_frame(group, lambda one: one.fraction)
     axes.yaxis.set(major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=_PERCENT)
+    return axes
+
+
+@_as_svg
+def means_by_frame(group: Sequence[ClassSummary], name: str, label: str) -> Axes:
+    """Plot one of `means` in each frame."""
+    axes = _by_frame(group, lambda one: one.means.get(name, UNKNOWN))
+    axes.set_ylabel(printable(label))
     return axes
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from hmfseg.batch.label_maps import MapInput
 from hmfseg.batch.measure_maps import measure_in_memory
 from hmfseg.measuring import columns, components
 from hmfseg.measuring.regions import Accumulator
@@ -59,7 +60,9 @@ def test_a_new_column_is_one_class(labels, monkeypatch):
     ],
 )
 def test_arrays_give_the_tables_that_the_command_writes(maps, options):
-    tables = measure_in_memory(maps, MeasureSettings(**options))
+    tables = measure_in_memory(
+        {name: MapInput(one) for name, one in maps.items()}, MeasureSettings(**options)
+    )
     assert not list(Path().iterdir())
     for name, labels in maps.items():
         save(f"maps/{name}", labels)
