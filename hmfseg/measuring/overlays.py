@@ -37,7 +37,7 @@ _FONT = """
 _DIGITS = (
     np.array([[c == "#" for c in row] for row in _FONT.split()]).reshape(5, 10, 3).swapaxes(0, 1)
 )
-_DOT_SIDE, _LARGEST_DOT = 24, 6  # a digit's dots grow by a pixel for each 24 of the object's side
+_DOT_SIDE, _LARGEST_DOT = 12, 6  # a digit's dots grow by a pixel for each 12 of the object's side
 _TEXT_MARGIN = _LARGEST_DOT * 4 * 10  # pixels, which hold any number
 
 
