@@ -5,12 +5,22 @@ Objects are compared through a sparse table of their overlaps, which windows of 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
 from hmfseg.arrays import Array, Bools, Floats, Indices
 
 THRESHOLDS = np.arange(50, 100, 5) / 100  # of IoU, over which the average precision is averaged
+
+
+class Outcome(IntEnum):
+    """What became of an object, at an IoU of 0.5."""
+
+    MATCHED = 0
+    UNMATCHED = 1  # a true object is missed, and a found one is false
+    MERGED = 2  # one found object holds most of several true ones
+    SPLIT = 3  # one true object holds most of several found ones
 
 
 def count_pairs(first: Array, second: Array) -> Indices:
@@ -111,6 +121,18 @@ class ObjectOverlaps:
         for side in self.pairs:
             chosen = chosen[np.unique(side[chosen], return_index=True)[1]]
         return np.bincount(chosen, minlength=len(self.shared)) > 0
+
+    def outcomes(self) -> tuple[Indices, Indices]:
+        """Return the `Outcome` of each true object, and of each found one."""
+        areas = self.true_areas, self.found_areas
+        true, found = sides = [np.full(len(own), Outcome.UNMATCHED, np.int64) for own in areas]
+        for outcome, part, whole in (Outcome.SPLIT, 1, 0), (Outcome.MERGED, 0, 1):
+            inside = self.pairs[:, 2 * self.shared > areas[part][self.pairs[part]]]
+            inside = inside[:, np.bincount(inside[whole])[inside[whole]] > 1]
+            true[inside[0]] = found[inside[1]] = outcome
+        for side, matched in zip(sides, self.pairs[:, self.matches()], strict=True):
+            side[matched] = Outcome.MATCHED
+        return true, found
 
     def scores(self) -> ObjectScores:
         """Count the objects, and the matches at each threshold."""

@@ -2,16 +2,19 @@
 
 import json
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 from hmfseg import settings
 from hmfseg.api.calls import options_of, public
 from hmfseg.api.inputs import LabelMaps, as_many, label_maps, listed
+from hmfseg.api.segmentation import Segmentation
 from hmfseg.batch import evaluate as scoring
 from hmfseg.batch.areas import estimate_areas
 from hmfseg.errors import InputError
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.reports.evaluation import evaluation_data
-from hmfseg.reports.text import to_json
+from hmfseg.reports.text import percent, to_json
 from hmfseg.threads import usable_cores
 
 
@@ -52,6 +55,9 @@ class Evaluation:
         The maps of a folder that have no mask, and were not scored.
     failed : list
         It is empty, because the library raises an error where the command lists a failure.
+    objects : dict or None
+        With `objects=True`: `f1`, `average_precision`, `mean_average_precision`, `count_error`,
+        `true`, `found` and more, over all maps and for each of `images`.
     """
 
     accuracy: float
@@ -70,13 +76,16 @@ class Evaluation:
     images: list[dict[str, Any]]
     without_mask: list[str]
     failed: list[dict[str, str]]
+    objects: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
-        return f"<hmfseg.Evaluation: accuracy {self.accuracy:.1%}, mean IoU {self.mean_iou:.1%}>"
+        scores = f"accuracy {self.accuracy:.1%}, mean IoU {self.mean_iou:.1%}"
+        objects = f"object F1 {percent(self.objects['f1'])}, " if self.objects else ""
+        return f"<hmfseg.Evaluation: {objects}{scores}>"
 
     def to_dict(self) -> dict[str, Any]:
         """Return all the attributes, as `hmfseg evaluate --json` prints them."""
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "objects" or value}
 
 
 @public
@@ -134,21 +143,38 @@ def evaluate(
     (0.75, 0.5)
     >>> hmfseg.evaluate(model.segment(image), mask)
     <hmfseg.Evaluation: accuracy 100.0%, mean IoU 100.0%>
+    >>> scores = hmfseg.evaluate([[7, 7, 0, 0]], [[1, 1, 0, 2]], objects=True)
+    >>> scores.objects["average_precision"], scores.objects["missed"]
+    (0.5, 1)
     """
     mask_settings = settings.MaskSettings(**options_of(settings.MaskSettings, locals()))
     maps, truths = listed(labels, "labels"), listed(masks, "masks")
     maps, truths = as_many(maps, truths), as_many(truths, maps)
+    opened, masks_opened = label_maps(maps, "label map", []), label_maps(truths, "mask", maps)
+    object_maps = _object_maps([*maps, *truths], [*opened, *masks_opened]) if objects else {}
     evaluation = scoring.evaluate(
-        label_maps(maps, "label map", []),
-        label_maps(truths, "mask", maps),
+        opened,
+        [object_maps.get(mask, mask) for mask in masks_opened],
         match=bool(settings.checked("match", match)),
         settings=mask_settings,
         combine=settings.checked("combine", combine),
         jobs=settings.checked("jobs", jobs) or usable_cores(),
         on_failure=_fail,
+        object_maps=object_maps,
     )
     data = evaluation_data(evaluation, estimate_areas(evaluation))
     return Evaluation(**json.loads(to_json(data)))
+
+
+def _object_maps(
+    given: list[Any], opened: list[Path | StoredImage]
+) -> dict[Path | StoredImage, StoredImage]:
+    """Open the objects of each result that has them, under its opened labels."""
+    return {
+        labels: item._stored(labels.name, objects=True)
+        for item, labels in zip(given, opened, strict=True)
+        if isinstance(item, Segmentation) and item.objects is not None
+    }
 
 
 def _fail(message: str) -> NoReturn:

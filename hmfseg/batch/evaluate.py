@@ -1,6 +1,6 @@
 """Comparing label maps with masks, file by file and window by window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,8 +9,15 @@ import numpy as np
 from hmfseg import limits
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.batch import matching, unscored
+from hmfseg.batch.evaluate_objects import (
+    MatchedFile,
+    ObjectComparison,
+    match_file,
+    read_sides,
+    survey_pair,
+)
 from hmfseg.batch.overlaps import Neighbour, Overlap, find_neighbours
-from hmfseg.batch.references import Maps, find_references, name_of
+from hmfseg.batch.references import Maps, References, find_references, name_of
 from hmfseg.batch.runner import Failure, Runner
 from hmfseg.classes import Colour, distinct_colours
 from hmfseg.errors import InputError
@@ -27,6 +34,7 @@ from hmfseg.io.labels.masks import (
     parse_unlabelled,
     read_masks,
 )
+from hmfseg.io.labels.objects import ObjectSurvey
 from hmfseg.io.labels.summary import MaskSummary, summarise_labels, summarise_mask
 from hmfseg.metrics import Scores
 from hmfseg.settings import MaskSettings
@@ -73,6 +81,7 @@ class Comparison:
     at_points: bool  # whether the truth is a sample of points
     neighbours: dict[StoredImage, list[Neighbour]]  # of the label maps that share ground
     pixels_shared: int  # that were left out of the totals, because a neighbour counts them
+    objects: ObjectComparison | None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -82,6 +91,7 @@ class _Pair:
     file: FoundFile
     labels: MaskSummary
     mask: MaskSummary
+    surveys: tuple[ObjectSurvey, ObjectSurvey] | None = None  # of the objects in the two
 
     @property
     def path(self) -> Path:
@@ -109,14 +119,21 @@ def evaluate(
     jobs: int = 1,
     progress: Progress = no_progress,
     on_failure: Callable[[str], None] = lambda message: None,
+    object_maps: Mapping[Path | StoredImage, StoredImage] | None = None,
 ) -> Comparison:
-    """Score label maps against masks. A file that fails is passed to `on_failure`, and listed."""
+    """Score label maps against masks. A file that fails is passed to `on_failure`, and listed.
+
+    `object_maps` has the objects of those label maps that are in memory.
+    """
     unlabelled = parse_unlabelled(settings.unlabelled)
     references = find_references(labels, masks, settings, match, combine)
     listed = listed_codes(references.legend)
     runner = Runner(jobs, progress, on_failure)
 
     def summarise(file: FoundFile) -> _Pair:
+        if settings.objects:
+            both = survey_pair(references, file, unlabelled, object_maps or {})
+            return _Pair(file, both[0].summary, both[1].summary, both)
         label_map, mask = references.open(file)
         summary = summarise_labels(label_map, listed)
         return _Pair(file, summary, summarise_mask(mask, listed, painted=not references.are_shapes))
@@ -128,28 +145,20 @@ def evaluate(
             f"no label map in {name_of(labels)} could be compared with a mask in {name_of(masks)}"
         )
 
-    metadata = list(
-        dict.fromkeys(filter(None, (read_map_metadata(pair.labels.mask) for pair in pairs)))
-    )
-    known_codes = (
-        NO_KNOWN_CODES if match else _known_codes(metadata, [pair.labels for pair in pairs])
-    )
-    summaries = [pair.mask for pair in pairs]
-    truth = read_masks(summaries, unlabelled, references.legend, known_codes, settings.rest, True)
-    if unlabelled is None and not (metadata or references.legend):
-        unscored.refuse_white_objects(truth)
-    # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
-    dense = KnownCodes(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
-    # Where the user says that nodata is the background of the masks, it is that of the maps too.
-    keeps_zero = unlabelled == frozenset() and all(pair.labels.mask.nodata == 0 for pair in pairs)
-    maps = [pair.labels for pair in pairs]
-    predicted = read_masks(maps, unlabelled if keeps_zero else None, None, dense, listed=listed)
+    sides = None
+    if surveys := [pair.surveys for pair in pairs if pair.surveys]:
+        sides = read_sides(surveys, unlabelled, references, settings)
+        predicted, truth = sides[0].classes, sides[1].classes
+    else:
+        predicted, truth = _read_classes(pairs, references, settings, match)
     neighbours = find_neighbours([(pair.labels.mask, pair.mask.mask) for pair in pairs])
 
-    def count(pair: _Pair) -> _Counts:
+    def shared(pair: _Pair) -> Overlap | None:
         labels = pair.labels.mask
-        shared = Overlap(labels, neighbours[labels], predicted) if labels in neighbours else None
-        return _count(labels, pair.mask.mask, predicted, truth, shared)
+        return Overlap(labels, neighbours[labels], predicted) if labels in neighbours else None
+
+    def count(pair: _Pair) -> _Counts:
+        return _count(pair.labels.mask, pair.mask.mask, predicted, truth, shared(pair))
 
     marked = runner.map_files("Comparing", count, pairs).items()
     counted = [(pair, _as_background(counts, pair.mask.mask, truth)) for pair, counts in marked]
@@ -158,17 +167,19 @@ def evaluate(
         np.add.at(overlap, (counts.true, counts.label), counts.own_pixels)
     if not overlap.any():
         raise InputError(f"{name_of(masks)}: no labelled pixel could be compared")
-    if match:
-        matches = matching.by_overlap(overlap[:, : len(predicted.classes)])
+    paired = overlap[:, : len(predicted.classes)]
+    if sides:
+        matches = matching.of_objects(predicted, truth, paired if match else None)
+    elif match:
+        matches = matching.by_overlap(paired)
     else:
-        matches = matching.by_meaning(
-            predicted, truth, predicted.by_colour or any(n.by_colour for n in metadata)
-        )
+        by_colour = predicted.by_colour or any(one.by_colour for one in _metadata(pairs))
+        matches = matching.by_meaning(predicted, truth, by_colour)
         has_zero = unlabelled is None and any(0 in pair.mask.counts for pair in pairs)
         matching.refuse_off_by_one(predicted, truth, matches, overlap, has_zero)
         matching.refuse_few_instances(predicted, truth, matches)
         matching.refuse_renumbered_instances(predicted, truth, matches, overlap)
-    if unlabelled is None and not (settings.rest or references.are_points):
+    if unlabelled is None and not (settings.rest or references.are_points or sides):
         unscored.refuse_missing_background(
             predicted,
             truth,
@@ -181,6 +192,14 @@ def evaluate(
     classes, columns = _classes(predicted, truth, matches, match)
     for pair, counts in marked:
         _refuse_unsettled(pair, counts, truth, columns)
+    objects = None
+    if sides:
+
+        def match_objects(pair: _Pair) -> MatchedFile:
+            return match_file(pair.labels.mask, pair.mask.mask, *sides, columns, shared(pair))
+
+        matched = runner.map_files("Matching", match_objects, [pair for pair, _ in counted])
+        objects = ObjectComparison(*sides, {pair.file: own for pair, own in matched.items()})
     true, label = np.nonzero(overlap)
     confusion = _confusion(true, label, overlap[true, label], columns, len(classes))
     return Comparison(
@@ -197,7 +216,37 @@ def evaluate(
         references.are_points,
         neighbours,
         sum(int((counts.pixels - counts.own_pixels).sum()) for _, counts in counted),
+        objects,
     )
+
+
+def _metadata(pairs: list[_Pair]) -> list[MapMetadata]:
+    """List what the label maps that hmfseg wrote say of themselves."""
+    return list(
+        dict.fromkeys(filter(None, (read_map_metadata(pair.labels.mask) for pair in pairs)))
+    )
+
+
+def _read_classes(
+    pairs: list[_Pair], references: References, settings: MaskSettings, match: bool
+) -> tuple[MaskReading, MaskReading]:
+    """Decide the classes of the label maps and of the masks, each with the help of the other."""
+    unlabelled, metadata = parse_unlabelled(settings.unlabelled), _metadata(pairs)
+    listed = listed_codes(references.legend)
+    known_codes = (
+        NO_KNOWN_CODES if match else _known_codes(metadata, [pair.labels for pair in pairs])
+    )
+    summaries = [pair.mask for pair in pairs]
+    truth = read_masks(summaries, unlabelled, references.legend, known_codes, settings.rest, True)
+    if unlabelled is None and not (metadata or references.legend):
+        unscored.refuse_white_objects(truth)
+    # Programs label densely, so 0 is a class; and so is 255, if it is one in the masks.
+    dense = KnownCodes(frozenset([0, *(() if match else truth.classes.values)]), is_dense=True)
+    # Where the user says that nodata is the background of the masks, it is that of the maps too.
+    keeps_zero = unlabelled == frozenset() and all(pair.labels.mask.nodata == 0 for pair in pairs)
+    maps = [pair.labels for pair in pairs]
+    predicted = read_masks(maps, unlabelled if keeps_zero else None, None, dense, listed=listed)
+    return predicted, truth
 
 
 def _known_codes(metadata: list[MapMetadata], labels: list[MaskSummary]) -> KnownCodes:

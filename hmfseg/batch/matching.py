@@ -121,6 +121,19 @@ def refuse_renumbered_instances(
         raise instances_error(masks[-1])
 
 
+def of_objects(
+    predicted: MaskReading, truth: MaskReading, counts: Indices | None
+) -> dict[int, int]:
+    """Pair the classes of objects, by overlap if `counts` are given. Backgrounds are first."""
+    if len(predicted.classes) == len(truth.classes) == 2:
+        return {0: 0, 1: 1}
+    if counts is None:
+        pairs = by_meaning(predicted, truth, predicted.by_colour)
+    else:
+        pairs = {label + 1: true + 1 for label, true in by_overlap(counts[1:, 1:]).items()}
+    return {label: true for label, true in pairs.items() if label and true} | {0: 0}
+
+
 def by_overlap(counts: Indices) -> dict[int, int]:
     """Return the one-to-one pairing with the most pixels right, from a confusion matrix."""
     from scipy.optimize import linear_sum_assignment

@@ -32,6 +32,7 @@ class References:
     without_mask: list[FoundFile]
     problems: list[tuple[Path, str]]
     legend: Legend | None
+    sources: dict[FoundFile, Path | StoredImage]  # each label map as it was given
     are_shapes: bool = False
     are_points: bool = False
 
@@ -71,7 +72,7 @@ def find_references(
             are_labels=True,
             by_name=not match,
         )
-        rest = drawn.without_mask, drawn.problems, drawn.legend
+        rest = drawn.without_mask, drawn.problems, drawn.legend, sources
         return References(list(drawn.pairs), drawn.pairs.__getitem__, *rest, True, drawn.are_points)
 
     settings.check_pictures()
@@ -94,7 +95,8 @@ def find_references(
     folders = [place for place in places if place.is_dir()]
     folders += [mask.parent for mask in mask_of.values() if isinstance(mask, Path)]
     legend = find_legend(settings.legend, folders)
-    return References(list(mask_of), open_both, pairing.without_mask, pairing.problems, legend)
+    rest = pairing.without_mask, pairing.problems, legend, sources
+    return References(list(mask_of), open_both, *rest)
 
 
 def _listed(maps: Maps) -> Sequence[Path | StoredImage]:

@@ -1,7 +1,8 @@
 """Drawing thumbnails of the least accurate label maps, with their images and their truth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from hmfseg.batch.evaluate import Comparison, ScoredFile
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.planes import ImageFile
+from hmfseg.io.images.raster import Raster
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.conforming import check_same_size
 from hmfseg.io.labels.pairing import pair
 from hmfseg.io.labels.voxels import on_voxels
@@ -45,25 +48,41 @@ def worst_files(
     """Draw the least accurate files, the worst first. A missing image goes to `on_failure`."""
     scored = [file for file in evaluation.files if file.pixels]
     shown = sorted(scored, key=lambda file: file.accuracy)[:MOST_SHOWN]
-    pairing = pair(images, [file.source for file in shown], False, False)
+
+    def draw(file: ScoredFile, image: Raster) -> Array:
+        values = _thumbnail(partial(shown_values, image), image.shape)
+        return stretched(values, is_ready=image.dtype == np.uint8)
+
+    planes = {file: file.worst_plane for file in shown}
+    drawn = draw_images(evaluation, planes, images, draw, on_failure, overrides)
+    return [Thumbnails(file, drawn.get(file), *_draw_maps(evaluation, file)) for file in shown]
+
+
+def draw_images(
+    evaluation: Comparison,
+    planes: Mapping[ScoredFile, int],
+    images: list[FoundFile],
+    draw: Callable[[ScoredFile, Raster], Array],
+    on_failure: Callable[[str], None],
+    overrides: Overrides,
+) -> dict[ScoredFile, Array]:
+    """Find the image of each file, and `draw` one plane of it. Failures go to `on_failure`."""
+    pairing = pair(images, [file.source for file in planes], False, False)
     image_of = {label_map: image.path for image, label_map in pairing.pairs}
     if len(images) == len(evaluation.files) == 1:
-        image_of = {shown[0].source: images[0].path}
-    problems = dict(pairing.problems)
-
-    thumbnails = []
-    for file in shown:
-        image = None
+        image_of = {evaluation.files[0].source: images[0].path}
+    problems, drawn = dict(pairing.problems), {}
+    for file, plane in planes.items():
         try:
             if file.source not in image_of:
-                raise InputError(
-                    problems.get(file.source.path, f"{file.source.path}: has no image")
-                )
-            image = _draw_image(image_of[file.source], file, overrides)
+                path = file.source.path
+                raise InputError(problems.get(path, f"{path}: has no image"))
+            with ImageFile(_open_image(image_of[file.source], file, overrides)) as image:
+                check_same_size(image.stored, file.labels)
+                drawn[file] = draw(file, image.planes[plane])
         except InputError as error:
             on_failure(str(error))
-        thumbnails.append(Thumbnails(file, image, *_draw_maps(evaluation, file)))
-    return thumbnails
+    return drawn
 
 
 def _draw_maps(evaluation: Comparison, file: ScoredFile) -> tuple[Array, Array, Array]:
@@ -79,26 +98,26 @@ def _draw_maps(evaluation: Comparison, file: ScoredFile) -> tuple[Array, Array, 
     return colours[np.where(known, truth.astype(int), -1)], colours[labels], errors
 
 
-def _draw_image(path: Path, file: ScoredFile, overrides: Overrides) -> Array:
-    """Draw the image of a file's worst plane, with its contrast stretched unless it is 8-bit."""
+def _open_image(path: Path, file: ScoredFile, overrides: Overrides) -> StoredImage:
     fourth_axis = "time" if "T" in file.labels.header.stack_axes else "channels"
     stored = open_stored(path, overrides=replace(overrides, fourth_axis=fourth_axis))
-    if stored.header.is_anatomical:
-        stored = on_voxels(file.labels, stored)  # a map in another format is not turned
-    with ImageFile(stored) as image:
-        check_same_size(image.stored, file.labels)
-        plane = image.planes[file.worst_plane]
+    # A map in another format is not turned.
+    return on_voxels(file.labels, stored) if stored.header.is_anatomical else stored
 
-        def read(window: Window) -> Array:
-            pixels = plane.read(window)
-            shown = Pixels(pixels.values[..., :3], pixels.valid).unit_values()
-            if pixels.valid is not None:
-                shown[~pixels.valid] = np.nan
-            return shown
 
-        values = _thumbnail(read, plane.shape)
+def shown_values(image: Raster, window: Window) -> Array:
+    """Read the unit values of the first three channels, with NaN at gaps."""
+    pixels = image.read(window)
+    shown = Pixels(pixels.values[..., :3], pixels.valid).unit_values()
+    if pixels.valid is not None:
+        shown[~pixels.valid] = np.nan
+    return shown
+
+
+def stretched(values: Array, is_ready: bool = False) -> Array:
+    """Draw `shown_values` in 8 bits, with their contrast stretched unless it `is_ready`."""
     valid = ~np.isnan(values[..., 0])
-    is_ready = plane.dtype == np.uint8 or not valid.any()
+    is_ready = is_ready or not valid.any()
     low, high = (0, 1) if is_ready else np.percentile(values[valid], [1, 99], axis=0)
     return as_rgb(Pixels(values, valid), low, high)
 

@@ -12,6 +12,11 @@ from hmfseg.units import Overrides
 @click.argument("labels", type=options.PATH)
 @click.argument("masks", type=options.PATH)
 @click.option(
+    "--objects",
+    is_flag=True,
+    help="Also match and count objects: each number in a map or mask, or each shape, is one.",
+)
+@click.option(
     "--match",
     is_flag=True,
     help="Pair classes by overlap, for a model trained without masks or on other numbers.",
@@ -34,6 +39,7 @@ from hmfseg.units import Overrides
 def evaluate(
     labels: Path,
     masks: Path,
+    objects: bool,
     match: bool,
     unlabelled: int | str | None,
     legend: Path | None,
@@ -56,6 +62,7 @@ def evaluate(
     Examples:
       hmfseg evaluate labels test/masks
       hmfseg evaluate labels test/masks --html report.html --images test/images
+      hmfseg evaluate labels test/instances --objects
       hmfseg evaluate clusters test/masks --match --json
       hmfseg evaluate labels points.gpkg --class-field cover
     """
@@ -83,7 +90,7 @@ def evaluate(
             masks,
             match=match,
             combine=combine,
-            settings=MaskSettings(unlabelled, legend, class_field, rest),
+            settings=MaskSettings(unlabelled, legend, class_field, rest, objects),
             jobs=jobs or usable_cores(),
             progress=progress,
             on_failure=console.error,
@@ -91,12 +98,19 @@ def evaluate(
     data = evaluation_data(evaluation, estimate_areas(evaluation))
     console.report(data, evaluation_report(evaluation, data), as_json)
 
-    worst = []
+    problems = [failure.error for failure in evaluation.failures]
+
+    def fail(message: str) -> None:
+        problems.append(message)
+        console.error(message)
+
     if html:
         from hmfseg.batch.worst import worst_files
+        from hmfseg.batch.wrong_objects import draw_wrong_objects
         from hmfseg.reports.evaluation_page import write_evaluation_page
 
-        if pictures:
-            worst = worst_files(evaluation, pictures, console.error, Overrides(combine=combine))
-        write_evaluation_page(html, f"{labels} against {masks}", evaluation, data, worst)
-    return 1 if evaluation.failures or any(shown.image is None for shown in worst) else 0
+        drawn = evaluation, pictures, fail, Overrides(combine=combine)
+        worst = worst_files(*drawn) if pictures and not objects else []
+        wrong = draw_wrong_objects(*drawn) if objects else []
+        write_evaluation_page(html, f"{labels} against {masks}", evaluation, data, worst, wrong)
+    return 1 if problems else 0

@@ -9,6 +9,7 @@ from hmfseg.batch.areas import AreaEstimates
 from hmfseg.batch.evaluate import Comparison
 from hmfseg.metrics import kappa
 from hmfseg.reports.areas import area_data, area_remarks, area_table
+from hmfseg.reports.evaluation_objects import object_data, object_remarks, object_report
 from hmfseg.reports.text import counted, percent, printable, table
 
 NO_CLASS = "no class"
@@ -41,6 +42,7 @@ def evaluation_data(evaluation: Comparison, areas: AreaEstimates | None) -> dict
             }
             for index, scored in enumerate(evaluation.classes)
         ],
+        **({"objects": object_data(evaluation)} if evaluation.objects else {}),
         "area_estimates": areas and area_data([c.name for c in evaluation.classes], areas),
         "confusion": confusion[:, :-1],
         "no_class": confusion[:, -1],
@@ -111,6 +113,8 @@ def remarks(evaluation: Comparison) -> list[str]:
     if evaluation.pixels_shared:
         shared = counted(evaluation.pixels_shared, "point" if evaluation.at_points else "pixel")
         lines.append(f"Where maps overlap, only the first with a class counts: {shared} left out.")
+    if evaluation.objects:
+        lines += object_remarks(evaluation.objects)
     if evaluation.matched:
         lines.append("Classes were paired one to one, by their overlap in all images together.")
     if evaluation.without_mask:
@@ -126,6 +130,7 @@ def evaluation_report(evaluation: Comparison, data: dict[str, Any]) -> str:
     """Return the report for the terminal."""
     size = f"{counted(len(evaluation.files), 'image')}, {counted(int(data['pixels']), 'pixel')}"
     parts = [
+        *(object_report(data["objects"]) if evaluation.objects else ()),
         f"Accuracy {percent(data['accuracy'])}, mean IoU {percent(data['mean_iou'])} ({size})\n"
         f"Mean F1 {percent(data['mean_f1'])}, kappa {kappa_text(data)}",
         table(*class_table(data)),

@@ -1,18 +1,32 @@
 """The report of `evaluate`, as one HTML page."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hmfseg.batch.evaluate import Comparison, ScoredClass
+from hmfseg.batch.evaluate import Comparison, ScoredClass, ScoredFile
 from hmfseg.batch.worst import Thumbnails
+from hmfseg.batch.wrong_objects import OUTCOME_KEY, ObjectPictures
+from hmfseg.classes import Colour
 from hmfseg.reports.areas import area_remarks, area_table
 from hmfseg.reports.evaluation import class_table, confusion_shares, kappa_text, remarks
+from hmfseg.reports.evaluation_objects import (
+    image_table,
+    object_figures,
+    object_tables,
+    outcome_text,
+)
 from hmfseg.reports.html import Html, figure, table, tag, write_page
 from hmfseg.reports.text import percent
 
 
 def write_evaluation_page(
-    path: Path, subject: str, evaluation: Comparison, data: dict[str, Any], worst: list[Thumbnails]
+    path: Path,
+    subject: str,
+    evaluation: Comparison,
+    data: dict[str, Any],
+    worst: Sequence[Thumbnails],
+    wrong_objects: Sequence[ObjectPictures],
 ) -> None:
     """Write the scores, the confusion and the least accurate images as one self-contained page."""
     figures = {
@@ -23,13 +37,16 @@ def write_evaluation_page(
         "image" if len(evaluation.files) == 1 else "images": f"{len(evaluation.files):,}",
         "labelled pixels": f"{data['pixels']:,}",
     }
-    headline = (tag("div", tag("b", value), name) for name, value in figures.items())
     header, rows = class_table(data)
     keyed = ([_key(c), *row[1:]] for c, row in zip(evaluation.classes, rows, strict=True))
     body = [
         tag("p", subject, class_="quiet"),
-        tag("div", *headline, class_="headline"),
+        _headline(object_figures(data["objects"]) if evaluation.objects else figures),
         *(tag("p", remark) for remark in remarks(evaluation)),
+    ]
+    if evaluation.objects:
+        body += [*_objects(data["objects"], wrong_objects), tag("h2", "Pixels"), _headline(figures)]
+    body += [
         tag("h2", "Classes"),
         table(header, keyed),
         tag("h2", "Confusion"),
@@ -51,9 +68,48 @@ def write_evaluation_page(
     write_page(path, "Evaluation", *body)
 
 
+def _headline(figures: dict[str, str]) -> Html:
+    each = (tag("div", tag("b", value), name) for name, value in figures.items())
+    return tag("div", *each, class_="headline")
+
+
+def _swatch(name: str, colour: Colour) -> Html:
+    return tag("span", tag("span", class_="swatch", style=f"background: rgb{colour}"), name)
+
+
 def _key(scored: ScoredClass) -> Html:
-    swatch = tag("span", class_="swatch", style=f"background: rgb{scored.colour}")
-    return tag("span", swatch, scored.name)
+    return _swatch(scored.name, scored.colour)
+
+
+def _objects(objects: dict[str, Any], wrong: Sequence[ObjectPictures]) -> Iterator[Html]:
+    """Yield the tables of the objects, and the pictures of the wrong ones."""
+    yield tag("h2", "Objects")
+    yield tag("p", outcome_text(objects))
+    yield from (table(*each) for each in object_tables(objects))
+    if wrong:
+        yield tag("h2", "The images with most wrong objects")
+        yield tag("p", *(_swatch(*entry) for entry in OUTCOME_KEY), class_="key")
+    images = {image["path"]: image for image in objects["images"]}
+    for shown in wrong:
+        file, window = shown.file, shown.part.window
+        name, own = _name(file, shown.part.plane), images[file.labels.name]
+        if window.shape != file.mask.header.shape:
+            name += f", from row {window.top:,} and column {window.left:,}"
+        scores = f" F1 {percent(own['f1'])}. {outcome_text(own)}"
+        sides = (shown.truth, "true objects"), (shown.found, "found objects")
+        pictures = [figure(*side, "jpeg" if shown.has_image else "png") for side in sides]
+        yield _section(name, scores, pictures)
+    yield tag("h2", "Objects by image")
+    yield table(*image_table(objects))
+
+
+def _name(file: ScoredFile, plane: int) -> str:
+    return str(file.source.relative) + f", plane {plane + 1}" * (file.mask.header.planes > 1)
+
+
+def _section(name: str, scores: str, pictures: list[Html]) -> Html:
+    heading = tag("h3", name, tag("span", scores, class_="quiet", style="font-weight: normal"))
+    return tag("section", heading, tag("div", *pictures, class_="row"))
 
 
 def _confusion(evaluation: Comparison) -> Html:
@@ -68,9 +124,6 @@ def _confusion(evaluation: Comparison) -> Html:
 
 def _thumbnails(thumbnails: Thumbnails) -> Html:
     file = thumbnails.file
-    name = str(file.source.relative)
-    if file.mask.header.planes > 1:
-        name += f", plane {file.worst_plane + 1}"
     scores = f" accuracy {percent(file.accuracy)}, mean IoU {percent(file.mean_iou)}"
     pictures = [
         figure(thumbnails.truth, "truth"),
@@ -79,5 +132,4 @@ def _thumbnails(thumbnails: Thumbnails) -> Html:
     ]
     if thumbnails.image is not None:
         pictures.insert(0, figure(thumbnails.image, "image", "jpeg"))
-    heading = tag("h3", name, tag("span", scores, class_="quiet", style="font-weight: normal"))
-    return tag("section", heading, tag("div", *pictures, class_="row"))
+    return _section(_name(file, file.worst_plane), scores, pictures)

@@ -93,10 +93,21 @@ class ObjectReading:
         return ObjectRaster(mask.header.shape, lambda window: read(window)[0])
 
 
+def with_axes_of(mask: StoredImage, image: StoredImage) -> StoredImage:
+    """Give a mask the axes of its image if that names them, since time joins no objects."""
+    axes, sizes = image.header.stack_axes, image.header.stack_shape
+    if image.header.depth_axis() != image.header.depth_axis(assumed=True):
+        return mask
+    return replace(mask, header=replace(mask.header, stack_axes=axes, stack_shape=sizes))
+
+
 def survey_objects(
-    mask: StoredImage, unlabelled: frozenset[int] | None, legend: Legend | None
+    mask: StoredImage,
+    unlabelled: frozenset[int] | None,
+    legend: Legend | None,
+    object_map: StoredImage | None = None,
 ) -> ObjectSurvey:
-    """Look through one mask, which may have been made from shapes."""
+    """Look through one mask. It may be made from shapes, or be the classes of an `object_map`."""
     metadata = read_map_metadata(mask)
     if metadata and metadata.is_strokes:
         raise strokes_error(mask.name)
@@ -106,7 +117,8 @@ def survey_objects(
         summary.counts.update({_code(one): 0 for one in _entries(legend) if is_background(one)})
         return ObjectSurvey(summary, "shapes", numbers)
     if metadata and metadata.kind != "objects":
-        return ObjectSurvey(summarise_labels(mask), "classes")
+        own = object_map and (lambda plane, _: open_ids(object_map)(plane, Cache()))
+        return ObjectSurvey(summarise_labels(mask), "classes", own)
     if not metadata and len(_object_entries(legend)) > 1:
         return ObjectSurvey(summarise_mask(mask, listed_codes(legend)), "classes")
 
@@ -149,13 +161,14 @@ def _void_codes(unlabelled: frozenset[int] | None, legend: Legend | None) -> fro
 
 
 def _spread(pieces: Pieces, ignored: list[int]) -> tuple[list[int], bool]:
-    """List a mask's numbers, and tell whether most of them are scattered over many pieces."""
+    """List a mask's numbers, and tell whether most of them are scattered within their frames."""
     counted = ~np.isin(pieces.numbers, ignored)
-    values, which = np.unique(pieces.numbers[counted], return_inverse=True)
-    sizes, largest = pieces.sizes[counted], np.zeros(len(values))
+    values, places = np.unique(pieces.numbers[counted], return_inverse=True)
+    objects, which = np.unique(pieces.frames[counted] * len(values) + places, return_inverse=True)
+    sizes, largest = pieces.sizes[counted], np.zeros(len(objects))
     np.maximum.at(largest, which, sizes)
     scattered = np.count_nonzero(2 * largest < np.bincount(which, sizes))
-    return values.tolist(), bool(2 * scattered > len(values))
+    return values.tolist(), bool(2 * scattered > len(objects))
 
 
 def read_objects(

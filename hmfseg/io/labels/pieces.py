@@ -36,7 +36,10 @@ class Pieces:
         numbers, sizes, links = self._scan(mask)
         self._piece_of = join(len(numbers), links[:, numbers[links[0]] == numbers[links[1]]])
         self.sizes = np.bincount(self._piece_of, sizes)[1:]  # the pixels of each piece
-        self.numbers = numbers[np.unique(self._piece_of, return_index=True)[1]][1:]  # its number
+        firsts = np.unique(self._piece_of, return_index=True)[1][1:]
+        self.numbers = numbers[firsts]  # its number in the mask
+        starts = [self._offsets[own[0], self._cores[0]] for own in mask.header.volumes(True)]
+        self.frames = np.searchsorted(starts, firsts)  # its volume or time point, from 1
 
     def _label(self, plane: int, core: Window, cache: Cache) -> tuple[Array, Array]:
         """Return a tile's labels and numbers, with the first row and column of the next tiles."""

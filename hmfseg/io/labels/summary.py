@@ -58,7 +58,8 @@ def summarise_mask(
     """
     metadata = read_map_metadata(mask)
     if metadata and metadata.kind not in ("labels", "states"):
-        raise InputError(f"{mask.name}: is a map of {metadata.kind}, not of labels")
+        advice = "; pass --objects" * (metadata.kind == "objects")
+        raise InputError(f"{mask.name}: is a map of {metadata.kind}, not of labels{advice}")
     found, cache, unlisted = MaskSummary(mask), Cache(), set[int]()
     if mask.header.is_anatomical:
         found.lines = tuple(np.zeros((2, side), np.int64) for side in mask.header.shape)
@@ -135,7 +136,7 @@ def too_many_classes(name: str) -> LimitError:
     """Return the error for a mask with more values than there can be classes."""
     return LimitError(
         f"{name}: has too many colours or values for a mask (the limit is {limits.MAX_CLASSES} "
-        "classes); is it a photo, or instance ids with a number for each object?"
+        "classes); is it a photo, or instance ids, which need --objects?"
     )
 
 

@@ -16,7 +16,7 @@ from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
-from hmfseg.io.labels.objects import read_objects, survey_objects
+from hmfseg.io.labels.objects import read_objects, survey_objects, with_axes_of
 from hmfseg.io.labels.summary import MaskSummary, summarise_mask
 from hmfseg.io.opening import open_stored
 from hmfseg.io.training_data.arguments import as_list
@@ -64,6 +64,7 @@ def read_training_set(
         return scanned
 
     if settings.objects:
+        stored_masks = list(map(with_axes_of, stored_masks, stored))
         surveys = scan_each(partial(survey_objects, unlabelled=unlabelled, legend=legend))
         objects = read_objects(surveys, unlabelled, legend, settings.rest)
         reading, stored_masks = objects.classes, [one.summary.mask for one in surveys]
