@@ -1,0 +1,160 @@
+"""Filling in the bands that a pixel lacks, with their expectation given the bands that it has.
+
+The bands follow a mixture of Gaussians with one shared covariance, which EM fits to incomplete
+pixels. Each component is a kind of ground with its own course through the seasons.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hmfseg.arrays import Bools, Floats
+from hmfseg.io.images.band_gaps import BandReader, BandValues
+from hmfseg.pixels import Pixels, full_scale, stored_as
+from hmfseg.records import Record
+from hmfseg.windows import Window
+
+_COMPONENTS, _STEPS = 24, 20
+_RIDGE = 1e-3  # of each band's variance: keeps bands that repeat one another invertible
+_ROWS_AT_ONCE = 64
+
+
+def has_enough(missing: Bools) -> Bools:
+    """Tell which pixels of (bands, ...) have at least half of their bands."""
+    return 2 * missing.sum(axis=0, dtype=np.uint16) <= len(missing)
+
+
+@dataclass(frozen=True, eq=False)
+class BandImputer:
+    """The mixture, over the bands that training saw. It reads any other band as 0."""
+
+    seen: Bools  # (channels,)
+    centre: Floats  # (bands,), in unit values
+    spread: Floats
+    weights: Floats  # (components,)
+    means: Floats  # (components, bands), in spreads from the centre
+    covariance: Floats  # (bands, bands)
+    zeros_are_gaps: bool = False  # in single bands of a file whose nodata value is 0
+
+    @classmethod
+    def fit(cls, values: Floats, missing: Bools, zeros_are_gaps: bool = False) -> "BandImputer":
+        """Fit the mixture to (pixels, channels) unit values, by EM."""
+        from hmfseg.io.images.imputation_kernels import expected_moments
+
+        seen = ~missing.all(axis=0)
+        order = np.lexsort(missing.T)  # pixels that lack the same bands share their work
+        missing = np.ascontiguousarray(missing[order][:, seen])
+        points = np.where(missing, np.nan, values[order][:, seen].astype(np.float64))
+        points = points.clip(*np.nanquantile(points, [0.001, 0.999], axis=0))
+        centre, spread = np.nanmean(points, axis=0), np.nanstd(points, axis=0)
+        spread = np.maximum(spread, 1e-6 * np.abs(centre) + 1e-30)
+        points = np.ascontiguousarray(np.nan_to_num((points - centre) / spread))
+        ridge = _RIDGE * np.eye(len(centre))
+        mixture = cls(seen, centre, spread, np.ones(1), 0 * centre[None], np.eye(len(centre)))
+        for step in range(_STEPS):
+            filled = points.copy()
+            counts, sums, doubt = expected_moments(filled, missing, *mixture._terms)
+            means = sums / np.maximum(counts, 1e-9)[:, None]
+            covariance = (filled.T @ filled + doubt - sums.T @ means) / len(points)
+            if step == _STEPS // 4:  # one Gaussian has filled the pixels well enough to cluster
+                counts, means, covariance = _clusters(filled, doubt)
+            kept = counts >= 1
+            shares, covariance = (
+                counts[kept] / counts.sum(),
+                (covariance + covariance.T) / 2 + ridge,
+            )
+            mixture = cls(seen, centre, spread, shares, means[kept], covariance, zeros_are_gaps)
+        return mixture
+
+    @classmethod
+    def read(cls, record: Record, channels: int) -> "BandImputer":
+        """Read and check the `imputer` entry of a model file."""
+        seen = np.array(record.each("seen", Record.flag), bool)
+        record.require(len(seen) == channels and seen.any(), "seen", "does not fit the channels")
+        bands, weights = int(seen.sum()), record.array("weights", np.float64, (None,), 1e-12, 1.001)
+        covariance = record.array("covariance", np.float64, (bands, bands))
+        is_sound = (covariance == covariance.T).all() and np.linalg.eigvalsh(covariance)[0] > 1e-6
+        record.require(is_sound, "covariance", "is not positive definite")
+        return cls(
+            seen,
+            record.array("centre", np.float64, (bands,), -1e39, 1e39),
+            record.array("spread", np.float64, (bands,), 1e-31, 1e39),
+            weights,
+            record.array("means", np.float64, (len(weights), bands)),
+            covariance,
+            record.flag("zeros_are_gaps"),
+        )
+
+    def record(self) -> dict[str, Any]:
+        """Return the `imputer` entry of a model file."""
+        keys = "centre", "spread", "weights", "means", "covariance", "zeros_are_gaps"
+        return {"seen": self.seen.tolist()} | {key: getattr(self, key) for key in keys}
+
+    @cached_property
+    def _terms(self) -> tuple[Floats, Floats, Floats]:
+        """The precision, and each component's logit as slopes (bands, components) and an offset."""
+        precision = np.linalg.inv(self.covariance)
+        slopes = np.ascontiguousarray(precision @ self.means.T)
+        offsets = np.log(self.weights) - (self.means.T * slopes).sum(axis=0) / 2
+        return np.ascontiguousarray(precision), slopes, offsets
+
+    def expected(self, values: Floats, missing: Bools) -> Floats:
+        """Return (pixels, bands) unit values with each missing one replaced by its expectation."""
+        from hmfseg.io.images.imputation_kernels import fill
+
+        points = np.ascontiguousarray(
+            (np.where(missing, self.centre, values) - self.centre) / self.spread
+        )
+        fill(points, np.ascontiguousarray(missing), *self._terms)
+        return points * self.spread + self.centre
+
+    def filled(self, found: BandValues) -> Pixels:
+        """Fill in each pixel that has at least half of the bands. The others are gaps."""
+        values, missing = found.values, found.gaps[self.seen] != 0
+        if self.seen.all() and not missing.any():
+            return Pixels(values)
+        valid, scale = has_enough(missing), full_scale(values.dtype)
+        partial, filled = valid & missing.any(axis=0), np.zeros_like(values)
+        bands = slice(None) if self.seen.all() else np.flatnonzero(self.seen)
+        for top in range(0, len(values), _ROWS_AT_ONCE):
+            rows = slice(top, top + _ROWS_AT_ONCE)
+            own, places = values[rows][..., bands].copy(), partial[rows]
+            lacks, known = np.moveaxis(missing[:, rows], 0, 2)[places], own[places]
+            expected = self.expected(np.divide(known, scale, dtype=np.float64), lacks) * scale
+            own[places] = np.where(lacks, stored_as(expected, values.dtype), known)
+            filled[rows][..., bands] = own
+        return Pixels(filled, None if valid.all() else valid)
+
+
+def _clusters(points: Floats, doubt: Floats) -> tuple[Floats, Floats, Floats]:
+    """Start the mixture from the cells around k-means++ seeds: their sizes, means and scatter."""
+    random, norms = np.random.default_rng(0), np.square(points).sum(axis=1)
+    nearest, owners = np.full(len(points), np.inf), np.zeros(len(points), np.intp)
+    seed = points[random.integers(len(points))]
+    for component in range(min(_COMPONENTS, len(points) // 32 + 1)):
+        distances = np.maximum(norms - 2 * points @ seed + seed @ seed, 1e-12)
+        owners[distances < nearest] = component
+        nearest = np.minimum(nearest, distances)
+        seed = points[random.choice(len(points), p=nearest / nearest.sum())]
+    shares = (owners[:, None] == np.unique(owners)).astype(float)
+    counts, sums = shares.sum(axis=0), shares.T @ points
+    means = sums / counts[:, None]
+    return counts, means, (points.T @ points + doubt - sums.T @ means) / len(points)
+
+
+class Imputed:
+    """A `Raster` whose missing bands are filled in."""
+
+    def __init__(self, source: BandReader, imputer: BandImputer) -> None:
+        self.source, self.imputer, own = source, imputer, source.raster
+        self.name, self.shape, self.channels, self.dtype = (
+            own.name,
+            own.shape,
+            own.channels,
+            own.dtype,
+        )
+
+    def read(self, window: Window) -> Pixels:
+        return self.imputer.filled(self.source.read(window, self.imputer.zeros_are_gaps))
