@@ -80,7 +80,7 @@ class Overrides:
 
     pixel_size: PixelSize | Literal["none"] | None = None
     nodata: float | Literal["none"] | None = None
-    combine: str | None = None  # "bands" or "planes": a folder is one image
+    combine: str | None = None  # one of `settings.Combination`: a folder is one image
     fourth_axis: str | None = None  # of a NIfTI: "time" or "channels"
     channels: tuple[str, ...] = ()  # those to read, each a name or a number from 1; else all
 

@@ -93,7 +93,7 @@ class Model:
             Such as `"0.5um"`, or `"0.5,0.5,2um"` for a volume, in place of what the image says.
         nodata : float or "none", optional
             The number that marks pixels with no data.
-        combine : {"bands", "planes"}, optional
+        combine : {"bands", "dates", "mosaic", "planes"}, optional
             Read the files of a folder as the bands or the planes of one image.
         jobs : int, optional
             The number of cores to use. The default is all that are usable.
@@ -173,7 +173,7 @@ class Model:
             As for `segment`.
         nodata : float or "none", optional
             As for `segment`.
-        combine : {"bands", "planes"}, optional
+        combine : {"bands", "dates", "mosaic", "planes"}, optional
             As for `segment`.
         jobs : int, optional
             The number of cores to use. The default is all that are usable.
@@ -230,7 +230,7 @@ class Model:
         if has_named_axes(image):
             return open_named(image, "the array", overrides)
         if isinstance(image, Path):
-            return open_stored(image, overrides=overrides.for_channels(channels))
+            return open_stored(image, overrides=self._pipeline.overrides_for(overrides))
         return open_input(image, overrides, channels, self._pipeline.depth is not None).stored
 
 

@@ -99,7 +99,7 @@ def train(
         Such as `"0.5um"`, or `"0.5,0.5,2um"` for a volume, in place of what the images say.
     nodata : float or "none", optional
         The number that marks pixels with no data.
-    combine : {"bands", "planes"}, optional
+    combine : {"bands", "dates", "mosaic", "planes"}, optional
         Read the files of each folder as the bands or the planes of one image.
     jobs : int, optional
         The number of cores to use. The default is all that are usable.

@@ -32,7 +32,7 @@ class OutputMaps:
     @property
     def overrides(self) -> Overrides:
         """What the user has stated about the images, in place of their headers."""
-        return self.settings.overrides.for_channels(self.saved.model.channels)
+        return self.saved.model.overrides_for(self.settings.overrides)
 
     def recipe(self) -> str:
         """Return a digest of all that a label map depends on, besides its image and region."""

@@ -47,7 +47,7 @@ class TileScorer(TileJob):
             settings = replace(settings, estimator="bethe")
         self.models, self.settings = models, settings
         self.estimator = scorers[0].estimator(settings)
-        self.overrides = settings.overrides.for_channels(models[0].model.channels)
+        self.overrides = models[0].model.overrides_for(settings.overrides)
         self.structures_differ = len({scorer.prior.geometry for scorer in scorers}) > 1
 
     def tiles(self, image: StoredImage) -> list[Tile]:
@@ -93,7 +93,7 @@ def score_files(scorer: TileScorer, images: Iterable[Path], runner: Runner) -> l
         image = SharedImage(file.path, scorer.overrides)
         return plan_tiles(scorer, image, add_up, bool(runner.cluster))
 
-    files, bad_inputs = find_inputs(images, scorer.settings.combine)
+    files, bad_inputs = find_inputs(images, scorer.overrides.combine)
     runner.fail(*bad_inputs)
     totals = runner.map("Scoring", plan, files)
     return [ScoredImage(file.path, scores) for file, scores in totals.items()]

@@ -68,8 +68,8 @@ def evaluate(
     """
     if images and not html:
         raise UsageError("--images is for --html")
-    if combine == "bands" and not images:
-        raise UsageError("--combine bands is for --images")
+    if combine not in (None, "planes") and not images:
+        raise UsageError(f"--combine {combine} is for --images")
 
     from hmfseg.batch import evaluate as scoring
     from hmfseg.batch.areas import estimate_areas

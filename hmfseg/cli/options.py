@@ -82,7 +82,8 @@ legend = click.option(
 combine = click.option(
     "--combine",
     type=click.Choice(settings.COMBINATIONS),
-    help="Read the files of each folder as the bands or planes of one image, in order of name.",
+    help="Read a folder as one image: its files are the bands, the scenes of a mosaic or the "
+    "planes, or its subfolders are the dates.",
 )
 channels = click.option(
     "--channels",

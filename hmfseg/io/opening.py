@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_files, quality_files, slice_files
+from hmfseg.io.bands import field_of, slice_files
 from hmfseg.io.folders import is_dicom, is_folder, is_foreign, missing_extra, stem_of, unreadable
 from hmfseg.io.format_table import Format, format_of
 from hmfseg.io.formats.gdal.companions import check_local, sidecars
@@ -62,25 +62,19 @@ def open_slices(folder: Path, overrides: Overrides) -> list[StoredImage]:
 
 
 def _stored_path(path: Path, overrides: Overrides) -> StoredImage:
-    if not (overrides.combine and is_folder(path)):
+    is_field = overrides.combine == "bands" and field_of(path)
+    if not (is_field or (overrides.combine and is_folder(path))):
         return _stored_file(path, overrides)
-    if overrides.combine == "bands":
-        return _stored_bands(path, overrides)
+    if overrides.combine != "planes":
+        from hmfseg.io.combining import open_combined
+
+        return open_combined(path, overrides, open_stored)
     from hmfseg.io.images.slices import check_one_series, stacked
 
     slices = open_slices(path, NO_OVERRIDES)
     names = [stem_of(Path(one.name)) for one in slices]
     check_one_series(path, names)
     return stacked(path, slices, names)
-
-
-def _stored_bands(folder: Path, overrides: Overrides) -> StoredImage:
-    from hmfseg.io.images.combined import combined
-
-    own = Overrides(nodata=overrides.nodata)
-    bands = [open_stored(file, overrides=own) for file in band_files(folder)]
-    bands = [band for band in bands if band.metadata is None]  # not our own maps
-    return combined(folder, bands, [open_stored(file) for file in quality_files(folder)])
 
 
 def _stored_file(path: Path, overrides: Overrides) -> StoredImage:

@@ -13,6 +13,7 @@ import numpy as np
 from hmfseg.arrays import Bools, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
+from hmfseg.io.band_names import dates_in
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.input_spec import InputSpec
@@ -40,6 +41,7 @@ from hmfseg.records import Record
 from hmfseg.settings import ImageSettings, ScoreSettings, SegmentSettings, checked
 from hmfseg.stages.protocols import PixelLabels, SlabPosition
 from hmfseg.threads import ordered_map, usable_cores
+from hmfseg.units import Overrides
 from hmfseg.windows import Shape, Tile, Window
 
 
@@ -190,6 +192,13 @@ class Pipeline:
 
             parts = product(rasters, self.scorer.score_tiles(shape))
             return sum(ordered_map(score_tile, parts, _threads(jobs)))
+
+    def overrides_for(self, overrides: Overrides) -> Overrides:
+        """Settle what files leave open: a NIfTI's fourth axis, and whether subfolders are dates."""
+        is_series = self.input_spec and dates_in(self.input_spec.channel_names)
+        if is_series and overrides.combine == "bands":
+            overrides = replace(overrides, combine="dates")
+        return overrides.for_channels(self.channels)
 
     def _open(self, image: Any, settings: ImageSettings) -> ImageFile:
         return open_input(image, settings.overrides, self.channels, self.depth is not None)

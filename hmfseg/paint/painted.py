@@ -13,6 +13,7 @@ from hmfseg.io.images.rescaled import RescaledLabels, Resizing
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.training_data.common_spec import common_spec
 from hmfseg.io.training_data.examples import Example, make_examples
+from hmfseg.io.training_data.missing_bands import with_imputer
 from hmfseg.io.training_data.volume_spec import with_volumes
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.strokes import Strokes
@@ -65,10 +66,13 @@ class PaintedParts:
             ]
 
         input_spec = replace(with_volumes(input_spec, stored, examples_of), depth=None)
-        differ = (replace(input_spec, bright=self.input_spec.bright), channels) != (
-            self.input_spec,
-            self.channels,
-        )
+        alike = replace(input_spec, bright=self.input_spec.bright, imputer=self.input_spec.imputer)
+        differ = (alike, channels) != (self.input_spec, self.channels)
+        if differ or (images != self.images and not alike.imputer):
+            input_spec = with_imputer(input_spec, stored, channels)
+            differ = differ or bool(input_spec.imputer)
+        else:
+            input_spec = replace(input_spec, imputer=alike.imputer)
         self.images, self.input_spec, self.channels, self._described = (
             images,
             input_spec,

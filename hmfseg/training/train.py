@@ -10,6 +10,7 @@ from hmfseg import __version__
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError, TrainingWarning
+from hmfseg.io.training_data.combination import as_labelled
 from hmfseg.io.training_data.reading import read_training_set
 from hmfseg.metrics import Scores
 from hmfseg.model.pipeline import Pipeline
@@ -55,6 +56,7 @@ def train(
     settings.check_masks(masks is not None)
     job = FitJob(settings.seed, settings.jobs or usable_cores(), progress)
     weights = None if settings.features is None else Weights.fetch(settings.features)
+    settings = replace(settings, combine=as_labelled(images, masks, settings.combine))
     training_set = read_training_set(images, masks, settings, progress)
     classes = training_set.classes or Classes.numbered(
         settings.classes or settings.states or STATES
@@ -83,6 +85,7 @@ def train(
         colours = ColourSpace.fit(sample)
         files = {file: name for (file, _), name in reversed(names.items())}
         suspicions = () if masks is None else numbering_warnings(patches, classes, colours, files)
+    suspicions = (*training_set.notes, *suspicions)
     for suspicion in suspicions:
         warnings.warn(suspicion, TrainingWarning, stacklevel=4)  # the caller of hmfseg.train
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))

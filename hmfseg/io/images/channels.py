@@ -8,7 +8,7 @@ import numpy as np
 
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_of
+from hmfseg.io.band_names import band_of
 from hmfseg.io.images.planes import Plane, contiguous, with_gaps
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Cache, StoredImage
@@ -157,6 +157,10 @@ def _with_bands(stored: StoredImage, chosen: list[int]) -> StoredImage:
     def decode(plane: int, window: Window, cache: Cache) -> Array:
         return stored.decode(plane, window, cache).take(bands, axis=2)
 
+    def band_gaps(plane: int, window: Window, cache: Cache) -> Array:
+        assert stored.band_gaps
+        return stored.band_gaps(plane, window, cache)[bands]
+
     header = replace(
         stored.header,
         channel_names=picked(stored.header.channel_names),
@@ -165,5 +169,11 @@ def _with_bands(stored: StoredImage, chosen: list[int]) -> StoredImage:
     )
     alpha = stored.alpha if keeps_alpha else "no"
     return replace(
-        stored, header=header, bands=len(bands), decode=decode, decode_band=None, alpha=alpha
+        stored,
+        header=header,
+        bands=len(bands),
+        decode=decode,
+        decode_band=None,
+        alpha=alpha,
+        band_gaps=band_gaps if stored.band_gaps else None,
     )

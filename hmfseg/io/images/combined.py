@@ -1,4 +1,4 @@
-"""Several files of one band each, read as one image on the grid of the finest."""
+"""Several files with a band each, read as one image on the grid of the finest."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,76 +8,154 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Array, Bools, Indices
+from hmfseg.arrays import Array, Indices
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_names
+from hmfseg.io.band_names import band_names, band_of
 from hmfseg.io.format_table import TIFF
+from hmfseg.io.images.band_gaps import MISSING, OBSCURED, BandValues, composite, marked_gaps
 from hmfseg.io.images.collar import Collar
+from hmfseg.io.images.grid_mapping import is_same_system
 from hmfseg.io.images.header import Header, stated_names
-from hmfseg.io.images.stored import Cache, Decode, StoredImage
+from hmfseg.io.images.mosaic import laid_on, resampling_notes
+from hmfseg.io.images.placing import covered_share, map_grid
+from hmfseg.io.images.scene_bands import SceneBands
+from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.quality import quality_table
 from hmfseg.windows import Window
 
 
 def combined(
-    folder: Path, bands: Sequence[StoredImage], quality: Sequence[StoredImage] = ()
+    folder: Path,
+    bands: Sequence[StoredImage],
+    quality: Sequence[StoredImage] = (),
+    names: Sequence[str] = (),
 ) -> StoredImage:
-    """Join bands. A pixel takes the coarser pixel under its centre, and is a gap if any band is.
+    """Join bands, which have these `names` or else those of their files.
 
-    What the `quality` files call fill is a gap too, and their clouds are `obscured`.
+    A pixel takes the coarser pixel under its centre, and a band on another grid is resampled. What
+    the `quality` files call fill is a gap too, and their clouds are `obscured`.
     """
     if not bands:
         raise InputError(f"{folder}: holds no bands")
     for file in quality:
         if file.bands > 1:
             raise InputError(f"{file.name}: is a picture, not the quality codes; move it elsewhere")
-    for band in bands:
-        if band.bands > 1 or (band.palette is not None and not band.has_display_table):
-            raise InputError(
-                f"{band.name}: is not a single band of numbers, as --combine bands needs"
-            )
-    finest = max(bands, key=_area)
-    lookups = [_Resampled(band, *_places(finest, band)) for band in bands]
-    judges = [_Resampled(file, *_places(finest, file)) for file in _finest_of_each_kind(quality)]
-    dtype = np.result_type(*(band.dtype for band in bands))
+    stacked = _stacked_scene(bands)
+    bands = [*stacked, *(band for band in bands if band not in stacked)]
+    names = names or band_names([Path(band.name) for band in bands])
+    for scene in stacked:
+        own = scene.header.channel_names or [str(band + 1) for band in range(scene.bands)]
+        names = [*own, *names[1:]]
+    finest = _finest(stacked or bands)
+    on_grid = [band for band in bands if _places(finest, band)]
+    parts = [band if band in on_grid else on_scene_grid(finest, band) for band in bands]
+    stored = joined(str(folder), finest, parts, _finest_of_each_kind(quality))
+    if finest.header.grid and not quality and not any(map(_marks_gaps, on_grid)):
+        if len(on_grid) == len(bands):
+            stored = replace(stored, collar=Collar(stored))
+        elif finest.guesses_nodata:
+            stored = _without_collar(stored, Collar(joined(str(folder), finest, on_grid)))
+    others = [band for band in bands if band not in on_grid]
+    notes = resampling_notes(others, finest.header, "the scene")
+    return replace(stored, header=_header(folder, stored, names), notes=notes)
 
-    def read(plane: int, window: Window, cache: Cache) -> tuple[Array, Bools, Bools]:
-        new: Callable[[], Any] = lambda: {one: Cache() for one in (None, *lookups, *judges)}  # noqa: E731
+
+def joined(
+    name: str,
+    finest: StoredImage,
+    files: Sequence[StoredImage],
+    quality: Sequence[StoredImage] = (),
+) -> StoredImage:
+    """Put the bands of files that cover the ground of `finest` one after another."""
+    parts = [_Part(file, _band_window, *_checked_places(finest, file)) for file in files]
+    judges = [_Part(file, _quality_gaps, *_checked_places(finest, file)) for file in quality]
+    dtype, ends = np.result_type(*(f.dtype for f in files)), np.cumsum([f.bands for f in files])
+
+    def read(plane: int, window: Window, cache: Cache) -> BandValues:
+        new: Callable[[], Any] = lambda: {part: Cache() for part in (*parts, *judges)}  # noqa: E731
         caches: Any = cache.whole(new)
+        values = np.empty((*window.shape, ends[-1]), dtype)
+        gaps = np.empty((ends[-1], *window.shape), np.uint8)
+        for part, end in zip(parts, ends, strict=True):
+            own = slice(end - part.file.bands, end)
+            values[..., own], gaps[own] = part.read(plane, window, caches[part])
+        for judge in judges:
+            gaps |= judge.read(plane, window, caches[judge]).gaps
+        return BandValues(values, gaps)
 
-        def decode(_: object) -> Any:
-            numbers = np.empty((*window.shape, len(bands)), dtype)
-            valid, obscured = np.ones(window.shape, bool), np.zeros(window.shape, bool)
-            for index, lookup in enumerate(lookups):
-                parts = lookup.read(_band_window, plane, window, caches[lookup])
-                numbers[..., index], has_data, is_obscured = parts
-                valid &= has_data
-                obscured |= is_obscured
-            for lookup in judges:
-                has_data, is_obscured = lookup.read(_quality_window, plane, window, caches[lookup])
-                valid &= has_data
-                obscured |= is_obscured
-            return numbers, valid, obscured
-
-        # The gaps of a window are asked for just after its numbers.
-        return next(caches[None].fetch([(plane, window)], decode, 2))[1]
-
-    def part(index: int) -> Decode:
-        return lambda plane, window, cache: read(plane, window, cache)[index]
-
-    has_gaps = any(band.footprint or band.nodata is not None for band in bands)
-    stored = StoredImage(
-        str(folder),
-        _header(folder, finest.header, bands),
-        len(bands),
-        dtype,
-        part(0),
-        windowed=all(file.windowed for file in (*bands, *quality)),
-        orientation=1,
-        footprint=part(1) if has_gaps or quality else None,
-        obscured=part(2) if quality or any(band.obscured for band in bands) else None,
+    scales = offsets = tuple[float, ...]()
+    for file in files if any(file.header.scales for file in files) else ():
+        scales += file.header.scales or (1.0,) * file.bands
+        offsets += file.header.offsets or (0.0,) * file.bands
+    header = replace(finest.header, scales=scales, offsets=offsets)
+    stored = composite(name, header, int(ends[-1]), dtype, read)
+    return replace(
+        stored,
+        windowed=all(file.windowed for file in (*files, *quality)),
+        footprint=stored.footprint if quality or any(map(_marks_gaps, files)) else None,
+        obscured=stored.obscured if quality or any(file.obscured for file in files) else None,
     )
-    return replace(stored, collar=Collar(stored)) if finest.header.grid and not has_gaps else stored
+
+
+def on_scene_grid(scene: StoredImage, band: StoredImage) -> StoredImage:
+    """Resample a band to a scene. Numbers of 8 bits may be classes, so they are not mixed."""
+    is_placed = all(map_grid(each.header) and each.header.planes == 1 for each in (scene, band))
+    if not (is_placed and covered_share(scene.header, band) > 0.5):
+        raise _other_ground(scene, band)
+    band = replace(band, collar=None)  # the sea is 0 in a DEM
+    return laid_on(scene.header, band, SceneBands.of([band]), interpolate=band.dtype.itemsize > 1)
+
+
+def _stacked_scene(bands: Sequence[StoredImage]) -> list[StoredImage]:
+    """Return the georeferenced scene of several bands that the others add to, if there is one."""
+    stacked = [band for band in bands if band.bands > 1]
+    is_named = any(band_of(Path(band.name)) for band in bands)
+    allowed = [] if is_named else [band for band in stacked[:1] if map_grid(band.header)]
+    for band in bands:
+        has_colours = band.palette is not None and not band.has_display_table
+        if has_colours or (band in stacked and band not in allowed):
+            advice = "; for several scenes, pass --combine mosaic or dates" if allowed else ""
+            raise InputError(
+                f"{band.name}: is not a single band of numbers, as --combine bands needs{advice}"
+            )
+    return allowed
+
+
+def _finest(bands: Sequence[StoredImage]) -> StoredImage:
+    """Return the finest band of the grid that most bands share.
+
+    Of two such grids, that of named bands counts, or else the one that the other covers.
+    """
+    groups: list[list[StoredImage]] = []
+    for band in sorted(bands, key=_area, reverse=True):
+        if group := next((group for group in groups if _places(group[0], band)), None):
+            group.append(band)
+        else:
+            groups.append([band])
+    placed = [group[0] for group in groups if map_grid(group[0].header)]
+
+    def rank(group: list[StoredImage]) -> tuple[float, ...]:
+        own = group[0]
+        shares = (covered_share(own.header, other) for other in placed if own in placed)
+        is_named = any(band_of(Path(band.name)) for band in group)
+        return is_named, len(group), sum(shares), not own.header.size_varies
+
+    return max(groups, key=rank)[0] if len(groups) > 1 else groups[0][0]
+
+
+def _marks_gaps(file: StoredImage) -> bool:
+    return bool(file.footprint) or file.nodata is not None
+
+
+def _without_collar(stored: StoredImage, collar: Collar) -> StoredImage:
+    """Make gaps of the zeros around a scene, whatever the bands that were resampled hold there."""
+
+    def read(plane: int, window: Window, cache: Cache) -> BandValues:
+        values, gaps = _band_window(stored, plane, window, cache)
+        return BandValues(values, gaps | collar(window) * MISSING)
+
+    whole = composite(stored.name, stored.header, stored.bands, stored.dtype, read)
+    return replace(whole, windowed=stored.windowed, obscured=None)
 
 
 def _area(file: StoredImage) -> int:
@@ -91,20 +169,22 @@ def _finest_of_each_kind(quality: Sequence[StoredImage]) -> list[StoredImage]:
     return [file for file in quality if _area(file) == largest[kinds[file]]]
 
 
-def _band_window(band: StoredImage, plane: int, window: Window, cache: Cache) -> list[Array]:
-    """Return a band's numbers, where it has data, and where nothing was seen."""
-    numbers = band.read(plane, window, cache)[..., 0]
-    valid = np.ones(window.shape, bool) if band.nodata is None else numbers != band.nodata
-    if band.footprint:
-        valid &= band.footprint(plane, window, cache)
-    return [
-        numbers,
-        valid,
-        band.obscured(plane, window, cache) if band.obscured else np.zeros_like(valid),
-    ]
+def _band_window(file: StoredImage, plane: int, window: Window, cache: Cache) -> BandValues:
+    """Return a file's numbers, and its gaps."""
+    numbers = file.read(plane, window, cache)
+    gaps = marked_gaps(file, plane, window, cache)
+    if file.nodata is not None:
+        hits = np.moveaxis(numbers == file.nodata, 2, 0)
+        gaps |= (hits.all(axis=0) if file.nodata in (0, 255) else hits) * MISSING
+    return BandValues(numbers, gaps)
 
 
-def _quality_window(file: StoredImage, plane: int, window: Window, cache: Cache) -> list[Array]:
+def _quality_gaps(file: StoredImage, plane: int, window: Window, cache: Cache) -> BandValues:
+    has_data, is_cloud = quality_window(file, plane, window, cache)
+    return BandValues(has_data, (is_cloud * OBSCURED | ~has_data * MISSING)[None])
+
+
+def quality_window(file: StoredImage, plane: int, window: Window, cache: Cache) -> list[Array]:
     """Return where a quality file finds data, and where it finds cloud or shadow."""
     table = quality_table(Path(file.name))
     assert table
@@ -123,60 +203,68 @@ def _quality_window(file: StoredImage, plane: int, window: Window, cache: Cache)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Resampled:
-    band: StoredImage
-    rows: Indices  # the band's row under each row of the image
+class _Part:
+    """A file that covers the image, perhaps with coarser pixels."""
+
+    file: StoredImage
+    reader: Callable[[StoredImage, int, Window, Cache], BandValues]
+    rows: Indices  # the file's row under each row of the image
     columns: Indices
 
-    def read(
-        self, reader: Callable[..., list[Array]], plane: int, window: Window, cache: Cache
-    ) -> list[Array]:
-        """Return what `reader` finds in the band, on the image's grid."""
+    def read(self, plane: int, window: Window, cache: Cache) -> BandValues:
+        """Return what its reader finds in the file, on the image's grid."""
         rows, columns = self.rows[window.slices[0]], self.columns[window.slices[1]]
         held = Window(*map(int, (rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)))
-        parts = reader(self.band, plane, held, cache)
+        values, gaps = self.reader(self.file, plane, held, cache)
         if (np.diff(rows) == 1).all() and (np.diff(columns) == 1).all():
-            return parts
-        return [part[rows - held.top][:, columns - held.left] for part in parts]
+            return BandValues(values, gaps)
+        rows, columns = rows - held.top, columns - held.left
+        return BandValues(values[rows][:, columns], gaps[:, rows][:, :, columns])
 
 
-def _places(finest: StoredImage, band: StoredImage) -> list[Indices]:
+def _checked_places(finest: StoredImage, file: StoredImage) -> list[Indices]:
+    if places := _places(finest, file):
+        return places
+    raise _other_ground(finest, file)
+
+
+def _other_ground(finest: StoredImage, file: StoredImage) -> InputError:
+    return InputError(
+        f"{file.name}: does not cover the same ground as {finest.name}, so they are not "
+        "bands of one image"
+    )
+
+
+def _places(finest: StoredImage, band: StoredImage) -> list[Indices] | None:
+    """Return a band's row and column under each of the finest, or None if it is on another grid."""
     ours, theirs = finest.header, band.header
     shape, size = np.array(ours.shape), np.array(theirs.shape)
     steps, corner, fits = size / shape, np.zeros(2), ours.planes == theirs.planes
     if ours.grid and theirs.grid and ours.grid.transform and theirs.grid.transform:
-        from rasterio import CRS
-
         first, second = (
             np.reshape([*t, 0, 0, 1], (3, 3)) for t in (ours.grid.transform, theirs.grid.transform)
         )
         matrix = np.linalg.solve(second, first)[1::-1]
         steps, corner = matrix[[0, 1], [1, 0]], matrix[:, 2]
-        systems = [CRS.from_wkt(grid.crs) for grid in (ours.grid, theirs.grid) if grid.crs]
-        fits &= all(crs == systems[0] for crs in systems)
+        fits &= is_same_system(ours.grid.crs, theirs.grid.crs)
         fits &= bool((np.abs(matrix[[0, 1], [0, 1]]) * shape[::-1] < 0.5).all())
     else:  # with no grid to go by, sizes must differ by a whole factor
         factor = shape.max() / size.max()
         steps = np.full(2, 1 / round(factor) if factor >= 1 else round(1 / factor))
     ends = np.array([corner, corner + steps * shape - size])
     if not (fits and (np.abs(ends) < 1 - 1e-6).all()):
-        raise InputError(
-            f"{band.name}: does not cover the same ground as {finest.name}, so they are not "
-            "bands of one image"
-        )
+        return None
     return [
         np.floor(start + (np.arange(count) + 0.5) * step + 1e-6).clip(0, most - 1).astype(int)
         for start, count, step, most in zip(corner, shape, steps, size, strict=True)
     ]
 
 
-def _header(folder: Path, finest: Header, bands: Sequence[StoredImage]) -> Header:
-    names = stated_names(band_names([Path(band.name) for band in bands]))
-    scales = tuple((band.header.scales or (1.0,))[0] for band in bands)
-    offsets = tuple((band.header.offsets or (0.0,))[0] for band in bands)
-    if not any(band.header.scales for band in bands):
-        scales, offsets = (units * len(bands) for units in _sentinel_units(folder))
-    header = replace(finest, channel_names=names, scales=scales, offsets=offsets)
+def _header(folder: Path, stored: StoredImage, names: Sequence[str]) -> Header:
+    header = replace(stored.header, channel_names=stated_names(list(names)))
+    if not header.scales:
+        scales, offsets = (units * stored.bands for units in _sentinel_units(folder))
+        header = replace(header, scales=scales, offsets=offsets)
     # A grid states the pixel size in any format.
     return replace(header, map_format=TIFF) if header.grid else header.for_large_maps()
 

@@ -10,9 +10,12 @@ import numpy as np
 
 from hmfseg import limits
 from hmfseg.arrays import Floats
-from hmfseg.errors import LimitError, ScaleError, UsageError
+from hmfseg.errors import InputError, LimitError, ScaleError, UsageError
+from hmfseg.io.band_names import dates_in
+from hmfseg.io.images.band_gaps import BandReader
 from hmfseg.io.images.channels import with_channels, with_named_bands
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.imputation import BandImputer, Imputed
 from hmfseg.io.images.intensity import IntensityLevels, RelativeIntensity, sampled_planes
 from hmfseg.io.images.number_types import are_same_numbers, brightness, refuse_reflectance
 from hmfseg.io.images.planes import Plane, probe, some_planes
@@ -51,6 +54,7 @@ class InputSpec:
     relative: bool = False  # the numbers are each volume's relative intensity
     obscured_is_data: bool = False  # clouds, as for a model that has them as a class
     noise: tuple[float, ...] = ()  # of each channel, in relative intensity; empty if unknown
+    imputer: BandImputer | None = None  # if their pixels lacked some bands
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "InputSpec":
@@ -79,12 +83,13 @@ class InputSpec:
             record.has("relative") and record.flag("relative"),
             record.has("unseen_is_data") and record.flag("unseen_is_data"),
             noise,
+            BandImputer.read(record.part("imputer"), channels) if record.has("imputer") else None,
         )
 
     def record(self) -> dict[str, Any]:
         """Return the `kind` entry of a model file."""
         size = self.pixel_size
-        entries = asdict(self)
+        entries = asdict(replace(self, imputer=None))
         entries["unseen_is_data"] = entries.pop("obscured_is_data")
         return entries | {
             "channel_names": list(self.channel_names),
@@ -93,6 +98,7 @@ class InputSpec:
             "offsets": list(self.offsets),
             "pixel_size": size and {"across": size.across, "down": size.down, "unit": size.unit},
             "depth": self.depth and self.depth.record(),
+            "imputer": self.imputer and self.imputer.record(),
         }
 
     def check_comparable(self, other: "InputSpec") -> None:
@@ -131,13 +137,37 @@ class InputSpec:
 
     def conformed(self, plane: Plane, channels: int, wanted_by: str = "the model") -> Raster:
         """Return a plane with the channels, gaps and units of training, at its own size."""
-        stored = with_named_bands(plane.stored, self.channel_names, wanted_by)
+        if self.imputer:
+            return Imputed(self.by_band(plane, channels, wanted_by), self.imputer)
+        return self._converted(self._selected(plane.stored, wanted_by), plane, channels, wanted_by)
+
+    def by_band(self, plane: Plane, channels: int, wanted_by: str) -> BandReader:
+        """Return a plane in the same terms, but with each band's own gaps, and none filled in."""
+        return BandReader(
+            Plane(self._selected(plane.stored, wanted_by), plane.index, plane.cache),
+            lambda stored: self._converted(stored, plane, channels, wanted_by),
+        )
+
+    def _selected(self, stored: StoredImage, wanted_by: str) -> StoredImage:
+        """Return an image with the bands of training, and with its rules for gaps."""
+        own, wanted = dates_in(stored.header.channel_names), dates_in(self.channel_names)
+        if own and wanted and own != wanted:
+            raise InputError(
+                f"{stored.name}: is a series of {own}, but {wanted_by} needs {wanted} dates"
+            )
+        stored = with_named_bands(stored, self.channel_names, wanted_by)
         if stored.nodata_is_unknown and self.nodata is not None:
             stored = replace(stored, nodata=self.nodata)
         if self.black_is_data:
             stored = replace(stored, collar=None)
         if self.obscured_is_data:
             stored = replace(stored, obscured=None)
+        return stored
+
+    def _converted(
+        self, stored: StoredImage, plane: Plane, channels: int, wanted_by: str
+    ) -> Raster:
+        """Read a plane of the `_selected` image in the channels and units of training."""
 
         def own(index: int) -> Raster:
             return with_channels(Plane(stored, index, plane.cache), channels, wanted_by)

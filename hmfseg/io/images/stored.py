@@ -120,6 +120,8 @@ class StoredImage:
     footprint: Callable[[int, Window, Cache], Bools] | None = None  # upright; False at gaps
     # Upright; True under clouds and at tiles that were never scanned. Masks pay it no heed.
     obscured: Callable[[int, Window, Cache], Bools] | None = None
+    # Upright (bands, rows, columns), where bands have gaps of their own: see `band_gaps.py`.
+    band_gaps: Decode | None = None
     collar: Callable[[Window], Bools] | None = None  # True at the zeros around a scene
     transparent: tuple[int, ...] | None = None  # PNG's one transparent colour
     black: int | None = None  # the number that shows as black, if 0 shows as white
@@ -133,6 +135,7 @@ class StoredImage:
     needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     is_selection: bool = False  # its bands are those that the user chose
+    notes: tuple[str, ...] = ()  # what was done to its files to make one image, for `train` to say
     # What has been measured of whole volumes, so that each plane need not measure it again.
     measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 

@@ -41,6 +41,7 @@ class TrainingSet:
     classes: Classes | None  # None without masks; in a set of objects, the background is first
     images_without_mask: tuple[str, ...] = ()
     input_spec: InputSpec = field(default_factory=InputSpec)
+    notes: tuple[str, ...] = ()  # what was done to the files to make the images
 
 
 def make_examples(

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_files, band_of, find_scenes
+from hmfseg.io.band_names import band_of
+from hmfseg.io.bands import field_of, find_scenes, source_files
 from hmfseg.io.folders import FoundFile, is_folder
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.conforming import conform_mask
@@ -107,6 +108,11 @@ def _pairs_from_masks(
     without_mask: tuple[str, ...] = ()
     if files:
         found = find_masks(masks, settings.combine)
+        if settings.combine == "bands":  # a plate's masks may lie among its channels
+            fields = {image.path.resolve() for image in files}
+            found = [
+                m for m in found if not ((f := field_of(m.path)) and f.path.resolve() in fields)
+            ]
         pairing = pair(files, found, _is_one(images, files), is_one_mask(masks, found))
         _refuse(pairing.problems)
         if all(is_same(image.path, mask.path) for image, mask in pairing.pairs):
@@ -115,7 +121,7 @@ def _pairs_from_masks(
             )
         for image, mask in pairing.pairs:
             if is_folder(image.path) and any(
-                is_same(mask.path, one) for one in band_files(image.path)
+                is_same(mask.path, one) for one in source_files(image.path, settings.combine)
             ):
                 raise InputError(
                     f"{mask.path}: would be read as a band; move it out of {image.path}"

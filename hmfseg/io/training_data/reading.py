@@ -23,6 +23,7 @@ from hmfseg.io.training_data.arguments import as_list
 from hmfseg.io.training_data.common_spec import common_spec
 from hmfseg.io.training_data.examples import TrainingSet, make_examples
 from hmfseg.io.training_data.labels_on_gaps import may_have_gaps, without_labels_on_gaps
+from hmfseg.io.training_data.missing_bands import with_imputer
 from hmfseg.io.training_data.pairs import open_each, open_pairs
 from hmfseg.io.training_data.volume_spec import with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
@@ -48,8 +49,8 @@ def read_training_set(
         stored = open_each(as_list(images), "image", settings.overrides)
         spec, channels = _input_spec(stored, settings)
         examples = partial(make_examples, stored, channels=channels)
-        spec = with_volumes(spec, stored, examples)
-        return TrainingSet(examples(spec), channels, None, input_spec=spec)
+        spec = with_imputer(with_volumes(spec, stored, examples), stored, channels)
+        return TrainingSet(examples(spec), channels, None, (), spec, _notes(stored))
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     stored, stored_masks, without_mask, legend, are_shapes = open_pairs(images, masks, settings)
@@ -87,6 +88,7 @@ def read_training_set(
     spec = with_volumes(spec, stored, examples)
     if spec.depth and not spec.relative and without_mask:
         spec = _with_unmasked(spec, stored, without_mask, channels, settings.overrides)
+    spec = with_imputer(spec, stored, channels)
     all_examples = examples(spec)
     owners = [image for image in stored for _ in range(image.header.planes)]
     with_gaps = [
@@ -94,7 +96,12 @@ def read_training_set(
     ]
     pixels = sum(math.prod(one.shape) for one in all_examples)
     classes = without_labels_on_gaps(reading.classes, with_gaps, pixels, jobs)
-    return TrainingSet(all_examples, channels, classes, without_mask, spec)
+    return TrainingSet(all_examples, channels, classes, without_mask, spec, _notes(stored))
+
+
+def _notes(images: Sequence[StoredImage]) -> tuple[str, ...]:
+    """Return what the first of the images with any notes says. The others mostly say the same."""
+    return next((image.notes for image in images if image.notes), ())
 
 
 def with_unmasked_images(

@@ -13,8 +13,9 @@ import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
-from hmfseg.arrays import Array, Bools
+from hmfseg.arrays import Array
 from hmfseg.io.format_table import TIFF
+from hmfseg.io.images.band_gaps import MISSING
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.ground import size_on_grid
 from hmfseg.io.images.header import Grid, Header, stated_names
@@ -81,9 +82,9 @@ class _GdalFile:
         cache.assemble(window, {strip: (strip, numbers) for strip in strips}, self.numbers, size)
         return numbers
 
-    def footprint(self, window: Window, bands: list[int]) -> Bools:
+    def masks(self, window: Window, bands: list[int]) -> Array:
         with self.open() as dataset:
-            return dataset.read_masks(bands, window=_place(window)).all(axis=0)
+            return dataset.read_masks(bands, window=_place(window))
 
 
 def _place(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -186,8 +187,19 @@ def _with_gaps(stored: StoredImage, file: _GdalFile, dataset: Any) -> StoredImag
     bands = [band for band, flag in flags.items() if not flag & left]
     if not bands:
         return stored
-    bands = bands[:1] if MaskFlags.per_dataset in flags[bands[0]] else bands
-    return replace(stored, footprint=lambda plane, window, cache: file.footprint(window, bands))
+    is_shared = MaskFlags.per_dataset in flags[bands[0]]
+    bands, count = bands[:1] if is_shared else bands, stored.bands
+
+    def band_gaps(plane: int, window: Window, cache: Cache) -> Array:
+        gaps = np.zeros((count, *window.shape), np.uint8)
+        gaps[np.subtract(bands, 1)] = (file.masks(window, bands) == 0) * MISSING
+        return gaps
+
+    return replace(
+        stored,
+        footprint=lambda plane, window, cache: file.masks(window, bands).all(axis=0),
+        band_gaps=None if is_shared else band_gaps,
+    )
 
 
 def _with_pixels(stored: StoredImage, file: _GdalFile, dataset: Any) -> StoredImage:
