@@ -28,6 +28,7 @@ TILE = 1536
 # rises with the logarithm of the distance from one, so that a neck is judged by ratios.
 _EDGE, _LEVELS, _OFFSET = 32, 64, 4
 _REACH = 126  # pixels from a wall at which the height stops rising; gaps twice as wide stay open
+_LARGEST_SPECK = 32  # pixels; a thicker piece may be a mount, with all the walls that meet it
 _BLUR = 0.6  # pixels; it smooths the steps of a slanting wall
 # Two basins stay apart if both are wider than the neck between them by this share. It takes less
 # if a wall runs along enough of their border, than if the neck is the only sign of one.
@@ -79,9 +80,9 @@ def as_grains(
         near = (core for core in cores if core.top < window.bottom and window.top < core.bottom)
         return heights.read(window.slices, [(core.top, core.left) for core in near])
 
-    decoder = Decoder(_BLUR, _LEVELS * math.log1p(_WALLED_NECK) / 255, (_EDGE + 1) / 255, 0)
+    decoder = Decoder(_BLUR, _LEVELS * math.log1p(_WALLED_NECK) / 255, 0, 0)
     basins = decoder.decode([read_heights], shape)
-    grain_keys = _BasinGraph.of(basins, read_heights, read).keys(min_size)
+    grain_keys = _BasinGraph.of(basins, read_heights, read, is_grain).keys(min_size)
     heights.close()
 
     def keys(window: Window) -> Array:
@@ -104,29 +105,27 @@ def _heights(indices: Indices, is_wall: Bools, is_grain: Bools, spacing: Floats)
     blocked &= ~_specks(blocked, depth)
     distance = np.full(indices.shape, _REACH, np.float32)
     if blocked.any():
-        np.minimum(
-            ndimage.distance_transform_edt(~blocked, spacing / spacing.min()), _REACH, distance
-        )
-    heights = _EDGE + _LEVELS * np.log1p(distance / _OFFSET) + 0.5
+        distance[:] = ndimage.distance_transform_edt(~blocked, spacing / spacing.min())
+    heights = _EDGE + _LEVELS * np.log1p(distance.clip(0, _REACH) / _OFFSET) + 0.5
     heights[blocked] = (_EDGE - 2 * depth[blocked]).clip(1, _EDGE)
     return heights.astype(np.uint8) * (inside | wall)
 
 
 def _specks(blocked: Bools, depth: Indices) -> Bools:
     """Find the lone pieces of wall that are at most twice as long as they are thick."""
-    pieces, count = ndimage.label(ndimage.maximum_filter(blocked, 3), np.ones((3, 3)))
+    pieces, count = ndimage.label(blocked, np.ones((3, 3)))
     boxes = ndimage.find_objects(pieces)
     lengths = np.array([0, *(max(side.stop - side.start for side in box) for box in boxes)])
     deepest = np.zeros(count + 1, depth.dtype)
     np.maximum.at(deepest, pieces[blocked], depth[blocked])
-    return (lengths <= 2 * (2 * deepest + 2))[pieces]
+    return (lengths <= np.minimum(4 * deepest, _LARGEST_SPECK))[pieces]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _BasinGraph:
     """The basins, of which 0 is none, and the borders between them."""
 
-    summits: Indices  # (basins,): the greatest height, above the index of the class there
+    summits: Indices  # (basins,): the greatest height in a class of grains, above that class
     pixels: Indices  # (basins,)
     ends: Indices  # (2, borders): the basins on each side
     # Each of these has an entry for each border, which is made of the sides of pixels.
@@ -136,7 +135,9 @@ class _BasinGraph:
     saddle: Floats  # the greatest height
 
     @classmethod
-    def of(cls, basins: NumberedObjects, read_heights: ReadKeys, read: ReadKeys) -> "_BasinGraph":
+    def of(
+        cls, basins: NumberedObjects, read_heights: ReadKeys, read: ReadKeys, is_grain: Bools
+    ) -> "_BasinGraph":
         count, found = basins.count + 1, []
         summits, pixels = np.zeros(count, np.uint16), np.zeros(count, np.int64)
         above = np.zeros((2, 0), np.uint32)
@@ -144,7 +145,8 @@ class _BasinGraph:
             check_cancelled()
             heights, flat = read_heights(window), numbers.ravel()
             starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
-            ranked = heights.astype(np.uint16) << 8 | class_index(read(window))
+            indices = class_index(read(window))
+            ranked = (heights.astype(np.uint16) << 8 | indices) * is_grain[indices]
             np.maximum.at(summits, flat[starts], np.maximum.reduceat(ranked.ravel(), starts))
             np.add.at(pixels, flat[starts], np.diff(starts, append=len(flat)))
             band = np.array([numbers, heights])
@@ -182,7 +184,7 @@ class _BasinGraph:
 
         grains, label = components_of(count, *ends[:, merges])
         summits = Groups(grains, label, self.pixels).max(self.summits[None])[0]
-        keys = (label + 1).astype(np.int64) << 8 | class_index(summits)[label]
+        keys = ((np.arange(1, grains + 1) << 8 | class_index(summits)) * (summits > 0))[label]
         keys[0] = 0
         return keys.astype(np.min_scalar_type(keys.max()))
 
