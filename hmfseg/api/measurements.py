@@ -1,7 +1,7 @@
 """`hmfseg.measure`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hmfseg import settings
 from hmfseg.api.calls import options_of, public
 from hmfseg.api.inputs import Images, LabelMaps, as_many, checked_image, label_maps, listed
+from hmfseg.api.paths import FilePath
 from hmfseg.api.segmentation import Segmentation
 from hmfseg.batch.intensity_images import find_intensity_images
 from hmfseg.batch.label_maps import MapInput, find_label_maps
@@ -30,12 +31,18 @@ class Measurements:
         The columns of `objects.csv`, with a row for each object. A blank number is NaN.
     fractions : dict of ndarray
         The columns of `fractions.csv`, with a row for each class in each subfolder and frame.
+    grains : dict of ndarray, or None
+        With `boundary`, the columns of `grains.csv`, with a row for each frame.
+    zones : dict of ndarray, or None
+        With `zones`, the columns of `zones.csv`, with a row for each class in each zone.
     overlays : dict of ndarray, or None
         With `overlay=True`, an RGB picture of each map, under its name in the column `image`.
     """
 
     objects: dict[str, NDArray[Any]]
     fractions: dict[str, NDArray[Any]]
+    grains: dict[str, NDArray[Any]] | None = None
+    zones: dict[str, NDArray[Any]] | None = None
     overlays: dict[str, NDArray[Any]] | None = None
 
     def __repr__(self) -> str:
@@ -56,6 +63,9 @@ def measure(
     ring: int | None = None,
     shape: bool = False,
     overlay: bool = False,
+    boundary: int | str | None = None,
+    zones: FilePath | None = None,
+    zone_field: str | None = None,
     pixel_size: str | None = None,
     unlabelled: settings.Unlabelled | None = None,
     legend: settings.LegendSource | None = None,
@@ -90,6 +100,14 @@ def measure(
         Add the thickness, length, Feret diameters, solidity and circularity.
     overlay : bool
         Draw each counted object's outline and number, for `Measurements.overlays`.
+    boundary : int or str, optional
+        The name or value of the class that is the wall between grains. Its gaps are closed, and
+        the grains become the objects.
+    zones : path, optional
+        A file or a folder of shapes, such as districts or ROIs, in each of which to measure the
+        area of every class.
+    zone_field : str, optional
+        The attribute that names a zone.
     pixel_size : str, optional
         Such as `"0.5um"`, or `"0.5,0.5,2um"` for a volume, in place of what the maps say.
     unlabelled : int or str, optional
@@ -121,8 +139,8 @@ def measure(
     >>> [float(found[name][1]) for name in ("mean_1", "ring_mean_1", "thickness")]
     [100.0, 10.0, 2.0]
     """
-    unset = dict.fromkeys(field.name for field in fields(settings.MeasureSettings))
-    chosen = settings.MeasureSettings(**options_of(settings.MeasureSettings, unset | locals()))
+    for_files = {"vectors": None}
+    chosen = settings.MeasureSettings(**options_of(settings.MeasureSettings, locals() | for_files))
     chosen.check_images(images is not None)
     items, pictures = listed(labels, "labels"), [] if images is None else listed(images, "images")
     items, pictures = as_many(items, pictures), as_many(pictures, items)
@@ -139,7 +157,9 @@ def measure(
     }
     threads = settings.checked("jobs", jobs) or usable_cores()
     tables = measure_in_memory(maps, chosen, own_legend, threads)
-    return Measurements(tables.objects, tables.fractions, tables.overlays)
+    return Measurements(
+        tables.objects, tables.fractions, tables.grains, tables.zones, tables.overlays
+    )
 
 
 def _images_of(

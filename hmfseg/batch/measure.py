@@ -6,12 +6,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hmfseg.batch.intensity_images import find_intensity_images
 from hmfseg.batch.label_maps import LabelMap, MapInput, find_label_maps, open_label_map
-from hmfseg.batch.measure_maps import as_classified_maps, find_backgrounds, mark_backgrounds
+from hmfseg.batch.measure_maps import (
+    as_classified_maps,
+    find_backgrounds,
+    mark_backgrounds,
+    measure_zones,
+)
 from hmfseg.batch.outputs import check_output, plan_targets, refuse_inputs
 from hmfseg.batch.overlay_files import OVERLAYS, open_overlay, overlay_suffix
 from hmfseg.batch.runner import Failure, Runner
@@ -29,7 +35,11 @@ from hmfseg.measuring.vectors import open_vectors
 from hmfseg.settings import MeasureSettings
 from hmfseg.threads import Progress
 
-OBJECTS, FRACTIONS, REPORT = TABLES = "objects.csv", "fractions.csv", "report.html"
+if TYPE_CHECKING:
+    from hmfseg.batch.zones import ZoneAreas
+
+OBJECTS, FRACTIONS, REPORT = "objects.csv", "fractions.csv", "report.html"
+GRAINS, ZONES = "grains.csv", "zones.csv"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,7 +64,14 @@ class MeasuredMap:
                 yield tally, {name: records[name] for name in records.dtype.names}
 
 
-WriteTables = Callable[[Path, Sequence[MeasuredMap], Sequence[Failure]], None]  # into a folder
+# Writes the files of `table_names` into a folder.
+WriteTables = Callable[[Path, Sequence[MeasuredMap], "ZoneAreas | None", Sequence[Failure]], None]
+
+
+def table_names(settings: MeasureSettings) -> list[str]:
+    """List the files that a run writes for all its maps together."""
+    chosen = [GRAINS] * (settings.boundary is not None) + [ZONES] * (settings.zones is not None)
+    return [OBJECTS, FRACTIONS, *chosen, REPORT]
 
 
 class MeasureJob:
@@ -83,8 +100,9 @@ class MeasureJob:
             }
         self.vector_names = self._names("", f".{settings.vectors}") if settings.vectors else {}
         self.overlay_stems = self._names(OVERLAYS, "") if settings.overlay else {}
-        inputs = [Path(settings.legend)] if isinstance(settings.legend, str | os.PathLike) else []
-        for name in (*TABLES, *self.vector_names.values()):
+        others = settings.legend, settings.zones
+        inputs = [Path(one) for one in others if isinstance(one, str | os.PathLike)]
+        for name in (*table_names(settings), *self.vector_names.values()):
             check_output(output / name, inputs if labels.is_dir() else [labels, *inputs], overwrite)
 
     def _names(self, subfolder: str, suffix: str) -> dict[FoundFile, str]:
@@ -124,6 +142,7 @@ class MeasureJob:
         )
         overlays = self._overlay_names(sources)
         backgrounds = find_backgrounds(list(sources.values()), self.settings, jobs)
+        zones = measure_zones(list(sources.values()), self.settings, jobs)
         with staging_folder(self.output) as staging, writing(self.output):
             stems = {found: staging / str(number) for number, found in enumerate(maps)}
 
@@ -135,7 +154,7 @@ class MeasureJob:
             measured = runner.map_files("Measuring", measure, list(maps))
             if measured:
                 mark_backgrounds([t for one in measured.values() for t in one.tallies], backgrounds)
-                write(staging, list(measured.values()), runner.failures)
+                write(staging, list(measured.values()), zones, runner.failures)
                 files = {
                     name: stems[found].with_suffix(f".{self.settings.vectors}")
                     for found, name in self.vector_names.items()
@@ -146,7 +165,7 @@ class MeasureJob:
                     for found, one in measured.items()
                     if one.staged_overlay
                 }
-                files |= {name: staging / name for name in TABLES}
+                files |= {name: staging / name for name in table_names(self.settings)}
                 publish(
                     self.output, files, partial(refuse_taken, self.output, files, self.overwrite)
                 )

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,12 +30,16 @@ from hmfseg.measuring.background import Background, find_background, list_classe
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import Tally, common_unit, summarise
 from hmfseg.measuring.frames import INDICES
+from hmfseg.measuring.grain_size import grain_table
 from hmfseg.measuring.objects import ClassifiedMap, MapMeasurer
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.tables import fraction_table, object_table
 from hmfseg.settings import MeasureSettings
 from hmfseg.threads import ordered_map
 from hmfseg.windows import Window
+
+if TYPE_CHECKING:
+    from hmfseg.batch.zones import ZoneAreas
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +48,9 @@ class Tables:
 
     objects: Table
     fractions: Table
-    overlays: dict[str, Array] | None = None
+    grains: Table | None
+    zones: Table | None
+    overlays: dict[str, Array] | None
 
 
 def measure_in_memory(
@@ -60,6 +67,7 @@ def measure_in_memory(
     opened = dict(zip(map(Path, maps), ordered_map(open_map, maps, jobs), strict=True))
     sources = as_classified_maps(opened, settings, legend)
     backgrounds = find_backgrounds(sources, settings, jobs)
+    zones = measure_zones(sources, settings, jobs)
     measurers = [MapMeasurer(one, settings, backgrounds[one.classes].indices) for one in sources]
     overlays = (
         dict(zip(maps, map(_drawn_in_memory, measurers), strict=True)) if settings.overlay else None
@@ -74,7 +82,14 @@ def measure_in_memory(
     names = object_columns((name for _, _, table in batches for name in table), tallies)
     unit = common_unit(tallies)
     summaries = list(summarise(tallies, unit))
-    return Tables(object_table(batches, names), fraction_table(summaries, unit), overlays)
+    mark_backgrounds(tallies, backgrounds)
+    return Tables(
+        object_table(batches, names),
+        fraction_table(summaries, unit),
+        None if settings.boundary is None else grain_table(tallies),
+        zones.table if zones else None,
+        overlays,
+    )
 
 
 def _drawn_in_memory(measurer: MapMeasurer) -> Array:
@@ -126,6 +141,9 @@ def find_backgrounds(
         groups[source.classes].append(source)
     backgrounds = {}
     for classes, group in groups.items():
+        if settings.boundary is not None:
+            backgrounds[classes] = _grain_background(group, settings.boundary, settings.background)
+            continue
         counts = np.sum([source.pixel_counts for source in group], axis=0)
         # Beside maps of classes, the option is for those: instance ids have 0 as their background.
         option = None if group[0].has_ids and len(groups) > 1 else settings.background
@@ -145,6 +163,32 @@ def find_backgrounds(
             )
         backgrounds[classes] = background
     return backgrounds
+
+
+def _grain_background(
+    sources: Sequence[ClassifiedMap], boundary: int | str, option: int | str | None
+) -> Background:
+    from hmfseg.measuring.grains import find_boundary, grain_background  # late, for a quick start
+
+    if numbered := next((one for one in sources if one.has_ids), None):
+        raise InputError(
+            f"{numbered.mask.name}: numbers its objects, but --boundary needs a map of classes"
+        )
+    classes = sources[0].classes
+    return grain_background(classes, find_boundary(classes, boundary), option)
+
+
+def measure_zones(
+    sources: Sequence[ClassifiedMap], settings: MeasureSettings, jobs: int
+) -> "ZoneAreas | None":
+    """Measure the classes in each zone, if there are any."""
+    if settings.zones is None:
+        return None
+    from hmfseg.batch.zones import Zones  # late, for a quick start
+
+    return Zones(Path(settings.zones), settings.zone_field, sources).measure(
+        settings.by_plane, jobs
+    )
 
 
 def mark_backgrounds(tallies: Sequence[Tally], backgrounds: Mapping[Classes, Background]) -> None:

@@ -38,6 +38,18 @@ from hmfseg.cli import console, options
 )
 @click.option("--overlay", is_flag=True, help="Also draw each counted object's outline and number.")
 @click.option(
+    "--boundary",
+    metavar="CLASS",
+    help="The class that is the wall between grains. Close its gaps, and write grains.csv.",
+)
+@click.option(
+    "--zones",
+    metavar="SHAPES",
+    type=options.PATH,
+    help="Districts or ROIs. Write each class's area in each to zones.csv.",
+)
+@click.option("--zone-field", metavar="NAME", help="The attribute that names a zone.")
+@click.option(
     "--vectors",
     type=click.Choice(settings.VECTORS),
     help="Also write each map's objects as polygons, for a GIS or for QuPath.",
@@ -87,9 +99,8 @@ def measure(
 
     job = MeasureJob(labels, images, output, measure_settings, overwrite)
     report = MeasureReport(labels, output, measure_settings)
-    with console.progress_bars(
-        may_compile=bool(measure_settings.shape or measure_settings.ring)
-    ) as progress:
+    compiles = any(chosen[name] for name in ("shape", "ring", "boundary"))
+    with console.progress_bars(may_compile=compiles) as progress:
         measured, failures = job.run(jobs or usable_cores(), report.write, progress, console.error)
     for warning in report.warnings:
         console.message(f"Warning: {warning}")

@@ -18,6 +18,7 @@ from hmfseg.measuring.components import Components, label_plane
 from hmfseg.measuring.components_3d import label_volume
 from hmfseg.measuring.fractions import Tally
 from hmfseg.measuring.frames import INDICES, Frame, ReadKeys, class_index
+from hmfseg.measuring.grain_size import mean_intercept
 from hmfseg.measuring.instances import merged_by_id
 from hmfseg.measuring.intensities import Intensities, IntensityImage
 from hmfseg.measuring.outlines import trace
@@ -96,9 +97,10 @@ class MapMeasurer:
         """Yield the objects in batches, each with the tally of its frame."""
         source, settings = self.source, self.settings
         image = source.intensities and replace(source.intensities)  # its cache ends with this map
+        by_plane = settings.by_plane or settings.boundary is not None  # grains are sections
         style = Style(source.classes, self.background, image)
         is_object = ~np.isin(np.arange(INDICES), list(self.background))
-        for number, frame in enumerate(source.frames(settings.by_plane), 1):
+        for number, frame in enumerate(source.frames(by_plane), 1):
             tally = Tally(source.image, number, source.classes, frame.length_unit, frame.dimensions)
             self.tallies.append(tally)
             frame = self._with_objects(frame, tally)
@@ -121,7 +123,13 @@ class MapMeasurer:
 
     def _with_objects(self, frame: Frame, tally: Tally) -> Frame:
         """Return the frame with keys that tell apart the objects that the options ask for."""
-        if self.settings.split and not frame.has_ids:
+        if (boundary := self.settings.boundary) is not None:
+            from hmfseg.measuring.grains import as_grains, find_boundary
+
+            walls = find_boundary(self.source.classes, boundary)
+            frame = as_grains(frame, walls, self.background, self.settings.min_size)
+            tally.mean_intercept = mean_intercept(frame)
+        elif self.settings.split and not frame.has_ids:
             from hmfseg.measuring.splitting import split
 
             return split(frame, self.background)

@@ -1,27 +1,31 @@
-"""objects.csv, fractions.csv, and the report of `measure`."""
+"""The CSV files and the report of `measure`."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hmfseg.arrays import Array
-from hmfseg.batch.measure import FRACTIONS, OBJECTS, REPORT, MeasuredMap
+from hmfseg.batch.measure import FRACTIONS, GRAINS, OBJECTS, REPORT, ZONES, MeasuredMap, table_names
 from hmfseg.batch.overlaps import overlap_warnings
 from hmfseg.batch.overlay_files import OVERLAYS
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.columns import object_columns
-from hmfseg.measuring.fractions import ClassSummary, common_unit, summarise, unit_factor
+from hmfseg.measuring.fractions import ClassSummary, Tally, common_unit, summarise, unit_factor
 from hmfseg.measuring.frames import PIXELS
+from hmfseg.measuring.grain_size import grain_table
 from hmfseg.measuring.regions import Table
 from hmfseg.measuring.tables import fraction_table, shared_cells, table_rows
 from hmfseg.reports.measure_page import write_measure_page
 from hmfseg.reports.measure_tables import Section, class_sections, headline_counts
 from hmfseg.reports.text import counted, csv_line, printable, table, write_csv
 from hmfseg.settings import MeasureSettings
+
+if TYPE_CHECKING:
+    from hmfseg.batch.zones import ZoneAreas
 
 _USUAL_DIGITS = 8  # significant, in objects.csv
 _SUM_DIGITS = 15  # so that whole numbers stay exact
@@ -34,7 +38,7 @@ _DIGITS = {
 
 
 class MeasureReport:
-    """Writes the three files, and keeps their totals for the terminal."""
+    """Writes the tables and the page, and keeps their totals for the terminal."""
 
     def __init__(self, labels: Path, output: Path, settings: MeasureSettings) -> None:
         self.labels, self.output, self.settings = labels, output, settings
@@ -43,8 +47,14 @@ class MeasureReport:
         self.warnings: list[str] = []
         self.sections: list[Section] = []
 
-    def write(self, folder: Path, maps: Sequence[MeasuredMap], failures: Sequence[Failure]) -> None:
-        """Write the two tables and the page into a folder."""
+    def write(
+        self,
+        folder: Path,
+        maps: Sequence[MeasuredMap],
+        zones: "ZoneAreas | None",
+        failures: Sequence[Failure],
+    ) -> None:
+        """Write the tables and the page into a folder."""
         tallies = [tally for one in maps for tally in one.tallies]
         self.unit = common_unit(tallies)
         self.summaries = list(summarise(tallies, self.unit))
@@ -54,6 +64,7 @@ class MeasureReport:
         write_csv(folder / OBJECTS, names, lines=lines)
         _write_table(folder / FRACTIONS, fraction_table(self.summaries, self.unit))
         self.sections = list(class_sections(self.summaries, self.unit))
+        self._write_grains_and_zones(folder, tallies, zones)
         remarks = [*self._remarks(maps), *self.warnings]
         write_measure_page(
             folder / REPORT,
@@ -65,6 +76,24 @@ class MeasureReport:
             remarks,
             failures,
         )
+
+    def _write_grains_and_zones(
+        self, folder: Path, tallies: Sequence[Tally], zones: "ZoneAreas | None"
+    ) -> None:
+        if self.settings.boundary is None and zones is None:
+            return
+        from hmfseg.reports.grains_and_zones import grain_summary, zone_summary  # loads slowly
+
+        if self.settings.boundary is not None:
+            _write_table(folder / GRAINS, grains := grain_table(tallies))
+            notes = [
+                f"Grains lie between walls of {self.settings.boundary}, and share their pixels."
+            ]
+            notes += ["ASTM G needs a pixel size."] * any(one.unit == PIXELS for one in tallies)
+            self.sections.append(Section("Grains", *grain_summary(grains), notes=notes))
+        if zones:
+            _write_table(folder / ZONES, zones.table)
+            self.sections.append(Section("Zones", *zone_summary(zones.table), notes=zones.remarks))
 
     def _warnings(self, maps: Sequence[MeasuredMap]) -> Iterator[str]:
         yield from overlap_warnings({one.path: one.source.header for one in maps})
@@ -89,7 +118,7 @@ class MeasureReport:
             yield f"Measured in 3D: {counted(len(volumes), 'Z stack')}; see --by-plane."
         flat = (one.source.header for one in maps if one.tallies[0].dimensions == 2)
         unnamed = sum(len(header.volume_of(0, assumed=True)) > 1 for header in flat)
-        if unnamed and not self.settings.by_plane:
+        if unnamed and not self.settings.by_plane and self.settings.boundary is None:
             yield (
                 f"Measured plane by plane, for want of a Z axis: {counted(unnamed, 'stack')}. "
                 "For 3D objects, give the step between planes, as in --pixel-size 0.5,0.5,2um."
@@ -110,7 +139,9 @@ class MeasureReport:
             yield "No class is known to be the background, so all are counted; see --background."
         if self.settings.split and with_ids < len(maps):
             yield f"Touching objects were split{', except in the background' * bool(names)}."
-        if self.settings.min_size > 1:
+        if self.settings.min_size > 1 and self.settings.boundary is not None:
+            yield f"A grain under {self.settings.min_size:,} pixels joins a neighbour."
+        elif self.settings.min_size > 1:
             yield (
                 f"Objects under {self.settings.min_size:,} {'voxels' if volumes else 'pixels'} "
                 "are not counted, but remain in the fractions."
@@ -129,7 +160,7 @@ class MeasureReport:
                 "overlay": one.overlay,
             }
 
-        files = {"objects": OBJECTS, "fractions": FRACTIONS, "report": REPORT}
+        files = {Path(name).stem: name for name in table_names(self.settings)}
         return {
             "images": [image(one) for one in maps],
             "failed": [asdict(failure) for failure in failures],
