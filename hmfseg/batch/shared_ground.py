@@ -42,11 +42,3 @@ def bands(shape: Shape) -> list[Window]:
     rows, columns = shape
     step = max(BAND_PIXELS // columns // TILE_STEP, 1) * TILE_STEP
     return [Window(top, 0, min(top + step, rows), columns) for top in range(0, rows, step)]
-
-
-def count_classes(indices: Indices) -> Indices:
-    """Count the pixels of each class index, by runs, of which a map has far fewer than pixels."""
-    flat = indices.ravel()
-    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)[: len(flat)]
-    counts = np.bincount(flat[starts], np.diff(starts, append=len(flat)), UNLABELLED + 1)
-    return counts.astype(np.int64)

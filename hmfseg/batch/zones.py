@@ -11,13 +11,14 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Floats
 from hmfseg.batch.overlaps import is_on_ground, repeated_ground
-from hmfseg.batch.shared_ground import ReadClasses, SharedGround, bands, count_classes
+from hmfseg.batch.shared_ground import ReadClasses, SharedGround, bands
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache, StoredImage, is_transposed
 from hmfseg.io.labels.shapes.rasterize import on_plane
 from hmfseg.io.labels.shapes.zones import PlacedZones, ZoneShapes
+from hmfseg.measuring.frames import count_classes
 from hmfseg.measuring.objects import ClassifiedMap
 from hmfseg.measuring.regions import Table
 from hmfseg.threads import check_cancelled, ordered_map

@@ -89,3 +89,11 @@ def class_index(keys: Array) -> Indices:
 def is_class(keys: Array) -> Bools:
     """Tell which keys are neither a gap nor beyond the image."""
     return (keys != UNLABELLED) & (keys != OUTSIDE)
+
+
+def count_classes(indices: Indices) -> Indices:
+    """Count the pixels of each class index, by runs, of which a map has far fewer than pixels."""
+    flat = indices.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)[: len(flat)]
+    counts = np.bincount(flat[starts], np.diff(starts, append=len(flat)), INDICES)
+    return counts.astype(np.int64)

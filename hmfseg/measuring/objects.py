@@ -17,7 +17,7 @@ from hmfseg.measuring.columns import accumulators_for
 from hmfseg.measuring.components import Components, label_plane
 from hmfseg.measuring.components_3d import label_volume
 from hmfseg.measuring.fractions import Tally
-from hmfseg.measuring.frames import INDICES, Frame, ReadKeys, class_index
+from hmfseg.measuring.frames import INDICES, Frame, ReadKeys, class_index, count_classes
 from hmfseg.measuring.grain_size import mean_intercept
 from hmfseg.measuring.instances import merged_by_id
 from hmfseg.measuring.intensities import Intensities, IntensityImage
@@ -74,10 +74,7 @@ def _count_pixels(reads: Sequence[ReadKeys], header: Header) -> Indices:
     counts = np.zeros(INDICES, np.int64)
     for read in reads:
         for tile in cut_tiles(header.shape, _COUNTING_TILE):
-            flat = class_index(read(tile.core)).ravel()
-            starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
-            lengths = np.diff(starts, append=len(flat))
-            counts += np.bincount(flat[starts], lengths, INDICES).astype(np.int64)
+            counts += count_classes(class_index(read(tile.core)))
     return counts
 
 
