@@ -39,6 +39,7 @@ class FoundFile(NamedTuple):
         """The name without its suffix. A folder of bands has none."""
         if is_folder(self.path):
             return self.relative.name
+        # Only the whole path tells whether it names a series.
         return stem_of(self.path if self.relative.name == self.path.name else self.relative)
 
 
@@ -114,12 +115,8 @@ def exported_from(files: Iterable[FoundFile]) -> dict[FoundFile, FoundFile]:
     """Find each microscope's file that has a namesake beside it in a common format."""
     files = list(files)
     natives = [found for found in files if _is_native(found.path)]
-    others = set(files if natives else ()) - set(natives)
-    namesakes = {
-        (found.path.parent, found.stem): found
-        for found in files
-        if found in others and not is_foreign(found.path)
-    }
+    others = (one for one in files if not (_is_native(one.path) or is_foreign(one.path)))
+    namesakes = {(found.path.parent, found.stem): found for found in others} if natives else {}
     places = ((found, (found.path.parent, found.stem)) for found in natives)
     return {found: namesakes[place] for found, place in places if place in namesakes}
 

@@ -83,8 +83,10 @@ class Format:
 
     def holds_stack(self, path: Path) -> bool:
         """Tell whether a file of this format is a stack, and so no slice of a volume."""
-        if isinstance(self.is_stack, bool) or file_of(path) != path:
-            return bool(self.is_stack or file_of(path) != path)
+        if file_of(path) != path:  # one of several series stands alone
+            return True
+        if isinstance(self.is_stack, bool):
+            return self.is_stack
         if self.is_stack:
             return bool(self._load(self.is_stack, f"{path}: {self.name}")(path))
         with suppress(Exception):  # it fails by name when it is read
@@ -183,7 +185,7 @@ def _native(name: str, suffixes: str, reader: str, needs: str, signature: bytes 
 
 _BIOIO_PLUGIN = _native("bioio", "", "light:Plugin", "bioio")
 _JP2 = rb"\0\0\0\x0cjP  "
-_MRC = _native("MRC", ".mrc .mrcs", "electron:Mrc", "rsciio")  # older ones have no signature
+_MRC = replace(_native("MRC", ".mrc .mrcs", "electron:Mrc", "rsciio"), series=None)
 
 # The first row that recognises a file reads it.
 FORMATS = (
@@ -194,7 +196,7 @@ FORMATS = (
     _native("LIF", ".lif", "light:Lif", "bioio_lif", rb"\x70\0\0\0"),
     _native("DM", ".dm3 .dm4", "electron:DigitalMicrograph", "rsciio", rb"\0{3}[\3\4]"),
     _native("EMD", ".emd", "electron:Emd", "rsciio h5py", rb"\x89HDF"),
-    _native("SER", ".ser", "electron:Ser", "rsciio", rb"II\x97\x01"),
+    replace(_native("SER", ".ser", "electron:Ser", "rsciio", rb"II\x97\x01"), series=None),
     _picture("JPEG", ".jpg .jpeg .jpe .jfif", "jpeg:JpegReader", rb"\xff\xd8\xff", "JPEG"),
     _picture("BMP", ".bmp", "pictures:BmpReader", rb"BM....\0\0", "BMP"),
     _picture("GIF", ".gif", "pictures:GifReader", rb"GIF8[79]a", "GIF"),
@@ -218,7 +220,7 @@ FORMATS = (
         gdal_driver="VRT",
         has_sources=True,
     ),
-    _MRC,
+    _MRC,  # older ones have no signature
     # Other programs use .map, .rec and .st too. The mode is a small number, in either byte order.
     replace(_MRC, suffixes=(), signature=rb".{13}\0\0.{193}MAP[ \0]", needs_suffix=False),
 )

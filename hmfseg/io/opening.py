@@ -81,7 +81,7 @@ def _stored_file(path: Path, overrides: Overrides) -> StoredImage:
     """Open a file with the reader of its format, and with GDAL if it is georeferenced."""
     row, (file, number) = _recognised(path), split_series(path)
     if number and not row.series:
-        raise InputError(f"{path}: there is no such series; a {row.name} file is one image")
+        raise InputError(f"{path}: there is no such series; the file is one image")
     try:
         stored: StoredImage = row.read(path, overrides)
     except Exception as error:

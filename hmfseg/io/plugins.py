@@ -1,6 +1,7 @@
 """Finding the user's bioio plugins, beyond the three whose formats have rows in the table."""
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,11 +48,9 @@ def _plugins() -> dict[str, list[Any]]:
     """Return the plugins for each suffix. bioio is slow to import, so first look for any."""
     from importlib.metadata import entry_points
 
-    if entry_points(group="bioio.readers").names <= _IN_THE_TABLE:
-        return {}
-    try:
-        from bioio.plugins import get_plugins
+    if entry_points(group="bioio.readers").names - _IN_THE_TABLE:
+        with suppress(Exception):  # a broken plugin must not stop the reading of other files
+            from bioio.plugins import get_plugins
 
-        return dict(get_plugins(use_cache=True))
-    except Exception as error:
-        raise InputError(f"the plugins of bioio cannot be loaded ({error})") from error
+            return dict(get_plugins(use_cache=True))
+    return {}

@@ -16,6 +16,7 @@ from hmfseg.io.opening import open_stored
 from hmfseg.paint.session import Session
 from tests.cli.scenes import read, run, save, scene, summary
 from tests.io import files
+from tests.paint.drawing import as_train_reads, draw, open_session, stripes
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -82,6 +83,18 @@ def test_masks_pair_with_series_by_name_or_as_series():
         examples = files.training_set(*given).examples
         for example, mask in zip(examples, expected, strict=True):
             assert_array_equal(np.array([3, 7, 200])[files.labels_of(example)], mask)
+
+
+def test_strokes_are_named_after_their_series():
+    write_series("images/x.ome.tif", [stripes(0, (40, 40))[0], stripes(1)[0]])
+    with open_session() as session:
+        session.open(1)
+        draw(session, 1), draw(session, 2)
+        painted = session.strokes()
+    assert [path.name for path in Path("strokes").glob("*.tif")] == ["x_s2.ome.tif"]
+    with open_session() as session:
+        assert session.painted_images() == {1}
+    assert_array_equal(as_train_reads()[1][0] >= 0, painted > 0)
 
 
 def test_one_stack_of_labels_may_cover_series_that_are_alike():

@@ -61,6 +61,64 @@ def write_lif(path, *images):
     return path
 
 
+def write_nd2(path, array, names, um=0.5, step=2.0):
+    """The array is (times, positions, planes, rows, columns, channels or colours)."""
+    times, positions, planes, rows, columns, samples = array.shape
+    frames = array.reshape(-1, rows, columns, samples)
+    attributes = {"uiWidth": columns, "uiHeight": rows, "uiComp": samples}
+    attributes |= {"uiWidthBytes": frames.strides[1], "uiSequenceCount": len(frames)}
+    attributes |= {"uiBpcInMemory": 16, "uiBpcSignificant": 16}
+    channels = {
+        f"a{number}": {"sDescription": name, "uiCompCount": samples // len(names)}
+        for number, name in enumerate(names)
+    }
+    picture = {"bCalibrated": bool(um), "dCalibration": um or 0.1}
+    picture["sPicturePlanes"] = {"uiCount": len(names), "sPlaneNew": channels}
+    points = {f"i{number}": {"dPosX": 100.0 * number} for number in range(positions)}
+    experiment = {}
+    for kind, loop in (
+        (4, {"uiCount": planes, "dZStep": step}),
+        (2, {"Points": points}),
+        (1, {"uiCount": times, "dStart": 0.0, "dPeriod": 1500.0, "dDuration": 0.0}),
+    ):
+        experiment = {"eType": kind, "uLoopPars": loop, "ppNextLevelEx": {"i0": experiment}}
+    chunks = {
+        "ND2 FILE SIGNATURE CHUNK NAME01!": b"Ver3.0".ljust(64, b"\0"),
+        "ImageAttributesLV!": _nd2_values(attributes, "SLxImageAttributes"),
+        "ImageMetadataSeqLV|0!": _nd2_values(picture, "SLxPictureMetadata"),
+        "ImageMetadataLV!": _nd2_values(experiment, "SLxExperiment"),
+        "CustomData|AcqTimesCache!": bytes(8 * len(frames)),
+    }
+    chunks |= {f"ImageDataSeq|{n}!": bytes(8) + one.tobytes() for n, one in enumerate(frames)}
+
+    def chunk(name, data, room):
+        return (
+            struct.pack("<IIQ", 0xABECEDA, room, len(data))
+            + name.encode().ljust(room, b"\0")
+            + data
+        )
+
+    body = index = b""
+    for name, data in chunks.items():
+        index += name.encode() + struct.pack("<QQ", len(body), len(data))
+        body += chunk(name, data, 4072 if body else 32)
+    index += b"ND2 CHUNK MAP SIGNATURE 0000001!" + struct.pack("<Q", len(body))
+    path.write_bytes(body + chunk("ND2 FILEMAP SIGNATURE NAME 0001!", index, 32))
+    return path
+
+
+def _nd2_values(value, name):
+    label = bytes([len(name) + 1]) + f"{name}\0".encode("utf-16-le")
+    if isinstance(value, dict):
+        body = b"".join(_nd2_values(one, key) for key, one in value.items())
+        sizes = struct.pack("<IQ", len(value), 13 + len(label) + len(body))
+        return b"\x0b" + label + sizes + body + bytes(8 * len(value))
+    if isinstance(value, str):
+        return b"\x08" + label + f"{value}\0".encode("utf-16-le")
+    code, form = {bool: (1, "?"), int: (2, "<i"), float: (6, "<d")}[type(value)]
+    return bytes([code]) + label + struct.pack(form, value)
+
+
 def write_mrc(path, array, angstroms=(5, 5, 20), group=1, order="<", along=(1, 2, 3), depth=None):
     array = array.reshape(-1, *array.shape[-2:])
     counts, mode = array.shape[::-1], {"b": 0, "B": 0, "h": 1, "f": 2, "H": 6}[array.dtype.char]

@@ -32,7 +32,7 @@ def test_train_on_a_scene_and_segment_every_format():
     run("train", "images", "masks", "-o", "m.hmf", "--channels", "DAPI", "--states", 3)
     steps = {"X": 5e-7, "Y": 5e-7, "Z": 2e-6, "T": 30}
     write_lif(Path("images/film.lif"), (np.tile(SIGNAL, (2, 3, 1, 1)), "TZYX", steps))
-    write_dm3(Path("images/tem.dm3"), (SIGNAL, [(500, "nm")] * 2))
+    write_dm3(Path("images/tem.dm3"), (SIGNAL, [(5000, "A")] * 2))
     write_dm3(Path("images/pattern.dm3"), (SIGNAL, [(2, "1/nm")] * 2))
     write_dm3(Path("images/eels.dm3"), (SIGNAL[0], [(1, "eV")]))
     Path("images/broken.nd2").write_bytes(b"\xda\xce\xbe\x0a" + bytes(5000))
@@ -48,6 +48,7 @@ def test_train_on_a_scene_and_segment_every_format():
         with tifffile.TiffFile(f"out/{name}.tif") as tiff:
             assert tiff.is_ome
             assert_array_equal(tiff.asarray().reshape(-1, *labels.shape)[-1], labels)
+    assert str(open_stored("out/tem.tif").header.pixel_size) == "5000 Å"
     film = open_stored("out/film.tif").header
     assert (film.stack_axes, film.plane_step) == ("TZ", pytest.approx(2))
     assert float(film.calibration["TimeIncrement"]) == 30

@@ -26,6 +26,7 @@ from tests.microscopes.files import (
     write_dm3,
     write_lif,
     write_mrc,
+    write_nd2,
     write_ser,
     write_velox_emd,
 )
@@ -95,6 +96,19 @@ def test_czi_scenes_differ_in_size_and_may_lie_on_one_another(tmp_path):
         check(own, expected, um=[0.5, 0.5])
     with pytest.raises(InputError, match=r"holds 2 series.*x\.czi#1"):
         open_stored(path)
+
+
+def test_each_position_of_an_nd2_is_a_series(tmp_path):
+    array = numbers(2, 3, 4, 20, 30, 2)
+    positions = series(write_nd2(tmp_path / "x.nd2", array, ["DAPI", "GFP"]))
+    for own, expected in zip(positions, array.swapaxes(0, 1), strict=True):
+        check(own, expected, "TZ", [0.5, 0.5, 2], 1.5, ("DAPI", "GFP"))
+
+
+def test_nd2_colours_and_lengths_that_it_does_not_know(tmp_path):
+    path, rgb = tmp_path / "x.nd2", numbers(1, 1, 2, 20, 30, 3)
+    check(write_nd2(path, rgb[..., ::-1].copy(), ["RGB"], step=0.0), rgb[0, 0], "Z", [0.5, 0.5])
+    check(write_nd2(path, rgb[..., :1].copy(), ["Ch1"], um=0.0), rgb[0, 0, ..., 0], "Z")
 
 
 def test_lif_series_tiles_colours_wavelengths_and_cross_sections(tmp_path):
@@ -217,11 +231,12 @@ def test_each_image_of_a_velox_emd_is_a_series(tmp_path):
 
 
 @pytest.mark.parametrize("kept", [0.01, 0.6])
-@pytest.mark.parametrize("name", ["x.czi", "x.lif", "x.mrc", "x.dm3", "x.ser", "x.emd"])
+@pytest.mark.parametrize("name", ["x.czi", "x.nd2", "x.lif", "x.mrc", "x.dm3", "x.ser", "x.emd"])
 def test_a_file_that_was_cut_short_is_refused(tmp_path, name, kept):
     path, plane = tmp_path / name, numbers(200, 300)
     {
         ".czi": lambda: write_czi(path, [(plane, {})]),
+        ".nd2": lambda: write_nd2(path, plane.reshape(1, 1, 1, 200, 300, 1), ["DAPI"]),
         ".lif": lambda: write_lif(path, (plane, "YX", {})),
         ".mrc": lambda: write_mrc(path, plane),
         ".dm3": lambda: write_dm3(path, (plane, NM)),

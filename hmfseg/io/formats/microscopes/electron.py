@@ -171,11 +171,10 @@ class Ser(Signals):
         (signal,) = file_reader(str(file), lazy=True)
         # The file has no unit, and all is taken for metres. A diffraction pattern's steps are in
         # 1/m, and in the millions, and an image with no calibration has steps of 1.
-        for axis in signal["axes"]:
-            if axis.get("units") == "nm" and abs(axis["scale"]) >= 1e9:
+        for place, axis in enumerate(reversed(signal["axes"])):
+            is_scan = place > 1  # its places are no depth
+            if axis.get("units") == "nm" and (is_scan or abs(axis["scale"]) >= 1e9):
                 axis["units"] = None
-        for axis in signal["axes"][:-2]:  # the places of a scan, which are no depth
-            axis["units"] = None if axis.get("units") == "nm" else axis.get("units")
         return [signal]
 
 
@@ -212,7 +211,7 @@ def _described(signal: Signal, is_mapped: bool) -> LazySeries | str:
     size = None
     if down and across:
         unit = plain_unit(axes[-1]["units"])
-        size = PixelSize(*_in(unit, across, down), unit, *_in(unit, step) if step else ())
+        size = PixelSize(_in(unit, across), _in(unit, down), unit, step and _in(unit, step))
     if data.dtype.names:
         data, letters = dask.array.stack([data[colour] for colour in "RGB"], -1), [*letters, "S"]
     return LazySeries(data, "".join(letters), size, seconds=seconds, is_mapped=is_mapped)
@@ -228,5 +227,5 @@ def _metres(axis: dict[str, Any]) -> float | None:
     return stated_length(axis.get("scale", 0) * METRES.get(plain_unit(axis.get("units")), 0))
 
 
-def _in(unit: str, *metres: float) -> list[float]:
-    return [float(f"{length / METRES[unit]:.12g}") for length in metres]
+def _in(unit: str, metres: float) -> float:
+    return float(f"{metres / METRES[unit]:.12g}")

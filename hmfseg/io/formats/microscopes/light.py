@@ -78,9 +78,9 @@ class Plugin:
         size = PixelSize(across, down, "um", step) if across and down else None
         names = tuple(map(str, data.coords["C"].values)) if "C" in data.coords else ()
         interval = self.reader.time_interval
-        seconds = interval and stated_length(interval.total_seconds())
-        seconds = seconds if set(data.squeeze().dims) <= set("TZYXCS") else None
-        return LazySeries(data.data, "".join(data.dims), size, names, seconds or None)
+        is_time = interval and set(data.squeeze().dims) <= set("TZYXCS")  # with no other frames
+        seconds = stated_length(interval.total_seconds()) if is_time else None
+        return LazySeries(data.data, "".join(data.dims), size, names, seconds)
 
     def lengths(self) -> list[float | None]:
         """Return the micrometres along Z, Y and X, as far as the file states them."""
@@ -120,10 +120,12 @@ class Nd2(Plugin):
         return _from_bgr(super().series(tile))
 
     def lengths(self) -> list[float | None]:
+        step, down, across = super().lengths()
         channels = self.reader.metadata["metadata"].channels
-        stated = channels[0].volume.axesCalibrated[::-1] if channels else (False,) * 3
-        lengths = zip(super().lengths(), stated, strict=True)
-        return [length if is_stated or length != 1 else None for length, is_stated in lengths]
+        volume = channels[0].volume if channels else None
+        if not (volume and volume.axesCalibrated[0]) or "time" in volume.axesInterpretation:
+            return [None] * 3
+        return [step if volume.axesCalibrated[2] or step != 1 else None, down, across]
 
 
 class Lif(Plugin):
@@ -222,11 +224,12 @@ def _czi_reader() -> type:
             shapes = CziFile(self._path).get_dims_shape()  # one for all scenes, or one for each
             return tuple(str(scene) for own in shapes for scene in range(*own.get("S", (0, 1))))
 
-        def _get_coords_and_physical_px_sizes(self, **scene: Any) -> Any:
+        @staticmethod
+        def _get_coords_and_physical_px_sizes(xml: Any, scene_index: int, dims_shape: Any) -> Any:
             try:
-                return Reader._get_coords_and_physical_px_sizes(**scene)
+                return Reader._get_coords_and_physical_px_sizes(xml, scene_index, dims_shape)
             except UnsupportedMetadataError:
-                names = get_channel_names(**scene)
+                names = get_channel_names(xml, scene_index, dims_shape)
                 return {"C": names} if names else {}, PhysicalPixelSizes(None, None, None)
 
     return TolerantReader

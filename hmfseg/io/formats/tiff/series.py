@@ -26,7 +26,7 @@ def count_series(file: Path) -> int:
     with tifffile.TiffFile(file, _multifile=False) as tiff:
         if not tiff.pages.is_multipage or tiff.is_imagej:
             return 1
-        if tiff.is_ome and len(re.findall(r"<(?:\w+:)?Pixels\s", tiff.ome_metadata)) < 2:
+        if tiff.is_ome and len(re.findall(r"<(?:\w+:)?Pixels\s", str(tiff.ome_metadata))) < 2:
             return 1
         check_complete(str(file), tiff)
         series = _without_side_pictures(tiff)
