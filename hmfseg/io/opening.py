@@ -41,7 +41,7 @@ def open_stored(
         stored = image if isinstance(image, StoredImage) else _stored_array(image, name)
     if stored.orientation > 1:
         stored = replace(stored, header=replace(stored.header, turned_by=stored.orientation))
-    if stored.channel_axis is not None and not stored.is_selection:
+    if stored.channel_axis is not None and not stored.selection:
         stored = replace(stored, header=replace(stored.header, channel_pages=stored.bands))
     if size := overrides.pixel_size:
         stored = replace(stored, header=stored.header.calibrated(None if size == "none" else size))

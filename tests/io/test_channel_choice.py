@@ -60,6 +60,11 @@ def test_arrays_and_volumes_train_on_the_channels_chosen():
     expected = hmfseg.train(SIGNAL, MASK, **QUICK).segment(SIGNAL).labels
     model = hmfseg.train(image, MASK, channels=3, **QUICK)
     assert_array_equal(model.segment(image, channels="3").labels, expected)
+    model.save("m.hmf")
+    for same in image, SIGNAL:  # it remembers which of five to take
+        assert_array_equal(hmfseg.load("m.hmf").segment(same).labels, expected)
+    with pytest.raises(InputError, match="has 6 channels"):
+        model.segment(np.dstack([image, NOISE]))
     stack = np.stack([image] * 5), np.stack([MASK] * 5)
     assert files.training_set(*stack, channels="3,1", pixel_size="1,1,1um").channels == 2
 

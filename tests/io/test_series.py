@@ -1,6 +1,5 @@
 """Each series of a file is an image, in every command. TIFFs show it without any extra."""
 
-import csv
 import sys
 from pathlib import Path
 
@@ -49,11 +48,8 @@ def test_each_series_has_its_own_maps_rows_and_pixel_size(model_file):
 
     run("evaluate", "out", "masks", "--images", "images", "--html", "page.html")
     assert Path("page.html").read_text("utf-8").count("data:image") >= 12
-    run("measure", "out", "-o", "sizes")
-    with Path("sizes/fractions.csv").open(encoding="utf-8-sig") as file:
-        assert {row[0] for row in list(csv.reader(file))[1:]} == {
-            f"x_s{n}.ome.tif" for n in (1, 2, 3)
-        }
+    run("measure", "out", "-o", "sizes", "--images", "images")
+    assert all(f"x_s{n}" in Path("sizes/objects.csv").read_text("utf-8") for n in (1, 2, 3))
     assert run("score", model_file, "images").output.count("x.ome.tif#") == 3
 
 

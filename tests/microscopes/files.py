@@ -68,8 +68,9 @@ def write_nd2(path, array, names, um=0.5, step=2.0):
     attributes = {"uiWidth": columns, "uiHeight": rows, "uiComp": samples}
     attributes |= {"uiWidthBytes": frames.strides[1], "uiSequenceCount": len(frames)}
     attributes |= {"uiBpcInMemory": 16, "uiBpcSignificant": 16}
+    probe = {"pFluorescentProbe": {"m_sName": "dye"}}
     channels = {
-        f"a{number}": {"sDescription": name, "uiCompCount": samples // len(names)}
+        f"a{number}": {"sDescription": name, "uiCompCount": samples // len(names)} | probe
         for number, name in enumerate(names)
     }
     picture = {"bCalibrated": bool(um), "dCalibration": um or 0.1}
@@ -92,11 +93,8 @@ def write_nd2(path, array, names, um=0.5, step=2.0):
     chunks |= {f"ImageDataSeq|{n}!": bytes(8) + one.tobytes() for n, one in enumerate(frames)}
 
     def chunk(name, data, room):
-        return (
-            struct.pack("<IIQ", 0xABECEDA, room, len(data))
-            + name.encode().ljust(room, b"\0")
-            + data
-        )
+        header = struct.pack("<IIQ", 0xABECEDA, room, len(data))
+        return header + name.encode().ljust(room, b"\0") + data
 
     body = index = b""
     for name, data in chunks.items():

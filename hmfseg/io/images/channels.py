@@ -11,7 +11,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.band_names import band_of
 from hmfseg.io.images.planes import Plane, contiguous, with_gaps
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.images.stored import Cache, Selection, StoredImage
 from hmfseg.pixels import Pixels
 from hmfseg.windows import Window
 
@@ -78,7 +78,7 @@ def with_named_bands(stored: StoredImage, names: Sequence[str], wanted_by: str) 
     own, wanted = ([name.casefold() for name in each] for each in (header.channel_names, names))
     if not (own and wanted) or own == wanted:
         return stored
-    if stored.is_selection and any(own.count(key) != 1 for key in wanted):
+    if stored.selection and any(own.count(key) != 1 for key in wanted):
         return stored
     for name, key in zip(names, wanted, strict=True):
         if own.count(key) != 1:
@@ -92,18 +92,26 @@ def with_named_bands(stored: StoredImage, names: Sequence[str], wanted_by: str) 
 
 def with_chosen_bands(stored: StoredImage, chosen: Sequence[str]) -> StoredImage:
     """Select the bands that `--channels` lists, and keep any alpha band."""
-    if stored.is_selection:
+    if stored.selection:
         return stored
     is_coded = stored.palette is not None and not stored.has_display_table
     if is_coded or stored.cmyk or stored.black or stored.transparent:
         stored = _as_light(stored)
     bands = [_band_called(stored, word) for word in chosen]
+    selection = Selection(tuple(band + 1 for band in bands), Plane(stored, 0, Cache()).channels)
     if stored.alpha == "maybe":  # near-infrared must not come along unasked
         is_alpha = stored.bands - 1 not in bands and Plane(stored, 0, Cache()).opaque_share >= 0.5
         stored = replace(stored, alpha="yes" if is_alpha else "no")
     if len(set(bands)) < len(bands):
         raise InputError(f"{stored.name}: --channels lists one of its channels twice")
-    return replace(_with_bands(stored, bands), is_selection=True)
+    return replace(_with_bands(stored, bands), selection=selection)
+
+
+def with_selection(stored: StoredImage, selection: Selection | None) -> StoredImage:
+    """Choose the channels that were chosen in training, if the image has as many to choose from."""
+    if selection and Plane(stored, 0, Cache()).channels == selection.among:
+        return with_chosen_bands(stored, list(map(str, selection.numbers)))
+    return stored
 
 
 def _band_called(stored: StoredImage, word: str) -> int:

@@ -13,14 +13,14 @@ from hmfseg.arrays import Floats
 from hmfseg.errors import InputError, LimitError, ScaleError, UsageError
 from hmfseg.io.band_names import dates_in
 from hmfseg.io.images.band_gaps import BandReader
-from hmfseg.io.images.channels import with_channels, with_named_bands
+from hmfseg.io.images.channels import with_channels, with_named_bands, with_selection
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.imputation import BandImputer, Imputed
 from hmfseg.io.images.intensity import IntensityLevels, RelativeIntensity, sampled_planes
 from hmfseg.io.images.number_types import are_same_numbers, brightness, refuse_reflectance
 from hmfseg.io.images.planes import Plane, probe, some_planes
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.images.stored import Selection, StoredImage
 from hmfseg.io.images.volume import DepthSpec, Volume, VolumePlane, step_in_pixels
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.records import Record
@@ -55,6 +55,7 @@ class InputSpec:
     obscured_is_data: bool = False  # clouds, as for a model that has them as a class
     noise: tuple[float, ...] = ()  # of each channel, in relative intensity; empty if unknown
     imputer: BandImputer | None = None  # if their pixels lacked some bands
+    selection: Selection | None = None  # of --channels, if the channels have no names
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "InputSpec":
@@ -70,6 +71,12 @@ class InputSpec:
             part = record.part("pixel_size")
             across, down = (part.number(key, 1 / _HUGE, _HUGE) for key in ("across", "down"))
             size = PixelSize(across, down, part.text("unit", METRES))
+        selection = None
+        if record.has("selection"):
+            part = record.part("selection")
+            among = part.integer("among", 1, limits.MAX_BANDS)
+            selection = Selection(part.each("numbers", Record.integer, 1, among), among)
+            record.require(len(set(selection.numbers)) == len(selection.numbers), "selection")
         return cls(
             record.text("storage", _STORAGES),
             record.number("bright", 0, _LARGEST),
@@ -84,11 +91,12 @@ class InputSpec:
             record.has("unseen_is_data") and record.flag("unseen_is_data"),
             noise,
             BandImputer.read(record.part("imputer"), channels) if record.has("imputer") else None,
+            selection,
         )
 
     def record(self) -> dict[str, Any]:
         """Return the `kind` entry of a model file."""
-        size = self.pixel_size
+        size, chosen = self.pixel_size, self.selection
         entries = asdict(replace(self, imputer=None))
         entries["unseen_is_data"] = entries.pop("obscured_is_data")
         return entries | {
@@ -99,6 +107,7 @@ class InputSpec:
             "pixel_size": size and {"across": size.across, "down": size.down, "unit": size.unit},
             "depth": self.depth and self.depth.record(),
             "imputer": self.imputer and self.imputer.record(),
+            "selection": chosen and {"numbers": list(chosen.numbers), "among": chosen.among},
         }
 
     def check_comparable(self, other: "InputSpec") -> None:
@@ -155,6 +164,7 @@ class InputSpec:
             raise InputError(
                 f"{stored.name}: is a series of {own}, but {wanted_by} needs {wanted} dates"
             )
+        stored = with_selection(stored, self.selection)
         stored = with_named_bands(stored, self.channel_names, wanted_by)
         if stored.nodata_is_unknown and self.nodata is not None:
             stored = replace(stored, nodata=self.nodata)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -95,6 +95,13 @@ class Cache:
 Decode = Callable[[int, Window, Cache], Array]
 
 
+class Selection(NamedTuple):
+    """Which channels were chosen from an image."""
+
+    numbers: tuple[int, ...]  # from 1
+    among: int  # how many the image has
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredImage:
     """An image as its file stores it: a header, and a function that decodes windows.
@@ -134,7 +141,7 @@ class StoredImage:
     metadata: str | None = None  # JSON, in a map that hmfseg wrote
     needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
-    is_selection: bool = False  # its bands are those that the user chose
+    selection: Selection | None = None  # if its bands are those that the user chose
     notes: tuple[str, ...] = ()  # what was done to its files to make one image, for `train` to say
     # What has been measured of whole volumes, so that each plane need not measure it again.
     measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
