@@ -24,6 +24,7 @@ def common_spec(images: Sequence[StoredImage], overrides: Overrides) -> tuple[In
     reference = min(images, key=lambda image: _stated_offset(image, channels))
     raster = with_channels(Plane(reference, 0, Cache()), channels, TRAINING_SET)
     has_units = len(reference.header.scales) >= channels and reference.palette is None
+    selections = {image.selection for image in images}
     spec = InputSpec(
         raster.dtype.name,
         brightness(stored_sample(raster)),
@@ -34,6 +35,7 @@ def common_spec(images: Sequence[StoredImage], overrides: Overrides) -> tuple[In
         None if overrides.nodata == "none" else overrides.nodata,
         black_is_data=overrides.nodata is not None,
         obscured_is_data=overrides.nodata == "none",
+        selection=images[0].selection if len(selections) == 1 and not names else None,
     )
     return spec, channels
 
