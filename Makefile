@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist loadfile
 ALLOY := sample_images/superalloy
 
-.PHONY: demo test coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
+.PHONY: demo test test-microscopy coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
@@ -20,6 +20,10 @@ demo: .venv/.package
 
 test: .venv/.test
 	$(PYTEST)
+
+test-microscopy: .venv/.test .venv/.microscopy
+	$(BIN)/python -c "import bioio_czi, rsciio"  # or the tests would be skipped
+	$(PYTEST) tests/microscopes
 
 coverage: .venv/.test
 	$(PYTEST) --cov --cov-report term:skip-covered --cov-report html:out/coverage
@@ -66,6 +70,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-.venv/.test .venv/.docs .venv/.lint .venv/.pretrained: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.docs .venv/.lint .venv/.microscopy .venv/.pretrained: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(@:.venv/.%=%)]"
 	@touch $@

@@ -43,6 +43,7 @@ nav:
       - docs/library.md
       - docs/reference.md
       - docs/inputs.md
+      - docs/microscopes.md
       - docs/headers.md
       - docs/masks.md
       - docs/shapes.md
