@@ -33,7 +33,9 @@ def draw(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if placed and random.random() < 0.7:  # particles cluster
             other, size = placed[random.integers(len(placed))]
             away = (radius + size) * random.uniform(0.7, 1.1)
-            centre = np.clip(other + away * np.array([np.sin(angle[1]), np.cos(angle[1])]), 0, SHAPE)
+            centre = np.clip(
+                other + away * np.array([np.sin(angle[1]), np.cos(angle[1])]), 0, SHAPE
+            )
         ends = np.clip([centre - 2.2 * radius, centre + 2.2 * radius + 1], 0, SHAPE).astype(int)
         box = tuple(map(slice, *ends))
         rows, columns = np.mgrid[box] - centre[:, None, None]

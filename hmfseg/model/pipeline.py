@@ -8,9 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-
-from hmfseg.arrays import Bools, Indices
+from hmfseg.arrays import Bools
 from hmfseg.classes import Classes
 from hmfseg.errors import OutputError
 from hmfseg.io.band_names import dates_in
@@ -155,10 +153,7 @@ class Pipeline:
                 return [(n, tile.core, part) for n, part in zip(planes, parts, strict=True)]
 
             chunks = ordered_map(label, product(self.slabs(file.header), tiles), _threads(jobs))
-            found = Prediction.joined(self.classes, file.header, chain.from_iterable(chunks))
-            if found.height is None:
-                return found
-            return replace(found, objects=self.number_objects(found.height, file.stored))
+            return Prediction.joined(self.classes, file.header, chain.from_iterable(chunks))
 
     def decoder(self, image: StoredImage) -> Decoder:
         """Return the decoder of a model of objects, for the pixels and planes of an image."""
@@ -169,15 +164,6 @@ class Pipeline:
             step = step_in_pixels(header, working) or self.depth.step
         down, across = (ours / its for ours, its in zip(working, header.shape, strict=True))
         return self.objects.decoder.on_grid(step, down, across)
-
-    def number_objects(self, height: Indices, image: StoredImage) -> Indices:
-        """Decode the height of a whole image. Each of its `volumes` is numbered from 1."""
-        planes, decoder = height.reshape(-1, *image.header.shape), self.decoder(image)
-        numbers = np.empty(planes.shape, np.uint32)
-        for volume in self.volumes(image.header):
-            own = slice(volume.start, volume.stop, volume.step)
-            numbers[own] = decoder.decode_array(planes[own])
-        return numbers.reshape(height.shape)
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """Return log P(image | model) in nats. The options are those of `ScoreSettings`."""

@@ -30,7 +30,6 @@ class Prediction:
     unfamiliar: Bools | None = None  # (rows, columns): unlike all of training; None in format 1
     # From a model of objects. The height is what its decoder reads, and is 0 outside objects.
     height: Indices | None = None  # (rows, columns) uint8
-    objects: Indices | None = None  # (rows, columns) uint32, of a whole image only
 
     @property
     def labels(self) -> Indices:

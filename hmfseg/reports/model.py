@@ -11,7 +11,8 @@ from hmfseg.units import PixelSize
 def model_report(model: Mapping[str, Any]) -> str:
     """Return the report for the terminal, from a description with the path under "model"."""
     training = model["training"]
-    sections = [_mask_reading(model), _settings(model), _classes(model), _advice(training)]
+    sections = [_mask_reading(model), _settings(model), _classes(model), _objects(model)]
+    sections.append(_advice(training))
     classes = counted(len(model["classes"]), "class", "classes")
     closing = (
         f"Model {printable(model['model'])}: {classes}, {counted(model['channels'], 'channel')}, "
@@ -95,6 +96,18 @@ def _classes(model: Mapping[str, Any]) -> str:
         f"Cross-validated agreement with the strokes: {overall}\n"
         "Strokes avoid borders, so whole images usually score lower."
     )
+
+
+def _objects(model: Mapping[str, Any]) -> str:
+    if not (objects := model.get("objects")):
+        return ""
+    learned = (
+        f"Objects: learned from {objects['count']:,}, "
+        f"whose median diameter is {objects['diameter']:.3g} pixels"
+    )
+    if objects["held_out_f1"] is None:
+        return f"{learned}\nToo few to hold any out, so there is no object F1"
+    return f"{learned}\nHeld out: object F1 {objects['held_out_f1']:.3f} at an IoU of 0.5"
 
 
 def _advice(training: Mapping[str, Any]) -> str:

@@ -1,0 +1,140 @@
+"""Running a trial model on held-out objects, to choose the decoder's settings and to score it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hmfseg.arrays import UNLABELLED, Array, Indices
+from hmfseg.io.images.volume import VolumePlane
+from hmfseg.io.training_data.examples import Example
+from hmfseg.metrics import Scores, confusion
+from hmfseg.model.chunks import single_plane
+from hmfseg.model.pipeline import Pipeline
+from hmfseg.object_metrics import NO_OBJECTS, ObjectScores, score_objects
+from hmfseg.objects.decoder import Decoder
+from hmfseg.settings import SegmentSettings
+from hmfseg.threads import ordered_map
+from hmfseg.training.job import FitJob
+from hmfseg.training.objects.depth import BandedMasks, read_numbers
+from hmfseg.training.objects.distance import UNKNOWN
+from hmfseg.training.patches import Patch, labels_of
+from hmfseg.windows import Tile, Window, cut_tiles
+
+_TESTED_PIXELS = 5_000_000
+_SIDES = {False: 1024, True: 256}  # of a tested box, by whether it is of a volume
+_PLANES = 64
+
+
+class HeldOutBox(NamedTuple):
+    """A part of a plane or a volume, as (planes, rows, columns)."""
+
+    heights: Array
+    truth: Indices  # object numbers, which are UNKNOWN where the trial was trained
+    confusion: Indices  # of the classes
+
+
+def run_trial(
+    trial: Pipeline,
+    masks: BandedMasks,
+    training: Sequence[Patch],
+    testing: Sequence[Patch],
+    job: FitJob,
+) -> list[HeldOutBox]:
+    """Segment a random sample of the boxes that hold the `testing` patches' labels."""
+    taught: dict[tuple[int, int], list[Patch]] = {}
+    for patch in training:
+        taught.setdefault((patch.file, patch.plane), []).append(patch)
+
+    def run(box: tuple[Sequence[Example], Window]) -> HeldOutBox:
+        planes, window = box
+        rasters = [each.image() for each in planes]
+        rasters = [
+            each if isinstance(each, VolumePlane) else single_plane(each) for each in rasters
+        ]
+        tile = Tile(
+            window,
+            window.grown(trial.segmenter.tiling(None)[1], rasters[0].shape),
+            rasters[0].shape,
+        )
+        results = trial.segment_chunk(rasters, tile, SegmentSettings())
+        heights, found = map(
+            np.array, zip(*((each.height, each.indices) for each in results), strict=True)
+        )
+        truth = read_numbers(planes, window)
+        seen = np.array(
+            [_labelled(taught.get((each.file, each.plane), ()), window) for each in planes]
+        )
+        truth[seen | (found == UNLABELLED) | np.isin(truth, truth[seen & (truth > 0)])] = UNKNOWN
+        labels = np.array([each.labels().read(window) for each in planes if each.labels])
+        known = truth != UNKNOWN
+        return HeldOutBox(
+            heights, truth, confusion(labels[known], found[known], len(trial.classes))
+        )
+
+    return list(ordered_map(run, _boxes(masks, testing, job.random()), job.jobs))
+
+
+def _boxes(
+    masks: BandedMasks, testing: Sequence[Patch], random: np.random.Generator
+) -> Iterator[tuple[Sequence[Example], Window]]:
+    boxes: dict[tuple[int, int, Window], None] = {}
+    for patch in testing:
+        frame, place = masks.place_of(patch.file, patch.plane)
+        planes = masks.frames[frame]
+        for tile in cut_tiles(planes[0].shape, _SIDES[len(planes) > 1]):
+            if _labelled([patch], tile.core).any():
+                boxes[frame, place // _PLANES * _PLANES, tile.core] = None
+    listed, room = list(boxes), _TESTED_PIXELS
+    for frame, first, window in (listed[index] for index in random.permutation(len(listed))):
+        if room > 0:
+            yield (planes := masks.frames[frame][first : first + _PLANES]), window
+            room -= len(planes) * window.area
+
+
+def _labelled(patches: Sequence[Patch], window: Window) -> Array:
+    """Mark the pixels of a window that have a label in any of the patches of its plane."""
+    marks = np.zeros(window.shape, bool)
+    for patch in patches:
+        padded = patch.tile.padded
+        if min((shared := padded.overlap(window)).shape) > 0:
+            labels = labels_of(patch)[shared.within(padded).slices]
+            marks[shared.within(window).slices] |= labels != UNLABELLED
+    return marks
+
+
+def class_scores(boxes: Sequence[HeldOutBox]) -> Scores:
+    """Score the classes of the held-out pixels."""
+    return Scores.of(np.sum([box.confusion for box in boxes], axis=0))
+
+
+def object_scores(
+    decoder: Decoder, boxes: Sequence[HeldOutBox], step: float, jobs: int
+) -> ObjectScores:
+    """Decode the boxes, and match their objects with the true ones."""
+
+    def run(box: HeldOutBox) -> ObjectScores:
+        own = decoder.on_grid(step if len(box.heights) > 1 else None)
+        return score_objects(box.truth, own.decode_array(box.heights))
+
+    return sum(ordered_map(run, boxes, jobs), NO_OBJECTS)
+
+
+def fit_decoder(
+    start: Decoder, boxes: Sequence[HeldOutBox], step: float, job: FitJob
+) -> tuple[Decoder, float]:
+    best = start, object_scores(start, boxes, step, job.jobs).f1
+    size = start.least_size
+    for key, values in [
+        ("least_peak", [0.45, 0.55, 0.65, 0.75]),
+        ("prominence", [0.03, 0.06, 0.16, 0.24]),
+        ("blur", [0.5, 2, 3]),
+        ("least_size", [size / 2, size * 2, size * 4]),
+    ]:
+        trials = [replace(best[0], **{key: v}) for v in values]
+        best = max(
+            [best, *((d, object_scores(d, boxes, step, job.jobs).f1) for d in trials)],
+            key=lambda x: x[1],
+        )
+    return best
