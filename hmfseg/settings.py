@@ -237,6 +237,10 @@ class TrainSettings(InputSettings):
             self.features is not None and self.is_gaussian,
             "--features is for the default model: it needs MASKS, and takes no Gaussian option",
         )
+        _refuse(
+            self.objects and self.is_gaussian,
+            "--objects is for the default model: it needs MASKS, and takes no Gaussian option",
+        )
         for option, chosen in ("--effort", self.effort != "normal"), ("--distil", self.distil):
             _refuse(chosen and self.is_gaussian, f"{option} has no meaning for a Gaussian model")
         _refuse(self.distil and self.features is None, "--distil needs --features")

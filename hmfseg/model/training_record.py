@@ -1,8 +1,11 @@
 """What a model remembers of how it was trained. No label depends on it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from hmfseg.arrays import Indices
+from hmfseg.metrics import Scores
 from hmfseg.records import LARGE, Record
 
 _MOST = 2**32 - 1
@@ -16,6 +19,12 @@ class HeldOut:
     accuracy: float
     mean_iou: float
     iou: tuple[float | None, ...]  # None for a class with no labels to hold out
+
+    @classmethod
+    def of(cls, scores: Scores, order: Indices) -> "HeldOut":
+        """Keep some scores, whose class `order[k]` is the model's class k."""
+        iou = tuple(None if math.isnan(value) else value for value in scores.iou[order].tolist())
+        return cls(scores.accuracy, scores.mean_iou, iou)
 
     @classmethod
     def read(cls, record: Record, classes: int) -> "HeldOut":

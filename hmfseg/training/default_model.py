@@ -1,7 +1,8 @@
 """The default model: a U-Net from masks, or from strokes a teacher and then its student."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ from hmfseg.training.pretrained.masks import TokenFit
 from hmfseg.training.pretrained.probes import TokenStore
 from hmfseg.training.pretrained.strokes import with_tokens
 from hmfseg.training.strokes.train import fit_strokes
-from hmfseg.training.unet.fitting import fit_masks, fit_student, split_masks
+from hmfseg.training.unet.config import CONFIG, UNetConfig
+from hmfseg.training.unet.fitting import UNetFit, fit_masks, fit_student, split_masks
 from hmfseg.training.unet.pseudo_labels import Teacher, pseudo_label
 from hmfseg.training.volumes import layered_colours, with_volume_field
 
@@ -36,11 +38,20 @@ _SOLVED = 0.98  # a mean IoU that leaves the U-Net too little to gain for its ti
 _UNET_NOTES = {"turns": "any", "exposure_jitter": 1.0}
 
 
+class Trial(NamedTuple):
+    """A U-Net that has not seen the `testing` labels."""
+
+    segmenter: Callable[[], Segmenter]
+    training: Sequence[Patch]
+    testing: Sequence[Patch]
+
+
 class Fitted(NamedTuple):
     segmenter: Segmenter
     scores: Scores | None  # on held-out labels, in training's numbering of the classes
     notes: dict[str, Any]  # for `hmfseg info`
     flat: Segmenter | None = None  # of an ensemble for volumes: another for single images
+    trial: Trial | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,6 +67,7 @@ class Inputs:
     familiarity: Familiarity | None
     hot_pixels: OutlierLimits | None
     ranks: Indices  # for each of the user's classes, its number in the patches
+    config: UNetConfig = CONFIG
 
 
 def fit_default(
@@ -69,9 +81,11 @@ def fit_default(
         shapes = [example.shape for example in inputs.training_set.examples]
         store = TokenStore(Tokeniser.fit(weights, inputs.sample, inputs.colours, shapes))
         store.update(inputs.layered, job)
-    is_dense = label_kind.are_masks(inputs.layered)
+    is_dense = settings.objects or label_kind.are_masks(inputs.layered)
     notes = {"labels": "masks" if is_dense else "strokes", "effort": settings.effort}
-    if not (is_dense and label_kind.suits_unet(inputs.training_set, is_dense)):
+    if settings.objects:  # only the U-Net sees shape
+        first = _from_masks(inputs, crops, store, settings, job)
+    elif not (is_dense and label_kind.suits_unet(inputs.training_set, is_dense)):
         first = _from_strokes(inputs, crops, store, settings, job)
     elif store or label_kind.is_large(inputs.training_set):
         first = _from_masks(inputs, crops, store, settings, job)
@@ -98,14 +112,21 @@ def _from_masks(
     settings: TrainSettings,
     job: FitJob,
 ) -> Fitted:
-    if store:
-        tokens = TokenFit(store, crops.classes, job)
-        found = fit_masks(crops, settings, job, tokens.revise)
-        segmenter = tokens.segmenter(found, crops.patches, inputs.ranks)
+    tokens = TokenFit(store, crops.classes, job) if store else None
+
+    def stages(fit: UNetFit, patches: Sequence[Patch]) -> Segmenter:
+        order = inputs.ranks
+        return tokens.segmenter(fit, patches, order) if tokens else fit.segmenter(order)
+
+    if tokens:
+        found = fit_masks(crops, settings, job, tokens.revise, inputs.config)
     else:
-        found = fit_masks(crops, settings, job)
-        segmenter = found.segmenter(inputs.ranks)
-    return Fitted(_finished(segmenter, inputs, True, job), found.scores, _UNET_NOTES)
+        found = fit_masks(crops, settings, job, config=inputs.config)
+    segmenter, trial = _finished(stages(found, crops.patches), inputs, True, job), None
+    if found.trial and settings.objects:
+        training, testing = split_masks(crops, job)
+        trial = Trial(partial(stages, found.trial, training), training, testing)
+    return Fitted(segmenter, found.scores, _UNET_NOTES, trial=trial)
 
 
 def _from_small_masks(
@@ -159,7 +180,7 @@ def _student(
     notes = {key: value for key, value in first.notes.items() if key != "reach"} | _UNET_NOTES
     notes["student_images"] = len({patch.file for patch in taught.patches})
     notes |= {"distilled_from": first.segmenter.describe()["features"]} if settings.distil else {}
-    return Fitted(_finished(segmenter, inputs, False, job), first.scores, notes)
+    return Fitted(_finished(segmenter, inputs, False, job), first.scores, notes, trial=first.trial)
 
 
 def _finished(segmenter: Segmenter, inputs: Inputs, is_dense: bool, job: FitJob) -> Segmenter:

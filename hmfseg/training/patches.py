@@ -15,6 +15,7 @@ from hmfseg.threads import Progress
 from hmfseg.windows import Tile, Window, cut_tiles
 
 BUDGET = 400 * 2**20  # bytes of pixels and labels held in memory
+UNIT_WEIGHT = 32  # in a patch's `weights`
 _MARGIN = 128  # pixels of context around a patch's labels
 _SAMPLE_VALUES = 1_000_000
 
@@ -29,6 +30,7 @@ class Patch:
     file: int  # the number of the file or array that it comes from
     plane: int = 0
     reach: int = 0  # planes of its volume, on each side, that are too near to test it
+    weights: Indices | None = None  # uint8: of each pixel in the U-Net's loss, if they differ
 
 
 def labels_of(patch: Patch) -> Indices:

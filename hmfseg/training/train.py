@@ -12,7 +12,6 @@ from hmfseg.classes import Classes
 from hmfseg.errors import InputError, TrainingWarning
 from hmfseg.io.training_data.combination import as_labelled
 from hmfseg.io.training_data.reading import read_training_set
-from hmfseg.metrics import Scores
 from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.training_record import HeldOut, TrainingRecord
@@ -27,6 +26,7 @@ from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
 from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.job import FitJob
 from hmfseg.training.numbering import numbering_warnings
+from hmfseg.training.objects.fitting import MOST_OBJECT_PIXELS, ObjectTask
 from hmfseg.training.patches import (
     BUDGET,
     Patch,
@@ -68,13 +68,14 @@ def train(
         settings.seed,
         progress,
         LAYERED_BUDGET if depth else BUDGET,
-        most_pixels=MOST_PIXELS if weights else None,
+        most_pixels=MOST_PIXELS if weights else MOST_OBJECT_PIXELS if settings.objects else None,
     )
     whole, hot_pixels = without_hot_pixels(whole, training_set.channels, len(classes))
     patches = whole
     if depth:
         patches = [without_neighbours(patch, training_set.channels) for patch in whole]
-    if masks is not None:
+    has_classes = masks is not None and not settings.objects  # objects may fill an image
+    if has_classes:
         _check_two_classes(patches, classes)
     names = {(example.file, example.plane): example.name for example in training_set.examples}
     check_same_units((names[patch.file, patch.plane], patch.pixels) for patch in patches)
@@ -84,12 +85,12 @@ def train(
     with one_blas_thread():
         colours = ColourSpace.fit(sample)
         files = {file: name for (file, _), name in reversed(names.items())}
-        suspicions = () if masks is None else numbering_warnings(patches, classes, colours, files)
+        suspicions = numbering_warnings(patches, classes, colours, files) if has_classes else ()
     suspicions = (*training_set.notes, *suspicions)
     for suspicion in suspicions:
         warnings.warn(suspicion, TrainingWarning, stacklevel=4)  # the caller of hmfseg.train
     ranks = np.arange(len(classes)) if masks is None else _renumber(patches, len(classes))
-    sizes = training_set.channels, len(classes), masks is not None
+    sizes, task = (training_set.channels, len(classes), masks is not None), None
     with one_blas_thread():
         scorer, _ = _fit_scorer(companion_plan(*sizes), patches, ranks, job)
         familiarity = fit_familiarity(scorer.emission, patches, job.seed)
@@ -104,16 +105,17 @@ def train(
         else:
             measured = sample, colours, value_range, familiarity, hot_pixels
             inputs = Inputs(training_set, whole, patches, *measured, ranks)
-            found = fit_default(inputs, weights, settings, job)
-    segmenter, scores, notes, flat = found
-    held_out = _held_out(scores, ranks) if scores else None
+            task = ObjectTask(inputs, job.part(5)) if settings.objects else None
+            found = fit_default(task.inputs if task else inputs, weights, settings, job)
+    segmenter, scores, notes, flat, trial = found
+    held_out = HeldOut.of(scores, ranks) if scores and not task else None
     counts = len(training_set.examples), len(training_set.images_without_mask)
-    on_nodata = _on_nodata(patches, classes) if training_set.classes else ()
+    on_nodata = _on_nodata(patches, classes) if has_classes else ()
     record = TrainingRecord(
         __version__, settings.seed, *counts, held_out, notes, on_nodata, suspicions
     )
     input_spec = training_set.input_spec
-    return Pipeline(
+    model = Pipeline(
         classes,
         value_range,
         segmenter,
@@ -124,6 +126,8 @@ def train(
         flat=flat,
         hot_pixels=hot_pixels,
     )
+    with one_blas_thread():
+        return task.finish(model, trial) if task else model
 
 
 def _on_nodata(patches: list[Patch], classes: Classes) -> tuple[str, ...]:
@@ -189,8 +193,3 @@ def _renumber(patches: list[Patch], classes: int) -> Indices:
     for patch in patches:
         labels_of(patch)[:] = table[labels_of(patch)]
     return table[:classes]
-
-
-def _held_out(scores: Scores, ranks: Indices) -> HeldOut:
-    iou = tuple(None if np.isnan(value) else value for value in scores.iou[ranks].tolist())
-    return HeldOut(scores.accuracy, scores.mean_iou, iou)

@@ -17,6 +17,7 @@ _LEAST_WORK, _MOST_WORK = 70e6, 1.05e9  # even plain classes need some hundred s
 @dataclass(frozen=True, slots=True)
 class UNetConfig:
     widths: tuple[int, ...] = (16, 32, 48, 64, 64)  # wider is slower, and gained nothing
+    work: float = 1.0  # a factor on the work, within its bounds
     learning_rate: float = 0.004  # at the start; it falls linearly to 0
     weight_decay: float = 0.1
     balance: float = 0.25  # a class's pixels weigh its share to the power of minus this
@@ -38,8 +39,9 @@ class UNetConfig:
 CONFIG = UNetConfig()
 
 
-def work_for(patches: Sequence[Patch]) -> float:
+def work_for(patches: Sequence[Patch], config: UNetConfig = CONFIG) -> float:
     """Return the pixels of crops to train on, which grow with the root of the labelled area."""
     area = sum(patch.tile.padded.area for patch in patches)
     has_depth = patches[0].reach > 0  # its differences along Z are as much again to learn from
-    return min(max(_WORK * area**0.5 * (1 + has_depth), _LEAST_WORK), _MOST_WORK)
+    work = config.work * _WORK * area**0.5 * (1 + has_depth)
+    return min(max(work, _LEAST_WORK), _MOST_WORK)

@@ -27,6 +27,7 @@ class DenseCrop(NamedTuple):
     planes: Planes
     labels: Indices  # (rows, columns): of the 4 x 4 parts of each block
     flips: tuple[bool, bool, bool]  # whether it is upside down, mirrored and transposed
+    weights: Indices | None = None  # as those of its patch
 
 
 class DenseCrops:
@@ -66,17 +67,21 @@ class DenseCrops:
             parts = np.arange(0.5, blocks * SIDE) * (step * self.block / SIDE)
             sources.append(np.minimum(parts.astype(np.intp), size - start - 1)[::order])
         pixels, labels = patch.pixels.crop((window[0], window[1])), labels_of(patch)[tuple(window)]
+        weights = None if patch.weights is None else patch.weights[tuple(window)]
         if flips[2]:
             pixels, labels = transposed(pixels), labels.T
+            weights = None if weights is None else weights.T
             places, sources = places[::-1], sources[::-1]
         planes = self.sampler.colours.planes(pixels)
         if is_alone := random.random() < alone:
             label = labels_of(patch)[anchor]
             move = warps.alone(planes, labels, label, self.sampler.classes, random)
-            planes, labels = warps.moved(planes, move), labels.take(move)
+            planes, labels, weights = warps.moved(planes, move), labels.take(move), None
         planes, labels = resample(planes, *places), labels[sources[0]].take(sources[1], axis=1)
+        weights = None if weights is None else weights[sources[0]].take(sources[1], axis=1)
         # In an empty field only the level may tell the class, so its light stays as it is.
-        return DenseCrop(planes if is_alone else self._exposed(planes, random), labels, flips)
+        planes = planes if is_alone else self._exposed(planes, random)
+        return DenseCrop(planes, labels, flips, weights)
 
     def _exposed(self, planes: Planes, random: np.random.Generator) -> Planes:
         config, differences = self.config, self.sampler.colours.differences

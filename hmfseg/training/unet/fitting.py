@@ -16,7 +16,7 @@ from hmfseg.training.held_out import hold_out
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
 from hmfseg.training.transitions import fit_borders
-from hmfseg.training.unet.config import CONFIG, EFFORTS, STUDENT_WORK, work_for
+from hmfseg.training.unet.config import CONFIG, EFFORTS, STUDENT_WORK, UNetConfig, work_for
 from hmfseg.training.unet.network import Network, NetworkFit
 from hmfseg.training.unet.pseudo_labels import PseudoLabels
 from hmfseg.training.unet.validation import Validation, observe, segmenter_of
@@ -32,6 +32,7 @@ class UNetFit:
     network: Network
     prior: BorderPrior
     scores: Scores | None = None  # on held-out labels
+    trial: "UNetFit | None" = None  # the fit that did not see those
 
     def segmenter(self, order: Indices) -> Segmenter:
         """Return the stages, in which class k is the fit's class `order[k]`."""
@@ -54,12 +55,13 @@ def fit_masks(
     settings: TrainSettings,
     job: FitJob,
     revise: Revise = lambda validation, _: validation,
+    config: UNetConfig = CONFIG,
 ) -> UNetFit:
     """Train without some held-out labels, test on those, and go on with all the labels."""
-    work, random = EFFORTS[settings.effort] * work_for(sampler.patches), job.part(4).random()
-    fit = NetworkFit(sampler, settings.block or 4, CONFIG, work, job.part(1))
-    training, testing = split_masks(sampler, job)
-    (field_weight, inverse_temperature), scores = _UNTESTED, None
+    work = EFFORTS[settings.effort] * work_for(sampler.patches, config)
+    fit = NetworkFit(sampler, settings.block or 4, config, work, job.part(1))
+    (training, testing), random = split_masks(sampler, job), job.part(4).random()
+    (field_weight, inverse_temperature), scores, tested = _UNTESTED, None, None
     if training and testing:
         part = CropSampler(training, sampler.classes, sampler.colours)
         trial = fit.network(_averaged_steps(fit, part, int(_HELD_OUT_STEPS * fit.steps)))
@@ -70,11 +72,12 @@ def fit_masks(
         seen = observe(trial, training, _TESTED_PIXELS // 2, random, job.jobs)
         prior, scores = held_out.tuned(others=[Validation(trial, prior, seen, job.jobs)])
         field_weight, inverse_temperature = prior.field_weight or 0.0, prior.inverse_temperature
+        tested = UNetFit(trial, prior)
         del seen, held_out
     fit.run(sampler, fit.steps)
     prior = _fit_field(network := fit.network(), sampler.patches, settings, job.part(3))
     prior = replace(prior, field_weight=field_weight, inverse_temperature=inverse_temperature)
-    return UNetFit(network, prior, scores)
+    return UNetFit(network, prior, scores, tested)
 
 
 def fit_student(

@@ -17,6 +17,7 @@ from hmfseg.stages.refiners.subpixel import Subpixel
 from hmfseg.threads import thread_pool
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.job import FitJob
+from hmfseg.training.patches import UNIT_WEIGHT
 from hmfseg.training.unet.config import UNetConfig
 from hmfseg.training.unet.crops import DenseCrop, DenseCrops
 
@@ -116,6 +117,8 @@ class NetworkFit:
             else:
                 crop = dense.draw(streams[shard], self._alone)
                 weights = self._weights.take(crop.labels)
+                if crop.weights is not None:
+                    weights *= crop.weights * np.float32(1 / UNIT_WEIGHT)
             return self._inputs(crop), crop.labels, weights
 
         # Drawing holds the GIL. Every other shard draws a crop ahead, so that threads take turns.
