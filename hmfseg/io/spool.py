@@ -31,16 +31,14 @@ class Spool:
     def __init__(self, dtype: np.dtype, folder: Path | None = None) -> None:
         self.dtype, self.bytes = dtype, 0
         self.blocks: dict[Corner, tuple[int, tuple[int, ...]]] = {}  # offset and shape
-        place = str(folder) if folder else None
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=place)  # noqa: SIM115
-        self._lock = threading.Lock()
+        self._file, self._lock = _temporary_file(folder), threading.Lock()
         self.close = weakref.finalize(self, _discard, self._file)
 
     def add(self, corner: Corner, block: Array) -> None:
         """Store a block whose first element lies at `corner`."""
         with self._lock:
             self._file.seek(self.bytes)
-            for box in slabs(block.shape, self.dtype.itemsize):
+            for box in slabs(block.shape, self.dtype.itemsize) if block.size else ():
                 self._file.write(np.ascontiguousarray(block[box], self.dtype).data.cast("B"))
             self._file.flush()  # so that a full disk shows here, and not in a later read
             self.blocks[corner] = self.bytes, block.shape
@@ -65,6 +63,15 @@ class Spool:
             part[...] = np.ndarray(part.shape, self.dtype, data, strides=steps)
         return numbers
 
+    def block(self, corner: Corner) -> Array:
+        """Read back the block that was stored at `corner`."""
+        offset, shape = self.blocks[corner]
+        block = np.empty(shape, self.dtype)
+        with self._lock:
+            self._file.seek(offset)
+            self._file.readinto(block.reshape(-1).view(np.uint8).data)
+        return block
+
     def in_order(self, shape: Sequence[int], whole_axes: int = 0) -> Iterator[Array]:
         """Yield the whole array as consecutive slabs, which do not cut the last `whole_axes`."""
         cut = len(shape) - whole_axes
@@ -75,6 +82,47 @@ class Spool:
         for box in boxes(shape, block):
             meets = (starts < [part.stop for part in box]) & (ends > corner_of(box))
             yield self.read(box, (corners[index] for index in np.flatnonzero(meets.all(axis=1))))
+
+
+class DiskArray:
+    """An array of (planes, rows, columns) in a temporary file, which any thread may use.
+
+    It is indexed by a plane and two slices that state their ends. Only what was set can be read.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, folder: Path | None = None) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._file, self._lock = _temporary_file(folder), threading.Lock()
+        weakref.finalize(self, _discard, self._file)
+        self._file.truncate(math.prod(shape) * dtype.itemsize)  # which moves a large one to disk
+
+    def __getitem__(self, index: tuple[int, slice, slice]) -> Array:
+        values = np.empty(shape_of(index[1:]), self.dtype)
+        with self._lock:
+            for line in self._seek_lines(index, values):
+                self._file.readinto(line)
+        return values
+
+    def __setitem__(self, index: tuple[int, slice, slice], values: Array) -> None:
+        with self._lock:
+            for line in self._seek_lines(index, np.ascontiguousarray(values, self.dtype)):
+                self._file.write(line)
+            self._file.flush()
+
+    def _seek_lines(self, index: tuple[int, slice, slice], values: Array) -> Iterator[memoryview]:
+        """Yield each part of `values` that is contiguous in the file, after seeking its place."""
+        (plane, rows, columns), (_, height, width) = index, self.shape
+        lines = values.reshape(1, -1) if values.shape[1] == width else values
+        for row, line in enumerate(lines, plane * height + rows.start):
+            self._file.seek((row * width + columns.start) * self.dtype.itemsize)
+            yield line.data
+
+
+Planes = Array | DiskArray  # of (planes, rows, columns)
+
+
+def _temporary_file(folder: Path | None) -> "tempfile.SpooledTemporaryFile[bytes]":
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder) if folder else None)
 
 
 def _discard(file: IO[bytes]) -> None:
