@@ -8,21 +8,23 @@ import numpy as np
 
 from hmfseg import settings
 from hmfseg.api.calls import options_of, public
-from hmfseg.api.inputs import Image, LabelMap, label_map, one_image
+from hmfseg.api.inputs import Image, LabelMap, one_image
 from hmfseg.api.paths import FilePath, as_path
+from hmfseg.api.revising import left_out, revised
 from hmfseg.api.segmentation import Segmentation
 from hmfseg.arrays import UNLABELLED, Bools
+from hmfseg.batch.masking import excluded_values
+from hmfseg.batch.min_area import MinArea
+from hmfseg.batch.second_pass import SecondPass
 from hmfseg.classes import Classes
 from hmfseg.errors import ArgumentError, InputError, UnfamiliarWarning
-from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import StoredImage
-from hmfseg.io.named_axes import NamedAxes, axes_of, has_named_axes, open_named
+from hmfseg.io.named_axes import axes_of, has_named_axes, open_named
 from hmfseg.io.opening import open_stored
 from hmfseg.model import pipeline
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.model.inputs import open_input
 from hmfseg.units import Overrides
-from hmfseg.windows import Window
 
 
 class Model:
@@ -51,6 +53,9 @@ class Model:
         image: Image,
         *,
         region: LabelMap | None = None,
+        exclude: LabelMap | None = None,
+        exclude_values: str | float | list[float] | tuple[float, ...] | None = None,
+        min_area: str | None = None,
         probabilities: bool | None = None,
         state_map: bool = False,
         rule: settings.Rule = "global",
@@ -73,6 +78,14 @@ class Model:
             channels). For a model of volumes, an array may start with an axis of planes.
         region : path or array, optional
             Shapes or a mask. Pixels outside get no class, but still serve as context.
+        exclude : path or array, optional
+            The opposite of `region`: shapes or a mask, such as of clouds, to leave out.
+        exclude_values : str, number or list, optional
+            The values to leave out, if that mask has several: such as `[2, 4]`, `"40-100"` or
+            `"nonzero"`.
+        min_area : str, optional
+            Such as `"1ha"`, `"20um2"`, `"100um3"` or `"50px"`. Smaller patches take a neighbour's
+            class.
         probabilities : bool, optional
             False saves memory. By default they are kept, except under `rule="viterbi"`.
         state_map : bool
@@ -101,7 +114,7 @@ class Model:
         Returns
         -------
         Segmentation
-            The labels, and how sure the model is of them.
+            The labels, how sure the model is of them, and any objects.
 
         Warns
         -----
@@ -122,21 +135,34 @@ class Model:
         stored = self._open(given, overrides)
         axes = axes_of(given, stored.name) if has_named_axes(given) else None
         source = given if isinstance(given, Path) else None
-        outside = None if region is None else _outside(region, stored, source, axes, overrides)
+        least = None if min_area is None else MinArea.parse(settings.checked("min_area", min_area))
+        values = excluded_values(exclude, settings.checked("exclude_values", exclude_values))
+        try:
+            second = SecondPass.of(self._pipeline, least, stored)
+        except InputError as error:
+            raise InputError(f"{stored.name}: {error}") from error
+        outside = left_out(stored, source, axes, overrides, region, exclude, values)
+        keeps_probabilities = options["probabilities"]
+        if second:  # they give the confidence of the pixels that change
+            options["probabilities"] = options["rule"] != "viterbi"
         found = self._pipeline.segment(stored, jobs=jobs, **options)
-        for array, blank in (
-            (found.indices, UNLABELLED),
-            (found.confidence, np.nan),
-            (found.probabilities, np.nan),
-            (found.unfamiliar, False),
-        ):
-            if array is not None and outside is not None:
-                array[outside] = blank
+        found, objects = revised(found, outside, second, jobs)
         if found.unfamiliar is not None:
             _warn_if_unfamiliar(stored.name, found.unfamiliar, found.indices != UNLABELLED)
         header = stored.header.as_volumes() if self._pipeline.sees_volumes else stored.header
-        arrays = found.labels, found.probabilities, found.confidence, found.states, found.unfamiliar
-        return Segmentation(*arrays, self.classes, header, source and source.absolute(), axes)
+        return Segmentation(
+            found.labels,
+            found.probabilities if keeps_probabilities else None,
+            found.confidence,
+            found.states,
+            found.unfamiliar,
+            objects,
+            self.classes,
+            header,
+            source and source.absolute(),
+            axes,
+            self._pipeline.sees_volumes,
+        )
 
     @public
     def score(
@@ -255,27 +281,6 @@ def load(path: FilePath) -> Model:
     <hmfseg.Model: gaussian, channels=1, classes=2>
     """
     return Model(pipeline.load(as_path(path, "path")))
-
-
-def _outside(
-    region: Any, image: StoredImage, source: Path | None, axes: NamedAxes | None, own: Overrides
-) -> Bools:
-    """Return which pixels of an image lie outside a region."""
-    from hmfseg.batch.regions import pair_regions  # late, for a quick start
-    from hmfseg.io.labels.regions import Region
-
-    region = region if isinstance(region, Segmentation) else one_image(region, "region")
-    mask = label_map(region, "the region", axes)
-    if isinstance(mask, Path) and source:  # a folder may have a region for each image
-        paired, failures = pair_regions([FoundFile(source, Path(source.name))], mask, own)
-        if not paired:
-            raise InputError(
-                failures[0].error if failures else f"{source}: has no region in {mask}"
-            )
-        (mask,) = paired.values()
-    marked, header = Region(image, mask), image.header
-    planes = [marked.outside(plane, Window.whole(header.shape)) for plane in range(header.planes)]
-    return np.reshape(planes, header.stack_shape + header.shape)
 
 
 def _warn_if_unfamiliar(name: str, unfamiliar: Bools, labelled: Bools) -> None:

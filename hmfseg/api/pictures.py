@@ -8,12 +8,16 @@ import numpy as np
 
 from hmfseg.arrays import Array
 from hmfseg.classes import Classes
+from hmfseg.io.maps.rendering import outlines
 
 _LONGEST_SIDE = 512  # pixels, of a picture
 
 
-def as_png(labels: Array, classes: Classes) -> bytes:
-    """Draw a map, or a stack's middle plane, in the classes' colours. Gaps are transparent."""
+def as_png(labels: Array, classes: Classes, objects: Array | None = None) -> bytes:
+    """Draw a map, or a stack's middle plane, in the classes' colours. Gaps are transparent.
+
+    Any `objects` get white outlines.
+    """
     from PIL import Image
 
     plane = _middle_plane(labels)
@@ -23,12 +27,17 @@ def as_png(labels: Array, classes: Classes) -> bytes:
     for value, colour in zip(classes.values, classes.colours, strict=True):
         picture[plane == value] = (*colour, 255)
     zoom = max(_LONGEST_SIDE // 2 // max(plane.shape), 1)
+    picture = picture.repeat(zoom, 0).repeat(zoom, 1)
+    if objects is not None:
+        picture[
+            outlines(_middle_plane(objects)[::step, ::step].repeat(zoom, 0).repeat(zoom, 1))
+        ] = 255
     file = io.BytesIO()
-    Image.fromarray(picture.repeat(zoom, 0).repeat(zoom, 1)).save(file, "PNG")
+    Image.fromarray(picture).save(file, "PNG")
     return file.getvalue()
 
 
-def as_html(labels: Array, classes: Classes) -> str:
+def as_html(labels: Array, classes: Classes, objects: Array | None = None) -> str:
     """Show the picture beside a legend, with each class's share of the labelled pixels."""
     counts = [np.count_nonzero(labels == value) for value in classes.values]
     rows = "".join(
@@ -40,8 +49,9 @@ def as_html(labels: Array, classes: Classes) -> str:
         )
     )
     caption = " &times; ".join(map(str, labels.shape)) + " pixels"
+    caption += "" if objects is None else f", {objects.max():,} objects"
     caption += "; the middle plane is shown" * (labels.ndim > 2)
-    source = base64.b64encode(as_png(labels, classes)).decode()
+    source = base64.b64encode(as_png(labels, classes, objects)).decode()
     # The classes keep MathJax from typesetting a name with dollar signs.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" '

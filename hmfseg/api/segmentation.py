@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +14,13 @@ from numpy.typing import NDArray
 from hmfseg.api import pictures
 from hmfseg.api.calls import public
 from hmfseg.api.paths import FilePath, as_path
+from hmfseg.arrays import Array
 from hmfseg.classes import Classes
+from hmfseg.errors import ArgumentError
 from hmfseg.extras import require
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import StoredImage
-from hmfseg.io.maps.specs import label_spec
+from hmfseg.io.maps.specs import MapSpec, label_spec, object_spec
 from hmfseg.io.named_axes import NamedAxes, axes_from, stored_stack
 from hmfseg.settings import checked
 
@@ -42,6 +46,8 @@ class Segmentation:
         The hidden state, with `state_map=True`.
     unfamiliar : ndarray of (rows, columns), or None
         True where a pixel is unlike the training images. It is None for a model saved by 0.1.0.
+    objects : ndarray of (rows, columns), or None
+        From a model of objects: their numbers from 1, and 0 elsewhere. No two frames share one.
     classes : Classes
         As in `Model.classes`.
     """
@@ -51,24 +57,27 @@ class Segmentation:
     confidence: NDArray[np.floating[Any]]
     states: NDArray[np.integer[Any]] | None
     unfamiliar: NDArray[np.bool_] | None
+    objects: NDArray[np.integer[Any]] | None
     classes: Classes
     _header: Header  # of the image
     _source: Path | None  # the image, if it was a file
     _axes: NamedAxes | None  # of the image, if it was a DataArray
+    _sees_volumes: bool  # of the model
 
     def __repr__(self) -> str:
         size = " x ".join(map(str, self.labels.shape))
-        return f"<hmfseg.Segmentation: {size} pixels, {len(self.classes)} classes>"
+        objects = "" if self.objects is None else f", {self.objects.max()} objects"
+        return f"<hmfseg.Segmentation: {size} pixels, {len(self.classes)} classes{objects}>"
 
     def _repr_png_(self) -> bytes:
-        return pictures.as_png(self.labels, self.classes)
+        return pictures.as_png(self.labels, self.classes, self.objects)
 
     def _repr_html_(self) -> str:
-        return pictures.as_html(self.labels, self.classes)
+        return pictures.as_html(self.labels, self.classes, self.objects)
 
     @public
-    def save(self, path: FilePath, overwrite: bool | None = None) -> None:
-        """Write the label map as `hmfseg segment` does.
+    def save(self, path: FilePath, overwrite: bool | None = None, objects: bool = False) -> None:
+        """Write the label map, or the map of objects, as `hmfseg segment` does.
 
         The file has the classes' names and colours, and the image's pixel size, georeferencing or
         NIfTI affine. The image itself is never replaced.
@@ -78,7 +87,9 @@ class Segmentation:
         path : path
             Its ending chooses the format: `.png`, `.tif`, `.nii`, `.nii.gz` or `.zarr`.
         overwrite : bool, optional
-            Whether an existing file is replaced. By default, only a label map from hmfseg is.
+            Whether an existing file is replaced. By default, only such a map from hmfseg is.
+        objects : bool
+            Write `objects` in place of `labels`.
 
         Examples
         --------
@@ -86,11 +97,12 @@ class Segmentation:
         >>> hmfseg.measure("labels.tif").objects["area"].tolist()
         [256.0, 256.0, 512.0]
         """
-        from hmfseg.api.saving import check_target, save_labels  # late, for a quick start
+        from hmfseg.api.saving import check_target, save_map  # late, for a quick start
 
-        target = as_path(path, "path")
-        check_target(target, self._source, checked("overwrite", overwrite))
-        save_labels(target, self.labels, self.classes, self._header)
+        target, kind = as_path(path, "path"), "objects" if checked("objects", objects) else "labels"
+        values, describe = self._map(objects)
+        check_target(target, kind, self._source, checked("overwrite", overwrite))
+        save_map(target, values, describe, self._header)
 
     @public
     def to_xarray(self) -> "xarray.Dataset":
@@ -121,7 +133,7 @@ class Segmentation:
             "nodata": classes.unlabelled,
         }
         variables = {}
-        for name in "labels", "probabilities", "confidence", "states", "unfamiliar":
+        for name in "labels", "probabilities", "confidence", "states", "unfamiliar", "objects":
             if (array := getattr(self, name)) is not None:
                 last = ("class",) * (name == "probabilities")
                 attributes = meanings if name == "labels" else {}
@@ -133,13 +145,23 @@ class Segmentation:
         coords = {key: one for key, one in axes.coords.items() if key not in variables}
         return xarray.Dataset(variables, coords | names)
 
-    def _stored(self, name: str) -> StoredImage:
-        """Open the labels as if they had been saved, named after their image if it was a file."""
-        spec = label_spec(self.classes, self._header)
+    def _map(self, objects: bool) -> tuple[Array, Callable[[Header], MapSpec]]:
+        """Return the labels or the objects, and the function that says how they are stored."""
+        if not objects:
+            return self.labels, partial(label_spec, self.classes)
+        if self.objects is None:
+            raise ArgumentError("this result has no objects; train its model with --objects")
+        count, volumes = int(self.objects.max()), self._sees_volumes
+        return self.objects, partial(object_spec, self.classes, count=count, volumes=volumes)
+
+    def _stored(self, name: str, objects: bool = False) -> StoredImage:
+        """Open a map as if it had been saved, named after its image if that was a file."""
+        values, describe = self._map(objects)
+        spec = describe(self._header)
         header = replace(self._header, channel_names=(), scales=(), offsets=(), data_bar=0)
         name = os.fspath(self._source or name)
         return replace(
-            stored_stack(self.labels, header.stack_axes, name),
+            stored_stack(values, header.stack_axes, name),
             header=replace(header, turned_by=0, channel_pages=1),
             nodata=spec.nodata,
             metadata=json.dumps(spec.metadata),

@@ -23,14 +23,11 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def fingerprint(path: Path, region: Path | None = None) -> str:
-    """Return a text that changes with an input, its sidecars or its region, and ends in its path.
+def fingerprint(path: Path) -> str:
+    """Return a text that changes with an input or its sidecars, and ends in its path.
 
     It is made from sizes and times, so no pixel is read. No tool can set ctime back.
     """
-    if region:
-        of_region = hashlib.sha256(os.fsencode(fingerprint(region))).hexdigest()[:16]
-        return f"{of_region}:{fingerprint(path)}"
     file = file_of(path)
     if not os.access(file, os.F_OK):
         return "missing"

@@ -4,14 +4,18 @@ import hashlib
 from dataclasses import dataclass
 
 from hmfseg import __version__
+from hmfseg.batch.min_area import MinArea
+from hmfseg.batch.second_pass import SecondPass
 from hmfseg.batch.shared import SavedModel
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.maps import specs
 from hmfseg.io.maps.specs import MapSpec
 from hmfseg.settings import SegmentSettings
 from hmfseg.units import Overrides
 
 LABELS = ""  # the other maps are known by their subfolders
+OBJECTS = "objects"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,6 +27,7 @@ class OutputMaps:
     confidence: bool = False
     overlay: bool = False
     format: str | None = None  # a file ending; None follows the input
+    min_area: MinArea | None = None
 
     @property
     def has_confidence(self) -> bool:
@@ -35,19 +40,31 @@ class OutputMaps:
         return self.saved.model.overrides_for(self.settings.overrides)
 
     def recipe(self) -> str:
-        """Return a digest of all that a label map depends on, besides its image and region."""
+        """Return a digest of all that a label map depends on, besides its image and masks."""
         settings = self.settings
         options = settings.rule, settings.order, settings.trees, settings.seed, settings.tile
-        text = repr((__version__, self.saved.digest, options, settings.overrides, self.format))
+        chosen = options, settings.overrides, self.format, self.min_area
+        text = repr((__version__, self.saved.digest, chosen))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def specs(self, header: Header) -> dict[str, MapSpec]:
-        """Describe each map of an image, by its subfolder. The label map comes first."""
+    def second_pass(self, image: StoredImage) -> SecondPass | None:
+        """Return the second pass that an image needs, if any."""
+        return SecondPass.of(self.saved.model, self.min_area, image)
+
+    def specs(self, image: Header, objects: int = 0) -> dict[str, MapSpec]:
+        """Describe each map of an image with so many objects, by subfolder. Labels come first."""
         model = self.saved.model
-        header = specs.with_suffix(header, f".{self.format}") if self.format else header
-        if model.sees_volumes:
-            header = header.as_volumes()  # so that `measure` joins the planes too
+
+        def in_format(ending: str | None) -> Header:
+            header = specs.with_suffix(image, ending) if ending else image
+            # With a Z axis, `measure` joins the planes too.
+            return header.as_volumes() if model.sees_volumes else header
+
+        header = in_format(self.format)
         by_kind = {LABELS: specs.label_spec(model.classes, header)}
+        if model.objects:
+            tiff = in_format("tif")
+            by_kind[OBJECTS] = specs.object_spec(model.classes, tiff, objects, model.sees_volumes)
         if self.settings.probabilities:
             by_kind["probabilities"] = specs.probability_spec(model.classes, header)
         if self.confidence:

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
+from hmfseg.batch.masking import NO_MASKING, Masking
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import writing
 from hmfseg.io.folders import FoundFile, is_image, walk
@@ -24,13 +25,13 @@ class Target:
 
     image: FoundFile
     names: tuple[str, ...]  # of its maps inside the output folder, the label map first
-    region: Path | None = None
+    masking: Masking = NO_MASKING
 
 
 def plan_targets(
     images: Iterable[FoundFile],
     suffixes: Callable[[Header], Mapping[str, str]],
-    regions: Mapping[FoundFile, Path],
+    maskings: Mapping[FoundFile, Masking],
 ) -> list[Target]:
     """Name the outputs of each image, and refuse two images that would share a name.
 
@@ -57,7 +58,7 @@ def plan_targets(
                 raise OutputError(
                     f"{rival} and {image.path} would both be written to {name}; rename one{advice}"
                 )
-        targets.append(Target(image, names, regions.get(image)))
+        targets.append(Target(image, names, maskings.get(image, NO_MASKING)))
     return targets
 
 

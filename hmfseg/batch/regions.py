@@ -1,26 +1,82 @@
-"""Pairing each image with its mask or shapes from `--region`."""
+"""Pairing each image with its masks or shapes from `--region` and `--exclude`."""
 
+import re
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
+from hmfseg.batch.masking import Masking
 from hmfseg.batch.runner import Failure
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile, is_folder
+from hmfseg.io.labels.exclusions import AmbiguousMaskError, Values, has_no_shapes, read_exclusion
 from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
 from hmfseg.io.labels.shapes.regions import region_files
 from hmfseg.io.labels.sources import find_shapes, find_strokes
 from hmfseg.io.opening import open_stored
 from hmfseg.units import Overrides
 
+# What follows an image's stem in the name of its cloud mask.
+_CLOUD_SUFFIX = re.compile(
+    r"([_.-](clouds?([_-]?(mask|prob))?|exclude|[fc]mask|qa_pixel|pixel_qa|b?qa(60)?|scl)(_mask)?)+$",
+    re.IGNORECASE,
+)
 
-def pair_regions(
-    images: list[FoundFile], place: Path, overrides: Overrides
-) -> tuple[dict[FoundFile, Path], list[Failure]]:
-    """Return the region of each image, and a failure for each image that has none or several.
+
+class PairedMasks(NamedTuple):
+    """The result of pairing images with the files of one option."""
+
+    masks: dict[FoundFile, Path]
+    failures: list[Failure]
+
+
+def pair_masks(
+    images: list[FoundFile],
+    region: Path | None,
+    exclude: Path | None,
+    values: Values | None,
+    overrides: Overrides,
+) -> tuple[dict[FoundFile, Masking], list[Failure]]:
+    """Return the masks of each image, and a failure for each image that has none or several.
 
     A single file serves every image. A mask that lies among the images is not one of them.
     """
+    places = {"--region": region, "--exclude": exclude}
+    paired = {
+        flag: pair_place(images, place, flag, overrides) for flag, place in places.items() if place
+    }
+    failures = {one.path: one for own in paired.values() for one in own.failures}
+    for own in paired.values():
+        failed = {failure.path for failure in own.failures}
+        for image in images:
+            if image not in own.masks and image.path not in failed:  # it is a mask
+                failures.pop(image.path, None)
+    regions, excluded = (paired[flag].masks if flag in paired else {} for flag in places)
+    images = [image for image in images if all(image in own.masks for own in paired.values())]
+
+    exclusion_of, maskings = cache(partial(read_exclusion, values=values)), {}
+    for image in images:
+        try:
+            exclusion = exclusion_of(excluded[image]) if exclude else None
+            maskings[image] = Masking(regions.get(image), exclusion)
+        except AmbiguousMaskError:  # which ends the run, since the other masks may share its code
+            raise
+        except InputError as error:
+            failures[image.path] = Failure(image.path, str(error))
+    return maskings, list(failures.values())
+
+
+def pair_place(
+    images: list[FoundFile], place: Path, flag: str, overrides: Overrides
+) -> PairedMasks:
+    """Pair images with the file or folder that one option names."""
+    is_exclusion = flag == "--exclude"
     if (files := find_shapes([place], images)) and not find_strokes([place]):
-        return _pair_shapes(images, place, files, overrides)
+        named = _pair_cloud_shapes(images, place, files) if is_exclusion else {}
+        rest = [image for image in images if image not in named]
+        placed = _pair_shapes(rest, place, [f for f in files if f not in named.values()], overrides)
+        return PairedMasks(named | placed.masks, placed.failures)
     masks = find_masks(place, overrides.combine)
     if is_one_mask(place, masks):
         place = masks[0].path
@@ -28,8 +84,9 @@ def pair_regions(
             open_stored(place)  # one error, rather than one for each image
         regions = {image: place for image in images if image.path.resolve() != place.resolve()}
         if images and not regions:
-            raise InputError(f"{place}: is both the only image and its --region")
-        return regions, []
+            raise InputError(f"{place}: is both the only image and its {flag}")
+        return PairedMasks(regions, [])
+    masks = _named_as_masks(masks, images) if is_exclusion else masks
     pairing = pair(images, masks, one_image=False, one_mask=False)
     paired = {image for image, _ in pairing.pairs} | set(pairing.without_mask)
     mask_paths = {mask.path.resolve() for mask in masks}
@@ -37,24 +94,50 @@ def pair_regions(
     causes = dict.fromkeys(pairing.without_mask, "no mask of its own")
     causes |= dict.fromkeys(ambiguous, "more than one mask")
     failures = [Failure(i.path, f"{i.path}: has {cause} in {place}") for i, cause in causes.items()]
-    return {image: mask.path for image, mask in pairing.pairs}, failures
+    return PairedMasks({image: mask.path for image, mask in pairing.pairs}, failures)
+
+
+def _named_as_masks(masks: list[FoundFile], images: Sequence[FoundFile]) -> list[FoundFile]:
+    """Give a cloud mask such as a_clouds.tif the name a_mask.tif, by which it can be paired."""
+    stems = {image.stem.casefold() for image in images}
+
+    def renamed(mask: FoundFile) -> FoundFile:
+        bare = _CLOUD_SUFFIX.sub("", mask.stem)
+        if bare == mask.stem or bare.casefold() not in stems:
+            return mask
+        name = mask.relative.name.replace(mask.stem, f"{bare}_mask", 1)
+        return mask._replace(relative=mask.relative.with_name(name))
+
+    return list(map(renamed, masks))
+
+
+def _pair_cloud_shapes(
+    images: list[FoundFile], place: Path, files: list[Path]
+) -> dict[FoundFile, Path]:
+    """Pair shapes with images by name, since scenes of one place have different clouds."""
+    if not place.is_dir():
+        return dict.fromkeys(images, place) if has_no_shapes(place) else {}
+    found = _named_as_masks([FoundFile(file, file.relative_to(place)) for file in files], images)
+    return {image: own.path for image, own in pair(images, found, False, False).pairs}
 
 
 def _pair_shapes(
     images: list[FoundFile], place: Path, files: list[Path], overrides: Overrides
-) -> tuple[dict[FoundFile, Path], list[Failure]]:
-    if not images:
-        return {}, []
-    found, problems = region_files(
-        files,
-        images,
-        lambda image: open_stored(image.path, overrides=overrides),
-        not place.is_dir(),
-    )
+) -> PairedMasks:
+    found: dict[FoundFile, list[Path]] = {}
+    problems: list[tuple[Path, str]] = []
+    if images and files:
+        found, problems = region_files(
+            files,
+            images,
+            lambda image: open_stored(image.path, overrides=overrides),
+            not place.is_dir(),
+        )
     failures = [Failure(*problem) for problem in problems]
     failed = {failure.path for failure in failures}
     for image in images:
         if len(own := found.get(image, ())) != 1 and image.path not in failed:
             cause = "more than one file of shapes" if own else "no shapes"
             failures.append(Failure(image.path, f"{image.path}: has {cause} in {place}"))
-    return {image: found[image][0] for image in images if len(found.get(image, ())) == 1}, failures
+    masks = {image: found[image][0] for image in images if len(found.get(image, ())) == 1}
+    return PairedMasks(masks, failures)

@@ -4,24 +4,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hmfseg.batch.fingerprints import fingerprint
 from hmfseg.batch.folder import OutputFolder, WriteSummary
 from hmfseg.batch.inputs import find_inputs
 from hmfseg.batch.maps import OutputMaps
+from hmfseg.batch.masking import Masking
 from hmfseg.batch.outputs import Target, plan_targets
 from hmfseg.batch.runner import Failure, FilePlan, Runner
 from hmfseg.batch.segment_tiles import TileSegmenter
 from hmfseg.batch.shared import SharedImage
 from hmfseg.batch.small_files import map_small_files
 from hmfseg.batch.staging import NameTakenError, is_disk_full, reported_as, staging_folder
-from hmfseg.batch.stitching import StagedMaps, stitch
+from hmfseg.batch.stitching import StagedMaps, Stitcher, stitch
 from hmfseg.batch.tiles import plan_tiles
 from hmfseg.errors import OutputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.windows import Window
+
+if TYPE_CHECKING:
+    from hmfseg.io.labels.exclusions import Values
 
 _TITLE = "Segmenting"
 _MAX_WHOLE_PIXELS = 2**22  # the tiles of a larger image are worth sharing among the workers
@@ -36,6 +39,8 @@ class SegmentedImage:
     skipped: bool  # an earlier run finished it
     unfamiliar_share: float  # of the pixels with data, in all planes
     gap_share: float  # of all pixels, or of those inside the region
+    object_map: Path | None  # these two are from a model of objects
+    objects: int | None
 
     @property
     def unfamiliar(self) -> bool:
@@ -55,7 +60,7 @@ class _Pending(NamedTuple):
         return self.target.image.path
 
     def image(self, maps: OutputMaps) -> SharedImage:
-        return SharedImage(self.path, maps.overrides, self.target.region)
+        return SharedImage(self.path, maps.overrides, self.target.masking)
 
 
 class SegmentJob:
@@ -69,19 +74,23 @@ class SegmentJob:
         overwrite: bool,
         resume: bool,
         region: Path | None = None,
+        exclude: Path | None = None,
+        exclude_values: "Values | None" = None,
     ) -> None:
         self.maps = maps
         found, self.bad_inputs = find_inputs(images, maps.settings.combine)
-        regions: dict[FoundFile, Path] = {}
-        if region:
-            from hmfseg.batch.regions import pair_regions  # late, for a quick start
+        maskings: dict[FoundFile, Masking] = {}
+        if region or exclude:
+            from hmfseg.batch.regions import pair_masks  # late, for a quick start
 
-            regions, unpaired = pair_regions(found, region, maps.settings.overrides)
-            found, self.bad_inputs = list(regions), [*self.bad_inputs, *unpaired]
-        self.targets = plan_targets(found, maps.suffixes, regions)
+            overrides = maps.settings.overrides
+            maskings, unpaired = pair_masks(found, region, exclude, exclude_values, overrides)
+            found, self.bad_inputs = list(maskings), [*self.bad_inputs, *unpaired]
+        self.targets = plan_targets(found, maps.suffixes, maskings)
         self._taken: set[Target] = set()  # whose names hold the maps of another run
         self.folder = OutputFolder(output, maps.recipe(), overwrite, resume)
-        self.folder.check(self.targets, [maps.saved.path, *regions.values()])
+        masks = {file for masking in maskings.values() for file in masking.files}
+        self.folder.check(self.targets, [maps.saved.path, *masks])
 
     def run(self, runner: Runner, write_summary: WriteSummary) -> list[SegmentedImage]:
         """Segment the images and summarise the folder. Return those that succeed, in order."""
@@ -105,7 +114,7 @@ class SegmentJob:
         """Sort the images into those that --resume may skip, and those that are still to do."""
         done, pending = {}, []
         for number, target in enumerate(self.targets, 1):
-            source = fingerprint(target.image.path, target.region)
+            source = target.masking.fingerprint(target.image.path)
             try:
                 if statistics := self.folder.finished_statistics(target, source):
                     done[target] = self._result(target, statistics, skipped=True)
@@ -127,13 +136,18 @@ class SegmentJob:
         def plan(pending: _Pending) -> FilePlan:
             return _plan(self.maps, pending, pending.image(self.maps), bool(runner.cluster))
 
-        return done | runner.map(_TITLE, plan, rest, finish=self._publish)
+        # The second passes of several images run side by side, and share the threads.
+        publish = partial(self._publish, jobs=-(-runner.jobs // max(len(rest), 1)))
+        return done | runner.map(_TITLE, plan, rest, finish=publish)
 
-    def _publish(self, image: _Pending, staged: StagedMaps) -> SegmentedImage | Failure:
-        """Close an image's staged maps, which compresses a PNG, and give them their names."""
+    def _publish(
+        self, image: _Pending, staged: Stitcher | StagedMaps, jobs: int = 1
+    ) -> SegmentedImage | Failure:
+        """Finish an image's staged maps, and give them their names."""
         try:
-            with reported_as(self.folder.path / image.target.names[0]):
-                staged.closed()
+            if isinstance(staged, Stitcher):
+                with reported_as(self.folder.path / image.target.names[0]):
+                    staged = staged.finish(jobs)
             self.folder.publish(staged.files, image.fingerprint, staged.statistics)
         except OutputError as error:
             if is_disk_full(error):
@@ -145,12 +159,15 @@ class SegmentJob:
 
     def _result(self, target: Target, statistics: dict[str, Any], skipped: bool) -> SegmentedImage:
         labelled, requested = sum(map(sum, statistics["pixels"])), statistics.get("requested")
+        counts = statistics.get("objects")
         return SegmentedImage(
             target.image.path,
             self.folder.path / target.names[0],
             skipped,
             unfamiliar_share=sum(statistics.get("unfamiliar") or []) / max(labelled, 1),
             gap_share=1 - labelled / requested if requested else 0.0,
+            object_map=counts and self.folder.path / target.names[1],
+            objects=counts and sum(map(sum, counts)),
         )
 
 
@@ -168,7 +185,7 @@ def _stage_whole(maps: OutputMaps, pending: _Pending) -> StagedMaps | None:
     if header.planes * Window.whole(header.shape).area > _MAX_WHOLE_PIXELS:
         return None
     try:
-        return merge(result for task in tasks for result in task.run()).closed()
+        return merge(result for task in tasks for result in task.run()).finish(jobs=1)
     except OutputError as error:
         if is_disk_full(error):
             raise

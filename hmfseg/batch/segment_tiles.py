@@ -1,37 +1,49 @@
 """A worker's part in `segment`: from one tile of an image to its encoded piece of each map."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Array, Bools, Floats
-from hmfseg.batch.maps import LABELS, OutputMaps
+from hmfseg.arrays import UNLABELLED, Array, Bools, Floats, Indices
+from hmfseg.batch.drafts import Draft
+from hmfseg.batch.maps import LABELS, OBJECTS, OutputMaps
+from hmfseg.batch.masking import leave_out
+from hmfseg.batch.second_pass import Revision
 from hmfseg.batch.shared import SharedImage
 from hmfseg.batch.statistics import class_totals
 from hmfseg.batch.tiles import TileJob
 from hmfseg.io.images.ground import class_areas
+from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.maps.format_checks import check_map_format
-from hmfseg.io.maps.rendering import as_rgb, overlay
+from hmfseg.io.maps.rendering import as_rgb, outlines, overlay
 from hmfseg.io.maps.specs import MapPiece
 from hmfseg.model.prediction import Prediction
-from hmfseg.windows import Tile
+from hmfseg.windows import Tile, Window
+
+_REVISED = LABELS, OBJECTS, "confidence", "overlay"  # the maps that a second pass changes
+_OUTLINE = 255  # white, which no half-and-half mix reaches
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SegmentedTile:
-    """One tile of one plane: its piece of each map, and its sums for `summary.csv`."""
+    """One tile of one plane: its piece of each map, and its sums for `summary.csv`.
+
+    With a second pass, each pass gives one of these, for its own share of the maps and the pixels.
+    """
 
     plane: int
-    pieces: list[MapPiece]  # in the order of `OutputMaps.specs`
+    pieces: dict[str, MapPiece]  # by the keys of `OutputMaps.specs`
     pixels: Floats  # (classes,)
     confidence: Floats  # (classes,): the sum over each class's pixels
     areas: Floats  # (classes,), in the header's unit
-    unfamiliar: int  # pixels
-    requested: int  # pixels inside the region, or all; those without a label are gaps
+    unfamiliar: int = 0  # pixels
+    requested: int = 0  # pixels inside the region, or all; those without a label are gaps
+    draft: Draft | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,6 +54,7 @@ class TileSegmenter(TileJob):
 
     def tiles(self, image: StoredImage) -> list[Tile]:
         check_map_format(image, self.maps.format)
+        self.maps.second_pass(image)  # which checks the minimum area
         return self.maps.saved.model.tiles(image, self.maps.settings.tile)
 
     def slabs(self, image: StoredImage) -> list[range]:
@@ -53,56 +66,124 @@ class TileSegmenter(TileJob):
     def run(
         self, rasters: Sequence[Raster], image: SharedImage, planes: range, tile: Tile
     ) -> Iterator[SegmentedTile]:
-        header = image.open().header
-        specs = self.maps.specs(header)
-        outsides = [image.outside_region(plane, tile.core) for plane in planes]
-        results = self._segment(rasters, tile, outsides)
-        for plane, raster, outside, result in zip(planes, rasters, outsides, results, strict=True):
-            pieces = [
-                spec.encode(plane, tile.core, *self._map_values(kind, result, raster, tile))
-                for kind, spec in specs.items()
-            ]
-            pixels, sums = class_totals(result.indices, result.confidence, len(result.classes))
-            areas = class_areas(header, tile.core, result.indices, pixels)
-            unfamiliar, requested = _count(result.unfamiliar), tile.core.area - _count(outside)
-            yield SegmentedTile(plane, pieces, pixels, sums, areas, unfamiliar, requested)
+        stored, core = image.open().stored, tile.core
+        specs, second = self.maps.specs(stored.header), self.maps.second_pass(stored)
+        outsides, requested = zip(*(image.left_out(plane, core) for plane in planes), strict=True)
+        results = self._segment(rasters, tile, outsides, keep_probabilities=bool(second))
+        for plane, raster, inside, result in zip(planes, rasters, requested, results, strict=True):
+            picture = self._picture(raster, core) if "overlay" in specs else None
+            counted, draft = result.indices, None
+            kinds = [kind for kind in specs if not (second and kind in _REVISED)]
+            if second:
+                unsettled = second.may_change(result.indices, result.height, core)
+                counted = np.where(unsettled, np.uint8(UNLABELLED), counted)
+                draft = self._draft(plane, core, result, unsettled, picture)
+            pieces = {
+                kind: specs[kind].encode(plane, core, *_map_values(kind, result, picture))
+                for kind in kinds
+            }
+            sums = _sums(stored.header, core, counted, result)
+            unfamiliar = 0 if result.unfamiliar is None else np.count_nonzero(result.unfamiliar)
+            yield SegmentedTile(plane, pieces, *sums, int(unfamiliar), inside, draft)
 
     def _segment(
-        self, rasters: Sequence[Raster], tile: Tile, outsides: Sequence[Bools | None]
+        self,
+        rasters: Sequence[Raster],
+        tile: Tile,
+        outsides: Sequence[Bools | None],
+        keep_probabilities: bool,
     ) -> Iterator[Prediction]:
-        """Label a tile in each plane. Pixels outside the region give context, and get no label."""
+        """Label a tile in each plane. Pixels that are left out give context, and get no label."""
         model, settings = self.maps.saved.model, self.maps.settings
-        if all(outside is not None and outside.all() for outside in outsides):
-            bands = len(model.classes) if settings.probabilities else 0
-            unknown = np.full((*tile.core.shape, 1 + bands), np.nan, np.float32)
-            none = np.full(tile.core.shape, UNLABELLED, np.uint8)
-            blank = Prediction(model.classes, none, unknown[..., 0], unknown[..., 1:], none)
+        if keep_probabilities:
+            settings = replace(settings, probabilities=self.maps.has_confidence)
+        if all(map(partial(_is_blank, tile), rasters, outsides)):
+            shape, bands = tile.core.shape, len(model.classes) if settings.probabilities else 0
+            unknown = np.full((*shape, 1 + bands), np.nan, np.float32)
+            none, height = np.full(shape, UNLABELLED, np.uint8), np.zeros(shape, np.uint8)
+            probabilities = unknown[..., 1:] if bands else None
+            blank = Prediction(
+                model.classes, none, unknown[..., 0], probabilities, none, None, height
+            )
             yield from [blank] * len(rasters)
             return
         results = model.segment_chunk(rasters, tile, settings)
         for result, outside in zip(results, outsides, strict=True):
             if outside is not None:
-                result.indices[outside] = UNLABELLED
-                if result.unfamiliar is not None:
-                    result.unfamiliar[outside] = False
+                leave_out(result, outside)
             yield result
 
-    def _map_values(
-        self, kind: str, result: Prediction, raster: Raster, tile: Tile
-    ) -> tuple[Array, Array | None]:
-        """Return a tile's values in one map, and a mask of the valid ones if it needs one."""
-        if kind == LABELS:
-            return result.labels, None
-        valid = result.indices != UNLABELLED
-        if kind == "overlay":
-            seen = self.maps.saved.model.value_range
-            low, high = (0, 1) if seen.storage == "uint8" else (seen.low, seen.high)
-            picture = as_rgb(raster.read(tile.core), low, high)
-            values = overlay(picture, result.indices, result.classes.colours)
-        else:
-            values = getattr(result, "states" if kind == "state-map" else kind)
-        return values, None if valid.all() else valid
+    def _picture(self, raster: Raster, core: Window) -> Array:
+        seen = self.maps.saved.model.value_range
+        low, high = (0, 1) if seen.storage == "uint8" else (seen.low, seen.high)
+        return as_rgb(raster.read(core), low, high)
+
+    def _draft(
+        self, plane: int, core: Window, result: Prediction, unsettled: Bools, picture: Array | None
+    ) -> Draft:
+        """Keep what the second pass needs of a tile."""
+        probabilities = result.probabilities
+        if probabilities is not None:
+            probabilities = probabilities.reshape(core.area, -1).compress(unsettled.ravel(), axis=0)
+        confidence = result.confidence if self.maps.confidence else None
+        arrays = probabilities, confidence, picture, result.indices, result.height
+        return Draft(plane, core, np.packbits(unsettled), *arrays)
 
 
-def _count(mask: Bools | None) -> int:
-    return 0 if mask is None else int(np.count_nonzero(mask))
+def _is_blank(tile: Tile, raster: Raster, outside: Bools | None) -> bool:
+    """Tell whether a tile has nothing to label, as in the gaps of a mosaic."""
+    if outside is not None and outside.all():
+        return True
+    core = tile.core
+    corner = Window(core.top, core.left, core.top + 1, core.left + 1)  # which settles most tiles
+    valids = (raster.read(window).valid for window in (corner, core))
+    return core.shape != tile.image_shape and all(v is not None and not v.any() for v in valids)
+
+
+def revised_tile(
+    maps: OutputMaps, header: Header, revision: Revision, draft: Draft
+) -> SegmentedTile:
+    """Finish a draft: encode the maps that waited, and count the pixels that were unsettled."""
+    core = draft.core
+    wider = core.grown(1, header.shape)  # for the outlines
+    indices, numbers = revision.read(draft.plane, wider)
+    inner = core.within(wider).slices
+    indices = np.ascontiguousarray(indices[inner])
+    places = np.flatnonzero(np.unpackbits(draft.unsettled).view(bool))
+    chosen, counted = indices.ravel()[places], np.full(core.shape, UNLABELLED, np.uint8)
+    counted.ravel()[places] = chosen
+    confidence = np.zeros(core.shape, np.float32) if draft.confidence is None else draft.confidence
+    if draft.probabilities is not None:
+        confidence.flat[places] = np.take_along_axis(draft.probabilities, chosen[:, None], 1)[:, 0]
+    result = Prediction(maps.saved.model.classes, indices, confidence, None, None)
+    pieces = {}
+    for kind, spec in maps.specs(header, revision.count).items():
+        if kind == OBJECTS and numbers is not None:
+            pieces[kind] = spec.encode(draft.plane, core, numbers[inner])
+        elif kind in _REVISED:
+            values, valid = _map_values(kind, result, draft.picture)
+            if kind == "overlay" and numbers is not None:
+                values[outlines(numbers)[inner]] = _OUTLINE
+            pieces[kind] = spec.encode(draft.plane, core, values, valid)
+    return SegmentedTile(draft.plane, pieces, *_sums(header, core, counted, result))
+
+
+def _map_values(kind: str, result: Prediction, picture: Array | None) -> tuple[Array, Array | None]:
+    """Return a tile's values in one map, and a mask of the valid ones if it needs one."""
+    if kind == LABELS:
+        return result.labels, None
+    valid = result.indices != UNLABELLED
+    if kind == "overlay":
+        assert picture is not None
+        values = overlay(picture, result.indices, result.classes.colours)
+    else:
+        values = getattr(result, "states" if kind == "state-map" else kind)
+    return values, None if valid.all() else valid
+
+
+def _sums(
+    header: Header, core: Window, indices: Indices, result: Prediction
+) -> tuple[Floats, Floats, Floats]:
+    """Return the pixels, the summed confidence and the area of each class among `indices`."""
+    pixels, confidence = class_totals(indices, result.confidence, len(result.classes))
+    return pixels, confidence, class_areas(header, core, indices, pixels)

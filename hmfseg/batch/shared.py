@@ -9,6 +9,7 @@ from typing import Any
 
 from hmfseg.arrays import Bools
 from hmfseg.batch.fingerprints import digest
+from hmfseg.batch.masking import NO_MASKING, Masking, OpenMasking
 from hmfseg.errors import ClusterError
 from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
@@ -62,16 +63,16 @@ class SharedImage:
         self,
         path: Path,
         overrides: Overrides = NO_OVERRIDES,
-        region: Path | None = None,
+        masking: Masking = NO_MASKING,
         sizes: tuple[int | None, ...] | None = None,
         key: bytes | None = None,
     ) -> None:
-        self.path, self.overrides, self.region = path, overrides, region
+        self.path, self.overrides, self.masking = path, overrides, masking
         self._sizes = sizes  # of the files, as the process that started the run saw them
         self._key = key or os.urandom(16)
         self._windowed = False  # if not, a cluster gets the image as one task
         self._image: ImageFile | None = None
-        self._region: Any = None
+        self._masks: OpenMasking | None = None
         self._planes: dict[int, Raster] = {}
         self._locks: dict[int | str, threading.Lock] = {}
 
@@ -79,7 +80,7 @@ class SharedImage:
         """Open the file on the first call, and check that a worker sees the same one."""
         with self._locks.setdefault("image", threading.Lock()):
             if self._image is None:
-                files = [self.path, self.region] if self.region else [self.path]
+                files = [self.path, *self.masking.files]
                 sizes = tuple(_size(f) for f in files)
                 for file, size, expected in zip(files, sizes, self._sizes or sizes, strict=True):
                     if expected not in (None, size):
@@ -95,18 +96,17 @@ class SharedImage:
                 self._planes[index] = preprocess(self.open().planes[index])
             return self._planes[index]
 
-    def outside_region(self, plane: int, window: Window) -> Bools | None:
-        """Return the mask of the pixels outside the region, or None if there is no region."""
-        with self._locks.setdefault("region", threading.Lock()):
-            if self.region and not self._region:
-                from hmfseg.io.labels.regions import Region  # late, for a quick start
-
-                self._region = Region(self.open().stored, self.region)
-        return self._region.outside(plane, window) if self._region else None
+    def left_out(self, plane: int, window: Window) -> tuple[Bools | None, int]:
+        """Return any pixels that the masks leave out, and how many are inside the region."""
+        if self.masking == NO_MASKING:
+            return None, window.area
+        with self._locks.setdefault("masks", threading.Lock()):
+            self._masks = self._masks or OpenMasking(self.open().stored, self.masking)
+        return self._masks.left_out(plane, window)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        region = self.region and self.region.absolute()
-        state = self.path.absolute(), self.overrides, region, self._sizes, self._key
+        masking = self.masking.absolute()
+        state = self.path.absolute(), self.overrides, masking, self._sizes, self._key
         return _cached_image if self._windowed else SharedImage, state
 
 

@@ -1,53 +1,90 @@
 """Stitching an image's tiles into staged maps, and adding up their statistics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hmfseg.batch.maps import OutputMaps
+from hmfseg.arrays import Indices
+from hmfseg.batch.drafts import Drafts
+from hmfseg.batch.maps import OBJECTS, OutputMaps
 from hmfseg.batch.outputs import Target
-from hmfseg.batch.segment_tiles import SegmentedTile
+from hmfseg.batch.segment_tiles import SegmentedTile, revised_tile
 from hmfseg.batch.shared import SharedImage
+from hmfseg.io.atomic import writing
 from hmfseg.io.images.header import Header
+from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.maps.specs import MapPiece
 from hmfseg.io.maps.writing import open_map
+from hmfseg.threads import ordered_map
 
 
 @dataclass(frozen=True, slots=True)
 class StagedMaps:
-    """The maps of one image in the staging folder. The files exist once it is closed."""
+    """The finished maps of one image, in the staging folder."""
 
     files: dict[str, Path]  # by their final names, the label map first
     statistics: dict[str, Any]  # as the journal keeps them
-    writers: ExitStack | None = None
-
-    def closed(self) -> "StagedMaps":
-        """Finish writing the files, and return a copy that can be pickled."""
-        if self.writers:
-            self.writers.close()
-        return StagedMaps(self.files, self.statistics)
 
 
 def stitch(
     maps: OutputMaps, target: Target, stem: Path, image: SharedImage, tiles: Iterator[SegmentedTile]
-) -> StagedMaps:
+) -> "Stitcher":
     """Add each tile to the image's maps, in files whose paths start with `stem`."""
     first = next(tiles)  # an image that the model refuses fails here, before any file is made
-    header = image.open().header
-    files = {name: Path(f"{stem}-{number}") for number, name in enumerate(target.names)}
-    totals = _Totals(header, len(first.areas))
-    with ExitStack() as writers:
-        specs = zip(files.values(), maps.specs(header).values(), strict=True)
-        adders = [writers.enter_context(open_map(file, spec)) for file, spec in specs]
-        for tile in chain([first], tiles):
-            totals.add(tile)
-            for add, piece in zip(adders, tile.pieces, strict=True):
-                add(piece)
-        return StagedMaps(files, totals.statistics(maps, target), writers.pop_all())
+    stitcher = Stitcher(maps, target, stem, image.open().stored)
+    stitcher.add_first_pass(chain([first], tiles))
+    return stitcher
+
+
+class Stitcher:
+    """The open maps of one image, and any drafts that wait for the second pass."""
+
+    def __init__(self, maps: OutputMaps, target: Target, stem: Path, image: StoredImage) -> None:
+        self._maps, self._target, self._image, self._folder = maps, target, image, stem.parent
+        self._specs = maps.specs(image.header)
+        self._files = {kind: Path(f"{stem}-{number}") for number, kind in enumerate(self._specs)}
+        self._totals = _Totals(image.header, len(maps.saved.model.classes))
+        self._writers, self._adders = ExitStack(), dict[str, Callable[[MapPiece], None]]()
+        self._drafts: Drafts | None = None
+
+    def add_first_pass(self, tiles: Iterable[SegmentedTile]) -> None:
+        """Take every tile of the image. The maps stay open, unless that fails."""
+        with self._writers, writing(self._folder):
+            for tile in tiles:
+                self._add(tile)
+            self._writers = self._writers.pop_all()
+
+    def finish(self, jobs: int) -> StagedMaps:
+        """Run any second pass, on so many threads, and close the maps, which compresses a PNG."""
+        with self._writers, writing(self._folder):
+            drafts, self._drafts = self._drafts, None
+            if drafts and (second := self._maps.second_pass(self._image)):
+                revision = second.run(drafts.indices, drafts.heights, jobs, self._folder)
+                self._specs = self._maps.specs(self._image.header, revision.count)
+                revise = partial(revised_tile, self._maps, self._image.header, revision)
+                for tile in ordered_map(revise, drafts, jobs):
+                    self._add(tile)
+                self._totals.objects = revision.counts if OBJECTS in self._specs else None
+        files = dict(zip(self._target.names, self._files.values(), strict=True))
+        return StagedMaps(files, self._totals.statistics(self._maps, self._target))
+
+    def _add(self, tile: SegmentedTile) -> None:
+        self._totals.add(tile)
+        for kind, piece in tile.pieces.items():
+            if kind not in self._adders:
+                writer = open_map(self._files[kind], self._specs[kind])
+                self._adders[kind] = self._writers.enter_context(writer)
+            self._adders[kind](piece)
+        if tile.draft:
+            has_objects = OBJECTS in self._specs
+            self._drafts = self._drafts or Drafts(self._image.header, has_objects, self._folder)
+            self._drafts.add(tile.draft)
 
 
 class _Totals:
@@ -58,6 +95,7 @@ class _Totals:
         self.pixels, self.confidence, self.areas = np.zeros((3, header.planes, classes))
         self.unfamiliar = [0] * header.planes
         self.requested = 0
+        self.objects: Indices | None = None  # by the plane in which they start
 
     def add(self, tile: SegmentedTile) -> None:
         self.pixels[tile.plane] += tile.pixels
@@ -83,4 +121,5 @@ class _Totals:
             and {"shape": header.shape, "crs": grid.crs, "transform": grid.transform},
             "confidence": self.confidence.round(6).tolist() if maps.has_confidence else None,
             "unfamiliar": self.unfamiliar if maps.saved.model.familiarity else None,
+            "objects": None if self.objects is None else self.objects.tolist(),
         }

@@ -33,6 +33,22 @@ _flag = partial(click.option, is_flag=True)
     help="Label and count only inside these shapes or this mask, or each image's in this folder.",
 )
 @click.option(
+    "--exclude",
+    metavar="MASKS",
+    type=options.PATH,
+    help="Leave out these shapes or this mask, such as clouds, or each image's in this folder.",
+)
+@click.option(
+    "--exclude-values",
+    metavar="LIST",
+    help="The values to leave out, if a mask has several: such as 2,4 or 40-100 or nonzero.",
+)
+@click.option(
+    "--min-area",
+    metavar="SIZE",
+    help="Smaller patches take a neighbour's class: such as 1ha, 20um2, 100um3 or 50px.",
+)
+@click.option(
     "--rule",
     type=click.Choice(settings.RULES),
     default="global",
@@ -59,6 +75,9 @@ def segment(
     overlay: bool,
     map_format: str | None,
     region: Path | None,
+    exclude: Path | None,
+    exclude_values: str | None,
+    min_area: str | None,
     jobs: int | None,
     scheduler: str | None,
     resume: bool,
@@ -70,7 +89,7 @@ def segment(
 
     IMAGES are files or folders. Each image gives DIR/<stem>.png, in the values of the training
     masks; a TIFF, NIfTI or OME-Zarr keeps its format. Subfolders are mirrored. DIR/summary.csv has
-    the areas.
+    the areas. A model of objects also numbers them, in DIR/objects/<stem>.tif.
 
     \b
     Examples:
@@ -78,23 +97,28 @@ def segment(
       hmfseg segment model.hmf scene.tif -o labels --probabilities
       hmfseg segment model.hmf survey -o labels --resume
       hmfseg segment model.hmf images -o labels --region outlines --format tif
+      hmfseg segment model.hmf scene.tif -o labels --exclude clouds.tif --min-area 1ha
     """
     segment_settings = settings.SegmentSettings(**chosen)
     if confidence and segment_settings.rule == "viterbi":
         raise UsageError("--rule viterbi picks one labelling and has no --confidence")
 
     from hmfseg.batch.maps import OutputMaps
+    from hmfseg.batch.masking import excluded_values
+    from hmfseg.batch.min_area import MinArea
     from hmfseg.batch.runner import start_runner
     from hmfseg.batch.segment import SegmentJob
     from hmfseg.batch.shared import SavedModel
     from hmfseg.io.maps.format_checks import map_format_warnings
     from hmfseg.reports.segment import Summary, gap_warnings, segment_report, unfamiliar_warnings
 
+    least = None if min_area is None else MinArea.parse(min_area)
+    values = excluded_values(exclude, exclude_values)
     saved = SavedModel(model_path)
     saved.model.check(segment_settings)
-    maps = OutputMaps(saved, segment_settings, confidence, overlay, map_format)
-    job = SegmentJob(maps, images, output, overwrite, resume, region)
-    summary = Summary(saved.model.classes)
+    maps = OutputMaps(saved, segment_settings, confidence, overlay, map_format, least)
+    job = SegmentJob(maps, images, output, overwrite, resume, region, exclude, values)
+    summary = Summary(saved.model.classes, bool(saved.model.objects))
     with (
         console.progress_bars() as progress,
         start_runner(jobs, progress, console.error, scheduler, console.message) as runner,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.batch.folder import SUMMARY
+from hmfseg.batch.maps import OBJECTS
 from hmfseg.batch.runner import Failure
 from hmfseg.batch.segment import SegmentedImage
 from hmfseg.classes import Classes
@@ -23,16 +24,19 @@ _MOST_NAMED = 5  # images in each kind of warning; a whole folder of them would 
 class Summary:
     """Writes summary.csv, and keeps its totals for the report."""
 
-    def __init__(self, classes: Classes) -> None:
-        self.classes = classes
+    def __init__(self, classes: Classes, has_objects: bool = False) -> None:
+        self.classes, self.has_objects = classes, has_objects
+        self.objects: Counter[int] = Counter()
         self.pixels: Counter[int] = Counter()
         self._placed: dict[Path, Header] = {}  # the georeferenced images
 
     def write(self, path: Path, reports: Iterable[dict[str, Any]]) -> None:
         """Write a row for each class in each plane, from the statistics of each image."""
         self.pixels.clear()
+        self.objects.clear()
         self._placed.clear()
-        write_csv(path, _COLUMNS.split(), (row for report in reports for row in self._rows(report)))
+        columns = _COLUMNS.split() + ["objects"] * self.has_objects
+        write_csv(path, columns, (row for report in reports for row in self._rows(report)))
 
     def warnings(self) -> list[str]:
         """Say so if the table counts some ground twice."""
@@ -52,6 +56,8 @@ class Summary:
             labelled, unfamiliar = sum(counts), report.get("unfamiliar")
             for index, pixels in enumerate(counts):
                 self.pixels[index] += pixels
+                objects = [report["objects"][plane][index]] if self.has_objects else []
+                self.objects[index] += sum(objects)
                 yield (
                     report["image"],
                     plane + 1,
@@ -64,6 +70,7 @@ class Summary:
                     round(sums[plane][index] / pixels, 4) if sums and pixels else None,
                     f"{unfamiliar[plane] / labelled:.6g}" if unfamiliar and labelled else None,
                     frames[plane] if frames else None,
+                    *objects,
                 )
 
 
@@ -106,6 +113,7 @@ def segment_report(
             "pixels": summary.pixels[index],
             "area_fraction": summary.pixels[index] / total if total else None,
         }
+        | ({"objects": summary.objects[index]} if summary.has_objects else {})
         for index, (value, name) in enumerate(zip(classes.values, classes.names, strict=True))
     ]
     data = {
@@ -116,6 +124,7 @@ def segment_report(
                 "skipped": one.skipped,
                 "unfamiliar": one.unfamiliar,
             }
+            | ({"objects": one.objects, "object_map": one.object_map} if one.object_map else {})
             for one in done
         ],
         "failed": [asdict(failure) for failure in failures],
@@ -131,9 +140,14 @@ def segment_report(
         line += f"; {unfamiliar:,} unfamiliar"
     if not done:
         return data, line
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (value, name, f"{summary.pixels[index]:,}", percent(summary.pixels[index] / (total or 1)))
         for index, (value, name) in enumerate(zip(classes.values, classes.names, strict=True))
     ]
-    areas = table(("value", "class", "pixels", "area"), rows, align="><")
+    headings = ["value", "class", "pixels", "area"]
+    if summary.has_objects:
+        headings.append("objects")
+        rows = [(*row, f"{summary.objects[index]:,}") for index, row in enumerate(rows)]
+        line += f"\nNumbered objects: {printable(folder / OBJECTS)}"
+    areas = table(headings, rows, align="><")
     return data, f"{areas}\n\n{line}\nAreas by image: {printable(folder / SUMMARY)}"

@@ -13,6 +13,7 @@ import pytest
 from hmfseg.batch.cluster import connect
 from hmfseg.batch.shared import SavedModel, SharedImage
 from hmfseg.errors import ClusterError, InputError
+from tests.batch import discs
 from tests.cli.scenes import (
     contents,
     error_of,
@@ -86,6 +87,21 @@ def test_a_cluster_reads_the_region(model_file, on_cluster):
         "segment", model_file, "a.tif", "-o", "out", "--region", "region.png", *OPTIONS, *on_cluster
     )
     assert ((read("out/a.tif") != 255) == inside).all()
+
+
+def test_a_cluster_gives_the_same_objects_after_masks_and_a_sieve(on_cluster):
+    states = discs.states((330, 340), [(236, 256, 1), (256, 256, 1), (40, 40, 2)])
+    save("in/a.tif", discs.picture(states), tile=(128, 128))
+    save("in/b.png", discs.picture(states))
+    save("cloud.png", np.tri(330, 340, -5, "u1") * 4 + 1)
+    options = "--exclude", "cloud.png", "--exclude-values", 5, "--min-area", "9px", *OPTIONS
+    arguments = "segment", discs.save_model("objects.hmf"), "in", *options, "-o"
+    run(*arguments, "here")
+    assert [one["objects"] for one in run_json(*arguments, "there", *on_cluster)["images"]] == [
+        3,
+        3,
+    ]
+    assert contents("there") == contents("here")
 
 
 def test_a_cluster_gives_the_same_scores_as_threads(model_file, on_cluster):

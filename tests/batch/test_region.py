@@ -6,6 +6,7 @@ import rasterio
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from hmfseg.model.pipeline import Pipeline
 from tests.batch.test_outputs import EXTRAS, GRID, save_scene
 from tests.cli.scenes import (
     contents,
@@ -48,6 +49,22 @@ def test_outside_is_unlabelled_and_uncounted_and_inside_is_unchanged(model_file)
     assert sum(int(row["pixels"]) for row in summary()) == inside.sum()
     assert sum(float(row["area"]) for row in summary()) == 4 * inside.sum()
     assert all(0 < float(row["mean_confidence"]) <= 1 for row in summary())
+
+
+def test_tiles_without_data_are_not_segmented(model_file, monkeypatch):
+    image = scene(0, (256, 768))[0]
+    image[:, :300] = 0
+    save("a.tif", image)
+    cores, segment = [], Pipeline.segment_chunk
+
+    def noting(self, rasters, tile, settings):
+        cores.append(tile.core.left)
+        return segment(self, rasters, tile, settings)
+
+    monkeypatch.setattr(Pipeline, "segment_chunk", noting)
+    run("segment", model_file, "a.tif", "-o", "out", "--tile", 256, "--nodata", 0, *EXTRAS)
+    assert sorted(cores) == [256, 512]
+    assert_array_equal(read("out/a.tif") == 255, ~image.any(-1))
 
 
 @pytest.mark.parametrize(

@@ -27,17 +27,7 @@ class Region:
             self._mask = region_mask(image, source)
             return
         mask = open_mask(source, image) if isinstance(source, Path) else source
-        metadata = read_map_metadata(mask)
-        self._outside = {mask.nodata, metadata.unlabelled if metadata else None}
-        self._outside |= {0} if metadata else _unmarked(mask)
-        bands_are_planes = (
-            not mask.header.map_format.is_picture and mask.bands == image.header.planes > 1
-        )
-        (mask,) = oriented([image], [mask])
-        if mask.header.planes == 1 < image.header.planes and not bands_are_planes:
-            flat = replace(image.header, stack_axes="", stack_shape=(), layout=None)
-            image = replace(image, header=flat, channel_axis=None)
-        self._mask = conform_mask(image, mask)
+        self._outside, self._mask = unmarked_codes(mask), on_image(image, mask)
 
     def outside(self, plane: int, window: Window) -> Bools:
         """Return which pixels of a window lie outside the region."""
@@ -45,8 +35,26 @@ class Region:
         return runs.expand(np.array([code < 0 or code in self._outside for code in runs.codes]))
 
 
-def _unmarked(mask: StoredImage) -> set[int]:
-    """Return the codes with which a mask leaves pixels outside the region.
+def on_image(image: StoredImage, mask: StoredImage) -> StoredImage:
+    """Bring a mask to an image's grid. It keeps a single plane, if that is to serve a stack."""
+    is_picture = mask.header.map_format.is_picture
+    bands_are_planes = not is_picture and mask.bands == image.header.planes > 1
+    (mask,) = oriented([image], [mask])
+    if mask.header.planes == 1 < image.header.planes and not bands_are_planes:
+        flat = replace(image.header, stack_axes="", stack_shape=(), layout=None)
+        image = replace(image, header=flat, channel_axis=None)
+    return conform_mask(image, mask)
+
+
+def unmarked_codes(mask: StoredImage) -> set[float | None]:
+    """Return the codes with which a mask marks nothing."""
+    if metadata := read_map_metadata(mask):
+        return {0, mask.nodata, metadata.unlabelled if metadata.kind == "labels" else None}
+    return {mask.nodata, *_blank_entries(mask)}
+
+
+def _blank_entries(mask: StoredImage) -> set[int]:
+    """Return the numbers that stand for 0 in a mask.
 
     Programs that optimise a palette may give black or transparency any number.
     """

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Array, Indices
+from hmfseg.arrays import UNLABELLED, Array, Bools, Indices
 from hmfseg.classes import Colour
 from hmfseg.pixels import Pixels
 
@@ -30,3 +30,13 @@ def overlay(rgb: Array, indices: Indices, colours: Sequence[Colour]) -> Array:
     table = np.zeros((UNLABELLED + 1, 3), np.uint8)
     table[: len(colours)] = colours
     return (rgb >> 1) + (table >> 1).take(indices, axis=0)
+
+
+def outlines(numbers: Indices) -> Bools:
+    """Return the pixels of numbered objects that have another number at one of their sides."""
+    found = np.zeros(numbers.shape, bool)
+    for marks, values in (found, numbers), (found.T, numbers.T):
+        differs = values[1:] != values[:-1]
+        marks[1:] |= differs
+        marks[:-1] |= differs
+    return found & (numbers > 0)

@@ -20,6 +20,7 @@ from hmfseg.windows import Window
 _PROBABILITY_STEPS = 2**16
 _LARGE = 1024  # a side from which a GIS is slow to show a whole map without tiles and overviews
 _NOT_IN_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_TIME_UNITS = {"sec": "s", "s": "s", "msec": "ms", "ms": "ms", "min": "min", "hr": "h", "h": "h"}
 _NO_CLASS_COLOURS = ((0, 0, 0), (255, 255, 255), (128, 128, 128), (255, 0, 255))
 
 
@@ -79,7 +80,9 @@ class MapSpec:
 
     @property
     def class_names(self) -> dict[int, str]:
-        return {value: xml_safe(name) for value, name, _ in self.metadata.get("classes", ())}
+        """The name of each value of a label map."""
+        classes = self.metadata["classes"] if self.metadata["map"] == "labels" else ()
+        return {value: xml_safe(name) for value, name, _ in classes}
 
     def palette(self) -> Array:
         """Return the colour of every value, as (entries, 3) uint8."""
@@ -189,13 +192,14 @@ def label_spec(classes: Classes, header: Header) -> MapSpec:
 
 
 def object_spec(classes: Classes, header: Header, count: int, volumes: bool) -> MapSpec:
-    """Describe a map of objects numbered from 1 to `count`, which were found in `volumes` or not.
+    """Describe a map of objects numbered from 1 to `count`, from a model of `volumes` or of planes.
 
     Gaps are 0 like the background, since other programs take any other number for an object.
     """
     dtype = np.promote_types(np.min_scalar_type(count), np.uint16)
     if dtype.itemsize > 2 and header.dialect == "imagej" and not header.grid:
         header = _in_ome(header)  # ImageJ's own format has no such numbers
+    volumes = volumes and len(header.volume_of(0, assumed=True)) > 1
     metadata = label_spec(classes, header).metadata | {"map": "objects", "volumes": volumes}
     return MapSpec(header, dtype, metadata)
 
@@ -206,8 +210,8 @@ def _in_ome(header: Header) -> Header:
     if size is None or size.unit not in METRES:
         return header
     fields = size_fields("ome", {}, replace(size, step=header.plane_step))
-    if "finterval" in own and own.get("tunit", "sec") in ("sec", "s"):
-        fields["calibration"]["TimeIncrement"] = own["finterval"]
+    if "finterval" in own and (unit := _TIME_UNITS.get(own.get("tunit", "sec"))):
+        fields["calibration"] |= {"TimeIncrement": own["finterval"], "TimeIncrementUnit": unit}
     return replace(header, dialect="ome", **fields)
 
 
