@@ -66,7 +66,12 @@ def test_every_option_refuses_a_wrong_value_by_its_keyword(grey_model, wrong):
     ]
     for function, arguments in calls:
         for keyword in function.__wrapped__.__kwdefaults__:
-            is_right = (keyword, type(wrong)) in [("nodata", float), ("region", np.ndarray)]
+            is_right = (keyword, type(wrong)) in [
+                ("nodata", float),
+                ("region", np.ndarray),
+                ("exclude", np.ndarray),
+                ("channels", list),
+            ]
             if is_right or (keyword == "features" and isinstance(wrong, str)):
                 continue
             with pytest.raises(hmfseg.HmfsegError) as caught:
