@@ -221,6 +221,17 @@ def test_berkeley_emd_keeps_its_axes(tmp_path):
     check(write_berkeley_emd(tmp_path / "x.emd", STACK, axes), STACK, "Z", [1e-3, 2e-3, 5e-3])
 
 
+def test_a_velox_emd_with_only_a_spectrum_says_so(tmp_path):
+    import h5py
+
+    with h5py.File(path := write_velox_emd(tmp_path / "x.emd", (STACK, 1e-9, "m")), "a") as file:
+        file.move("Data/Image", "Data/Spectrum")
+        del file["Data/Spectrum/0/Data"]
+        file.create_dataset("Data/Spectrum/0/Data", data=PLANE[0][:, None], chunks=True)
+    with pytest.raises(InputError, match="is a spectrum"):
+        open_stored(path)
+
+
 def test_each_image_of_a_velox_emd_is_a_series(tmp_path):
     path = write_velox_emd(tmp_path / "x.emd", (STACK, 2e-9, "m"), (STACK[1:2], 1e7, "1/m"))
     frames, diffraction = series(path)

@@ -5,6 +5,7 @@ It gives spectra and plots as arrays too. Only the images of a file count as its
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from hmfseg.io.formats.microscopes.lazy_series import (
     stored_series,
     while_unchanged,
 )
-from hmfseg.io.images.stored import StoredImage, damaged_error
+from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.series_paths import chosen_series, file_of
 from hmfseg.units import METRES, Overrides, PixelSize, plain_unit
 
@@ -151,7 +152,8 @@ class Emd(Signals):
     def load(cls, file: Path) -> list[Signal]:
         from rsciio.emd import file_reader
 
-        signals = file_reader(str(file), lazy=True, select_type="images", stack_group=False)
+        read = partial(file_reader, str(file), lazy=True, stack_group=False)
+        signals = read(select_type="images") or read(select_type="single_spectrum")
         for signal in signals:  # Berkeley's come with their axes reversed
             names = [str(axis.get("name")).lower() for axis in signal["axes"]]
             if names.count("y") == names.count("x") == 1:
@@ -182,8 +184,9 @@ class Ser(Signals):
 def _images(file: Path, reader: type[Signals]) -> Sequence[LazySeries | str]:
     """Return the images in a file, or else what it holds in their place."""
     signals = reader.load(file)
-    if reader.is_mapped and any(one["data"].nbytes > file.stat().st_size * 2 for one in signals):
-        raise damaged_error(str(file), "it is shorter than its header says")
+    most = 2 * file.stat().st_size  # a Fourier transform is stored by half
+    if reader.is_mapped and any(signal["data"].nbytes > most for signal in signals):
+        raise EOFError("it is shorter than its header says")
     found = [_described(signal, reader.is_mapped) for signal in signals]
     return [one for one in found if not isinstance(one, str)] or found[:1]
 
