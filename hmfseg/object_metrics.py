@@ -36,7 +36,9 @@ def count_pairs(first: Array, second: Array) -> Indices:
 def add_pairs(tables: Iterable[Indices]) -> Indices:
     """Add tables whose last row is a count, so that each column of the other rows occurs once."""
     table = np.concatenate(list(tables), axis=1)
-    table = table[:, np.lexsort(table[-2::-1])]
+    order = np.lexsort(table[-2::-1])
+    for row in table:  # in place, since the table may have millions of columns
+        row[:] = row[order]
     is_start = np.ones(table.shape[1], bool)
     is_start[1:] = (table[:-1, 1:] != table[:-1, :-1]).any(axis=0)
     starts = np.flatnonzero(is_start)

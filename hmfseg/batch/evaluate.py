@@ -199,6 +199,8 @@ def evaluate(
             return match_file(pair.labels.mask, pair.mask.mask, *sides, columns, shared(pair))
 
         matched = runner.map_files("Matching", match_objects, [pair for pair, _ in counted])
+        if not matched:
+            raise InputError(f"the objects of no label map in {name_of(labels)} could be matched")
         objects = ObjectComparison(*sides, {pair.file: own for pair, own in matched.items()})
     true, label = np.nonzero(overlap)
     confusion = _confusion(true, label, overlap[true, label], columns, len(classes))

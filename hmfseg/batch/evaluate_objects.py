@@ -14,9 +14,7 @@ from hmfseg.batch.overlaps import Overlap
 from hmfseg.batch.references import References
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
-from hmfseg.io.labels.conforming import conform_mask
-from hmfseg.io.labels.map_metadata import read_map_metadata
-from hmfseg.io.labels.object_maps import is_by_plane, object_map_of
+from hmfseg.io.labels.object_maps import is_by_plane, objects_beside
 from hmfseg.io.labels.objects import (
     NO_LABEL,
     ObjectReading,
@@ -25,10 +23,8 @@ from hmfseg.io.labels.objects import (
     survey_objects,
     with_axes_of,
 )
-from hmfseg.io.labels.opening import AS_LABELS
 from hmfseg.io.labels.pieces import TILE
 from hmfseg.io.labels.shapes.class_values import OBJECT
-from hmfseg.io.opening import open_stored
 from hmfseg.object_metrics import (
     NO_OBJECTS,
     ObjectOverlaps,
@@ -88,15 +84,15 @@ def survey_pair(
     """Look through a label map and its mask. `in_memory` has the objects of results."""
     labels, mask = references.open(file)
     source = references.sources[file]
-    found = _own_objects(labels, source) if isinstance(source, Path) else in_memory.get(source)
-    true = _own_objects(mask, Path(mask.name))
+    found = objects_beside(source, labels) if isinstance(source, Path) else in_memory.get(source)
+    true = objects_beside(Path(mask.name), mask)
     if is_by_plane(found or labels):
         labels = _as_frames(labels)
     mask = with_axes_of(mask, labels)
     labels = with_axes_of(labels, mask)
     return (
         survey_objects(labels, None, None, found),
-        survey_objects(mask, unlabelled, references.legend, true and conform_mask(labels, true)),
+        survey_objects(mask, unlabelled, references.legend, true),
     )
 
 
@@ -104,13 +100,6 @@ def _as_frames(stack: StoredImage) -> StoredImage:
     """Take every axis of a stack for time, so that each plane is a frame."""
     axes = "T" * len(stack.header.stack_axes)
     return replace(stack, header=replace(stack.header, stack_axes=axes))
-
-
-def _own_objects(classes: StoredImage, path: Path) -> StoredImage | None:
-    """Open the map of objects that goes with one of our maps of classes."""
-    metadata = read_map_metadata(classes)
-    twin = metadata and metadata.kind == "labels" and object_map_of(path)
-    return conform_mask(classes, open_stored(twin, overrides=AS_LABELS)) if twin else None
 
 
 def read_sides(
@@ -164,7 +153,7 @@ def match_file(
             tables[plane, window] = count_pairs(true, _keys(numbers, indices))
         return tables
 
-    scores, miscounted, worst = NO_OBJECTS, 0, []
+    scores, miscounted, worst = NO_OBJECTS, 0, list[WorstPart]()
     outcomes, by_class = np.zeros((2, len(Outcome)), np.int64), np.zeros((3, classes), np.int64)
     for frame in mask.header.volumes(assumed=True):
         tables = {place: table for plane in frame for place, table in count(plane).items()}

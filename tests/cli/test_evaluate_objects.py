@@ -107,6 +107,8 @@ def test_our_objects_are_found_beside_our_classes_and_scored_by_class():
     assert evaluate(labels="instances", masks="labels")["objects"]["f1"] == 1
     assert "--objects" in run("evaluate", "labels/objects", "instances", exit_code=1).stderr
 
+    save_ours("day1/a.tif", stripes("1111022000"), stripes("1122033004"))
+    assert "one has changed" in run("evaluate", "labels", "masks", "--objects", exit_code=1).stderr
     Path("labels/objects/day1/a.tif").unlink()
     assert evaluate(masks="instances")["objects"]["found"] == 2
     assert "connected piece" in run("evaluate", "labels", "instances", "--objects").stdout

@@ -43,4 +43,4 @@ def test_the_series_of_one_file_pair_in_order_with_those_of_one_mask():
         [FoundFile(Path(f"{name}#{n}"), Path(f"{name}#{n}")) for n in (1, 2)]
         for name in ("x.tif", "truth.tif")
     )
-    assert pair(images, masks, False, True).pairs == list(zip(images, masks, strict=True))
+    assert pair(images, masks, True, True).pairs == list(zip(images, masks, strict=True))

@@ -60,14 +60,15 @@ def _merged_over_channels(image: StoredImage, mask: StoredImage) -> StoredImage:
     stroke on any of them counts. Where they differ, a pixel is unlabelled.
     """
     axis, stack = image.channel_axis, image.header.stack_shape
-    if axis is None or mask.header.planes * mask.bands != image.header.planes * image.bands:
+    channels = max(image.bands, image.header.channel_pages)  # of the file, whichever are used
+    if axis is None or mask.header.planes * mask.bands != image.header.planes * channels:
         return mask
     if mask.bands > 1 and mask.channel_axis is None:
         return mask  # a picture in colour
     layers = _band_by_band(mask) if mask.bands > 1 else mask
     if mask.bands > 1 and _is_colour(mask, layers):
         return mask
-    numbering = np.arange(layers.header.planes).reshape(*stack[:axis], image.bands, *stack[axis:])
+    numbering = np.arange(layers.header.planes).reshape(*stack[:axis], channels, *stack[axis:])
     planes = np.moveaxis(numbering, axis, -1).reshape(math.prod(stack), -1).tolist()
 
     def merge(plane: int, window: Window, cache: Cache) -> tuple[Array, Bools]:

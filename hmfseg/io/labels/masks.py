@@ -85,10 +85,11 @@ class MaskReading:
             replace(rows[first], name=name, share=share)
             for first, name, share in zip(firsts, names, shares, strict=True)
         ]
-        values, colours, shown, named = (
-            tuple(each[first] for first in firsts)
-            for each in (old.values, old.colours, self.shown, self.named)
+        values, colours = (
+            tuple(old.values[i] for i in firsts),
+            tuple(old.colours[i] for i in firsts),
         )
+        shown, named = tuple(self.shown[i] for i in firsts), tuple(self.named[i] for i in firsts)
         classes = Classes(values, tuple(names), colours, old.unlabelled, (*own, *rows[len(old) :]))
         new = {index: place for place, group in enumerate(groups) for index in group}
         indices = {

@@ -20,6 +20,7 @@ from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, read_ids, str
 from hmfseg.io.labels.legends import Legend, LegendEntry
 from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
+from hmfseg.io.labels.object_maps import changed_error
 from hmfseg.io.labels.pieces import OpenPlane, Pieces, ReadWindow
 from hmfseg.io.labels.shapes.class_values import BACKGROUND, OBJECT, is_background
 from hmfseg.io.labels.shapes.objects import unpacked
@@ -58,6 +59,7 @@ class ObjectSurvey:
     pieces: Pieces | None = None  # of those numbers, unless they are known to be objects
     values: frozenset[int] = frozenset()  # the first two of those numbers
     is_scattered: bool = False  # most numbers have no piece with half of their pixels
+    object_map: StoredImage | None = None  # which `segment` wrote beside these classes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -117,13 +119,12 @@ def survey_objects(
         summary.counts.update({_code(one): 0 for one in _entries(legend) if is_background(one)})
         return ObjectSurvey(summary, "shapes", numbers)
     if metadata and metadata.kind != "objects":
-        own = object_map and (lambda plane, _: open_ids(object_map)(plane, Cache()))
-        return ObjectSurvey(summarise_labels(mask), "classes", own)
+        return ObjectSurvey(summarise_labels(mask), "classes", object_map=object_map)
     if not metadata and len(_object_entries(legend)) > 1:
         return ObjectSurvey(summarise_mask(mask, listed_codes(legend)), "classes")
 
     gaps = dict.fromkeys(_void_codes(unlabelled, legend), IGNORED)
-    numbers, pieces, values, is_scattered = open_ids(mask), None, [], False
+    numbers, pieces, values, is_scattered = open_ids(mask), None, list[int](), False
     if not metadata:
         pieces = Pieces(mask, numbers)
         values, is_scattered = _spread(pieces, list(gaps))
@@ -207,6 +208,8 @@ def read_objects(
 
     def numbers(survey: ObjectSurvey) -> OpenPlane:
         mask = survey.summary.mask
+        if survey.object_map:
+            return partial(_own_numbers, survey.object_map, reading, mask)
         if survey.pieces and (are_reused or survey.is_scattered):
             return survey.pieces
         return survey.numbers or Pieces(mask, partial(_object_classes, reading, mask))
@@ -217,6 +220,21 @@ def read_objects(
 def open_ids(mask: StoredImage) -> OpenPlane:
     """Return the numbers of an instance mask, as they are stored."""
     return lambda plane, cache: partial(read_ids, mask, plane, cache=cache)
+
+
+def _own_numbers(
+    objects: StoredImage, reading: MaskReading, mask: StoredImage, plane: int, cache: Cache
+) -> ReadWindow:
+    """Return a plane of our map of objects, which must agree with its map of classes."""
+    classes, own = _object_classes(reading, mask, plane, cache), Cache()
+
+    def read(window: Window) -> Array:
+        numbers = objects.read(plane, window, own)[..., 0]
+        if np.any(numbers, where=classes(window) == 0):
+            raise changed_error(objects, mask)
+        return numbers
+
+    return read
 
 
 def _object_classes(

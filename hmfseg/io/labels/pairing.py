@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_volumes
-from hmfseg.io.folders import FoundFile, PathLike, find_images, is_folder, is_foreign
+from hmfseg.io.folders import FoundFile, PathLike, exported_from, find_images, is_folder, is_foreign
 from hmfseg.io.images.stored import reading
 from hmfseg.io.labels.map_metadata import MapMetadata, read_map_metadata
 from hmfseg.io.opening import open_stored
@@ -49,9 +49,11 @@ def find_files(paths: PathLike | Sequence[PathLike]) -> list[FoundFile]:
 def without_foreign(files: list[FoundFile]) -> list[FoundFile]:
     """Drop the files in formats that hmfseg does not read, unless there are no others.
 
-    Tools keep arrays and project files beside the pictures that they export.
+    Tools keep arrays and project files beside the pictures that they export, and a microscope's
+    own file yields to its export too.
     """
-    return [found for found in files if not is_foreign(found.path)] or files
+    natives = exported_from(files)
+    return [found for found in files if not (is_foreign(found.path) or found in natives)] or files
 
 
 def _own_labels(found: FoundFile) -> FoundFile:
@@ -312,15 +314,15 @@ def pair(
 ) -> Pairing:
     """Pair images with masks by name.
 
-    One file given with one file is its pair, whatever the names, and so are their series in order.
+    `one_image` and `one_mask` say that a single file was given, which may hold several series. One
+    file given with one file is its pair, whatever the names, and so are their series in order.
     """
-    are_series = len(images) > 1 and len({file_of(image.path) for image in images}) == 1
-    if (one_image or are_series) and one_mask and len(images) == len(masks):
+    if one_image and one_mask and len(images) == len(masks):
         return Pairing(list(zip(images, masks, strict=True)), [], [])
     if one_image:  # the other masks in the folder are for images that were not asked for
-        stems = {_stem(images[0]), *(_bare_stems(images[0]) if are_labels else ())}
+        stems = {_stem(one) for one in images} | {*(_bare_stems(images[0]) if are_labels else ())}
         wanted = [mask for mask in masks if stems.intersection(_image_stems(mask))]
-        masks = [mask for mask in wanted if not is_same(mask.path, images[0].path)]
+        masks = [mask for mask in wanted if not any(is_same(mask.path, one.path) for one in images)]
         if not masks:
             raise InputError(f"{images[0].path}: no mask has its name")
     return _by_name(images, masks, are_labels)

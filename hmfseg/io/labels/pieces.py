@@ -54,7 +54,7 @@ class Pieces:
         """Return the number and the size of each label of all tiles, and the pairs that touch."""
         cache, total = Cache(), 0
         numbers, sizes = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
-        links = [np.zeros((2, 0), np.int64)]
+        links: list[Indices] = [np.zeros((2, 0), np.int64)]
         for volume in mask.header.volumes(assumed=True):
             before: dict[Window, tuple[Indices, Indices]] = {}  # the last plane, as run lengths
             for plane in volume:

@@ -24,7 +24,9 @@ from hmfseg.io.labels.pairing import (
     without_foreign,
 )
 from hmfseg.io.labels.sources import find_shapes
+from hmfseg.io.labels.whole_files import with_whole_files
 from hmfseg.io.opening import open_stored
+from hmfseg.io.series_paths import file_of
 from hmfseg.io.training_data.arguments import as_lists, is_path
 from hmfseg.settings import TrainSettings
 from hmfseg.units import NO_OVERRIDES, Overrides
@@ -55,7 +57,7 @@ def _find(paths: list[Any], combine: str | None) -> list[FoundFile]:
 
 def _is_one(images: list[Any], files: list[FoundFile]) -> bool:
     """Tell whether one image was given itself, as a file or as a folder of bands."""
-    return len(images) == 1 and [found.path for found in files] == [Path(images[0])]
+    return len(images) == 1 and {file_of(one.path) for one in files} == {file_of(Path(images[0]))}
 
 
 def _refuse(problems: list[tuple[Path, str]]) -> None:
@@ -113,6 +115,7 @@ def _pairs_from_masks(
             found = [
                 m for m in found if not ((f := field_of(m.path)) and f.path.resolve() in fields)
             ]
+        files = with_whole_files(files, found, is_one_mask(masks, found))
         pairing = pair(files, found, _is_one(images, files), is_one_mask(masks, found))
         _refuse(pairing.problems)
         if all(is_same(image.path, mask.path) for image, mask in pairing.pairs):

@@ -133,7 +133,7 @@ def _links_between_planes(sections: StoredImage, header: Header) -> Indices:
             (lower, upper), order = overlaps.pairs, np.argsort(-overlaps.shared, kind="stable")
             best = [order[np.unique(side[order], return_index=True)[1]] for side in (lower, upper)]
             smaller = np.minimum(overlaps.true_areas[lower], overlaps.found_areas[upper])
-            chosen = np.intersect1d(*best)
+            chosen = np.intersect1d(best[0], best[1])
             chosen = chosen[2 * overlaps.shared[chosen] > smaller[chosen]]
             links.append(np.array([overlaps.true[lower[chosen]], overlaps.found[upper[chosen]]]))
     return np.concatenate(links, axis=1)
