@@ -171,7 +171,7 @@ def _count_plane(
         for zone, box, inside in zones.footprints(chosen, window):
             check_cancelled()
             own = indices[box.within(window).slices]
-            pixels = count_classes(own[inside])
+            pixels = count_classes(own[inside]).astype(float)
             if header.size_varies:
                 own = np.where(inside, own, np.uint8(UNLABELLED))
             yield zone, np.array([pixels, class_areas(header, box, own, pixels)])

@@ -7,6 +7,7 @@ wall and across each neck. Basins are then merged where a neck is no gap in a wa
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -126,7 +127,7 @@ class _BasinGraph:
     """The basins, of which 0 is none, and the borders between them."""
 
     summits: Indices  # (basins,): the greatest height in a class of grains, above that class
-    pixels: Indices  # (basins,)
+    pixels: Floats  # (basins,)
     ends: Indices  # (2, borders): the basins on each side
     # Each of these has an entry for each border, which is made of the sides of pixels.
     length: Floats
@@ -139,7 +140,7 @@ class _BasinGraph:
         cls, basins: NumberedObjects, read_heights: ReadKeys, read: ReadKeys, is_grain: Bools
     ) -> "_BasinGraph":
         count, found = basins.count + 1, []
-        summits, pixels = np.zeros(count, np.uint16), np.zeros(count, np.int64)
+        summits, pixels = np.zeros(count, np.uint16), np.zeros(count)
         above = np.zeros((2, 0), np.uint32)
         for _, window, numbers in basins.bands():
             check_cancelled()
@@ -194,8 +195,8 @@ def _sides(first: Array, second: Array, count: int) -> Floats:
 
     Return a code for each pair of basins, and then the rows that a border has in `_BasinGraph`.
     """
-    differs = np.nonzero(first[0] != second[0])
-    numbers, heights = np.stack([first[:, *differs], second[:, *differs]], axis=1).astype(float)
+    differs: Any = ..., *np.nonzero(first[0] != second[0])
+    numbers, heights = np.stack([first[differs], second[differs]], axis=1).astype(float)
     low, saddle = numbers.min(axis=0), heights.min(axis=0)
     depth = (_EDGE - saddle).clip(0) / 2
     rows = low * count + numbers.max(axis=0), np.ones(len(low)), saddle <= _EDGE, depth, saddle

@@ -56,7 +56,7 @@ class ZoneShapes:
             }
             repeated += [name for name, count in Counter(names.values()).items() if count > 1]
             parts = [(one, names.get(one.group or one), _area(one)) for one in layer.annotations]
-            totals = Counter[str | None]()
+            totals: dict[str | None, float] = defaultdict(float)
             for _, name, area in parts:
                 totals[name] += area
             annotations = [
@@ -75,7 +75,8 @@ class ZoneShapes:
         """Lay the zones on each map that they meet or are named for. There must be one."""
         is_alone = not self.path.is_dir()
         is_for_all = is_alone and can_serve_all(self.layers)
-        placed, problems = {}, []
+        placed: dict[FoundFile, dict[Layer, PlacedShapes]] = {}
+        problems = []
         for group in [[one] for one in maps] if is_for_all else [list(maps)]:
             placement = Placement(group, maps.__getitem__, one_image=True)
             placement.place(self.layers, is_alone)
