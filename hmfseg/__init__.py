@@ -11,12 +11,14 @@ __all__ = [
     "Measurements",
     "Mixture",
     "Model",
+    "Sample",
     "Segmentation",
     "TrainingWarning",
     "UnfamiliarWarning",
     "evaluate",
     "load",
     "measure",
+    "sample",
     "train",
 ]
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from hmfseg.api.evaluation import Evaluation, evaluate
     from hmfseg.api.measurements import Measurements, measure
     from hmfseg.api.model import Model, load
+    from hmfseg.api.sampling import Sample, sample
     from hmfseg.api.segmentation import Segmentation
     from hmfseg.api.training import train
     from hmfseg.errors import HmfsegError, TrainingWarning, UnfamiliarWarning
@@ -34,6 +37,7 @@ else:
         "api.evaluation": ("Evaluation", "evaluate"),
         "api.measurements": ("Measurements", "measure"),
         "api.model": ("Model", "load"),
+        "api.sampling": ("Sample", "sample"),
         "api.segmentation": ("Segmentation",),
         "api.training": ("train",),
         "errors": ("HmfsegError", "TrainingWarning", "UnfamiliarWarning"),

@@ -64,6 +64,7 @@ _RANGES = {
     "trees": (1, limits.MAX_TREES),
     "order": (0, 1000),
     "seed": (0, 2**32 - 1),
+    "per_class": (1, limits.MAX_POINTS_PER_CLASS),
     "tile": (1, 2**31),
     "jobs": (1, 1024),
     "min_size": (0, limits.MAX_PIXELS),
@@ -73,6 +74,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "legend": (str | PathLike | Mapping, "a file or a dictionary"),
     "features": (str | PathLike, "a name or a folder"),
     "class_field": (str, "a name"),
+    "crs": (str | Integral, "a code such as EPSG:32616, or map"),
     "unlabelled": (str | Real | tuple, "a mask value, a #rrggbb colour, planes or none"),
     "background": (str | Real, "the name or value of a class, or none"),
     "boundary": (str | Real, "the name or value of a class"),
@@ -193,6 +195,7 @@ class MaskSettings:
     class_field: str | None = None
     rest: str | None = None  # None follows the program that saved the shapes
     objects: bool = False  # each number in a mask, or each shape, is one object
+    crs: str | int | None = None  # of reference points: a code, or "map"
 
     def __post_init__(self) -> None:
         _check_each(self)
@@ -200,6 +203,20 @@ class MaskSettings:
     def check_pictures(self) -> None:
         """Refuse the options that are for shapes."""
         _refuse(bool(self.class_field), "--class-field is for shapes as MASKS")
+        self.check_no_crs()
+
+    def check_no_crs(self) -> None:
+        """Refuse the option that is for points."""
+        _refuse(self.crs is not None, "--crs is for one file of points as MASKS")
+
+
+@dataclass(frozen=True, slots=True)
+class SampleSettings:
+    per_class: int = 50  # points
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_each(self)
 
 
 @dataclass(frozen=True, slots=True)

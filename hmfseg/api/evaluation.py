@@ -99,6 +99,7 @@ def evaluate(
     legend: settings.LegendSource | None = None,
     class_field: str | None = None,
     rest: settings.Rest | None = None,
+    crs: str | int | None = None,
     combine: settings.Combination | None = None,
     jobs: int | None = None,
 ) -> Evaluation:
@@ -113,7 +114,7 @@ def evaluate(
         The maps. An array is (rows, columns) or (planes, rows, columns), and a path is a file or
         a folder.
     masks : Segmentation, array, path or list
-        The truth, as masks or as a file of shapes. Unlabelled pixels are not scored.
+        The truth, as masks, shapes or a CSV file of points. Unlabelled pixels are not scored.
     objects : bool
         Also match and count objects. Each number in a map or mask, or each shape, is one object.
     match : bool
@@ -126,6 +127,8 @@ def evaluate(
         The attribute of a shape that holds its class.
     rest : {"background", "unlabelled"}, optional
         What lies outside all shapes, or outside a cropped mask.
+    crs : str or int, optional
+        The coordinate system of a file of points, such as `"EPSG:32616"`; or `"map"`.
     combine : {"planes"}, optional
         Read the masks of each folder as the planes of one volume.
     jobs : int, optional

@@ -11,6 +11,7 @@ from hmfseg.io.images.ground import class_areas
 from hmfseg.io.images.stored import Cache
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.labels.map_metadata import with_recorded_size
+from hmfseg.io.labels.shapes.points import PointCounts
 from hmfseg.measuring.adjusted import StratifiedEstimates, stratified_estimates
 
 
@@ -20,6 +21,7 @@ class AreaEstimates:
 
     adjusted: StratifiedEstimates  # in the order of `Comparison.classes`
     unit: str
+    points: PointCounts | None
 
 
 def estimate_areas(evaluation: Comparison) -> AreaEstimates | None:
@@ -44,4 +46,6 @@ def estimate_areas(evaluation: Comparison) -> AreaEstimates | None:
                 pixels = np.bincount(indices.ravel(), minlength=UNLABELLED + 1).astype(float)
                 areas = class_areas(header, window, indices, pixels) if unit else pixels
                 np.add.at(mapped, evaluation.columns, areas)
-    return AreaEstimates(stratified_estimates(counts, mapped[:-1]), unit or "pixels")
+    return AreaEstimates(
+        stratified_estimates(counts, mapped[:-1]), unit or "pixels", evaluation.points
+    )

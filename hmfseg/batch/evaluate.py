@@ -35,6 +35,7 @@ from hmfseg.io.labels.masks import (
     read_masks,
 )
 from hmfseg.io.labels.objects import ObjectSurvey
+from hmfseg.io.labels.shapes.points import PointCounts
 from hmfseg.io.labels.summary import MaskSummary, summarise_labels, summarise_mask
 from hmfseg.metrics import Scores
 from hmfseg.settings import MaskSettings
@@ -82,6 +83,7 @@ class Comparison:
     neighbours: dict[StoredImage, list[Neighbour]]  # of the label maps that share ground
     pixels_shared: int  # that were left out of the totals, because a neighbour counts them
     objects: ObjectComparison | None
+    points: PointCounts | None  # if the truth is one file of points
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -219,6 +221,7 @@ def evaluate(
         neighbours,
         sum(int((counts.pixels - counts.own_pixels).sum()) for _, counts in counted),
         objects,
+        references.points,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from hmfseg.batch.label_maps import by_name
@@ -15,6 +16,8 @@ from hmfseg.io.labels.orientation import oriented_like
 from hmfseg.io.labels.painted_shapes import draw_labels
 from hmfseg.io.labels.pairing import Pairing, find_masks, is_file, is_one_mask, pair
 from hmfseg.io.labels.shapes.files import has_shape_suffix
+from hmfseg.io.labels.shapes.masks import draw_masks
+from hmfseg.io.labels.shapes.points import PointCounts, is_point_table, read_truth
 from hmfseg.io.labels.sources import find_shapes
 from hmfseg.io.opening import open_stored
 from hmfseg.settings import MaskSettings
@@ -35,6 +38,7 @@ class References:
     sources: dict[FoundFile, Path | StoredImage]  # each label map as it was given
     are_shapes: bool = False
     are_points: bool = False
+    points: PointCounts | None = None  # if the truth is one file of points
 
 
 def name_of(maps: Maps) -> str:
@@ -52,7 +56,11 @@ def find_references(
     """
     labels, masks = _listed(labels), _listed(masks)
     for label_map in labels:
-        if isinstance(label_map, Path) and is_file(label_map) and has_shape_suffix(label_map):
+        if (
+            isinstance(label_map, Path)
+            and is_file(label_map)
+            and (has_shape_suffix(label_map) or is_point_table(label_map))
+        ):
             raise InputError(f"{label_map}: shapes can only be the truth, which comes second")
     sources = _sources(labels)
     maps, places = list(sources), [mask for mask in masks if isinstance(mask, Path)]
@@ -60,20 +68,25 @@ def find_references(
     is_folder_of_maps = len(labels) == 1 and isinstance(labels[0], Path) and not is_file(labels[0])
     is_one_map = len(labels) == 1 and not is_folder_of_maps
 
-    if len(places) == len(masks) and (files := find_shapes(places, maps)):
-        drawn = draw_labels(
-            places,
-            files,
-            maps,
-            lambda found: open_stored(sources[found]),
-            settings,
-            is_one_map,
-            is_file(places),
-            are_labels=True,
-            by_name=not match,
-        )
+    tables = list(filter(is_point_table, places))
+    if tables and len(masks) > 1:
+        raise InputError(f"{tables[0]}: a table of points must be the only truth")
+    if len(places) == len(masks) and (files := tables or find_shapes(places, maps)):
+
+        @cache
+        def open_map(found: FoundFile) -> StoredImage:
+            return open_stored(sources[found])
+
+        given, points = (files, maps, open_map, settings, is_one_map, is_file(places)), None
+        if len(places) == 1 and files == places:
+            layers, points = read_truth(files[0], maps, open_map, settings)
+            drawn = draw_masks(*given, are_labels=True, by_name=not match, layers=layers)
+        else:
+            settings.check_no_crs()
+            drawn = draw_labels(places, *given, are_labels=True, by_name=not match)
         rest = drawn.without_mask, drawn.problems, drawn.legend, sources
-        return References(list(drawn.pairs), drawn.pairs.__getitem__, *rest, True, drawn.are_points)
+        pairs = drawn.pairs
+        return References(list(pairs), pairs.__getitem__, *rest, True, drawn.are_points, points)
 
     settings.check_pictures()
     truths = _sources(masks, combine)

@@ -19,6 +19,7 @@ COMMANDS = (
     "train",
     "paint",
     "segment",
+    "sample",
     "evaluate",
     "measure",
     "score",

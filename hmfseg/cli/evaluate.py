@@ -25,6 +25,11 @@ from hmfseg.units import Overrides
 @options.legend
 @options.class_field
 @options.rest
+@click.option(
+    "--crs",
+    metavar="CODE|map",
+    help="The coordinate system of a file of points, such as EPSG:32616, or that of the maps.",
+)
 @click.option("--html", metavar="FILE", type=options.PATH, help="Also write the report as a page.")
 @click.option(
     "--images",
@@ -45,6 +50,7 @@ def evaluate(
     legend: Path | None,
     class_field: str | None,
     rest: str | None,
+    crs: str | None,
     html: Path | None,
     images: Path | None,
     combine: str | None,
@@ -56,7 +62,8 @@ def evaluate(
 
     LABELS and MASKS are each a file or a folder, and are paired by name. Unlabelled pixels of
     the masks are not scored. The mean IoU is over the classes present in MASKS. MASKS may be
-    shapes, as for train. If they are points, each class's area is also corrected for the errors.
+    shapes, as for train. If they are points, which may be in a CSV file, each class's area is also
+    corrected for the errors.
 
     \b
     Examples:
@@ -90,7 +97,7 @@ def evaluate(
             masks,
             match=match,
             combine=combine,
-            settings=MaskSettings(unlabelled, legend, class_field, rest, objects),
+            settings=MaskSettings(unlabelled, legend, class_field, rest, objects, crs),
             jobs=jobs or usable_cores(),
             progress=progress,
             on_failure=console.error,

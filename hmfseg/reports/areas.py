@@ -13,11 +13,15 @@ _FEW_POINTS = 20  # in a class of the map; with fewer, a normal interval is too 
 
 def area_data(names: list[str], areas: AreaEstimates) -> dict[str, Any]:
     """Return the corrected areas and accuracies for --json."""
-    found = areas.adjusted
+    found, given = areas.adjusted, areas.points
+    used = int(found.points.sum())
     estimates = ("area", "users_accuracy", "producers_accuracy")
     return {
         "area_unit": areas.unit,
-        "points": int(found.points.sum()),
+        "points": used,
+        "points_without_class": given and given.without_class,
+        "points_left_out": given and max(given.total - given.without_class - used, 0),
+        "assumed_crs": given and given.assumed_crs,
         "accuracy": found.accuracy[0],
         "accuracy_ci95": found.accuracy[1],
         "classes": [
@@ -72,6 +76,18 @@ def area_remarks(data: dict[str, Any]) -> Iterator[str]:
         f"from {counted(data['points'], 'point')}."
     )
     yield "Intervals are 95%, and hold only for points placed at random, overall or by map class."
+    if blank := data["points_without_class"]:
+        yield (
+            f"Left out, with no class: {counted(blank, 'point')}. That biases the areas if they "
+            "were skipped for being hard to label."
+        )
+    if others := data["points_left_out"]:
+        yield (
+            "Left out, as off the maps, on an unlabelled pixel or on that of another point: "
+            f"{counted(others, 'point')}."
+        )
+    if crs := data["assumed_crs"]:
+        yield f"Coordinates were read as {crs}, which puts every point on a map; see --crs."
     for least, most, saying in (
         (0, 2, "Under 2 points, so allowed for with the widest intervals"),
         (2, _FEW_POINTS, f"Under {_FEW_POINTS} points, so intervals may be too narrow"),

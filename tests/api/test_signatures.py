@@ -28,12 +28,13 @@ COMMANDS = {
         set(),
     ),
     "score": (hmfseg.Model.score, settings.ScoreSettings, {"versus"}, set()),
+    "sample": (hmfseg.sample, settings.SampleSettings, set(), set()),
     "evaluate": (hmfseg.evaluate, settings.MaskSettings, {"html", "images"}, set()),
     "measure": (hmfseg.measure, settings.MeasureSettings, {"vectors"}, set()),
 }
 METHODS = [hmfseg.Model.save, hmfseg.Model.describe, hmfseg.Segmentation.save]
 FUNCTIONS = [*(row[0] for row in COMMANDS.values()), *METHODS, hmfseg.load]
-FUNCTIONS += [hmfseg.Segmentation.to_xarray]
+FUNCTIONS += [hmfseg.Sample.save, hmfseg.Segmentation.to_xarray]
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -46,13 +46,15 @@ def draw_masks(
     one_file: bool,
     are_labels: bool = False,
     by_name: bool = False,
+    layers: Sequence[Layer] | None = None,
 ) -> DrawnMasks:
     """Rasterize files of shapes into a mask for each image that they are for.
 
     If the images `are_labels`, classes take their values from them; `by_name` insists on it.
+    `layers` are those of the files, if they have been read.
     """
     placement = Placement(images, open_image, one_image, must_fit=True)
-    layers = with_classes(placement.read(files), settings)
+    layers = with_classes(placement.read(files) if layers is None else layers, settings)
     if settings.objects:
         layers = as_objects(layers, keep_names=settings.class_field is not None)
     annotations = [annotation for layer in layers for annotation in layer.annotations]
@@ -74,7 +76,8 @@ def draw_masks(
     )
     labels = list(dict.fromkeys(annotation.label for annotation in used if annotation.label))
     if not labels:
-        raise InputError(_empty(files))
+        missed = f"{files[0]}: by their coordinates, its shapes lie outside every image"
+        raise InputError(missed if annotations else _empty(files))
     labels += [BACKGROUND] * (settings.objects or any(has_background.values()))
     records = [read_map_metadata(placement.opened[image]) for image in placed] if are_labels else []
     recorded = dict.fromkeys(
