@@ -26,7 +26,8 @@ from hmfseg.measuring.runs import components_of, overlapping, ranges
 from hmfseg.threads import check_cancelled
 from hmfseg.windows import Window
 
-BAND_PIXELS = 2**20  # more would save calls, and take more memory on a speckled map
+BAND_PIXELS = 2**19  # more would save calls, and take more memory on a speckled map
+_STRIDE, _PRIME = 1_327_217_885, 2**31 - 1  # of the hash that settles ties
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,7 +246,7 @@ def _merge(
                     found += 1
                 lengths[other] += borders[end // 2]
             end = following[end]
-        key = _longest_border(near[:found], keys, lengths)
+        key = _longest_border(near[:found], keys, lengths, firsts[patch])
         if waits[patch] or not found:
             continue
         keys[patch] = key
@@ -264,9 +265,12 @@ def _merge(
 
 
 @inline
-def _longest_border(near: Indices, keys: Indices, lengths: Floats) -> int:
-    """Return the key with the longest border, or the lowest of such, and reset `lengths` to 0."""
-    best, longest = -1, 0.0
+def _longest_border(near: Indices, keys: Indices, lengths: Floats, place: int) -> int:
+    """Return the key with the longest border, and reset `lengths` to 0.
+
+    A hash of the patch's place settles a tie, since any order of keys would bias their areas.
+    """
+    best, longest = -1, (0.0, 0)
     for first in near:
         if lengths[first]:  # a patch has neighbours of few keys, so each gets a pass of its own
             key, length = keys[first], 0.0
@@ -274,6 +278,7 @@ def _longest_border(near: Indices, keys: Indices, lengths: Floats) -> int:
                 if keys[other] == key:
                     length += lengths[other]
                     lengths[other] = 0
-            if length > longest or (length == longest and key < best):
-                best, longest = key, length
+            claim = length, ((place + _STRIDE * key) % _PRIME) ** 2 % _PRIME
+            if claim > longest:
+                best, longest = key, claim
     return best

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from skimage.measure import label
 
@@ -26,7 +26,10 @@ def slow_sieve(volume, least, faces=(1, 1, 1), weights=None):
                     beside = (np.roll(own, step, axis) & ~own)[1:-1, 1:-1, 1:-1]
                     np.add.at(borders, keys[beside & (keys != GAP)], face)
             if sizes[patch] < least and borders.any():
-                keys[patches == patch] = borders.argmax()
+                place, prime = int((patches == patch).argmax()), 2**31 - 1
+                tied = np.flatnonzero(borders == borders.max()).tolist()
+                chosen = max(tied, key=lambda key: pow(place + 1_327_217_885 * key, 2, prime))
+                keys[patches == patch] = chosen
                 break
         else:
             return keys.swapaxes(0, 1)
@@ -52,6 +55,12 @@ def test_any_bands_give_the_result_of_merging_one_patch_at_a_time(monkeypatch, s
         found = keys.copy()
         Sieve(least, faces).apply(found, range(len(keys)))
         assert_array_equal(found, expected)
+
+
+def test_no_class_is_favoured():
+    keys = np.random.default_rng(0).integers(0, 4, (1, 200, 200), np.uint8)
+    Sieve(5).apply(keys, range(1))
+    assert_allclose(np.bincount(keys.ravel()) / keys.size, 0.25, atol=0.02)
 
 
 def test_pixels_may_differ_in_size(monkeypatch):
