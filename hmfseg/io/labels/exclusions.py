@@ -18,7 +18,7 @@ from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError, UsageError
 from hmfseg.io.bands import slice_files
 from hmfseg.io.folders import is_folder
-from hmfseg.io.images.combined import _quality_window
+from hmfseg.io.images.combined import quality_window
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import format_code, mask_windows, read_runs
 from hmfseg.io.labels.map_metadata import read_map_metadata
@@ -141,7 +141,7 @@ class Excluded:
         mask, cache = self._mask, self._cache
         plane %= mask.header.planes
         if self._values == "quality":
-            has_data, is_cloud = _quality_window(mask, plane, window, cache)
+            has_data, is_cloud = quality_window(mask, plane, window, cache)
             found = is_cloud | ~has_data
         else:
             numbers = self._numbers(plane, window)
