@@ -1,7 +1,7 @@
 """`hmfseg.measure`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from hmfseg.batch.measure_maps import measure_in_memory
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile, is_folder
 from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.training_data.combination import as_labelled
 from hmfseg.threads import usable_cores
 
 
@@ -143,6 +144,8 @@ def measure(
     chosen = settings.MeasureSettings(**options_of(settings.MeasureSettings, locals() | for_files))
     chosen.check_images(images is not None)
     items, pictures = listed(labels, "labels"), [] if images is None else listed(images, "images")
+    if pictures and chosen.combine == "bands":  # a map may be that of a series of dates
+        chosen = replace(chosen, combine=as_labelled(pictures, items, "bands"))
     items, pictures = as_many(items, pictures), as_many(pictures, items)
     opened = label_maps(items, "label map", pictures)
     found, own_legend = find_label_maps(opened, chosen)

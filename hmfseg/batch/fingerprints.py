@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from hmfseg.errors import InputError
-from hmfseg.io.bands import band_files, quality_files, slice_files
+from hmfseg.io.bands import slice_files
 from hmfseg.io.format_table import folder_format, format_of
 from hmfseg.io.formats.gdal.companions import companions, sidecars
 from hmfseg.io.images.stored import reading
@@ -23,21 +24,21 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def fingerprint(path: Path) -> str:
+def fingerprint(path: Path, parts: Sequence[Path] = ()) -> str:
     """Return a text that changes with an input or its sidecars, and ends in its path.
 
     It is made from sizes and times, so no pixel is read. No tool can set ctime back.
+    `parts` are the files of an image that `--combine` makes.
     """
     file = file_of(path)
     if not os.access(file, os.F_OK):
         return "missing"
-    if path.is_dir():  # its own times change with whatever else is put in it
-        if folder_format(path):
-            parts = map(_chunk_fingerprint, files_of(path, labels=False))
+    if parts or path.is_dir():  # a folder's own times change with whatever else is put in it
+        if folder_format(path) and not parts:
+            each = map(_chunk_fingerprint, files_of(path, labels=False))
         else:
-            files = {*band_files(path), *quality_files(path), *slice_files(path)}
-            parts = map(fingerprint, sorted({*files, *path.glob("MTD_MSIL*.xml")}))
-        listed = os.fsencode("".join(parts))
+            each = map(fingerprint, parts or slice_files(path))
+        listed = os.fsencode("".join(each))
         return f"0 0 {hashlib.sha256(listed).hexdigest()[:16]} {path.resolve()}"
     status, others = file.stat(), sidecars(file)
     if path.suffix.lower() == ".shp":

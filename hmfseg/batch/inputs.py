@@ -1,6 +1,7 @@
 """Finding the images of a batch."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -8,8 +9,15 @@ from hmfseg.batch.fingerprints import digest
 from hmfseg.batch.journal import NAME, Journal
 from hmfseg.batch.runner import Failure
 from hmfseg.errors import InputError
-from hmfseg.io.bands import as_scenes
-from hmfseg.io.folders import FoundFile, exported_from, find_images, is_foreign, unreadable
+from hmfseg.io.bands import as_scenes, source_files
+from hmfseg.io.folders import (
+    FoundFile,
+    exported_from,
+    find_images,
+    is_folder,
+    is_foreign,
+    unreadable,
+)
 from hmfseg.io.format_table import map_format_of
 from hmfseg.io.series_paths import file_of
 
@@ -41,6 +49,15 @@ def find_inputs(
     if not images and not failures:
         raise InputError(f"{paths[0]}: holds only maps that hmfseg wrote")
     return list(dict.fromkeys(images)), failures
+
+
+def combined_files(path: Path, combine: str | None) -> list[Path]:
+    """List the files that `--combine` makes an image of, without any maps written among them."""
+    files = []
+    with suppress(OSError):  # it fails by name when it is opened
+        files = source_files(path, combine) if combine else []
+    found = [FoundFile(file, file) for file in files]
+    return [each.path for each in _without_results(path, found)] if is_folder(path) else files
 
 
 def _without_results(root: Path, images: list[FoundFile]) -> list[FoundFile]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,12 +40,12 @@ class Masking:
             own = replace(own, source=own.source.absolute())
         return Masking(region.absolute() if isinstance(region, Path) else region, own)
 
-    def fingerprint(self, image: Path) -> str:
+    def fingerprint(self, image: Path, parts: Sequence[Path] = ()) -> str:
         """Return the fingerprint of an image, which also changes with these masks."""
         if not self.files:
-            return fingerprint(image)
+            return fingerprint(image, parts)
         masks = repr((*map(fingerprint, self.files), self.exclusion and self.exclusion.values))
-        return f"{hashlib.sha256(os.fsencode(masks)).hexdigest()[:16]}:{fingerprint(image)}"
+        return f"{hashlib.sha256(os.fsencode(masks)).hexdigest()[:16]}:{fingerprint(image, parts)}"
 
 
 NO_MASKING = Masking()

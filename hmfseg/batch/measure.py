@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,7 @@ from hmfseg.extras import require
 from hmfseg.io.atomic import writing
 from hmfseg.io.folders import FoundFile, is_foreign
 from hmfseg.io.labels.masks import parse_unlabelled
+from hmfseg.io.training_data.combination import as_labelled
 from hmfseg.measuring.background import Background
 from hmfseg.measuring.fractions import Tally
 from hmfseg.measuring.objects import ClassifiedMap, MapMeasurer
@@ -94,6 +95,10 @@ class MeasureJob:
         maps, self.legend = find_label_maps([labels], settings)
         self.maps = {found: MapInput(found.path) for found in maps}
         if images:
+            if settings.combine == "bands":  # a map may be that of a series of dates
+                self.settings = settings = replace(
+                    settings, combine=as_labelled(images, labels, "bands")
+                )
             paired = find_intensity_images([images], maps, settings.combine)
             self.maps = {
                 found: MapInput(found.path, paired[found]) for found in maps if found in paired

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hmfseg.batch.folder import OutputFolder, WriteSummary
-from hmfseg.batch.inputs import find_inputs
+from hmfseg.batch.inputs import combined_files, find_inputs
 from hmfseg.batch.maps import OutputMaps
 from hmfseg.batch.masking import Masking
 from hmfseg.batch.outputs import Target, plan_targets
@@ -78,19 +79,21 @@ class SegmentJob:
         exclude_values: "Values | None" = None,
     ) -> None:
         self.maps = maps
-        found, self.bad_inputs = find_inputs(images, maps.settings.combine)
+        found, self.bad_inputs = find_inputs(images, maps.overrides.combine)
         maskings: dict[FoundFile, Masking] = {}
         if region or exclude:
             from hmfseg.batch.regions import pair_masks  # late, for a quick start
 
-            overrides = maps.settings.overrides
+            overrides = maps.overrides
             maskings, unpaired = pair_masks(found, region, exclude, exclude_values, overrides)
             found, self.bad_inputs = list(maskings), [*self.bad_inputs, *unpaired]
         self.targets = plan_targets(found, maps.suffixes, maskings)
         self._taken: set[Target] = set()  # whose names hold the maps of another run
         self.folder = OutputFolder(output, maps.recipe(), overwrite, resume)
         masks = {file for masking in maskings.values() for file in masking.files}
-        self.folder.check(self.targets, [maps.saved.path, *masks])
+        combine = maps.overrides.combine
+        self._parts = {each: combined_files(each.image.path, combine) for each in self.targets}
+        self.folder.check(self.targets, [maps.saved.path, *masks, *chain(*self._parts.values())])
 
     def run(self, runner: Runner, write_summary: WriteSummary) -> list[SegmentedImage]:
         """Segment the images and summarise the folder. Return those that succeed, in order."""
@@ -114,7 +117,7 @@ class SegmentJob:
         """Sort the images into those that --resume may skip, and those that are still to do."""
         done, pending = {}, []
         for number, target in enumerate(self.targets, 1):
-            source = target.masking.fingerprint(target.image.path)
+            source = target.masking.fingerprint(target.image.path, self._parts[target])
             try:
                 if statistics := self.folder.finished_statistics(target, source):
                     done[target] = self._result(target, statistics, skipped=True)
