@@ -18,6 +18,7 @@ from hmfseg.io.maps import specs
 from hmfseg.io.maps.writing import open_map
 from hmfseg.windows import Window
 from tests import object_oracle as oracle
+from tests.batch import discs
 from tests.cli.scenes import error_of, run, run_json, save
 from tests.io.scenes import save_geo
 from tests.io.shapes.drawings import feature, save_json
@@ -164,3 +165,18 @@ def test_the_page_shows_each_kind_of_error_in_its_colour():
     save("images/<b>.png", 40 * stripes("1122330444444055066000"))
     evaluate("--html", "over.html", "--images", "images")
     assert Path("over.html").read_text().count("image/jpeg") == 2
+
+
+def test_a_result_in_memory_scores_as_its_files_do_in_a_folder_of_cellposes():
+    states = discs.states((48, 96), [(24, 20, 1), (24, 40, 1), (24, 75, 2)])
+    true = (states > 0) * np.digitize(np.arange(96), [0, 31, 60])
+    save("x/a.png", discs.picture(states))
+    save("x/a_masks.png", np.dstack([true] * 3).astype(np.uint8))
+    run("segment", discs.save_model("model.hmf"), "x", "-o", "labels", "--jobs", 1)
+    data = evaluate(masks="x")
+    assert (data["objects"]["f1"], data["objects"]["found"]) == (1, 3)
+    assert [Path(image["path"]).name for image in data["images"]] == ["a.png"]
+    result = hmfseg.load("model.hmf").segment("x/a.png")
+    scores = hmfseg.evaluate(result, "x", objects=True)
+    assert scores.objects["thresholds"] == data["objects"]["thresholds"]
+    assert hmfseg.evaluate(true, result, objects=True).objects["f1"] == 1

@@ -52,7 +52,7 @@ def areas(numbers):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "top"), [("uint8", 255), ("uint16", 65535), ("uint32", 2**31 - 1), ("float32", 255)]
+    ("dtype", "top"), [("uint8", 255), ("uint16", 65535), ("uint32", 2**32 - 1), ("float32", 255)]
 )
 def test_every_number_but_zero_is_an_object(dtype, top):
     names, numbers = read_mask(np.where(BALLS == 9, top, BALLS).astype(dtype))
@@ -258,3 +258,20 @@ def test_a_multipolygon_is_one_object_and_a_serial_attribute_no_class():
     save_layer("z.gpkg", [Point(3, 3), Point(9, 9)], species=["oak", "oak"])
     with pytest.raises(InputError, match="needs outlines"):
         read("a.tif", "z.gpkg")
+
+
+def test_shapes_that_may_leave_objects_out_ask_what_the_rest_is():
+    blank("a.png")
+    rois("a.zip", {}, {"name": "background"})
+    with pytest.raises(InputError, match="--rest unlabelled"):
+        read("a.png", "a.zip")
+    assert np.count_nonzero(read("a.png", "a.zip", rest="unlabelled")[1][0] >= 0) == 40
+
+    corner = [
+        {"left": x % 7, "right": x % 7 + 1, "top": x // 7, "bottom": x // 7 + 1} for x in range(28)
+    ]
+    with pytest.raises(InputError, match="all lie in"):
+        read("a.png", rois("a.zip", *corner))
+    region = {"name": "background", "left": 0, "right": 10, "bottom": 10}
+    (numbers,) = read("a.png", rois("a.zip", *corner, region))[1]
+    assert (len(areas(numbers)), np.count_nonzero(numbers >= 0)) == (28, 100)

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.labels.pairing import find_files, find_maps, find_masks, pair
-from tests.io.shapes.drawings import blank
+from tests.cli.scenes import save
+from tests.io.shapes.drawings import blank, training_set
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -44,3 +46,11 @@ def test_the_series_of_one_file_pair_in_order_with_those_of_one_mask():
         for name in ("x.tif", "truth.tif")
     )
     assert pair(images, masks, True, True).pairs == list(zip(images, masks, strict=True))
+
+
+def test_nnunets_channels_are_one_image_when_combined():
+    blank(*(f"images/{case}_000{channel}.png" for case in "xy" for channel in (0, 1)))
+    for case in "xy":
+        save(f"masks/{case}.png", np.tri(40, 60, dtype=np.uint8))
+    found = training_set("images", "masks", combine="bands")
+    assert (len(found.examples), found.channels) == (2, 2)

@@ -133,8 +133,8 @@ def _codes(mask: StoredImage, numbers: Array, has_alpha: bool) -> Indices:
         gaps[(numbers == mask.transparent).all(axis=1)] = TRANSPARENT
     gaps[opacity == 0] = TRANSPARENT
     numbers[gaps != 0] = 0
-    if numbers.max() >= 2**31:
-        raise InputError(f"{mask.name}: holds {numbers.max():g}, which is too large for a class")
+    if numbers.max() >= COLOUR:
+        raise too_large_error(mask, numbers.max())
     whole = numbers.astype(np.int64)
     if (fractions := numbers[whole != numbers]).size:
         raise InputError(
@@ -148,6 +148,11 @@ def _codes(mask: StoredImage, numbers: Array, has_alpha: bool) -> Indices:
         rgb = np.minimum(rgb >> 8, 255) if rgb.max() > 255 else rgb
         codes[is_colour] = COLOUR | rgb[:, 0] << 16 | rgb[:, 1] << 8 | rgb[:, 2]
     return np.where(gaps != 0, gaps, codes)
+
+
+def too_large_error(mask: StoredImage, number: float) -> InputError:
+    """Return the error for a number of over 31 bits, or 32 in a mask of objects."""
+    return InputError(f"{mask.name}: holds {number:g}, which is too large for a class")
 
 
 def _threshold(mask: StoredImage, numbers: Array, has_alpha: bool) -> Array:

@@ -40,8 +40,8 @@ def instances_error(mask: StoredImage) -> InputError:
 
 
 def strokes_error(name: object) -> InputError:
-    """Return the error for one of the painter's files where objects are expected."""
-    return InputError(f"{name}: holds the painter's strokes, but --objects needs whole objects")
+    """Return the error for the painter's or ilastik's strokes where objects are expected."""
+    return InputError(f"{name}: holds brush strokes, but --objects needs whole objects")
 
 
 def numbers_are_objects(mask: StoredImage, listed: Collection[int] = ()) -> bool:

@@ -107,6 +107,7 @@ def _cellpose_masks(files: list[FoundFile]) -> list[FoundFile]:
         for found in files
         if _stem(found).endswith(_CELLPOSE_SUFFIXES)
         and any((found.path.parent, stem) in present for stem in _image_stems(found)[1:])
+        and not map_metadata_of(found.path)
     }
     return [found for found in files if found.path.parent not in shared or has_mask_suffix(found)]
 
@@ -228,7 +229,7 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
     """Pair by stem, else by stem and suffix; in the same subfolder, else in any."""
     images, masks = _told_apart(_without_cellpose_extras(images), masks)
     by_place: dict[tuple[str | None, str], list[FoundFile]] = defaultdict(list)
-    for image in images:
+    for image in _without_maps_of_masks(images) if are_labels else images:
         for folder in (_folded(image.relative.parent), None):
             by_place[folder, _stem(image)].append(image)
     if are_labels:  # another program's label maps may carry a suffix too
@@ -270,6 +271,17 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
             message = f"{image.path}: has two masks, {found[0].path} and {found[1].path}"
             problems.append((found[1].path, message))
     return Pairing(pairs, [image for image in images if image not in masks_of], problems)
+
+
+def _without_maps_of_masks(maps: list[FoundFile]) -> list[FoundFile]:
+    """Drop the maps that `segment` made of masks, because those lay among the images."""
+    present = {(found.path.parent, _stem(found)) for found in maps}
+    return [
+        found
+        for found in maps
+        if not any((found.path.parent, stem) in present for stem in _bare_stems(found))
+        or not map_metadata_of(found.path)
+    ]
 
 
 def _second_channel(image: FoundFile, mask: FoundFile) -> tuple[str | None, str]:

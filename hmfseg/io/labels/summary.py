@@ -19,6 +19,7 @@ from hmfseg.io.labels.codes import (
     code_colour,
     mask_windows,
     read_runs,
+    too_large_error,
 )
 from hmfseg.io.labels.instances import (
     FEWEST_INSTANCES,
@@ -77,6 +78,8 @@ def summarise_mask(
                 if not is_open and numbers_are_objects(mask, listed):
                     return MaskSummary(mask, has_instances=True)
             codes = np.array(runs.codes)
+            if (large := codes[codes >> 31 == 1]).size:
+                raise too_large_error(mask, large[-1])
             if painted and not metadata and len(codes) > 1:
                 codes[_inspect(found, runs, listed)] = BLENDED
             _count(found, runs, codes, window)

@@ -52,6 +52,7 @@ class Program:
     is_upright: bool = False  # it applies an image's EXIF orientation before showing it
     is_ordered: bool = False  # the author chose which shape lies on top
     has_background: bool = False  # what lies outside all shapes is background
+    has_strokes: bool = False  # its shapes are brush strokes, which outline nothing
     has_several_files: bool = False  # one image's shapes may be spread over several files
 
 

@@ -20,7 +20,7 @@ from hmfseg.io.labels.shapes.annotations import (
     bitmap_annotation,
 )
 
-ILASTIK = Program("ilastik", is_ordered=True)
+ILASTIK = Program("ilastik", has_strokes=True, is_ordered=True)
 _OBJECT_WORKFLOW = "Object Classification (from pixel classification)"
 
 

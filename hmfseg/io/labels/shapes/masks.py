@@ -16,10 +16,9 @@ from hmfseg.io.labels.shapes.class_values import (
     BACKGROUND,
     check_shared_names,
     clean_name,
-    is_background,
     numbered,
 )
-from hmfseg.io.labels.shapes.objects import as_objects, rasterize_objects
+from hmfseg.io.labels.shapes.objects import as_objects, lie_on_background, rasterize_objects
 from hmfseg.io.labels.shapes.overlaps import Overlaps
 from hmfseg.io.labels.shapes.placement import Placement
 from hmfseg.io.labels.shapes.rasterize import rasterize
@@ -67,7 +66,7 @@ def draw_masks(
     if not placed:
         raise InputError(placement.problems[0][1] if placement.problems else _empty(files))
 
-    has_background = {image: _has_background(list(own), settings) for image, own in placed.items()}
+    on_background = _on_background(placement, settings)
     used = (
         annotation
         for own in placed.values()
@@ -78,7 +77,7 @@ def draw_masks(
     if not labels:
         missed = f"{files[0]}: by their coordinates, its shapes lie outside every image"
         raise InputError(missed if annotations else _empty(files))
-    labels += [BACKGROUND] * (settings.objects or any(has_background.values()))
+    labels += [BACKGROUND] * (settings.objects or bool(on_background))
     records = [read_map_metadata(placement.opened[image]) for image in placed] if are_labels else []
     recorded = dict.fromkeys(
         entry for metadata in records if metadata for entry in metadata.entries
@@ -95,7 +94,7 @@ def draw_masks(
     draw = rasterize_objects if settings.objects else rasterize
     for image in filter(placed.__contains__, images):
         stored, name = placement.opened[image], str(next(iter(placed[image])).path)
-        rest = codes[BACKGROUND] if has_background[image] else UNCOVERED
+        rest = codes[BACKGROUND] if image in on_background else UNCOVERED
         mask = draw(name, stored, overlaps.stack(placed[image], stored.header), codes, rest)
         pairs[image] = stored, conform_mask(stored, mask)
     overlaps.check()
@@ -112,16 +111,14 @@ def draw_masks(
     )
 
 
-def _has_background(layers: Sequence[Layer], settings: MaskSettings) -> bool:
-    """Tell whether what lies outside all of an image's shapes is background.
-
-    Around objects it is, unless the author marked the background or the regions that are complete.
-    """
+def _on_background(placement: Placement, settings: MaskSettings) -> set[FoundFile]:
+    """Return the images in which what lies outside all shapes is background."""
+    placed = placement.placed
     if settings.rest:
-        return settings.rest == "background"
-    labels = (one.label for layer in layers for one in layer.annotations if one.label)
-    is_unmarked = settings.objects and not any(map(is_background, labels))
-    return is_unmarked or all(layer.program.has_background for layer in layers)
+        return set(placed if settings.rest == "background" else ())
+    if settings.objects:
+        return lie_on_background(placed, placement.opened)
+    return {image for image in placed if all(one.program.has_background for one in placed[image])}
 
 
 def with_classes(layers: Sequence[Layer], settings: MaskSettings) -> list[Layer]:

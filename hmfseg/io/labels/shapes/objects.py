@@ -1,5 +1,6 @@
 """Shapes as objects: which make one together, which are regions, and a mask of their numbers."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -10,9 +11,11 @@ import numpy as np
 
 from hmfseg.arrays import Array, Indices
 from hmfseg.errors import InputError
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import IGNORED, mask_windows
+from hmfseg.io.labels.instances import FEWEST_INSTANCES, strokes_error
 from hmfseg.io.labels.legends import LegendEntry
 from hmfseg.io.labels.pieces import OpenPlane, join
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer
@@ -24,6 +27,7 @@ from hmfseg.windows import Window
 
 _UNLABELLED = LegendEntry(IGNORED, "")
 _NUMBER_SHIFT = 32  # a pixel holds its object's number above its class's code
+_SMALL_PART = 0.1  # of the images: many objects that all lie in less were drawn in a part alone
 _SERIAL = re.compile(r"[\s_#.-]*\d+$")
 
 
@@ -42,6 +46,8 @@ def as_objects(layers: Sequence[Layer], keep_names: bool) -> list[Layer]:
 
     A region becomes background, and a crowd or a point becomes unlabelled.
     """
+    if painted := next((layer for layer in layers if layer.program.has_strokes), None):
+        raise strokes_error(painted.path)
     drawn = [one for layer in layers for one in layer.annotations if is_object(one.label)]
     if drawn and all(one.geometry == "points" for one in drawn):
         raise InputError(f"{layers[0].path}: has only points, but --objects needs outlines")
@@ -84,6 +90,47 @@ def _without_serial_numbers(layers: Sequence[Layer]) -> dict[LegendEntry | None,
                     repeated.add(name_key(bare))
     counting = [own for name, own in families.items() if len(own) > 1 and name not in repeated]
     return {label: bare for own in counting for label, bare in own.items()}
+
+
+def lie_on_background(
+    placed: Mapping[FoundFile, Mapping[Layer, PlacedShapes]],
+    images: Mapping[FoundFile, StoredImage],
+) -> set[FoundFile]:
+    """Return the images in which all that is outside the shapes is background, with no --rest.
+
+    That is so unless regions say where the objects were outlined. If the shapes suggest that
+    others were left out, this raises an InputError.
+    """
+    whole, objects, covered, pixels = set(), 0, 0, 0
+    for image, layers in placed.items():
+        if all(layer.program.has_background for layer in layers):
+            whole.add(image)
+            continue
+        shapes, path = PlacedShapes.joined(list(layers.values())), next(iter(layers)).path
+        boxes = shapes.boxes[[is_object(one.label) for one in shapes.annotations]]
+        are_ground = [bool(one.label and is_background(one.label)) for one in shapes.annotations]
+        if not any(are_ground):
+            whole.add(image)
+            objects += len(boxes) - FEWEST_INSTANCES
+            covered += np.ptp(boxes.reshape(-1, 2), axis=0).prod() if len(boxes) else 0
+            pixels += math.prod(images[image].header.shape)
+        elif len(boxes) and not any(one.role == "region" for one in shapes.annotations):
+            inside = (
+                ((boxes - box) * (1, 1, -1, -1) >= 0).all(axis=1)
+                for box in shapes.boxes[are_ground]
+            )
+            if not any(map(np.any, inside)):
+                raise InputError(
+                    f"{path}: has shapes of background beside its objects; pass --rest background "
+                    "if all objects were outlined, or --rest unlabelled if not"
+                )
+    if objects > 0 and covered < _SMALL_PART * pixels:
+        raise InputError(
+            f"{path}: the objects all lie in {covered / pixels:.1%} of the images; pass --rest "
+            "background if there are no others, or draw a shape named background around each part "
+            "in which all were outlined"
+        )
+    return whole
 
 
 def object_numbers(annotations: Sequence[Annotation]) -> Indices:
