@@ -19,8 +19,9 @@ from hmfseg.io.labels.shapes.attributes import find_field
 from hmfseg.io.labels.shapes.class_values import clean_name
 from hmfseg.io.labels.shapes.coordinates import PlacedShapes
 from hmfseg.io.labels.shapes.files import has_shape_suffix, holds_shapes
+from hmfseg.io.labels.shapes.footprints import footprints
 from hmfseg.io.labels.shapes.placement import Placement
-from hmfseg.io.labels.shapes.rasterize import footprint, in_window
+from hmfseg.io.labels.shapes.rasterize import in_window
 from hmfseg.io.labels.shapes.regions import can_serve_all, read_areas
 from hmfseg.windows import Shape, Window
 
@@ -50,7 +51,7 @@ class ZoneShapes:
             if field and not any(field in one.attributes for one in own.values()):
                 continue  # another layer of the file, such as provinces beside districts
             names = {
-                key: _name(one, field) or str(number)
+                key: _name(one, field) or (f"shape {number}" if field else str(number))
                 for number, (key, one) in enumerate(own.items(), 1)
                 if not (one.label and one.label.value == BOXED)
             }
@@ -122,13 +123,14 @@ class PlacedZones:
         for index, box in in_window(self.shapes, chosen, window):
             annotation = self.shapes.annotations[index]
             by_zone[_zone(annotation)].append((annotation, box))
+        pixels = footprints(part for parts in by_zone.values() for part in parts)
         for zone, parts in by_zone.items():
             edges = [(box.top, box.left, box.bottom, box.right) for _, box in parts]
             tops, lefts, bottoms, rights = zip(*edges, strict=True)
             whole = Window(min(tops), min(lefts), max(bottoms), max(rights))
             inside = np.zeros(whole.shape, bool)
-            for annotation, box in parts:
-                inside[box.within(whole).slices] |= footprint(_level_with(annotation, box), box)
+            for _, box in parts:
+                inside[box.within(whole).slices] |= next(pixels)
             yield zone, whole, inside
 
 
@@ -205,19 +207,3 @@ def _area(annotation: Annotation) -> float:
         enclosed(ring) * (-1 if ((first.min(0) <= ring) & (ring <= first.max(0))).all() else 1)
         for ring in others
     )
-
-
-def _level_with(annotation: Annotation, box: Window) -> Annotation:
-    """Shorten the stretches of an outline that lie above or below a box to their two ends.
-
-    That changes no pixel in the box, and GDAL visits every side for each row that it fills.
-    """
-    if annotation.geometry != "polygon":
-        return annotation
-    rings = []
-    for ring in annotation.paths:
-        side = (ring[:, 1] > box.bottom).view(np.int8) - (ring[:, 1] < box.top).view(np.int8)
-        kept = np.ones(len(ring), bool)
-        kept[1:-1] = np.abs(side[:-2] + side[1:-1] + side[2:]) < 3
-        rings.append(ring[kept])
-    return replace(annotation, paths=rings)
