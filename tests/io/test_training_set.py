@@ -35,7 +35,11 @@ def assert_paired(found, count):
 @pytest.mark.parametrize(
     "names",
     [
-        [(f"i/{number}.png", f"m/{number}{end}.png") for number, end in enumerate(MASK_SUFFIXES)],
+        [
+            (f"i/{number}.png", f"m/{number}{end}.png")
+            for number, end in enumerate(MASK_SUFFIXES)
+            if end != "_cp_masks"  # which are always objects
+        ],
         [("i/x.ome.tif", "m/X_MASK.PNG"), ("i/x1.png", "m/x1.tif"), ("i/x.1.png", "m/x.1.bmp")],
         [("i/a/x.png", "m/a/x.png"), ("i/b/x.png", "m/b/x.png"), ("i/c/y.png", "m/y.png")],
         [("i/x.png", "m/x.png"), ("i/x_L.png", "m/x_L.png")],
