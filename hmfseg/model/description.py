@@ -29,13 +29,15 @@ def describe_classes(classes: Classes) -> dict[str, Any]:
     }
 
 
-def describe_training(record: TrainingRecord, classes: Classes) -> dict[str, Any]:
+def describe_training(record: TrainingRecord, classes: Classes, of_objects: bool) -> dict[str, Any]:
     """Describe the training images and the held-out scores, and name the weak classes."""
     held_out, weak = None, []
     if record.held_out:
         iou = dict(zip(classes.names, record.held_out.iou, strict=True))
         held_out = record.held_out.record() | {"iou": iou}
         weak = [name for name, value in iou.items() if value is None or value < _WEAK_IOU]
+        if of_objects and classes.reading and not classes.reading[0].share:  # as between grains
+            weak = [name for name in weak if name != classes.names[0]]
     return {
         "images": record.images,
         "images_without_mask": record.images_without_mask,

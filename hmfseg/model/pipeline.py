@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from hmfseg.arrays import Bools
 from hmfseg.classes import Classes
-from hmfseg.errors import OutputError
+from hmfseg.errors import OutputError, UsageError
 from hmfseg.io.band_names import dates_in
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.header import Header
@@ -159,7 +159,7 @@ class Pipeline:
         """Return the decoder of a model of objects, for the pixels and planes of an image."""
         assert self.objects
         header, working = image.header, self.working_shape(image)
-        step = None
+        step = 1.0
         if self.depth and _depth_of(image) > 1:
             step = step_in_pixels(header, working) or self.depth.step
         down, across = (ours / its for ours, its in zip(working, header.shape, strict=True))
@@ -212,11 +212,13 @@ class Pipeline:
             **describe_classes(classes),
             **({"objects": self.objects.describe()} if self.objects else {}),
             "settings": in_shown_order(settings),
-            "training": describe_training(record, classes),
+            "training": describe_training(record, classes, bool(self.objects)),
         }
 
     def check(self, settings: SegmentSettings) -> None:
         """Refuse settings that have no meaning on this model, and load any pretrained weights."""
+        if self.objects and settings.rule == "viterbi":
+            raise UsageError("--rule viterbi labels whole blocks, which cannot tell objects apart")
         self.segmenter.prior.check(settings)
         self.segmenter.features.prepare()
 

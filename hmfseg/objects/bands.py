@@ -41,10 +41,7 @@ class DepthBands:
         That is the expected height of its state, at least 1 in an object and 0 elsewhere.
         """
         levels = self.heights * np.float32(255)
-        if by_state.probabilities is None:  # under Viterbi
-            states = by_state.indices
-            labels = by_state._replace(indices=self.owners.astype(np.uint8)[states])
-            return labels, np.ceil(levels).astype(np.uint8)[states]
+        assert by_state.probabilities is not None
         shape, classes = by_state.indices.shape, self.has_objects
         indices, height = np.empty((2, *shape), np.uint8)
         confidence = np.empty(shape, np.float32)

@@ -45,8 +45,10 @@ class Forest:
         self._passes = [passes[:kept].copy()]
 
     def numbers(self, least_peak: int, least_size: float) -> Indices:
-        """Return each basin's object, as uint32 from 1, or 0 if that is too low or too small."""
-        self.settle(np.zeros(0, np.int32))
+        """Return each basin's object, as uint32 from 1, or 0 if that is too low or too small.
+
+        All passes must have been settled.
+        """
         sizes = self.sizes[: self.count].copy()
         return _number(self.parents, self.peaks, sizes, least_peak, float(least_size))
 

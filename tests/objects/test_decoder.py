@@ -69,7 +69,7 @@ def test_an_empty_image_has_no_objects():
 def test_the_least_size_is_in_pixels_of_training():
     heights, settings = np.pad(np.full((1, 4, 4), 255, np.uint8), 2), Decoder(0, 0.1, 0.3, 10)
     assert settings.decode_array(heights).max() == 1
-    assert settings.on_grid(None, 0.5, 0.5).decode_array(heights).max() == 0
+    assert settings.on_grid(1, 0.5, 0.5).decode_array(heights).max() == 0
 
 
 def test_bands_fold_into_classes_and_a_height():

@@ -1,18 +1,19 @@
 """`train --objects`, and every command on its model."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
+from skimage.measure import find_contours
 
 import hmfseg
 from hmfseg.errors import ModelFileError, UsageError
 from hmfseg.model.familiarity import Familiarity
 from hmfseg.model.pipeline import load
 from hmfseg.object_metrics import score_objects
-from hmfseg.settings import RULES
 from hmfseg.training.objects import fitting
 from hmfseg.training.unet import config
 from tests.cli.scenes import read, run, run_json, save
@@ -44,13 +45,18 @@ def trained(brief, tmp_path_factory):
     return folder / "m.hmf", done.stdout
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", ["global", "closest"])
 def test_objects_that_touch_are_told_apart(trained, rule):
     image, truth = touching(9)
     assert score_objects(truth, ndimage.label(truth)[0]).f1 < 0.6
     found = hmfseg.load(trained[0]).segment(image, rule=rule)
-    assert score_objects(truth, found.objects).f1 > (0.7 if rule == "viterbi" else 0.9)
+    assert score_objects(truth, found.objects).f1 > 0.9
     assert np.mean(found.labels == (truth > 0)) > 0.85
+
+
+def test_viterbi_is_refused(trained):
+    with pytest.raises(UsageError, match="cannot tell objects apart"):
+        load(trained[0]).segment(touching(9)[0], rule="viterbi")
 
 
 def test_results_speak_of_classes_and_only_the_state_map_of_bands(trained):
@@ -95,6 +101,7 @@ def test_unfamiliar_pixels_keep_their_objects(trained, monkeypatch):
     assert_array_equal(found.height, usual.height)
 
 
+@pytest.mark.filterwarnings("ignore::hmfseg.UnfamiliarWarning")  # since its noise is blocky
 def test_an_image_at_another_scale_has_the_same_objects(trained):
     image, truth = (each.repeat(3, 0).repeat(3, 1) for each in touching(9))
     found = hmfseg.load(trained[0]).segment(image, pixel_size="0.3333um")
@@ -136,10 +143,6 @@ def test_shapes_of_two_classes_keep_their_classes(tmp_path):
 
 def save_outlines(path, numbers, names):
     """Save each object as a polygon of LabelMe."""
-    import json
-
-    from skimage.measure import find_contours
-
     shapes = [
         {
             "label": names[number % len(names)],

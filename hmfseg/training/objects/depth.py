@@ -44,7 +44,7 @@ class Depths(NamedTuple):
     """What is known of each pixel of a box. Both are uint8, and 0 outside objects."""
 
     bands: Array  # from 0, at a contact
-    sizes: Array  # `SIZE_STEPS` times log2 of the pixels of its object
+    sizes: Array  # `SIZE_STEPS` times log2 of the pixels of its object, which count as 2 or more
 
 
 def depths_of(numbers: Indices, step: float) -> Depths:
@@ -61,7 +61,7 @@ def depths_of(numbers: Indices, step: float) -> Depths:
     lowest = ndimage.minimum_filter(np.where(inside, numbers, len(greatest)), size)[inside]
     found = Depths(*np.zeros((2, *numbers.shape), np.uint8))
     found.bands[inside] = band * ((band > 1) | (highest == lowest))
-    found.sizes[inside] = np.rint(SIZE_STEPS * np.log2(np.bincount(own).clip(1)))[own]
+    found.sizes[inside] = np.rint(SIZE_STEPS * np.log2(np.bincount(own).clip(2)))[own]
     return found
 
 

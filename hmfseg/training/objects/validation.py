@@ -1,7 +1,6 @@
-"""Running a trial model on held-out objects, to choose the decoder's settings and to score it."""
+"""Running a trial model on the objects that were held out of its training."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,6 @@ from hmfseg.io.training_data.examples import Example
 from hmfseg.metrics import Scores, confusion
 from hmfseg.model.chunks import single_plane
 from hmfseg.model.pipeline import Pipeline
-from hmfseg.object_metrics import NO_OBJECTS, ObjectScores, score_objects
-from hmfseg.objects.decoder import Decoder
 from hmfseg.settings import SegmentSettings
 from hmfseg.threads import ordered_map
 from hmfseg.training.job import FitJob
@@ -49,31 +46,27 @@ def run_trial(
 
     def run(box: tuple[Sequence[Example], Window]) -> HeldOutBox:
         planes, window = box
-        rasters = [each.image() for each in planes]
-        rasters = [
-            each if isinstance(each, VolumePlane) else single_plane(each) for each in rasters
-        ]
-        tile = Tile(
-            window,
-            window.grown(trial.segmenter.tiling(None)[1], rasters[0].shape),
-            rasters[0].shape,
-        )
-        results = trial.segment_chunk(rasters, tile, SegmentSettings())
-        heights, found = map(
-            np.array, zip(*((each.height, each.indices) for each in results), strict=True)
-        )
+        heights, found = _segmented(trial, planes, window)
         truth = read_numbers(planes, window)
-        seen = np.array(
-            [_labelled(taught.get((each.file, each.plane), ()), window) for each in planes]
-        )
+        seen = np.array([_labelled(taught.get((p.file, p.plane), ()), window) for p in planes])
+        # An object that training saw any part of is no test.
         truth[seen | (found == UNLABELLED) | np.isin(truth, truth[seen & (truth > 0)])] = UNKNOWN
         labels = np.array([each.labels().read(window) for each in planes if each.labels])
         known = truth != UNKNOWN
-        return HeldOutBox(
-            heights, truth, confusion(labels[known], found[known], len(trial.classes))
-        )
+        counts = confusion(labels[known], found[known], len(trial.classes))
+        return HeldOutBox(heights, truth, counts)
 
     return list(ordered_map(run, _boxes(masks, testing, job.random()), job.jobs))
+
+
+def _segmented(model: Pipeline, planes: Sequence[Example], window: Window) -> Array:
+    """Return the heights and the classes in a window of some planes."""
+    rasters = [each.image() for each in planes]
+    rasters = [each if isinstance(each, VolumePlane) else single_plane(each) for each in rasters]
+    margin, shape = model.segmenter.tiling(None)[1], planes[0].shape
+    tile = Tile(window, window.grown(margin, shape), shape)
+    results = model.segment_chunk(rasters, tile, SegmentSettings())
+    return np.stack([np.array([each.height, each.indices]) for each in results], axis=1)
 
 
 def _boxes(
@@ -107,34 +100,3 @@ def _labelled(patches: Sequence[Patch], window: Window) -> Array:
 def class_scores(boxes: Sequence[HeldOutBox]) -> Scores:
     """Score the classes of the held-out pixels."""
     return Scores.of(np.sum([box.confusion for box in boxes], axis=0))
-
-
-def object_scores(
-    decoder: Decoder, boxes: Sequence[HeldOutBox], step: float, jobs: int
-) -> ObjectScores:
-    """Decode the boxes, and match their objects with the true ones."""
-
-    def run(box: HeldOutBox) -> ObjectScores:
-        own = decoder.on_grid(step if len(box.heights) > 1 else None)
-        return score_objects(box.truth, own.decode_array(box.heights))
-
-    return sum(ordered_map(run, boxes, jobs), NO_OBJECTS)
-
-
-def fit_decoder(
-    start: Decoder, boxes: Sequence[HeldOutBox], step: float, job: FitJob
-) -> tuple[Decoder, float]:
-    best = start, object_scores(start, boxes, step, job.jobs).f1
-    size = start.least_size
-    for key, values in [
-        ("least_peak", [0.45, 0.55, 0.65, 0.75]),
-        ("prominence", [0.03, 0.06, 0.16, 0.24]),
-        ("blur", [0.5, 2, 3]),
-        ("least_size", [size / 2, size * 2, size * 4]),
-    ]:
-        trials = [replace(best[0], **{key: v}) for v in values]
-        best = max(
-            [best, *((d, object_scores(d, boxes, step, job.jobs).f1) for d in trials)],
-            key=lambda x: x[1],
-        )
-    return best
