@@ -140,10 +140,12 @@ def _pruned(
             count += 1
     is_kept: Bools = np.ones(len(places), np.bool_)
     for index in range(len(places)):
-        if index == count or degrees[burnt[index]] == 0:  # only loops are left, or the last node
-            count = index
+        if index == count:  # only loops are left
             break
         node = burnt[index]
+        if degrees[node] == 0:  # the last of a tree
+            parents[node] = node
+            continue
         parent = parents[node]
         reach = reaches[node] + _apart(box, spacing, places[node], places[parent])
         is_cut = reaches_edge(position_of(box, places[parent]), radii[parent] * 1.0, edges, spacing)
