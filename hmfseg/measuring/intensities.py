@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hmfseg.arrays import Array, Floats
+from hmfseg.arrays import Array, Floats, Indices
 from hmfseg.io.images.channels import with_channels
 from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.stored import Cache, StoredImage
-from hmfseg.measuring.frames import Frame, class_index, is_class
+from hmfseg.measuring.frames import Frame, is_class
 from hmfseg.measuring.regions import Accumulator, Groups, Regions, Table
 from hmfseg.measuring.runs import Runs
 from hmfseg.pixels import Pixels
@@ -71,7 +71,7 @@ class Intensities(Accumulator):
         pixels = self.image.read(self.frame.planes[runs.depth], runs.window)
         counts, used = runs.lengths, None
         if pixels.valid is not None or counts.sum() < runs.window.area:
-            used = is_class(class_index(runs.neighbours(-1, 0)))
+            used = is_class(runs.neighbours(-1, 0))
             used = used if pixels.valid is None else used & pixels.valid
             counts = runs.count(used)
         values = np.zeros((1 + 4 * len(self.image.names), len(runs)))
@@ -85,10 +85,7 @@ class Intensities(Accumulator):
             own = band.ravel() if used is None else band[used]
             least[channel, some] = np.minimum.reduceat(own, starts)
             greatest[channel, some] = np.maximum.reduceat(own, starts)
-            apart = own.astype(float)
-            sums[channel, some] = totals = np.add.reduceat(apart, starts)
-            apart -= np.repeat(totals / counts, counts)
-            squares[channel, some] = np.add.reduceat(np.square(apart, out=apart), starts)
+            sums[channel, some], squares[channel, some] = _sums(own, starts, counts)
         return values
 
     def merge(self, values: Array, groups: Groups) -> Array:
@@ -115,6 +112,17 @@ class Intensities(Accumulator):
             for channel, name in enumerate(self.image.names)
             for statistic, rows in found.items()
         }
+
+
+def _sums(values: Array, starts: Indices, counts: Indices) -> tuple[Floats, Floats]:
+    """Return the sum of each stretch of values, and its sum of squares about its mean."""
+    floats = values.astype(float)
+    sums = np.add.reduceat(floats, starts)
+    if values.dtype.kind != "f" and values.itemsize <= 2:  # whose squares add up exactly
+        squares = np.add.reduceat(np.square(floats, out=floats), starts)
+        return sums, squares - sums / counts * sums
+    floats -= np.repeat(sums / counts, counts)
+    return sums, np.add.reduceat(np.square(floats, out=floats), starts)
 
 
 def _parted(values: Array) -> list[Array]:
