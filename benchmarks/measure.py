@@ -161,7 +161,7 @@ def main(side: int, huge: int, planes: int) -> None:
             )
         header = "map", "objects", "CPU s", "scikit-image, times as long", "for its areas alone"
         click.echo(table(header, rows, ">") + "\n")
-        click.echo(compare_objects(folder, command, side) + "\n")
+        click.echo(compare_objects(folder, command, 2 * side) + "\n")
 
         tiff, png = (made(folder / f"huge.{end}", (huge, huge), 16) for end in ("tif", "png"))
         volume, rows = made(folder / "volume.tif", (planes, 1024, 1024), 8), []

@@ -143,11 +143,13 @@ def regroup_runs(
             for chunk in chunks:
                 chunk[:, 0] = place
             finished += chunks
+            chunks.clear()
     new = new[new[:, 0] >= 0]
     new = new[np.argsort(new[:, 0])]
     bounds = np.searchsorted(new[:, 0], np.arange(open_count + 1)).tolist()
     for place, chunks in enumerate(lists):
         chunks.append(new[bounds[place] : bounds[place + 1]].copy())
     runs = np.concatenate(finished)
+    finished.clear()  # which frees the pieces of a giant before it is sorted
     runs[:, 0] = ~runs[:, 0]
     return lists, runs[np.lexsort(runs[:, 2::-1].T)]

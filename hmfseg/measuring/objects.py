@@ -107,10 +107,10 @@ class MapMeasurer:
             find = self._in_volume if frame.dimensions == 3 else self._in_plane
             for finished, table in find(frame, self._accumulators(frame, image), keep):
                 kept = table["object"] > 0
-                if shapes:
-                    table |= shapes.columns(finished, table, kept & is_object[table["index"]])
                 if overlay:
                     overlay.add(finished.runs, table, kept & is_object[table["index"]])
+                if shapes:
+                    table |= shapes.columns(finished, table, kept & is_object[table["index"]])
                 tally.add(table, kept)
                 yield tally, {name: column[kept] for name, column in table.items()}
             if overlay and self.add_picture:

@@ -1,5 +1,6 @@
 """Drawing what was counted: each object's outline and number, over its image or its classes."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from hmfseg.windows import TILE_STEP, Shape, Tile, Window, cut_tiles
 AddPicture = Callable[[int, Window, Array], None]  # a plane, a window, and its RGB pixels
 
 _TILE = 1024
+_RUNS_AT_ONCE = 2**20  # an object with more shows its number more than once
 _YELLOW, _WHITE = (255, 225, 0), (255, 255, 255)
 _CONTRAST = 0.1, 99.9  # the percentiles that show as black and as white
 _SAMPLES = 2**16  # from each window that is probed for those
@@ -105,16 +107,22 @@ class Overlay:
 
     def add(self, runs: Indices, table: Table, is_drawn: Bools) -> None:
         """Take some of `Components.runs`. An object shows its `id` if it has one."""
-        runs = runs[is_drawn[runs[:, 0]]]
-        if not len(runs):
-            return
-        numbers = table["object"]
-        numbers = np.where(table.get("id", 0) > 0, table.get("id", 0), numbers).astype(np.int64)
+        ids = table.get("id", np.zeros(len(is_drawn)))
+        numbers, first = np.where(ids > 0, ids, table["object"]).astype(np.int64), 0
+        while first < len(runs):
+            last = first + _RUNS_AT_ONCE
+            if last < len(runs) and runs[last, 0] > runs[first, 0]:  # cut only a giant
+                last = bisect_left(runs[:, 0], runs[last, 0])
+            some, first = runs[first:last], last
+            if len(some := some[is_drawn[some[:, 0]]]):
+                self._keep(some, table["object"], numbers)
+
+    def _keep(self, runs: Indices, objects: Indices, numbers: Indices) -> None:
         labels = _label_places(runs, self.frame.header.shape[0])
         labels[:, 2] = numbers[labels[:, 2]]
         for key, own in _by_block(labels, 0):
             self.labels[key].append(own)
-        runs[:, 0] = table["object"][runs[:, 0]]
+        runs[:, 0] = objects[runs[:, 0]]
         for key, own in _by_block(runs, 1):
             self.spool.add((self.spooled, 0), own)
             self.blocks[key].append(slice(self.spooled, self.spooled + len(own)))

@@ -242,6 +242,7 @@ def test_the_overlay_of_a_huge_map_has_no_seams(monkeypatch):
     labels = np.tile(cells() > 0, (12, 9)).astype("u1")
     expected = hmfseg.measure(labels, overlay=True).overlays["the label map"]
     monkeypatch.setattr(overlays, "_TILE", 256)
+    monkeypatch.setattr(overlays, "_RUNS_AT_ONCE", 50)
     monkeypatch.setattr(overlay_files, "MOST_PNG_PIXELS", 0)
     save("a.png", labels)
     run("measure", "a.png", "-o", "out", "--overlay")

@@ -194,7 +194,7 @@ def shape_of(mask):
             tuple(map(slice, mask.shape))
         ]
 
-    return Shape(runs, int(mask.sum()), box.shape, np.zeros((2, 3)), np.ones(3), bits), unpacked
+    return Shape(runs, int(mask.sum()), box.shape, bits, None, None, np.ones(3)), unpacked
 
 
 @pytest.mark.parametrize("shape", [(50, 70), (16, 20, 40)])

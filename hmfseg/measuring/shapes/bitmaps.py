@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmfseg._kernels import helper, inline, kernel
-from hmfseg.arrays import Array, Floats, Indices
+from hmfseg.arrays import Array, Bools, Floats, Indices
 
 WORD, WORD_SHIFT = 32, 5  # bits; a word then fits the signed integers in which kernels count
 ALL_BITS = 2**WORD - 1
@@ -21,9 +21,10 @@ class Shape:
     runs: Indices  # (runs, 4) int32, in raster order: plane, row, start and end
     pixels: int
     box: tuple[int, int, int]  # planes, rows and columns; the columns fill whole words
-    edges: Floats  # (2, 3): the first places outside the frame along each axis, below and above
-    spacing: Floats  # (3,): the sides of a pixel, with the shortest as 1
     bits: Array
+    edges: Floats  # (2, 3): the first places outside the frame along each axis, below and above
+    is_open: Bools  # (3,): it runs from edge to edge along this axis, so those are no outline
+    spacing: Floats  # (3,): the sides of a pixel, with the shortest as 1
 
 
 @kernel

@@ -1,10 +1,13 @@
 """Measuring the shapes of whole objects, from their runs."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from hmfseg.arrays import Bools, Floats, Indices
+from hmfseg.arrays import Bools, Floats
 from hmfseg.io.images.ground import pixel_sides
 from hmfseg.measuring.components import Components
 from hmfseg.measuring.frames import Frame
@@ -30,43 +33,23 @@ class ShapeMeasurer:
         self.weights = _crofton_weights(tuple(self.spacing[-frame.dimensions :]))
 
     def columns(self, finished: Components, table: Table, is_wanted: Bools) -> Table:
-        """Measure some objects, whose runs were kept. `table` has the usual columns."""
-        frame, regions, runs = self.frame, finished.regions, finished.runs
-        bounds = np.searchsorted(runs[:, 0], np.arange(len(regions) + 1))
-        flat = ((self.is_flat, 0), (0, 0))
-        corners = np.pad(regions.low - 1, flat).T
-        boxes = np.pad(regions.high - regions.low + 2, flat, constant_values=1).T
-        boxes[:, 2] += -boxes[:, 2] % WORD
-        limits = np.array(
-            [(-_FAR, _FAR)] * self.is_flat + [(-1, side) for side in frame.shape], float
-        )
-        edges = np.ascontiguousarray(limits.T - corners[:, None])
-        is_open = np.ascontiguousarray(
-            np.pad(np.equal((regions.high - regions.low).T, frame.shape), flat[::-1])
-        )
-        to_lengths = self._voxel_edges(table)
+        """Measure some objects, and use up their runs. `table` has the usual columns."""
+        dimensions, to_lengths = self.frame.dimensions, self._voxel_edges(table)
         to_pixels = np.linalg.inv(to_lengths)
-        found = np.full((6, len(regions)), np.nan)
-        for number in np.flatnonzero(is_wanted).tolist():
-            own, box = (
-                self._moved(runs[bounds[number] : bounds[number + 1]], corners[number]),
-                tuple(boxes[number].tolist()),
-            )
-            bits = np.zeros(box[0] * box[1] * box[2] // WORD, np.uint32)
-            draw(own, box, bits)
-            shape = Shape(own, int(regions.pixels[number]), box, edges[number], self.spacing, bits)
+        found = np.full((6, len(is_wanted)), np.nan)
+        for number, shape in self._shapes(finished, is_wanted):
             found[:, number] = (
-                *self._along_skeleton(shape, is_open[number]),
+                *self._along_skeleton(shape),
                 *convex_sizes(shape, to_lengths[number], to_pixels[number]),
-                count_exits(own, box, bits, self.steps) @ self.weights,
+                count_exits(shape.runs, shape.box, shape.bits, self.steps) @ self.weights,
             )
         thickness, length, solidity, feret_max, feret_min, outline = found
         # Where a projection distorts, the typical pixel is scaled to the area of the object's.
-        size = regions.pixels * self.spacing.prod()
-        scale = (np.linalg.det(to_lengths) / self.spacing.prod()) ** (1 / frame.dimensions)
-        # No whole object is shorter than its diameter, but one that an edge cuts at a slant is.
+        scale = (np.linalg.det(to_lengths) / self.spacing.prod()) ** (1 / dimensions)
         length = length * scale
+        # No whole object is shorter than its diameter, but one that an edge cuts at a slant is.
         is_short = (length == 0) | ((length < feret_max) & ~table["touches_border"])
+        size = table["pixels"] * self.spacing.prod()
         of_ball = 4 * np.pi * size if self.is_flat else 36 * np.pi * size**2
         return {
             "thickness": thickness * scale,
@@ -74,27 +57,42 @@ class ShapeMeasurer:
             "feret_max": feret_max,
             "feret_min": feret_min,
             "solidity": solidity,
-            "circularity": np.minimum(of_ball / outline**frame.dimensions, 1),
+            "circularity": np.minimum(of_ball / outline**dimensions, 1),
         }
 
-    def _moved(self, runs: Indices, corner: Indices) -> Indices:
-        """Convert an object's `Components.runs` to the runs of its `Shape`."""
-        own = runs.copy()
-        np.divmod(runs[:, 1], self.frame.shape[-2], own[:, 0], own[:, 1])
-        own -= corner[[0, 1, 2, 2]]
-        return own
+    def _shapes(self, finished: Components, is_wanted: Bools) -> Iterator[tuple[int, Shape]]:
+        """Yield the wanted objects with their places. A giant's runs are too many to copy."""
+        regions, runs, sides = finished.regions, finished.runs, self.frame.shape
+        bounds = np.searchsorted(runs[:, 0], np.arange(len(regions) + 1, dtype=np.int32)).tolist()
+        np.divmod(runs[:, 1], sides[-2], runs[:, 0], runs[:, 1])
+        planes, extents = ((0, 0), (self.is_flat, 0)), (regions.high - regions.low).T
+        corners = np.pad(regions.low.T - 1, planes)
+        boxes = np.pad(extents + 2, planes, constant_values=1)
+        boxes[:, 2] += -boxes[:, 2] % WORD
+        limits = [(-_FAR, _FAR)] * self.is_flat + [(-1, side) for side in sides]
+        edges = np.ascontiguousarray(np.transpose(limits) - corners[:, None], float)
+        is_open = np.ascontiguousarray(np.pad(np.equal(extents, sides), planes))
+        origins = corners[:, [0, 1, 2, 2]].astype(np.int32)
+        for number in np.flatnonzero(is_wanted).tolist():
+            own, box = runs[bounds[number] : bounds[number + 1]], tuple(boxes[number].tolist())
+            own -= origins[number]
+            bits = np.zeros(math.prod(box) // WORD, np.uint32)
+            draw(own, box, bits)
+            frame = edges[number], is_open[number], self.spacing
+            yield number, Shape(own, int(regions.pixels[number]), box, bits, *frame)
 
-    def _along_skeleton(self, shape: Shape, is_open: Indices) -> tuple[float, float]:
+    def _along_skeleton(self, shape: Shape) -> tuple[float, float]:
         """Return the thickness and the length, in units of a pixel's shortest side."""
-        if shape.pixels == np.prod(self.frame.shape):  # it has no outline
+        if shape.pixels == math.prod(self.frame.shape):  # it has no outline
             return np.nan, np.nan
         skeleton = Skeleton(shape)
-        thickness, radii = self.thickness.measure(shape, is_open, skeleton.places)
+        thickness, radii = self.thickness.measure(shape, skeleton.places)
         if skeleton.has_loops and (filled := without_holes(shape, thickness)):
             del skeleton, radii
+            if filled.pixels == math.prod(self.frame.shape):  # the edge is all its outline
+                filled = replace(filled, is_open=np.zeros(3, bool))
             skeleton = Skeleton(filled)
-            is_solid = filled.pixels == np.prod(self.frame.shape)
-            radii = self.thickness.measure(filled, is_open & (not is_solid), skeleton.places)[1]
+            radii = self.thickness.measure(filled, skeleton.places)[1]
         return thickness, skeleton.length(radii)
 
     def _voxel_edges(self, table: Table) -> Floats:

@@ -34,13 +34,12 @@ class Thickness:
     def __init__(self) -> None:
         self._distances = np.zeros(0, np.float32)  # all zero between strips
 
-    def measure(self, shape: Shape, is_open: Array, places: Indices) -> tuple[float, Floats]:
+    def measure(self, shape: Shape, places: Indices) -> tuple[float, Floats]:
         """Return the mean local thickness, and the distance from the outline at some places.
 
-        Along the axes that are `is_open`, the frame's edge is no outline. Pixels whose ball reaches
-        any edge are left out, unless they are most of the object.
+        Pixels whose ball reaches the frame's edge are left out, unless they are most of the object.
         """
-        runs, box, spacing = shape.runs, shape.box, shape.spacing
+        runs, box, is_open, spacing = shape.runs, shape.box, shape.is_open, shape.spacing
         lines, unclaimed = box[0] * box[1], shape.bits.copy()
         width = min(max(STRIP_PIXELS // lines, 4), box[2])
         if len(self._distances) < lines * (width + 2):
