@@ -50,6 +50,7 @@ nav:
       - docs/volume-files.md
       - docs/large-images.md
       - docs/maps.md
+      - docs/evaluating.md
       - docs/measuring.md
   - Models:
       - docs/model.md
