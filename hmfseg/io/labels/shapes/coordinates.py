@@ -6,9 +6,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from hmfseg.arrays import Floats, Indices
+from hmfseg.arrays import Bools, Floats, Indices
 from hmfseg.errors import InputError
-from hmfseg.io.images.ground import projected
+from hmfseg.io.images.ground import on_map, projected
 from hmfseg.io.images.stored import StoredImage, is_transposed, reading
 from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.shapes.annotations import Annotation, Layer, Position
@@ -123,8 +123,27 @@ class Placer:
                 with reading(str(self.layer.path)):
                     self._in_crs[grid.crs] = projected(crs, grid.crs, points)[:, :2]
             points = self._in_crs[grid.crs]
+            if len(points) > len(self.layer.annotations):
+                points = np.where(self._are_far(crs, image)[:, None], np.nan, points)
         matrix = np.reshape(np.array(grid.transform), (2, 3))
         return ((points - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T).round(6)
+
+    def _are_far(self, crs: str, image: StoredImage) -> Bools:
+        """Mark the points of shapes that lie far from a map, judged in the layer's own system.
+
+        A projection tears a shape on the far side of the earth, which may then seem to cover it.
+        """
+        grid = image.header.grid
+        assert grid
+        lattice = on_map(grid, *(np.linspace(-1, count, 5) for count in image.header.shape))
+        around = projected(str(grid.crs), crs, lattice.reshape(-1, 2))[:, :2]
+        span = np.ptp(around, axis=0)
+        low, high = (f.reduceat(self.points, self.bounds[:-1]) for f in (np.minimum, np.maximum))
+        is_far = np.ones(len(low), bool)
+        for turn in (-360, 0), (0, 0), (360, 0):  # longitudes may run from 0 or from -180
+            outside = (low + turn > around.max(0) + span) | (high + turn < around.min(0) - span)
+            is_far &= outside.any(axis=1)
+        return np.repeat(is_far, np.diff(self.bounds))
 
 
 def _planes(positions: Sequence[Position], image: StoredImage, name: str) -> Indices:
