@@ -147,6 +147,12 @@ def evaluate(
             f"no label map in {name_of(labels)} could be compared with a mask in {name_of(masks)}"
         )
 
+    if all(pair.mask.mask.accepted and not _has_labels(pair.mask) for pair in pairs):
+        raise InputError(
+            f"{name_of(masks)}: all labels were accepted from a model, so they cannot test one; "
+            "only painted pixels are scored"
+        )
+
     sides = None
     if surveys := [pair.surveys for pair in pairs if pair.surveys]:
         sides = read_sides(surveys, unlabelled, references, settings)
@@ -223,6 +229,12 @@ def evaluate(
         objects,
         references.points,
     )
+
+
+def _has_labels(mask: MaskSummary) -> bool:
+    """Tell whether a file of the painter's has any pixel with a class."""
+    note = read_map_metadata(mask.mask)
+    return any(code >= 0 and not (note and code == note.unlabelled) for code in mask.counts)
 
 
 def _metadata(pairs: list[_Pair]) -> list[MapMetadata]:

@@ -9,6 +9,7 @@ from hmfseg.batch.label_maps import by_name
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.labels.accepted import without_accepted
 from hmfseg.io.labels.conforming import conform_mask
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.opening import AS_LABELS, open_mask
@@ -30,7 +31,7 @@ class References:
     """The label maps that can be scored, a way to open each with its truth, and the rest."""
 
     maps: list[FoundFile]  # the label maps that have a truth
-    # Gives a label map, and its truth on the same pixels.
+    # Gives a label map, and its truth on the same pixels, without any that were accepted.
     open: Callable[[FoundFile], tuple[StoredImage, StoredImage]]
     without_mask: list[FoundFile]
     problems: list[tuple[Path, str]]
@@ -85,7 +86,9 @@ def find_references(
             settings.check_no_crs()
             drawn = draw_labels(places, *given, are_labels=True, by_name=not match)
         rest = drawn.without_mask, drawn.problems, drawn.legend, sources
-        pairs = drawn.pairs
+        pairs = {
+            found: (own, without_accepted(truth)) for found, (own, truth) in drawn.pairs.items()
+        }
         return References(list(pairs), pairs.__getitem__, *rest, True, drawn.are_points, points)
 
     settings.check_pictures()
@@ -103,7 +106,7 @@ def find_references(
     def open_both(found: FoundFile) -> tuple[StoredImage, StoredImage]:
         label_map, mask = open_stored(sources[found], overrides=AS_LABELS), mask_of[found]
         mask = open_mask(mask, label_map) if isinstance(mask, Path) else mask
-        return label_map, conform_mask(label_map, oriented_like(label_map, mask))
+        return label_map, without_accepted(conform_mask(label_map, oriented_like(label_map, mask)))
 
     folders = [place for place in places if place.is_dir()]
     folders += [mask.parent for mask in mask_of.values() if isinstance(mask, Path)]

@@ -110,6 +110,9 @@ def remarks(evaluation: Comparison) -> list[str]:
     if unlabelled and not evaluation.at_points:
         listed = ", ".join(f"{row.value} ({percent(row.share)})" for row in unlabelled)
         lines.append(f"Unlabelled in the masks, and not scored: {listed}.")
+    if accepted := sum(bool(file.mask.accepted) for file in evaluation.files):
+        masks = counted(accepted, "mask")
+        lines.append(f"Not scored: the labels that were accepted from a model, in {masks}.")
     if evaluation.pixels_shared:
         shared = counted(evaluation.pixels_shared, "point" if evaluation.at_points else "pixel")
         lines.append(f"Where maps overlap, only the first with a class counts: {shared} left out.")

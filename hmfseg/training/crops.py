@@ -12,6 +12,7 @@ from hmfseg.pixels import Pixels, Planes
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.resampling import resample
 from hmfseg.training import warps
+from hmfseg.training.accepted import anchor_sets
 from hmfseg.training.patches import Patch, class_counts, labels_of
 from hmfseg.training.variations import exposed
 from hmfseg.windows import Window, cut_tiles
@@ -83,15 +84,18 @@ class CropSampler:
 
     def __init__(self, patches: Sequence[Patch], classes: int, colours: ColourSpace) -> None:
         self.patches, self.classes, self.colours = patches, classes, colours
-        counts = class_counts(patches, classes)
+        owners, parts, weights = zip(*anchor_sets(patches), strict=True)
+        counts = class_counts(parts, classes)
         self._anchors: list[tuple[Patch, Indices]] = []
         for index, label in np.argwhere(counts).tolist():
-            places = np.flatnonzero(labels_of(patches[index]) == label)
+            places = np.flatnonzero(labels_of(parts[index]) == label)
             some = places[np.arange(_ANCHORS) * len(places) // _ANCHORS]
-            self._anchors.append((patches[index], some))
+            self._anchors.append((owners[index], some))
         self.counts = counts.sum(axis=0, dtype=np.int64)
         self.area = sum(patch.tile.padded.area for patch in patches)
-        self._cumulative = np.cumsum((counts * np.maximum(self.counts, 1) ** -0.25)[counts > 0])
+        weighted = counts * np.array(weights)[:, None]
+        favoured = weighted * np.maximum(weighted.sum(axis=0), 1) ** -0.25
+        self._cumulative = np.cumsum(favoured[counts > 0])
 
     def favour(self, patch: Patch, places: Indices, share: float) -> None:
         """Draw this share of all crops around some labelled pixels, given by their flat indices."""

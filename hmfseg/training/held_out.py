@@ -9,6 +9,7 @@ from hmfseg.arrays import UNLABELLED, Floats, Indices
 from hmfseg.metrics import Scores, confusion
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import SegmentSettings
+from hmfseg.training.accepted import painted_only
 from hmfseg.training.patches import Patch, class_counts, independent_groups, labels_of
 from hmfseg.windows import Tile
 
@@ -21,7 +22,10 @@ def hold_out(
     """The patches to train on, and those to test on. Either may be empty.
 
     Whole files are held out, except those that alone show some class: their labels are split.
+    Accepted labels are on neither side.
     """
+    if not (patches := painted_only(patches)):
+        return [], []
     groups = independent_groups(patches)
     shown = np.zeros((groups.max() + 1, classes))
     np.add.at(shown, groups, class_counts(patches, classes))

@@ -7,6 +7,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED
 from hmfseg.io.training_data.examples import TrainingSet
+from hmfseg.training.accepted import painted_only
 from hmfseg.training.patches import Patch, labels_of
 
 _LARGE = 500_000  # pixels
@@ -14,9 +15,12 @@ _FEW_BANDS = 3
 
 
 def are_masks(patches: Sequence[Patch]) -> bool:
-    """Tell whether most of the data has labels, or labelled regions mostly end in other classes."""
+    """Tell whether most of the data has labels, or labelled regions mostly end in other classes.
+
+    Accepted labels do not count, since a few such images would make masks of all the strokes.
+    """
     labelled = area = borders = ends = 0.0
-    for patch in patches:
+    for patch in painted_only(patches):
         labels = labels_of(patch)[::2, ::2]
         known, valid = labels != UNLABELLED, patch.pixels.valid
         labelled += float(np.count_nonzero(known))

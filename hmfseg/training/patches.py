@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.arrays import UNLABELLED, Bools, Floats, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.training_data.examples import Example, TrainingSet
 from hmfseg.pixels import Pixels
@@ -31,6 +31,7 @@ class Patch:
     plane: int = 0
     reach: int = 0  # planes of its volume, on each side, that are too near to test it
     weights: Indices | None = None  # uint8: of each pixel in the U-Net's loss, if they differ
+    accepted: Bools | None = None  # where its labels were accepted from a model, if anywhere
 
 
 def labels_of(patch: Patch) -> Indices:
@@ -157,4 +158,11 @@ def _read(example: Example, tiles: list[Tile]) -> Iterator[Patch]:
             if labels.min() == UNLABELLED:
                 continue
         if pixels.valid is None or pixels.valid.any():
-            yield Patch(pixels, labels, tile, example.file, example.plane, example.reach)
+            place = tile, example.file, example.plane, example.reach
+            yield Patch(pixels, labels, *place, accepted=accepted_in(example, tile))
+
+
+def accepted_in(example: Example, tile: Tile) -> Bools | None:
+    """Tell which pixels of a padded tile were accepted from a model, or return None if none was."""
+    flags = example.accepted.read(tile.padded) != UNLABELLED if example.accepted else None
+    return flags if flags is not None and flags.any() else None

@@ -139,6 +139,7 @@ class StoredImage:
     background: int | None = 0  # the code that fills a mask's empty planes, if it has one
     is_partial: bool = False  # a mask that its coordinates place on only a part of the image
     metadata: str | None = None  # JSON, in a map that hmfseg wrote
+    accepted: "StoredImage | None" = None  # of a mask: 1 where a model's labels were accepted
     needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     selection: Selection | None = None  # if its bands are those that the user chose

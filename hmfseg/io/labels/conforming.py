@@ -8,6 +8,7 @@ import numpy as np
 from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.accepted import accepted_layer
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.codes import SMALL, mask_windows
 from hmfseg.io.labels.voxels import on_voxels, with_slices_first
@@ -16,6 +17,11 @@ from hmfseg.windows import Window
 
 def conform_mask(image: StoredImage, mask: StoredImage) -> StoredImage:
     """Bring a mask to the planes and the pixel grid of its image, or raise an InputError."""
+    placed, accepted = _conformed(image, mask), mask.accepted or accepted_layer(mask, image)
+    return replace(placed, accepted=_conformed(image, accepted)) if accepted else placed
+
+
+def _conformed(image: StoredImage, mask: StoredImage) -> StoredImage:
     mask = with_slices_first(image, mask)
     mask = _bands_as_planes(image, _merged_over_channels(image, mask))
     placed = aligned(image, on_voxels(image, mask))

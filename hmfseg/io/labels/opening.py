@@ -9,6 +9,7 @@ from hmfseg.errors import InputError
 from hmfseg.io.folders import is_folder, stem_of
 from hmfseg.io.images.slices import stacked
 from hmfseg.io.images.stored import StoredImage, reading
+from hmfseg.io.labels.accepted import accepted_layer
 from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.pairing import MASK_SUFFIXES
 from hmfseg.io.opening import open_slices, open_stored
@@ -33,7 +34,8 @@ def open_mask(path: Path, image: StoredImage) -> StoredImage:
         if other := planes[plane]:
             raise InputError(f"{other.name} and {one.name} are masks of the same slice")
         planes[plane] = one
-    return stacked(path, planes, names)
+    mask, accepted = stacked(path, planes, names), [one and accepted_layer(one) for one in planes]
+    return replace(mask, accepted=stacked(path, accepted, names)) if any(accepted) else mask
 
 
 def _planes(folder: Path, stems: list[str], names: list[str], image: StoredImage) -> list[int]:

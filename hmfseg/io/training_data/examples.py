@@ -10,6 +10,7 @@ from hmfseg.io.images.planes import Plane
 from hmfseg.io.images.raster import LabelRaster, Raster
 from hmfseg.io.images.rescaled import RescaledLabels, Resizing, at_size
 from hmfseg.io.images.stored import Cache, StoredImage
+from hmfseg.io.labels.accepted import AcceptedPlane
 from hmfseg.io.labels.masks import MaskReading
 from hmfseg.io.labels.objects import ObjectRaster, ObjectReading
 from hmfseg.io.training_data.common_spec import TRAINING_SET
@@ -30,6 +31,7 @@ class Example:
     reach: int = 0  # planes on each side that its image also shows
     # In a set of objects: each pixel's object number, which holds through the planes of a volume.
     objects: Callable[[], ObjectRaster] | None = None
+    accepted: LabelRaster | None = None  # labelled where the labels were accepted from a model
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,11 @@ class TrainingSet:
     images_without_mask: tuple[str, ...] = ()
     input_spec: InputSpec = field(default_factory=InputSpec)
     notes: tuple[str, ...] = ()  # what was done to the files to make the images
+
+
+def labels_at_size(labels: LabelRaster, own: Shape, shape: Shape) -> LabelRaster:
+    """Resample labels from their `own` shape to another."""
+    return labels if shape == own else RescaledLabels(labels, Resizing(own, shape))
 
 
 def make_examples(
@@ -63,8 +70,12 @@ def make_examples(
 
     def labels(mask: StoredImage, plane: int, shape: Shape) -> LabelRaster:
         assert reading
-        own, resizing = reading.raster(mask, plane), Resizing(mask.header.shape, shape)
-        return own if shape == mask.header.shape else RescaledLabels(own, resizing)
+        return labels_at_size(reading.raster(mask, plane), mask.header.shape, shape)
+
+    def accepted(mask: StoredImage, plane: int, shape: Shape) -> LabelRaster | None:
+        if not mask.accepted:
+            return None
+        return labels_at_size(AcceptedPlane(mask.accepted, plane), mask.header.shape, shape)
 
     def numbers(mask: StoredImage, plane: int, shape: Shape) -> ObjectRaster:
         assert objects
@@ -85,6 +96,7 @@ def make_examples(
                     plane,
                     place,
                     objects=partial(numbers, masks[number], plane, shape) if objects else None,
+                    accepted=accepted(masks[number], plane, shape) if masks else None,
                 )
                 for place, plane in enumerate(volume)
             ]

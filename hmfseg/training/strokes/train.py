@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from hmfseg.settings import TrainSettings
+from hmfseg.training.accepted import painted_only
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.job import FitJob
 from hmfseg.training.strokes.config import FOLDS, FULL
@@ -19,15 +20,17 @@ def fit_strokes(
 ) -> StrokesFit:
     """Fit the model from strokes. It is the same for any number of jobs, scored or not.
 
-    Its `scores` are None if it is not `scored`, or if no class has two strokes.
+    Its `scores` are None if it is not `scored`, or if no class has two strokes. Accepted labels
+    take no part in them.
     """
     plan = Plan.of(FULL, crops, settings)
     members = fit_ensemble(plan, crops, job)
     tasks: list[Callable[[FitJob], Any]] = [partial(fit_later_stages, plan, crops, members)]
-    if scored:
-        folds = deal_strokes(crops.patches, crops.classes)
+    if scored and (painted := painted_only(crops.patches)):
+        strokes = CropSampler(painted, crops.classes, crops.colours)
+        folds, own_plan = deal_strokes(painted, crops.classes), Plan.of(FULL, strokes, settings)
         held = ([each == fold for each in folds] for fold in range(FOLDS))
-        tasks += [partial(fold_confusion, plan, crops, each) for each in held]
+        tasks += [partial(fold_confusion, own_plan, strokes, each) for each in held]
         job = replace(job, title="Cross-validating")
     found, *confusions = job.part(1).run_all(tasks)
     return replace(found, scores=scores_of(confusions))
