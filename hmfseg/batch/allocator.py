@@ -15,3 +15,9 @@ def reuse_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
         mallopt(_M_TOP_PAD, 64 * 2**20)  # keeps a thread's further heaps, which a chunk fills
+
+
+def release_freed_memory() -> None:
+    """Give back what glibc has kept, before a stage whose threads could not reuse it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -8,7 +8,7 @@ from typing import Any
 
 from hmfseg.batch.fingerprints import digest
 from hmfseg.batch.journal import Journal, JournalEntry
-from hmfseg.batch.outputs import Target, refuse_inputs
+from hmfseg.batch.outputs import OBJECTS, Target, refuse_inputs
 from hmfseg.batch.staging import NameTakenError, publish
 from hmfseg.errors import OutputError
 from hmfseg.io.atomic import refuse_foreign_folder, writing
@@ -34,7 +34,7 @@ class OutputFolder:
 
     def check(self, targets: Sequence[Target], others: Iterable[Path]) -> None:
         """Refuse a run that would replace what it may not, such as its images or `others`."""
-        names = (name for target in targets for name in target.names)
+        names = (name for target in targets for name in self._with_stale(target.names))
         self._at_start = {name: self._version(name) for name in names if self._holds(name)}
         existing = [self.path / name for name in self._at_start]
         inputs = [*others, *(target.image.path for target in targets)]
@@ -57,6 +57,15 @@ class OutputFolder:
                     "choose another folder, or add --overwrite"
                 )
 
+    def _with_stale(self, names: Sequence[str]) -> list[str]:
+        """Add to the names of an image's maps any map of objects that they would outdate.
+
+        It has to go, or `measure` would take it for the objects of the new label map.
+        """
+        last = self.journal.latest(names[0])
+        earlier = list(last.files)[1:2] if last else []
+        return [*names, *(n for n in earlier if n.startswith(f"{OBJECTS}/") and n not in names)]
+
     def _refuse_folders(self, existing: Iterable[Path], inputs: Iterable[Path]) -> None:
         """Refuse to write inside an image that is a folder, or to replace one that is not a map."""
         place = self.path.resolve()
@@ -77,7 +86,8 @@ class OutputFolder:
         if not self.resume:
             return None
         with writing(self.path / target.names[0]):
-            found = {name: digest(self.path / name) for name in target.names if self._holds(name)}
+            names = filter(self._holds, self._with_stale(target.names))
+            found = {name: digest(self.path / name) for name in names}
         self.journal.catch_up()
         entry = self.journal.latest(target.names[0])
         if (
@@ -106,6 +116,9 @@ class OutputFolder:
 
         def claim() -> None:
             self._refuse_taken(entry)
+            for name in self._with_stale([*files])[len(files) :]:
+                if name in self._at_start:
+                    (self.path / name).unlink(missing_ok=True)
             self.journal.add(entry)
 
         image_folder = None if entry.name == SUMMARY else entry.image.parent

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hmfseg import __version__
 from hmfseg.batch.min_area import MinArea
+from hmfseg.batch.outputs import OBJECTS
 from hmfseg.batch.second_pass import SecondPass
 from hmfseg.batch.shared import SavedModel
 from hmfseg.io.images.header import Header
@@ -15,7 +16,6 @@ from hmfseg.settings import SegmentSettings
 from hmfseg.units import Overrides
 
 LABELS = ""  # the other maps are known by their subfolders
-OBJECTS = "objects"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

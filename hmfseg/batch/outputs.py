@@ -18,6 +18,8 @@ from hmfseg.io.labels.legends import LEGEND_NAMES
 from hmfseg.io.labels.shapes.files import has_shape_suffix
 from hmfseg.io.series_paths import file_of
 
+OBJECTS = "objects"  # the subfolder of the maps of numbered objects
+
 
 @dataclass(frozen=True, slots=True)
 class Target:

@@ -8,8 +8,9 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array, Bools, Floats, Indices
 from hmfseg.batch.drafts import Draft
-from hmfseg.batch.maps import LABELS, OBJECTS, OutputMaps
+from hmfseg.batch.maps import LABELS, OutputMaps
 from hmfseg.batch.masking import leave_out
+from hmfseg.batch.outputs import OBJECTS
 from hmfseg.batch.second_pass import Revision
 from hmfseg.batch.shared import SharedImage
 from hmfseg.batch.statistics import class_totals
@@ -59,6 +60,9 @@ class TileSegmenter(TileJob):
 
     def slabs(self, image: StoredImage) -> list[range]:
         return self.maps.saved.model.slabs(image.header)
+
+    def has_large_results(self, image: StoredImage) -> bool:
+        return self.maps.second_pass(image) is not None
 
     def preprocess(self, plane: Plane) -> Raster:
         return self.maps.saved.model.preprocess(plane)

@@ -1,5 +1,6 @@
 """Stitching an image's tiles into staged maps, and adding up their statistics."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Indices
+from hmfseg.batch.allocator import release_freed_memory
 from hmfseg.batch.drafts import Drafts
-from hmfseg.batch.maps import OBJECTS, OutputMaps
-from hmfseg.batch.outputs import Target
+from hmfseg.batch.maps import OutputMaps
+from hmfseg.batch.outputs import OBJECTS, Target
 from hmfseg.batch.segment_tiles import SegmentedTile, revised_tile
 from hmfseg.batch.shared import SharedImage
 from hmfseg.io.atomic import writing
@@ -22,6 +24,8 @@ from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.maps.specs import MapPiece
 from hmfseg.io.maps.writing import open_map
 from hmfseg.threads import ordered_map
+
+_LARGE = 2**24  # pixels; after a smaller image, the next one gains more from the kept memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +69,8 @@ class Stitcher:
         with self._writers, writing(self._folder):
             drafts, self._drafts = self._drafts, None
             if drafts and (second := self._maps.second_pass(self._image)):
+                if math.prod(drafts.indices.shape) > _LARGE:
+                    release_freed_memory()
                 revision = second.run(drafts.indices, drafts.heights, jobs, self._folder)
                 self._specs = self._maps.specs(self._image.header, revision.count)
                 revise = partial(revised_tile, self._maps, self._image.header, revision)

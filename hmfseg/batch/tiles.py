@@ -27,6 +27,10 @@ class TileJob(Protocol):
         """Group the planes that must be run together. By default each is alone."""
         return [range(plane, plane + 1) for plane in range(image.header.planes)]
 
+    def has_large_results(self, image: StoredImage) -> bool:
+        """Tell whether a tile's result is several bytes a pixel. By default it is not."""
+        return False
+
     def preprocess(self, plane: Plane) -> Raster:
         """Check a plane, once, and return it as `run` is to read it."""
 
@@ -43,6 +47,7 @@ def plan_tiles(
     try:
         file = image.open()
         tiles, slabs = job.tiles(file.stored), job.slabs(file.stored)
+        is_large = len(tiles) > 1 and job.has_large_results(file.stored)
     except InputError as error:
         raise InputError(_with_path(image.path, error)) from error
     run = partial(_run_chunks, job, image, image.path)
@@ -56,7 +61,7 @@ def plan_tiles(
             yield Task(
                 partial(run, [(planes, tile)]),
                 progress=number / (len(slabs) * len(tiles)),
-                is_large=len(planes) > 1,
+                is_large=is_large or len(planes) > 1,
                 prefetch=partial(_decode, job, image, planes[0]) if starts_slab else None,
             )
 

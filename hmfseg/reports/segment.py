@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.batch.folder import SUMMARY
-from hmfseg.batch.maps import OBJECTS
+from hmfseg.batch.outputs import OBJECTS
 from hmfseg.batch.runner import Failure
 from hmfseg.batch.segment import SegmentedImage
 from hmfseg.classes import Classes

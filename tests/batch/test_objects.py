@@ -131,6 +131,20 @@ def test_objects_are_resumed_and_never_taken_for_images_or_label_maps(model):
     assert "would both be written" in error_of(*command, "--overwrite")
 
 
+def test_a_model_of_classes_leaves_no_outdated_objects_beside_its_maps(model, model_file):
+    for name in "ab":
+        save(f"in/{name}.png", discs.picture(SMALL))
+    run("segment", model, "in", "-o", "out")
+    command = "segment", model_file, "in", "-o", "out"
+    assert "is an input" in error_of(*command, "--overwrite", "--exclude", "out/objects")
+    save("out/objects/b.tif", SMALL.astype("u1"))  # corrected by its user
+    (failed,) = run_json(*command, "--resume", exit_code=1)["failed"]
+    assert "not as hmfseg wrote it" in failed["error"]
+    assert set(contents("out")) == {"a.png", "b.png", "objects/b.tif", "summary.csv"}
+    run(*command, "--overwrite")
+    assert set(contents("out")) == {"a.png", "b.png", "summary.csv"}
+
+
 def test_small_files_that_are_shared_out_whole_give_the_same(model, monkeypatch):
     for number in range(4):
         save(f"in/{number}.png", discs.picture(np.roll(SMALL, number, 0) * (number > 0)))
