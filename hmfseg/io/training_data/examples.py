@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from pathlib import Path
 
 from hmfseg.classes import Classes
 from hmfseg.io.images.input_spec import InputSpec
@@ -44,6 +45,8 @@ class TrainingSet:
     images_without_mask: tuple[str, ...] = ()
     input_spec: InputSpec = field(default_factory=InputSpec)
     notes: tuple[str, ...] = ()  # what was done to the files to make the images
+    images: Sequence[StoredImage] = ()  # those of the examples
+    labels: Sequence[StoredImage | Path] = ()  # their masks, and any files of shapes and legend
 
 
 def labels_at_size(labels: LabelRaster, own: Shape, shape: Shape) -> LabelRaster:

@@ -39,7 +39,7 @@ class TrainingPairs(NamedTuple):
     masks: list[StoredImage]
     without_mask: tuple[str, ...]  # the paths of the other images
     legend: Legend | None
-    are_shapes: bool  # the masks were rasterized from shapes
+    shapes: list[Path]  # the files from which the masks were rasterized, if they were
 
 
 def open_pairs(images: Any, masks: Any, settings: TrainSettings) -> TrainingPairs:
@@ -83,7 +83,7 @@ def _pairs_from_shapes(
     _refuse_loose_bands({found.path: image for found, (image, _) in drawn.pairs.items()})
     stored, rasterized = map(list, zip(*drawn.pairs.values(), strict=True))
     without_mask = tuple(str(image.path) for image in drawn.without_mask)
-    return TrainingPairs(stored, rasterized, without_mask, drawn.legend, are_shapes=True)
+    return TrainingPairs(stored, rasterized, without_mask, drawn.legend, shapes)
 
 
 def _refuse_loose_bands(images: dict[Path, StoredImage]) -> None:
@@ -143,7 +143,7 @@ def _pairs_from_masks(
     stored_masks = list(map(conform_mask, stored, oriented(stored, stored_masks)))
     folders += [Path(mask).parent for mask in masks if is_path(mask)]
     legend = find_legend(settings.legend, folders)
-    return TrainingPairs(stored, stored_masks, without_mask, legend, are_shapes=False)
+    return TrainingPairs(stored, stored_masks, without_mask, legend, shapes=[])
 
 
 def _open_pair(

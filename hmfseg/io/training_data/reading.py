@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,10 +51,11 @@ def read_training_set(
         spec, channels = _input_spec(stored, settings)
         examples = partial(make_examples, stored, channels=channels)
         spec = with_imputer(with_volumes(spec, stored, examples), stored, channels)
-        return TrainingSet(examples(spec), channels, None, (), spec, _notes(stored))
+        return TrainingSet(examples(spec), channels, None, (), spec, _notes(stored), stored)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
-    stored, stored_masks, without_mask, legend, are_shapes = open_pairs(images, masks, settings)
+    stored, stored_masks, without_mask, legend, shapes = open_pairs(images, masks, settings)
+    labels = [*stored_masks, *shapes, *([Path(legend.name)] if legend else [])]
 
     jobs, objects = settings.jobs or usable_cores(), None
 
@@ -71,7 +73,7 @@ def read_training_set(
         reading, stored_masks = objects.classes, [one.summary.mask for one in surveys]
         _check_objects(reading.classes, stored_masks)
     else:
-        scan = partial(summarise_mask, listed=listed_codes(legend), painted=not are_shapes)
+        scan = partial(summarise_mask, listed=listed_codes(legend), painted=not shapes)
         reading = read_masks(scan_each(scan), unlabelled, legend, rest=settings.rest)
         _check_enough(reading.classes, stored_masks)
     spec, channels = _input_spec(stored, settings)
@@ -96,7 +98,8 @@ def read_training_set(
     ]
     pixels = sum(math.prod(one.shape) for one in all_examples)
     classes = without_labels_on_gaps(reading.classes, with_gaps, pixels, jobs)
-    return TrainingSet(all_examples, channels, classes, without_mask, spec, _notes(stored))
+    notes = _notes(stored)
+    return TrainingSet(all_examples, channels, classes, without_mask, spec, notes, stored, labels)
 
 
 def _notes(images: Sequence[StoredImage]) -> tuple[str, ...]:
