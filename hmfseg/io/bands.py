@@ -182,10 +182,15 @@ def _group_fields(folder: Path, version: object) -> dict[Path, Field]:
     usual = [c for c, n in counts.items() if 2 * n >= len(fields) and not band_of(Path(c))]
     by_file = {}
     for name, channels in fields.items():
-        own = [file for file in quality if re.match(rf"{re.escape(name)}[_.-]", file.name)]
+        own = named_after(name, quality)
         lacking = tuple(sorted(set(usual).difference(map(str.casefold, channels))))
         by_file |= dict.fromkeys(channels.values(), Field(name, channels, own, lacking))
     return by_file
+
+
+def named_after(name: str, files: Iterable[Path]) -> list[Path]:
+    """Return the files whose names start with these words, as a scene's quality files do."""
+    return [file for file in files if re.match(rf"{re.escape(name)}[_.-]", file.name)]
 
 
 def _georeferenced(file: Path) -> StoredImage | None:
@@ -227,7 +232,7 @@ class Members(NamedTuple):
     """The parts of a mosaic or a series."""
 
     scenes: list[Path]  # folders and fields, each with a file for each band
-    files: list[Path]  # which are read as they are
+    files: dict[Path, list[Path]]  # that hold all their bands, each with its quality files
 
 
 def members(folder: Path, combine: str) -> Members:
@@ -238,7 +243,7 @@ def members(folder: Path, combine: str) -> Members:
     )
     scenes = list(filter(is_band_scene if combine == "mosaic" else band_files, inside))
     if folder.suffix == ".SAFE" or (not scenes and is_band_scene(folder)):
-        return Members([folder], [])
+        return Members([folder], {})
     fields = fields_in(folder)
     if combine == "mosaic" and fields and not share_ground(list(fields[0].channels.values())):
         fields = []
@@ -246,7 +251,10 @@ def members(folder: Path, combine: str) -> Members:
     every = slice_files(folder)
     files = [file for file in every if _is_band(file) and file not in taken]
     scenes += [field.path for field in fields]
-    return Members(scenes, files if scenes or files else every)  # true-colour tiles are previews
+    quality = list(filter(_is_quality, every))
+    if not (scenes or files):  # true-colour tiles are named like previews
+        files = [file for file in every if file not in quality]
+    return Members(scenes, {file: named_after(stem_of(file), quality) for file in files})
 
 
 def in_date_order(paths: Iterable[Path]) -> list[Path]:
@@ -263,7 +271,8 @@ def source_files(path: Path, combine: str | None) -> list[Path]:
         return [*field.channels.values(), *field.quality] if field else [path]
     if combine in ("mosaic", "dates"):
         scenes, files = members(path, combine)
-        return [*(file for scene in scenes for file in source_files(scene, "bands")), *files]
+        parts = [*(source_files(scene, "bands") for scene in scenes), files, *files.values()]
+        return [file for part in parts for file in part]
     if combine == "planes":
         return slice_files(path)
     return [*band_files(path), *quality_files(path), *sorted(path.glob("MTD_MSIL*.xml"))]

@@ -14,7 +14,7 @@ from hmfseg.io.bands import (
     members,
     quality_files,
 )
-from hmfseg.io.images.combined import combined
+from hmfseg.io.images.combined import combined, joined
 from hmfseg.io.images.dates import dated
 from hmfseg.io.images.mosaic import mosaic
 from hmfseg.io.images.stored import StoredImage
@@ -49,7 +49,11 @@ def open_combined(path: Path, overrides: Overrides, open_file: Open) -> StoredIm
         return scene(path) or combined(path, [])
     places, files = members(path, str(overrides.combine))
     scenes = {place: found for place in places if (found := scene(place))}
-    loose = {Path(image.name): image for image in images(files)}
+    loose = {
+        file: joined(image.name, image, [image], quality(judges)) if judges else image
+        for file, judges in files.items()
+        for image in images([file])
+    }
     if not (scenes or loose):
         raise InputError(f"{path}: holds no scenes")
     if overrides.combine == "mosaic":
