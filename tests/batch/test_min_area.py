@@ -108,7 +108,7 @@ def test_all_outputs_agree_with_the_cleaned_map(model_file):
 def test_tiles_change_nothing(model_file):
     save("a.png", patchwork((520, 520)))
     for tile in 256, 1024:
-        options = "--rule", "closest", "--min-area", "3000px", "--tile", tile
+        options = "--rule", "closest", "--trees", 1, "--min-area", "3000px", "--tile", tile
         run("segment", model_file, "a.png", "-o", tile, *options)
     assert_array_equal(read("256/a.png"), read("1024/a.png"))
 

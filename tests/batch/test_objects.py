@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 # Three that touch, of which one lies on a corner of four tiles, and one that is alone.
 CENTRES = [(40, 40, 1), (236, 256, 1), (256, 256, 1), (256, 276, 2)]
 STATES = discs.states((330, 340), CENTRES)
+CLOSEST = "--rule", "closest", "--trees", 1  # so that no speck is smoothed away
 SMALL = discs.states((40, 70), [(20, 20, 1), (20, 40, 1)])
 
 
@@ -75,7 +76,7 @@ def test_masks_and_a_minimum_area_apply_to_objects(model):
     states[100:105, 100:105] = 2  # a small object
     save("a.png", discs.picture(states))
     save("cloud.png", cloud := np.indices(states.shape)[1] >= 256)
-    options = "--exclude", "cloud.png", "--tile", 256, "--rule", "closest", "--confidence"
+    options = "--exclude", "cloud.png", "--tile", 256, *CLOSEST, "--confidence"
     assert run_json("segment", model, "a.png", "-o", "raw", *options)["images"][0]["objects"] == 4
     run("segment", model, "a.png", "-o", "out", *options, "--min-area", "26px")
     objects = read("out/objects/a.tif")
@@ -83,7 +84,9 @@ def test_masks_and_a_minimum_area_apply_to_objects(model):
     assert_array_equal(objects > 0, (STATES > 0) & ~cloud)
     assert_array_equal(read("out/a.png"), np.where(cloud, 255, objects > 0))
     assert read("out/confidence/a.png")[[40, 102], [45, 102]].max() < 128
-    result = hmfseg.load(model).segment("a.png", exclude=cloud, rule="closest", min_area="26px")
+    result = hmfseg.load(model).segment(
+        "a.png", exclude=cloud, rule="closest", trees=1, min_area="26px"
+    )
     assert_array_equal(result.objects, objects)
 
 
@@ -92,7 +95,7 @@ def test_a_series_with_more_objects_than_16_bits_hold_keeps_its_calibration(mode
     dots[:, np.arange(450) % 3 > 0] = 2 * (np.arange(450) % 3 > 0)
     metadata = {"axes": "TYXS", "unit": "um", "finterval": 5, "tunit": "min"}
     save("a.tif", discs.picture(dots), imagej=True, resolution=(4, 4), metadata=metadata)
-    run("segment", model, "a.tif", "-o", "out", "--rule", "closest")
+    run("segment", model, "a.tif", "-o", "out", *CLOSEST)
     assert_array_equal(read("out/objects/a.tif")[:, 1::3, 1::3].ravel(), np.arange(1, 67501))
     assert [row["objects"] for row in summary()] == ["0", "22500", "0"] * 3
     with tifffile.TiffFile("out/objects/a.tif") as file:
