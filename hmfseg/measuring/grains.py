@@ -173,11 +173,11 @@ class _BasinGraph:
         is_lower = np.argsort(peaks[ends], axis=0, kind="stable") == 0
         # A pocket in a wall is no wider than that wall, or than twice that if it has an opening.
         radii = _OFFSET * np.expm1((peaks - _EDGE) / _LEVELS)
-        depth, length = (
-            np.bincount(ends.ravel(), np.tile(each, 2), count) for each in (self.depth, self.length)
+        depth, walled = (
+            np.bincount(ends.ravel(), np.tile(each, 2), count) for each in (self.depth, self.walled)
         )
         depth[np.unique(ends[:, is_open])] *= 2
-        is_pocket = (radii * length <= depth) | (self.pixels < min_size)
+        is_pocket = (radii * walled <= depth) | (self.pixels < min_size)
         # Each such basin joins one neighbour only, or it would join those to each other.
         side, border = np.nonzero(is_wide & is_lower & is_open & ~has_wall | is_pocket[ends])
         order = np.lexsort((-self.length[border], -self.saddle[border]))
