@@ -45,4 +45,5 @@ def describe_training(record: TrainingRecord, classes: Classes, of_objects: bool
         "weak_classes": weak,
         **({"classes_on_nodata": list(record.on_nodata)} if record.on_nodata else {}),
         **({"warnings": list(record.warnings)} if record.warnings else {}),
+        **record.provenance(),
     }

@@ -20,6 +20,7 @@ from hmfseg.settings import TrainSettings
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
+from hmfseg.training import provenance
 from hmfseg.training.default_model import Fitted, Inputs, fit_default
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
@@ -58,6 +59,7 @@ def train(
     weights = None if settings.features is None else Weights.fetch(settings.features)
     settings = replace(settings, combine=as_labelled(images, masks, settings.combine))
     training_set = read_training_set(images, masks, settings, progress)
+    read = provenance.training_files(training_set, settings)  # before the painter changes any
     classes = training_set.classes or Classes.numbered(
         settings.classes or settings.states or STATES
     )
@@ -111,8 +113,17 @@ def train(
     held_out = HeldOut.of(scores, ranks) if scores and not task else None
     counts = len(training_set.examples), len(training_set.images_without_mask)
     on_nodata = _on_nodata(patches, classes) if has_classes else ()
+    read += provenance.unlabelled_files(training_set, settings) if "student_images" in notes else []
     record = TrainingRecord(
-        __version__, settings.seed, *counts, held_out, notes, on_nodata, suspicions
+        __version__,
+        settings.seed,
+        *counts,
+        held_out,
+        notes,
+        on_nodata,
+        tuple(provenance.without_folders(suspicions, training_set)),
+        tuple(read),
+        provenance.training_options(settings),
     )
     input_spec = training_set.input_spec
     model = Pipeline(

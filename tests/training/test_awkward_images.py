@@ -165,7 +165,7 @@ def test_an_odd_mask_is_named_and_training_goes_on():
         save(f"masks/{number}.png", mask ^ (number == 3))
     (line,) = messages(run("train", "images", "masks", "-o", "m.hmf", "--states", 2).stderr)
     (kept,) = run_json("info", "m.hmf")["training"]["warnings"]
-    assert line == f"Warning: {kept}"
+    assert line == f"Warning: images/{kept}"  # the model keeps no folder
     assert "3.png" in kept
     assert kept in run("info", "m.hmf").stdout
     with pytest.warns(hmfseg.TrainingWarning, match=r"3\.png"):
