@@ -83,7 +83,9 @@ def revised(
         if objects is not None and numbers is not None:
             objects[plane] = numbers
     indices = indices.reshape(shape)
-    if found.probabilities is not None:
-        changed = np.nonzero(indices != found.indices)
+    changed = np.nonzero(indices != found.indices)
+    if found.probabilities is None:  # under Viterbi, the new class had at most the other votes
+        found.confidence[changed] = 1 - found.confidence[changed]
+    else:
         found.confidence[changed] = found.probabilities[*changed, indices[changed]]
     return replace(found, indices=indices), None if objects is None else objects.reshape(shape)

@@ -105,6 +105,12 @@ def test_all_outputs_agree_with_the_cleaned_map(model_file):
     assert result.probabilities is result.objects is None
 
 
+def test_under_viterbi_a_changed_pixel_loses_its_votes(model_file):
+    model, image = hmfseg.load(model_file), patchwork((64, 96))
+    raw, cleaned = (model.segment(image, rule="viterbi", min_area=s) for s in (None, "200px"))
+    assert cleaned.confidence[cleaned.labels != raw.labels].max() <= 0.5
+
+
 def test_tiles_change_nothing(model_file):
     save("a.png", patchwork((520, 520)))
     for tile in 256, 1024:
