@@ -38,6 +38,8 @@ def open_combined(path: Path, overrides: Overrides, open_file: Open) -> StoredIm
         if field := field_of(place):
             _check_channels(field)
             bands = [open_file(file, overrides=own) for file in field.channels.values()]
+            if len(bands) == 1 and bands[0].bands > 1:  # as nnU-Net keeps a colour picture
+                return bands[0]
             stored = combined(place, bands, quality(field.quality), list(field.channels))
             # Its maps are named before it is opened, by the format of its first file.
             return replace(stored, header=stored.header.in_format(bands[0].header.map_format))

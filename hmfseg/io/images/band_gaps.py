@@ -17,6 +17,7 @@ from hmfseg.windows import Window
 # What a band holds at a pixel, from best to worst. Only a mosaic uses BLACK, for possible collars.
 DATA, OBSCURED, BLACK, MISSING = np.arange(4, dtype=np.uint8)
 _CUSTOMARY_NODATA, _LARGEST = -9999, np.float32(1e38)
+_PIECE_PIXELS, _PIECE_STEP = 2**19, 256
 
 
 class BandValues(NamedTuple):
@@ -80,6 +81,19 @@ class BandReader:
         return BandValues(pixels.values, gaps)
 
 
+def column_pieces(window: Window) -> list[Window]:
+    """Cut a large window into pieces, which bound the memory that reading it takes on the way.
+
+    They are upright, so that all need the same strips of a file, and share none of its tiles.
+    """
+    width = max(_PIECE_PIXELS // window.shape[0] // _PIECE_STEP, 1) * _PIECE_STEP
+    if window.shape[1] <= width + _PIECE_STEP:
+        return [window]
+    edges = window.left, *range((window.left // width + 1) * width, window.right, width)
+    ends = zip(edges, (*edges[1:], window.right), strict=True)
+    return [Window(window.top, left, window.bottom, right) for left, right in ends]
+
+
 def _remembered(last: threading.local, read: Callable[..., Any], *arguments: Any) -> Any:
     """Call `read`, unless this thread's last call had the same arguments."""
     if getattr(last, "arguments", None) != arguments:
@@ -106,10 +120,20 @@ def composite(
 ) -> StoredImage:
     """Make an image of a function that reads a plane's window, and has its cache to itself."""
 
+    def in_pieces(plane: int, window: Window, cache: Cache) -> BandValues:
+        if len(pieces := column_pieces(window)) == 1:
+            return read(plane, window, cache)
+        values = np.empty((*window.shape, bands), dtype)
+        gaps = np.empty((bands, *window.shape), np.uint8)
+        for piece in pieces:
+            columns = piece.within(window).slices[1]
+            values[:, columns], gaps[..., columns] = read(plane, piece, cache)
+        return BandValues(values, gaps)
+
     def both(plane: int, window: Window, cache: Cache) -> BandValues:
         new: Any = _OpenParts
         parts: Any = cache.whole(new)
-        return _remembered(parts.last, read, plane, window, parts.cache)
+        return _remembered(parts.last, in_pieces, plane, window, parts.cache)
 
     return StoredImage(
         name,

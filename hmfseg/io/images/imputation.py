@@ -4,14 +4,14 @@ The bands follow a mixture of Gaussians with one shared covariance, which EM fit
 pixels. Each component is a kind of ground with its own course through the seasons.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hmfseg.arrays import Bools, Floats
-from hmfseg.io.images.band_gaps import BandReader, BandValues
+from hmfseg.io.images.band_gaps import BandReader, BandValues, column_pieces
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.records import Record
 from hmfseg.windows import Window
@@ -37,6 +37,9 @@ class BandImputer:
     means: Floats  # (components, bands), in spreads from the centre
     covariance: Floats  # (bands, bands)
     zeros_are_gaps: bool = False  # in single bands of a file whose nodata value is 0
+    # These two serve training, and are not saved.
+    whole_share: float = 0.0  # of the fitted pixels, that had all the bands
+    fills: bool = True  # if not, a pixel that lacks any band is a gap
 
     @classmethod
     def fit(cls, values: Floats, missing: Bools, zeros_are_gaps: bool = False) -> "BandImputer":
@@ -66,7 +69,7 @@ class BandImputer:
                 (covariance + covariance.T) / 2 + ridge,
             )
             mixture = cls(seen, centre, spread, shares, means[kept], covariance, zeros_are_gaps)
-        return mixture
+        return replace(mixture, whole_share=float(np.mean(~missing.any(axis=1))))
 
     @classmethod
     def read(cls, record: Record, channels: int) -> "BandImputer":
@@ -115,7 +118,8 @@ class BandImputer:
         values, missing = found.values, found.gaps[self.seen] != 0
         if self.seen.all() and not missing.any():
             return Pixels(values)
-        valid, scale = has_enough(missing), full_scale(values.dtype)
+        valid = has_enough(missing) if self.fills else ~missing.any(axis=0)
+        scale = full_scale(values.dtype)
         partial, filled = valid & missing.any(axis=0), np.zeros_like(values)
         bands = slice(None) if self.seen.all() else np.flatnonzero(self.seen)
         for top in range(0, len(values), _ROWS_AT_ONCE):
@@ -157,4 +161,10 @@ class Imputed:
         )
 
     def read(self, window: Window) -> Pixels:
-        return self.imputer.filled(self.source.read(window, self.imputer.zeros_are_gaps))
+        values = np.empty((*window.shape, self.channels), self.dtype)
+        valid = np.ones(window.shape, bool)
+        for piece in column_pieces(window):
+            own = self.imputer.filled(self.source.read(piece, self.imputer.zeros_are_gaps))
+            part = piece.within(window).slices
+            values[part], valid[part] = own.values, True if own.valid is None else own.valid
+        return Pixels(values, None if valid.all() else valid)

@@ -16,6 +16,7 @@ from hmfseg.threads import one_blas_thread
 from hmfseg.windows import cut_tiles
 
 _STRAY = 0.01  # of the pixels: with fewer that lack some bands, those stay gaps
+_ENOUGH_WHOLE = 0.25  # of the pixels: fewer may miss a kind of ground
 _MOST_PLANES, _WINDOWS, _SIDE = 16, 64, 128  # from which pixels are sampled
 _MOST_PIXELS, _FEWEST_PIXELS, _MOST_VALUES = 30_000, 4_000, 2_000_000
 
@@ -54,6 +55,16 @@ def with_imputer(spec: InputSpec, images: Sequence[StoredImage], channels: int) 
         imputer = BandImputer.fit(sample, lacks, zeros_are_gaps)
     bright = spec.bright or brightness(sample[~lacks]) * full_scale(np.dtype(spec.storage))
     return replace(spec, imputer=imputer, bright=bright)
+
+
+def for_clustering(spec: InputSpec) -> InputSpec:
+    """Return the spec in which to find classes without masks: of whole pixels, if there are enough.
+
+    Filled pixels are smoother than the others, and would make the clouds a class.
+    """
+    if spec.imputer and spec.imputer.whole_share >= _ENOUGH_WHOLE:
+        return replace(spec, imputer=replace(spec.imputer, fills=False))
+    return spec
 
 
 def _may_lack_bands(image: StoredImage) -> bool:
