@@ -28,7 +28,7 @@ from hmfseg.model.hot_pixels import OutlierLimits
 from hmfseg.model.inputs import open_input
 from hmfseg.model.objects import ObjectModel
 from hmfseg.model.prediction import Prediction
-from hmfseg.model.scaling import ScaledTile, scaled_tiles
+from hmfseg.model.scaling import ScaledTile, scaled_tile, scaled_tiles
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
@@ -267,6 +267,12 @@ class Pipeline:
         if working == shape:
             return segmenter.tiles(shape, size)
         return scaled_tiles(segmenter, shape, working, size)
+
+    def zoomed_tile(self, image: StoredImage, core: Window, zoom: float) -> Tile:
+        """Return a tile that labels a window with the image at `zoom` times its usual size."""
+        rows, columns = (max(round(side * zoom), 1) for side in self.working_shape(image))
+        segmenter = self._segmenter_for(_depth_of(image))
+        return scaled_tile(segmenter, core, image.header.shape, (rows, columns))
 
     def volumes(self, header: Header) -> list[range]:
         """List the planes that share objects. For a model of single planes, none do."""

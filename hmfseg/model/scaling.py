@@ -62,19 +62,22 @@ def scaled_tiles(
 ) -> list[Tile]:
     """Cut an image of `shape`, which is segmented at the size `working`."""
     if segmenter.needs_whole(working):
-        return [ScaledTile(Window.whole(shape), Window.whole(shape), shape, Tile.whole(working))]
-    resizing, (size, margin) = Resizing(working, shape), segmenter.tiling(size)
-    size = max(int(size / max(*resizing.steps, 1)) // TILE_STEP, 1) * TILE_STEP
+        return [scaled_tile(segmenter, Window.whole(shape), shape, working)]
+    steps, (size, _) = Resizing(working, shape).steps, segmenter.tiling(size)
+    size = max(int(size / max(*steps, 1)) // TILE_STEP, 1) * TILE_STEP
+    return [scaled_tile(segmenter, tile.core, shape, working) for tile in cut_tiles(shape, size)]
+
+
+def scaled_tile(segmenter: Segmenter, core: Window, shape: Shape, working: Shape) -> ScaledTile:
+    """Return the tile that labels a window of an image of `shape` at the size `working`."""
+    if segmenter.needs_whole(working):
+        return ScaledTile(core, core, shape, Tile.whole(working))
+    needed, (_, margin) = Resizing(working, shape).needed(core), segmenter.tiling(TILE_STEP)
     step = math.gcd(segmenter.features.alignment, TILE_STEP)
-    tiles: list[Tile] = []
-    for tile in cut_tiles(shape, size):
-        needed = resizing.needed(tile.core)
-        core = Window(
-            needed.top // step * step,
-            needed.left // step * step,
-            min(needed.bottom + -needed.bottom % step, working[0]),
-            min(needed.right + -needed.right % step, working[1]),
-        )
-        inner = Tile(core, core.grown(margin, working), working)
-        tiles.append(ScaledTile(tile.core, tile.core, shape, inner))
-    return tiles
+    inner = Window(
+        needed.top // step * step,
+        needed.left // step * step,
+        min(needed.bottom + -needed.bottom % step, working[0]),
+        min(needed.right + -needed.right % step, working[1]),
+    )
+    return ScaledTile(core, core, shape, Tile(inner, inner.grown(margin, working), working))
