@@ -24,7 +24,7 @@ from hmfseg.io.training_data.arguments import as_list
 from hmfseg.io.training_data.common_spec import common_spec
 from hmfseg.io.training_data.examples import TrainingSet, make_examples
 from hmfseg.io.training_data.labels_on_gaps import may_have_gaps, without_labels_on_gaps
-from hmfseg.io.training_data.missing_bands import with_imputer
+from hmfseg.io.training_data.missing_bands import for_clustering, with_imputer
 from hmfseg.io.training_data.pairs import open_each, open_pairs
 from hmfseg.io.training_data.volume_spec import with_intensity, with_volumes
 from hmfseg.settings import TrainSettings
@@ -51,7 +51,8 @@ def read_training_set(
         spec, channels = _input_spec(stored, settings)
         examples = partial(make_examples, stored, channels=channels)
         spec = with_imputer(with_volumes(spec, stored, examples), stored, channels)
-        return TrainingSet(examples(spec), channels, None, (), spec, _notes(stored), stored)
+        whole = examples(for_clustering(spec))
+        return TrainingSet(whole, channels, None, (), spec, _notes(stored), stored)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     stored, stored_masks, without_mask, legend, shapes = open_pairs(images, masks, settings)
