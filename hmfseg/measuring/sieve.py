@@ -68,7 +68,7 @@ class Sieve:
             log.add((2 * number, 0), fates[None])
             log.add((2 * number + 1, 0), changes.reshape(1, -1))
         # A patch that waited learns its key in a later band, so the bands are painted backwards.
-        later = np.zeros(0, np.int64)
+        later: Indices = _NONE
         for number, band in reversed([*enumerate(bands)]):
             starts, lengths, fates = log.block((2 * number + 1, 0)).reshape(3, -1)
             if len(starts):
@@ -104,10 +104,9 @@ class Sieve:
         keys[patch] = np.append(carried.keys, runs.keys[new])
         starts = runs.starts[new] - skipped
         np.minimum.at(firsts, patch, np.append(carried.firsts, starts + top * runs.row))
-        sizes = np.bincount(
+        sizes: Floats = np.bincount(
             patch, np.append(carried.sizes, self._sizes(runs, top - (top > 0))[new])
-        )
-        sizes = sizes.astype(np.float64)
+        ).astype(np.float64, copy=False)
         sizes[keys == UNLABELLED] = np.inf
 
         is_new = runs.pairs[1] >= repeated
