@@ -5,9 +5,6 @@ no program can take the map's class for the truth.
 """
 
 import json
-import shutil
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +15,12 @@ from hmfseg.batch.sample import DrawnPoints
 from hmfseg.errors import InputError, UsageError
 from hmfseg.extras import require
 from hmfseg.io.atomic import replacing
+from hmfseg.io.geopackage import open_layer
 from hmfseg.io.labels.shapes.points import CLASS, DEGREES, IMAGE, PLANE, SAMPLE_ID
 from hmfseg.measuring.regions import Table
 from hmfseg.reports.text import counted, printable, table, write_csv
 
 _DEGREE_DIGITS = 9  # a tenth of a millimetre
-
-Writer = Callable[[Path, DrawnPoints], None]
 
 
 def point_columns(drawn: DrawnPoints) -> Table:
@@ -74,29 +70,12 @@ def _write_geojson(path: Path, drawn: DrawnPoints) -> None:
 
 def _write_geopackage(path: Path, drawn: DrawnPoints) -> None:
     import shapely
-    from pyogrio import errors, raw
 
-    grid, columns = drawn.sources[0].header.grid, _attributes(drawn)
-    crs = grid.crs if grid and grid.transform else None
+    grid = drawn.sources[0].header.grid
     # A GIS shows an image that has no place below the axis.
-    places = drawn.places(crs) * (1, 1 if grid and grid.transform else -1)
-    # pyogrio reads a path as a URI, in which a "!" of the user's would name an archive.
-    with tempfile.TemporaryDirectory(prefix="hmfseg-") as folder:
-        staged = str(Path(folder, "points.gpkg"))
-        try:
-            raw.write(
-                staged,
-                shapely.to_wkb(shapely.points(places)),
-                list(columns.values()),
-                list(columns),
-                layer="points",
-                driver="GPKG",
-                geometry_type="Point",
-                crs=crs or 'LOCAL_CS["Undefined Cartesian SRS"]',
-            )
-        except (errors.DataSourceError, errors.DataLayerError) as error:
-            raise OSError(str(error)) from error
-        shutil.move(staged, path)
+    places = drawn.places(grid.crs) if grid and grid.transform else drawn.places(None) * (1, -1)
+    with open_layer(path, "points", "Point", grid) as add:
+        add(shapely.to_wkb(shapely.points(places)), _attributes(drawn))
 
 
 _WRITERS = {".gpkg": _write_geopackage, ".geojson": _write_geojson, ".csv": _write_table}
