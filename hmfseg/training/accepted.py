@@ -12,6 +12,8 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Bools
 from hmfseg.training.patches import Patch, labels_of
 
+_DENSER = 4  # a crop of a mask gives about so many times the samples that a crop of strokes does
+
 
 def painted_only(patches: Sequence[Patch]) -> list[Patch]:
     """Return the patches without their accepted labels, and without those that have no others."""
@@ -22,20 +24,19 @@ def painted_only(patches: Sequence[Patch]) -> list[Patch]:
 def anchor_sets(patches: Sequence[Patch]) -> list[tuple[Patch, Patch, float]]:
     """List the sets of labels that crops are drawn around, each with its patch and a weight.
 
-    One accepted image has far more labels than all the strokes. So that it does not drown them, an
-    accepted patch weighs no more than the painted labels of an average patch.
+    One accepted image has far more labels than all the strokes. So that it does not drown them,
+    its accepted labels teach no more than an average patch of strokes, and nor do its corrections.
     """
-    painted, accepted = [], []
+    plain = [patch for patch in patches if patch.accepted is None]
+    sets = [(patch, patch, 1.0) for patch in plain]
+    if len(plain) == len(patches):
+        return sets
+    usual = np.mean([_labelled(patch) for patch in plain or painted_only(patches) or patches])
     for patch in patches:
-        if patch.accepted is None:
-            painted.append((patch, patch, 1.0))
-            continue
-        if part := _part(patch, ~patch.accepted):
-            painted.append((patch, part, 1.0))
-        if part := _part(patch, patch.accepted):
-            accepted.append((patch, part))
-    usual = np.mean([_labelled(part) for _, part, _ in painted]) if painted and accepted else np.inf
-    return painted + [(patch, part, min(usual / _labelled(part), 1.0)) for patch, part in accepted]
+        for keep in () if patch.accepted is None else (patch.accepted, ~patch.accepted):
+            if part := _part(patch, keep):
+                sets.append((patch, part, min(float(usual) / _DENSER / _labelled(part), 1.0)))
+    return sets
 
 
 def _part(patch: Patch, keep: Bools) -> Patch | None:
