@@ -1,8 +1,6 @@
 """Writing outlines as a GeoPackage or as GeoJSON, some objects at a time."""
 
 import json
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +13,7 @@ import numpy as np
 from hmfseg.arrays import Array, Floats
 from hmfseg.classes import Classes
 from hmfseg.errors import InputError
+from hmfseg.io.geopackage import AddFeatures, open_layer
 from hmfseg.io.images.ground import projected
 from hmfseg.io.images.header import Grid, Header
 from hmfseg.measuring.outlines import Outlines
@@ -46,12 +45,9 @@ def open_vectors(
     The path's ending chooses the format.
     """
     if path.suffix == ".gpkg":
-        # pyogrio reads a path as a URI, in which a "!" of the user's would name an archive.
-        with tempfile.TemporaryDirectory(prefix="hmfseg-") as folder:
-            package = _GeoPackage(Path(folder, "objects.gpkg"), header, classes)
-            package.write([], _attributes(None, header, classes))
-            yield package.add
-            shutil.move(package.path, path)
+        with open_layer(path, "objects", "MultiPolygon", header.grid) as write:
+            write([], _attributes(None, header, classes))
+            yield _GeoPackage(write, header, classes).add
         return
     with path.open("w", encoding="ascii") as file:
         file.write('{"type":"FeatureCollection","features":[')
@@ -100,7 +96,7 @@ def _densified(outlines: Outlines) -> Outlines:
 
 @dataclass(frozen=True, slots=True)
 class _GeoPackage:
-    path: Path
+    write: AddFeatures
     header: Header
     classes: Classes
 
@@ -118,26 +114,6 @@ class _GeoPackage:
             check_cancelled()
             some = slice(start, start + _FEATURES_AT_ONCE)
             self.write(shapes[some], {name: column[some] for name, column in columns.items()})
-
-    def write(self, shapes: Any, columns: dict[str, Array]) -> None:
-        from pyogrio import errors, raw
-
-        grid = self.header.grid
-        crs = grid.crs if grid and grid.transform else None
-        try:
-            raw.write(
-                str(self.path.absolute()),
-                np.asarray(shapes, object),
-                list(columns.values()),
-                list(columns),
-                layer="objects",
-                driver="GPKG",
-                geometry_type="MultiPolygon",
-                crs=crs or 'LOCAL_CS["Undefined Cartesian SRS"]',
-                append=self.path.exists(),
-            )
-        except (errors.DataSourceError, errors.DataLayerError) as error:
-            raise OSError(str(error)) from error
 
 
 class _GeoJson:
