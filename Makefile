@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist loadfile
 ALLOY := sample_images/superalloy
 
-.PHONY: demo test test-microscopy coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-pretrained bench-paint
+.PHONY: demo test test-microscopy coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-grains bench-zones bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
@@ -43,7 +43,7 @@ lint: .venv/.lint
 paper: .venv/.package
 	$(BIN)/python -m benchmarks.paper $(if $(filter-out sample_images,$(DATA)),--data "$(DATA)") -o out/paper
 
-bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-paint
+bench: bench-accuracy bench-familiarity bench-speed bench-engine bench-scale bench-volumes bench-measure bench-grains bench-zones bench-paint
 
 bench-accuracy: .venv/.test .venv/.pretrained
 	$(BIN)/python -m benchmarks.accuracy --data "$(DATA)" $(OPTIONS)
@@ -60,7 +60,7 @@ bench-few-labels: .venv/.test
 bench-pretrained: .venv/.pretrained
 	$(BIN)/python -m benchmarks.pretrained --data "$(DATA)"
 
-bench-engine bench-scale bench-volumes bench-measure: .venv/.test
+bench-engine bench-scale bench-volumes bench-measure bench-grains bench-zones: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
 $(BIN)/python:

@@ -35,6 +35,7 @@ nav:
   - Walk-throughs:
       - docs/scribbles.md
       - docs/particles.md
+      - docs/grains.md
       - docs/remote-sensing.md
       - docs/volumes.md
       - docs/painter.md
@@ -52,6 +53,8 @@ nav:
       - docs/maps.md
       - docs/evaluating.md
       - docs/measuring.md
+      - docs/zones.md
+      - docs/sampling.md
   - Models:
       - docs/model.md
       - docs/pretrained.md

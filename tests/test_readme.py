@@ -1,14 +1,16 @@
 """The commands of the README and the walk-throughs, and the library's example, run as written."""
 
+import csv
 import re
 import runpy
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from tests.cli.scenes import read, run, run_json
+from tests.cli.scenes import read, run, run_json, summary
 
 ROOT = Path(__file__).parent.parent
 
@@ -24,11 +26,37 @@ def in_clone(in_tmp_path):
 
 @pytest.mark.parametrize(
     ("page", "accuracy"),
-    [("README.md", 0.9), ("docs/scribbles.md", 0.75), ("docs/remote-sensing.md", 0.7)],
+    [("README.md", 0.9), ("docs/scribbles.md", 0.75)],
 )
 def test_commands_run_and_learn(in_clone, page, accuracy):
     evaluate = next(words for words in run_page(page) if words[0] == "evaluate")
     assert run_json(*evaluate[:3])["accuracy"] > accuracy
+
+
+def test_cloudy_dates_give_areas_by_district(in_clone):
+    clear, cloudy = (
+        words for words in run_page("docs/remote-sensing.md") if words[0] == "evaluate"
+    )
+    assert run_json(*clear[:3])["accuracy"] > 0.7
+    estimates = run_json(*cloudy)["area_estimates"]
+    assert estimates["accuracy"] > 0.7
+    with Path("out/districts/zones.csv").open(encoding="utf-8-sig") as file:
+        area = sum(float(row["area"]) for row in csv.DictReader(file))
+    assert area == sum(row["mapped_area"] for row in estimates["classes"])
+    assert area > 0.9 * sum(float(row["area"]) for row in summary("out/pines"))
+
+
+def test_etched_grains_give_their_true_size(in_clone):
+    run_page("docs/grains.md")
+    found, true = (
+        np.genfromtxt(
+            f"out/steel/{name}/grains.csv", delimiter=",", names=True, encoding="utf-8-sig"
+        )
+        for name in ("sizes", "true-sizes")
+    )
+    assert true["grains"].tolist() == [84, 202]
+    assert found["grains"] == pytest.approx(true["grains"], rel=0.1)
+    assert found["astm_g"] == pytest.approx(true["astm_g"], abs=0.3)
 
 
 def test_the_micrographs_give_their_true_sizes(in_clone):
@@ -43,7 +71,6 @@ def test_the_micrographs_give_their_true_sizes(in_clone):
 
 
 def test_the_cells_are_learned_from_three_planes(in_clone):
-    runpy.run_path("sample_images/make_volumes.py")["make"](Path("out/cells"))
     evaluate = next(words for words in run_page("docs/volumes.md") if words[0] == "evaluate")
     assert run_json(*evaluate)["mean_iou"] > 0.7
     exec("".join(blocks("docs/volumes.md", "python")), names := {})
@@ -54,11 +81,16 @@ def test_the_cells_are_learned_from_three_planes(in_clone):
 
 def run_page(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    commands = [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("hmfseg ")
-    ]
-    for words in commands:
-        run(*words)
+    commands = []
+    for line in lines:
+        if line.startswith(("hmfseg ", "python sample_images/")):
+            program, *words = shlex.split(line, comments=True)
+            if program == "hmfseg":
+                run(*words)
+                commands.append(words)
+            else:
+                with mock.patch("sys.argv", words):
+                    runpy.run_path(words[0], run_name="__main__")
     return commands
 
 
