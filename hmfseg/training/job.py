@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from hmfseg.threads import Progress, check_cancelled, no_progress, thread_pool
+from hmfseg.training.suspects import OnSuspects, no_suspects
 
 Result = TypeVar("Result")
 
@@ -23,6 +24,7 @@ class FitJob:
     progress: Progress = no_progress
     title: str = "Fitting the network"
     branch: tuple[int, ...] = ()  # parts of a fit draw from separate streams
+    on_suspects: OnSuspects = no_suspects
 
     def part(self, number: int) -> "FitJob":
         return replace(self, branch=(*self.branch, number))

@@ -37,6 +37,7 @@ from hmfseg.training.patches import (
     sample_values,
 )
 from hmfseg.training.pretrained.probes import MOST_PIXELS
+from hmfseg.training.suspects import OnSuspects, Suspect, for_user, no_suspects, suspect_warnings
 from hmfseg.training.teaching import teach_refiner
 from hmfseg.training.volumes import (
     LAYERED_BUDGET,
@@ -46,16 +47,24 @@ from hmfseg.training.volumes import (
 
 
 def train(
-    images: Any, masks: Any = None, *, progress: Progress = no_progress, **options: Any
+    images: Any,
+    masks: Any = None,
+    *,
+    progress: Progress = no_progress,
+    on_suspects: OnSuspects = no_suspects,
+    **options: Any,
 ) -> Pipeline:
     """Learn to segment from images and their masks or scribbles, or from images alone.
 
     `images` and `masks` are each a file, a folder, an array, or a list of files or arrays. The
-    options are those of `hmfseg train`, as the fields of `TrainSettings`.
+    options are those of `hmfseg train`, as the fields of `TrainSettings`. `on_suspects` is given
+    the strokes that disagree with the rest.
     """
     settings = TrainSettings(**options)
     settings.check_masks(masks is not None)
-    job = FitJob(settings.seed, settings.jobs or usable_cores(), progress)
+    suspects: list[Suspect] = []
+    jobs = settings.jobs or usable_cores()
+    job = FitJob(settings.seed, jobs, progress, on_suspects=suspects.extend)
     weights = None if settings.features is None else Weights.fetch(settings.features)
     settings = replace(settings, combine=as_labelled(images, masks, settings.combine))
     training_set = read_training_set(images, masks, settings, progress)
@@ -109,6 +118,10 @@ def train(
             inputs = Inputs(training_set, whole, patches, *measured, ranks)
             task = ObjectTask(inputs, job.part(5)) if settings.objects else None
             found = fit_default(task.inputs if task else inputs, weights, settings, job)
+    on_suspects(suspects := for_user(suspects, training_set.examples, ranks))
+    for suspicion in suspect_warnings(suspects, classes):
+        warnings.warn(suspicion, TrainingWarning, stacklevel=4)
+        suspicions = (*suspicions, suspicion)
     segmenter, scores, notes, flat, trial = found
     held_out = HeldOut.of(scores, ranks) if scores and not task else None
     counts = len(training_set.examples), len(training_set.images_without_mask)

@@ -174,7 +174,6 @@ def test_the_painter_runs_each_image_through_the_network_once(network, passes):
         draw(session, 3)
         assert min(share(session, n, n) for n in (1, 2, 3)) > 0.9
         assert session.preview.model.describe()["settings"]["features_trust"] > 0
-        session.suggest()
         session.save().result()
     assert len(passes) == 1
     run("train", "images", "strokes", "-o", "trained.hmf", "--features", network)

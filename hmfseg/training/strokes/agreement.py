@@ -31,6 +31,7 @@ class StrokePixels(NamedTuple):
     inputs: Floats  # (pixels, filters and then the blocks' log probabilities)
     truth: Indices
     weights: Floats  # how many labelled pixels each stands for
+    places: Indices  # (pixels, 3): the number of each one's patch, its row and its column
     around: Floats  # the inputs of random pixels of the same windows
 
     @classmethod
@@ -55,17 +56,22 @@ class StrokePixels(NamedTuple):
                 some = random.choice(places, min(len(places), _PIXELS_A_CLASS), replace=False)
                 rows, columns = np.divmod(some, labels.shape[1])
                 inputs = filters.at(core.top + rows, core.left + columns)
-                parts.append(
-                    (inputs, labels.take(some), np.full(len(some), len(places) / len(some)))
-                )
-        inputs, truth, weights = map(np.concatenate, zip(*parts, strict=True))
-        return cls(inputs, truth, weights, np.vstack(around))
+                weights = np.full(len(some), len(places) / len(some))
+                corner = patches.index(patch), tile.core.top, tile.core.left
+                where = np.column_stack([0 * rows, rows, columns]) + corner
+                parts.append((inputs, labels.take(some), weights, where))
+        inputs, truth, weights, where = map(np.concatenate, zip(*parts, strict=True))
+        return cls(inputs, truth, weights, where, np.vstack(around))
+
+    def logits(self, network: Perceptron) -> Floats:
+        """Return the (classes, pixels) logits of a pixel classifier, with the blocks' own added."""
+        logits = network.logits(self.inputs)
+        return logits + self.inputs.T[-len(logits) :]
 
     def confusion(self, network: Perceptron) -> Floats:
         """Count the pixels by their label, and by the class that a pixel classifier gives them."""
-        logits = network.logits(self.inputs)
-        found = (logits + self.inputs.T[-len(logits) :]).argmax(axis=0)
-        return confusion(self.truth, found, len(logits), self.weights)
+        logits = self.logits(network)
+        return confusion(self.truth, logits.argmax(axis=0), len(logits), self.weights)
 
 
 def _windows(

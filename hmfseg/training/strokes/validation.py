@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import label as connected_components
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
-from hmfseg.metrics import Scores
+from hmfseg.metrics import Scores, confusion
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch, labels_of
@@ -37,16 +38,38 @@ def deal_strokes(patches: Sequence[Patch], classes: int) -> list[Indices]:
     return folds
 
 
-def fold_confusion(plan: Plan, crops: CropSampler, held: Sequence[Indices], job: FitJob) -> Floats:
-    """Fit without the labels that `held` marks in each patch, and return the confusion on those."""
+class Tested(NamedTuple):
+    """Some pixels of the strokes, and what fits that did not see their strokes say of them."""
+
+    places: Indices  # (pixels, 3): the number of each one's patch, its row and its column
+    truth: Indices
+    weights: Floats  # how many labelled pixels each stands for
+    logits: Floats  # (pixels, classes)
+
+    @classmethod
+    def joined(cls, folds: Sequence["Tested | None"]) -> "Tested | None":
+        parts = list(filter(None, folds))
+        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+
+    def confusion(self) -> Floats:
+        """Count the labelled pixels by their label, and by the class that they were given."""
+        return confusion(self.truth, self.logits.argmax(axis=1), self.logits.shape[1], self.weights)
+
+
+def run_fold(plan: Plan, crops: CropSampler, held: Sequence[Indices], job: FitJob) -> Tested | None:
+    """Fit without the labels that `held` marks in each patch, and test on those, if any."""
     testing = _with_labels(crops.patches, held)
     if not testing:
-        return np.zeros((crops.classes, crops.classes + 1))
+        return None
     training = _with_labels(crops.patches, [~each for each in held])
     brief = replace(plan, config=FOLD, samples=min(plan.samples // 4, FOLD.samples))
     found = fit(brief, CropSampler(training, crops.classes, crops.colours), job.part(0))
     strokes = StrokePixels.of(found.segmenter(), testing, COMPARED, job.part(1))
-    return strokes.confusion(found.refiner.perceptron)
+    places = strokes.places.copy()
+    places[:, 0] = np.flatnonzero([each.any() for each in held])[places[:, 0]]
+    return Tested(
+        places, strokes.truth, strokes.weights, strokes.logits(found.refiner.perceptron).T
+    )
 
 
 def scores_of(confusions: Sequence[Floats]) -> Scores | None:
