@@ -25,9 +25,9 @@ from hmfseg.training.crops import CropSampler
 from hmfseg.training.held_out import held_out_scores
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
-from hmfseg.training.pretrained.masks import TokenFit
+from hmfseg.training.pretrained.masks import TokenFit, with_probe
 from hmfseg.training.pretrained.probes import TokenStore
-from hmfseg.training.pretrained.strokes import with_tokens
+from hmfseg.training.pretrained.strokes import smoothed, stroke_probe, with_tokens
 from hmfseg.training.strokes.train import fit_strokes
 from hmfseg.training.unet.config import CONFIG, UNetConfig
 from hmfseg.training.unet.fitting import UNetFit, fit_masks, fit_student, split_masks
@@ -83,26 +83,28 @@ def fit_default(
         store.update(inputs.layered, job)
     is_dense = settings.objects or label_kind.are_masks(inputs.layered)
     notes = {"labels": "masks" if is_dense else "strokes", "effort": settings.effort}
-    if settings.objects:  # only the U-Net sees shape
-        first = _from_masks(inputs, crops, store, settings, job)
-    elif not (is_dense and label_kind.suits_unet(inputs.training_set, is_dense)):
-        first = _from_strokes(inputs, crops, store, settings, job)
-    elif store or label_kind.is_large(inputs.training_set):
-        first = _from_masks(inputs, crops, store, settings, job)
-    else:
-        first = _from_small_masks(inputs, crops, settings, job)
-    first = first._replace(notes=first.notes | notes)
-
-    may_teach = not (is_dense or weights or settings.effort == "quick")
-    if settings.distil or may_teach:
+    everything = None
+    if settings.distil or not (is_dense or settings.effort == "quick"):
         everything = with_unmasked_images(inputs.training_set, settings.overrides, job.random())
-        if settings.distil or label_kind.suits_unet(everything, is_dense):
-            return _student(inputs, crops, first, everything, settings, job.part(2))
-    if depth and depth.neighbours and not first.segmenter.emission.hidden_channels:
+    has_unet = settings.objects or (is_dense and label_kind.suits_unet(inputs.training_set, True))
+    if everything and not settings.distil and label_kind.suits_unet(everything, False):
+        found = _from_strokes_by_student(inputs, crops, store, everything, settings, job)
+    elif not has_unet:
+        found = _from_strokes(inputs, crops, store, settings, job)
+    elif store or settings.objects or label_kind.is_large(inputs.training_set):
+        found = _from_masks(inputs, crops, store, settings, job)
+    else:
+        found = _from_small_masks(inputs, crops, settings, job)
+    if everything and settings.distil:
+        student, own = _student(inputs, crops, found, everything, settings, job.part(2))
+        own["distilled_from"] = found.segmenter.describe()["features"]
+        segmenter = _finished(student.segmenter(ranks), inputs, False, job.part(2))
+        found = found._replace(segmenter=segmenter, notes=own)
+    if depth and depth.neighbours and not found.segmenter.emission.hidden_channels:
         alone = CropSampler(inputs.patches, len(ranks), inputs.colours)
-        found = fit_strokes(alone, settings, replace(job, title="Fitting single planes"), False)
-        return first._replace(flat=_bounded(found.segmenter(ranks), inputs, inputs.patches))
-    return first
+        flat = fit_strokes(alone, settings, replace(job, title="Fitting single planes"), False)
+        found = found._replace(flat=_bounded(flat.segmenter(ranks), inputs, inputs.patches))
+    return found._replace(notes=found.notes | notes)
 
 
 def _from_masks(
@@ -164,6 +166,29 @@ def _from_strokes(
     return Fitted(_finished(segmenter, inputs, False, job), found.scores, found.plan.notes())
 
 
+def _from_strokes_by_student(
+    inputs: Inputs,
+    crops: CropSampler,
+    store: TokenStore | None,
+    everything: TrainingSet,
+    settings: TrainSettings,
+    job: FitJob,
+) -> Fitted:
+    """Train the ensemble and then its student.
+
+    Tokens join only afterwards: a student that had learned their errors could not correct them.
+    """
+    fit, ranks = fit_strokes(crops, settings, job), inputs.ranks
+    first = Fitted(_finished(fit.segmenter(ranks), inputs, False, job), None, fit.plan.notes())
+    student, notes = _student(inputs, crops, first, everything, settings, job.part(2))
+    if store:
+        probe, trust = stroke_probe(fit, crops, store, job)
+        segmenter = with_probe(smoothed(student, trust), probe, trust, store.tokeniser, ranks)
+    else:
+        segmenter = student.segmenter(ranks)
+    return Fitted(_finished(segmenter, inputs, False, job.part(2)), fit.scores, notes)
+
+
 def _student(
     inputs: Inputs,
     crops: CropSampler,
@@ -171,16 +196,14 @@ def _student(
     everything: TrainingSet,
     settings: TrainSettings,
     job: FitJob,
-) -> Fitted:
-    """Let a model label a sample of all the images, and train a U-Net on that. Keep its scores."""
+) -> tuple[UNetFit, dict[str, Any]]:
+    """Let a model label a sample of all the images. Return a U-Net of that, and its notes."""
     checks = inputs.value_range, inputs.familiarity, inputs.hot_pixels
     teacher = Teacher(first.segmenter, *checks, inputs.ranks)
     taught = pseudo_label(teacher, everything.examples, inputs.layered, job.part(0))
-    segmenter = fit_student(taught, crops, settings, job.part(1)).segmenter(inputs.ranks)
     notes = {key: value for key, value in first.notes.items() if key != "reach"} | _UNET_NOTES
     notes["student_images"] = len({patch.file for patch in taught.patches})
-    notes |= {"distilled_from": first.segmenter.describe()["features"]} if settings.distil else {}
-    return Fitted(_finished(segmenter, inputs, False, job), first.scores, notes, trial=first.trial)
+    return fit_student(taught, crops, settings, job.part(1)), notes
 
 
 def _finished(segmenter: Segmenter, inputs: Inputs, is_dense: bool, job: FitJob) -> Segmenter:

@@ -14,6 +14,7 @@ from hmfseg.training import default_model, label_kind
 from hmfseg.training.train import train
 from hmfseg.training.unet import pseudo_labels
 from tests.cli.scenes import save, scene
+from tests.pretrained.stand_in import WEIGHTS, use_mean_colours
 from tests.volumes.balls import balls, save_stack
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -156,3 +157,14 @@ def test_a_student_of_volumes_also_labels_single_images(taught):
     assert {patch.file for patch in taught} == {0, 1}
     assert np.mean(model.segment(save_stack("new.tif", image)).labels == truth) > 0.9
     assert np.mean(model.segment(image[4]).labels == truth[4]) > 0.85
+
+
+def test_tokens_join_the_student_of_the_plain_ensemble(monkeypatch):
+    write_folder()
+    plain = from_folder()
+    use_mean_colours(monkeypatch)
+    from_folder(features=WEIGHTS.name).save("tokens.hmf")
+    model = load("tokens.hmf")
+    assert_array_equal(model.segmenter.emission.ensemble.head, plain.segmenter.emission.head)
+    assert model.segmenter.emission.trust > 0
+    assert accuracy(model) > 0.9

@@ -8,7 +8,7 @@ import numpy as np
 from hmfseg.arrays import Floats, Indices
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.stages.emissions.pretrained import Probe, UNetWithProbe
-from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
+from hmfseg.stages.features.pretrained.stage import PretrainedFeatures, Tokeniser
 from hmfseg.stages.refiners.bilinear import interpolate_at
 from hmfseg.stages.refiners.subpixel import Subpixel
 from hmfseg.training.job import FitJob
@@ -57,11 +57,7 @@ class TokenFit:
     def segmenter(self, fit: UNetFit, patches: Sequence[Patch], order: Indices) -> Segmenter:
         """Return the stages, with a probe of all the patches. Class k is the fit's `order[k]`."""
         probe = Probe(*(np.float32(self.trust) * each for each in self._probe(patches)))
-        return replace(
-            replace(fit, network=_weakened(fit.network, self.trust)).segmenter(order),
-            features=PretrainedFeatures.beside(fit.network.features, self.store.tokeniser),
-            emission=UNetWithProbe(fit.network.emission, probe, self.trust).renumbered(order),
-        )
+        return with_probe(fit, probe, self.trust, self.store.tokeniser, order)
 
     def _probe(self, patches: Sequence[Patch]) -> Probe:
         """Fit a classifier of the tokens, whose logits allow for the classes' shares."""
@@ -78,6 +74,17 @@ class TokenFit:
         rows, columns = np.indices(seen.evidence.logs[0].shape[1:]) * block + block // 2
         places = seen.window.top + rows.ravel(), seen.window.left + columns.ravel()
         return interpolate_at(logits, self.store.tokeniser.cell, *places).reshape(-1, *rows.shape)
+
+
+def with_probe(
+    fit: UNetFit, probe: Probe, trust: float, tokeniser: Tokeniser, order: Indices
+) -> Segmenter:
+    """Return a U-Net's stages with a weighted probe beside it. Class k is the fit's `order[k]`."""
+    return replace(
+        replace(fit, network=_weakened(fit.network, trust)).segmenter(order),
+        features=PretrainedFeatures.beside(fit.network.features, tokeniser),
+        emission=UNetWithProbe(fit.network.emission, probe, trust).renumbered(order),
+    )
 
 
 def _weakened(network: Network, trust: float) -> Network:

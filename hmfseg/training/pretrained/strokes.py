@@ -20,6 +20,7 @@ from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
 from hmfseg.training.pretrained.probes import TokenStore, cell_counts, fit_probe, labelled_tokens
 from hmfseg.training.strokes.fitting import SURVEYED, StrokesFit
+from hmfseg.training.unet.fitting import UNetFit
 
 _PENALTY = 5.0  # on the weights; a weaker one learns the places of the strokes by heart
 _GAIN = 9.0  # makes up for how the penalty shrinks the logits
@@ -29,25 +30,37 @@ _TINTED = 0.05  # how far the channels of a colour picture differ, over the spre
 _SURER = 0.3  # inverse temperature added at full trust, since two opinions beat one
 
 
-def with_tokens(
-    fitted: StrokesFit, crops: CropSampler, store: TokenStore, job: FitJob, order: Indices
-) -> Segmenter:
-    """Return a segmenter that also reads tokens, and whose class k is the fit's `order[k]`.
-
-    The store has to hold the crops' patches.
-    """
+def stroke_probe(
+    fitted: StrokesFit, crops: CropSampler, store: TokenStore, job: FitJob
+) -> tuple[Probe, float]:
+    """Return a weighted probe of the tokens, and the trust in it. The store holds the patches."""
     random = job.random()
     probe = fit_probe(labelled_tokens(store, crops.patches, crops.classes, random), _PENALTY)
     purity = _purity(fitted, crops, store.tokeniser.cell, random)
     trust = float(np.interp(purity, _PURITIES, (0, _MOST_TRUST[_in_colour(crops.patches)])))
     prior = (fitted.plan.config.class_prior_power * np.log(fitted.shares)).astype(np.float32)
     weights, biases = (trust * _GAIN * each for each in probe)
-    emission = EnsembleWithProbe(fitted.ensemble, Probe(weights, biases + trust * prior), trust)
+    return Probe(weights, biases + trust * prior), trust
+
+
+def with_tokens(
+    fitted: StrokesFit, crops: CropSampler, store: TokenStore, job: FitJob, order: Indices
+) -> Segmenter:
+    """Return an ensemble that also reads tokens, and whose class k is the fit's `order[k]`."""
+    probe, trust = stroke_probe(fitted, crops, store, job)
     return replace(
         fitted.sharpened(1 + _SURER * trust).segmenter(order),
         features=PretrainedFeatures.beside(fitted.features, store.tokeniser),
-        emission=emission.renumbered(order),
+        emission=EnsembleWithProbe(fitted.ensemble, probe, trust).renumbered(order),
     )
+
+
+def smoothed(student: UNetFit, trust: float) -> UNetFit:
+    """Give the field at least the tokens' weight, since no convolution smooths their logits."""
+    prior, before = student.prior, student.prior.field_weight or 0.0
+    after = max(before, trust)
+    sharpness = prior.inverse_temperature * (2 + before) / (2 + after)  # keeps the confidence
+    return replace(student, prior=replace(prior, field_weight=after, inverse_temperature=sharpness))
 
 
 def _purity(
