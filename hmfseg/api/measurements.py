@@ -152,7 +152,7 @@ def measure(
     objects_of = {
         own: item._stored(own.name, objects=True)
         for item, own in zip(items, opened, strict=True)
-        if isinstance(item, Segmentation) and getattr(item, "objects", None) is not None
+        if isinstance(item, Segmentation) and item.objects is not None
     }
     maps = {
         file.relative.as_posix(): MapInput(found[file], image, objects_of.get(found[file]))

@@ -15,16 +15,16 @@ from hmfseg.arrays import UNLABELLED, Array
 from hmfseg.batch.intensity_images import open_intensity_image
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
-from hmfseg.io.folders import FoundFile, stem_of
+from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
-from hmfseg.io.labels.conforming import check_same_size
 from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.map_metadata import read_map_metadata, with_recorded_size
 from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
+from hmfseg.io.labels.object_maps import changed_error, objects_beside
 from hmfseg.io.labels.pairing import find_maps
 from hmfseg.io.labels.summary import MaskSummary, instance_masks, summarise_labels, summarise_mask
-from hmfseg.io.labels.voxels import check_holds_labels, on_voxels
+from hmfseg.io.labels.voxels import check_holds_labels
 from hmfseg.io.opening import open_stored
 from hmfseg.measuring.background import named_backgrounds
 from hmfseg.measuring.frames import INDICES, ReadKeys
@@ -104,29 +104,13 @@ def open_label_map(
     if given.image is not None:
         image = open_intensity_image(given.image, stored, settings.overrides)
     objects = (
-        _objects_beside(given.labels, stored) if isinstance(given.labels, Path) else given.objects
+        objects_beside(given.labels, stored) if isinstance(given.labels, Path) else given.objects
     )
     metadata = read_map_metadata(stored)
     has_ids = (settings.objects and not objects) or (metadata and metadata.kind == "objects")
     summary = None if has_ids else summarise_labels(stored, listed_codes(legend))
     found = as_instances(stored) if summary is None or summary.has_instances else LabelMap(summary)
     return replace(found, objects=objects, intensities=image)
-
-
-def _objects_beside(path: Path, labels: StoredImage) -> StoredImage | None:
-    """Open `DIR/objects/day1/a.tif` if `segment` wrote it with the class map `DIR/day1/a.png`."""
-    metadata = read_map_metadata(labels)
-    if not metadata or metadata.kind != "labels":
-        return None
-    own = Path(os.path.normpath(path.absolute())).with_name(f"{stem_of(path)}.tif")
-    for folder in own.parents:
-        if (file := folder / "objects" / own.relative_to(folder)).is_file():
-            objects = open_stored(file)
-            if (theirs := read_map_metadata(objects)) and theirs.kind == "objects":
-                objects = on_voxels(labels, objects)
-                check_same_size(labels, objects)
-                return objects
-    return None
 
 
 def as_instances(stored: StoredImage) -> LabelMap:
@@ -166,10 +150,7 @@ def read_keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> 
     def keys(window: Window) -> Array:
         indices, numbers = read(window), objects.read(plane, window, _beside(cache))[..., 0]
         if (has_none.take(indices) & (numbers > 0)).any():
-            raise InputError(
-                f"{objects.name}: has objects where {mask.name} has none, so one has changed; "
-                "segment the image again, or measure the folder of objects alone"
-            )
+            raise changed_error(objects, mask)
         return numbers.astype(np.int32 if numbers.max() < 2**23 else np.int64) << 8 | indices
 
     return keys

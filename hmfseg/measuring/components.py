@@ -17,6 +17,7 @@ from hmfseg.threads import check_cancelled
 from hmfseg.windows import TILE_STEP, Window
 
 BAND_PIXELS = 2**20  # more would save calls, and take more memory on a speckled map
+_MOST_CHUNKS = 64  # of an open region's runs; the heap would keep the memory of many small ones
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -149,6 +150,8 @@ def regroup_runs(
     bounds = np.searchsorted(new[:, 0], np.arange(open_count + 1)).tolist()
     for place, chunks in enumerate(lists):
         chunks.append(new[bounds[place] : bounds[place + 1]].copy())
+        if len(chunks) > _MOST_CHUNKS:
+            chunks[:] = [np.concatenate(chunks)]
     runs = np.concatenate(finished)
     finished.clear()  # which frees the pieces of a giant before it is sorted
     runs[:, 0] = ~runs[:, 0]

@@ -179,7 +179,7 @@ def _length(
         return 0.0
     degrees, others = _neighbours(len(places), links)
     squares = np.zeros(len(links), np.float32)
-    along, pull = np.empty(len(places)), np.zeros(len(places), np.float32)
+    along, pull = np.empty(len(places), np.float32), np.zeros(len(places), np.float32)
     for axis in range(box[0] == 1, 3):
         for node, place in enumerate(places):
             along[node] = position_of(box, place)[axis] * spacing[axis]
