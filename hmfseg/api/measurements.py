@@ -174,8 +174,12 @@ def _images_of(
     images = [checked_image(one, "images") for one in images]
     are_files = all(isinstance(one, Path) for one in maps.values())
     if all(isinstance(one, Path) for one in images) and (are_files or any(map(is_folder, images))):
-        paired = find_intensity_images(images, maps, combine)
-        return {file: paired[file] for file in maps if file in paired}
+        files = {  # a `Segmentation` is named after its image, but must not pass for that file
+            file if isinstance(one, Path) else file._replace(path=Path(f"labels of {file.path}")): file
+            for file, one in maps.items()
+        }
+        paired = find_intensity_images(images, files, combine)
+        return {file: paired[key] for key, file in files.items() if key in paired}
     if len(images) != len(maps):
         raise InputError(f"images: has {len(images)} items, but labels has {len(maps)} maps")
     return dict(zip(maps, images, strict=True))

@@ -36,10 +36,10 @@ def find_intensity_images(
     pairing = pair(images, list(maps), is_one_image, is_one_image)
     found: dict[FoundFile, Path | InputError] = {own: image.path for image, own in pairing.pairs}
     taken = {image.path.resolve() for image in (*pairing.without_mask, *dict(pairing.pairs))}
-    problems = {path: text for path, text in pairing.problems if "has no image" not in text}
+    problems = dict(pairing.problems)
     for own in maps:
         if own not in found and own.path.resolve() not in taken:
-            missing = f"{own.path}: has no image of its name in {places[0]}"
+            missing = f"{own.path}: has no image of its own in {places[0]}"
             found[own] = InputError(problems.get(own.path, missing))
     return found
 

@@ -131,8 +131,11 @@ class MeasureReport:
         gaps = (row for one in maps for row in one.source.classes.reading if not row.is_class)
         if unlabelled := dict.fromkeys(row.value for row in gaps if row.value[-1].isdigit()):
             yield f"Unlabelled, and not measured: {', '.join(unlabelled)}; see --unlabelled."
-        if with_ids := sum(one.source.has_ids for one in maps):
-            yield f"Read as instance ids, a number for each object: {counted(with_ids, 'map')}."
+        with_ids = sum(one.source.has_ids for one in maps)
+        if ours := sum(one.source.in_volumes is not None for one in maps):
+            yield f"The objects are those that the model numbered: {counted(ours, 'map')}."
+        if theirs := with_ids - ours:
+            yield f"Read as instance ids, a number for each object: {counted(theirs, 'map')}."
         if names := ", ".join(self._backgrounds()):
             yield f"Background, left out of counts and plots: {names}; see --background."
         elif self.settings.background is None and len({one.name for one in self.summaries}) > 1:

@@ -105,11 +105,8 @@ def _plots(summaries: Sequence[ClassSummary], unit: str) -> list[Html]:
         plotted = [(group, name) for group in groups for name in _known(group) if is_shown(name)]
         figures = []
         for group, name in plotted[:_MOST_MEANS]:
-            label = name.replace("_", " ", 1 + name.startswith("ring")) + f", {unit}" * (
-                name in LENGTHS
-            )
             draw = plots.means_by_frame if has_frames else plots.mean_bars
-            figures.append(_figure(group, draw(group, name, label)))
+            figures.append(_figure(group, draw(group, name, _label(name, unit))))
         if figures:
             section(title, f"{about} {dots}", figures)
 
@@ -130,6 +127,13 @@ def _plots(summaries: Sequence[ClassSummary], unit: str) -> list[Html]:
     if figures:
         section("Size distributions", about, figures)
     return body
+
+
+def _label(name: str, unit: str) -> str:
+    if name in LENGTHS:
+        return f"{name.replace('_', ' ')}, {unit}"
+    part, _, channel = name.partition("mean_")
+    return f"mean of {'rings' if part else 'objects'}, channel {channel}"
 
 
 def _known(group: Sequence[ClassSummary]) -> list[str]:

@@ -108,7 +108,7 @@ def test_channels_have_their_names_and_subfolders_are_compared():
     }
     assert "control object DAPI 110.5 104.1 to 116.9 10" in " ".join(text.split())
     page = Path("out/report.html").read_text("utf-8")
-    assert "ring mean =GFP &lt;i&gt;" in page
+    assert "mean of rings, channel =GFP &lt;i&gt;" in page
     assert "<i>" not in page
     run("measure", "maps", "-o", "one", "--images", "images", "--channels", "dapi")
     assert [name for name in rows(folder="one")[0] if name.startswith("mean_")] == ["mean_DAPI"]
@@ -162,7 +162,7 @@ def test_an_image_that_does_not_match_is_named_with_its_map():
     write_scene("images/moved.tif", cells(), west=50)
     done = run("measure", "maps", "-o", "out", "--images", "images", "--objects", exit_code=1)
     missing, *others = messages(done.stderr)
-    assert "maps/missing.tif: has no image of its name in images" in missing
+    assert "maps/missing.tif: has no image" in missing
     for name, line in zip(("moved", "small", "stack"), others, strict=True):
         assert f"maps/{name}." in line
         assert f"images/{name}." in line
