@@ -166,10 +166,10 @@ def main(side: int, huge: int, planes: int) -> None:
         tiff, png = (made(folder / f"huge.{end}", (huge, huge), 16) for end in ("tif", "png"))
         volume, rows = made(folder / "volume.tif", (planes, 1024, 1024), 8), []
         vectors = "--vectors", "gpkg"
-        extras = "--images", png.with_name("copy.tif"), "--ring", 5, "--overlay"
+        extras = "--shape", "--images", png.with_name("copy.tif"), "--ring", 5, "--overlay"
         shutil.copy(tiff, png.with_name("copy.tif"))
         runs: list[tuple[Any, ...]] = [(tiff,), (png,), (tiff, *vectors), (tiff, *extras)]
-        runs += [(tiff, "--shape"), (tiff, "--shape", "--background", "none")]
+        runs += [(tiff, "--shape", "--background", "none")]
         runs += [(volume,), (volume, *vectors), (volume, "--shape")]
         for path, *options in runs:
             cost, what = measure(*command, path, *options), f"{path.name} {_flags(options)}"

@@ -175,7 +175,9 @@ def _images_of(
     are_files = all(isinstance(one, Path) for one in maps.values())
     if all(isinstance(one, Path) for one in images) and (are_files or any(map(is_folder, images))):
         files = {  # a `Segmentation` is named after its image, but must not pass for that file
-            file if isinstance(one, Path) else file._replace(path=Path(f"labels of {file.path}")): file
+            file
+            if isinstance(one, Path)
+            else file._replace(path=Path(f"labels of {file.path}")): file
             for file, one in maps.items()
         }
         paired = find_intensity_images(images, files, combine)

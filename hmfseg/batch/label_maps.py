@@ -151,7 +151,7 @@ def read_keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> 
         indices, numbers = read(window), objects.read(plane, window, _beside(cache))[..., 0]
         if (has_none.take(indices) & (numbers > 0)).any():
             raise changed_error(objects, mask)
-        return numbers.astype(np.int32 if numbers.max() < 2**23 else np.int64) << 8 | indices
+        return _above_class(numbers) | indices
 
     return keys
 
@@ -163,11 +163,17 @@ def _beside(cache: Cache) -> Cache:
 
 def _instance_keys(ids: Array) -> Array:
     """Convert what `read_ids` gives to keys with the class indices of `INSTANCE_LEGEND`."""
-    keys = ids.astype(np.int32 if ids.max() < 2**23 else np.int64)
-    is_object, is_gap = keys > 0, keys < 0
-    keys <<= 8
-    keys |= is_object
+    keys = _above_class(ids)
+    is_gap = keys < 0
+    keys |= keys > 0
     keys[is_gap] = UNLABELLED
+    return keys
+
+
+def _above_class(ids: Array) -> Array:
+    """Shift ids to the higher bytes of keys, which are as narrow as they can be, for speed."""
+    keys: Array = ids.astype(np.int32 if ids.max() < 2**23 else np.int64)
+    keys <<= 8
     return keys
 
 

@@ -90,11 +90,11 @@ def label_volume(
             entries.append(new := np.zeros((len(owners), 4), np.int32))
             new[:, 0], new[:, 1], new[:, 2] = owners, depth - planes, np.arange(len(owners))
         if keep is not None:
-            entries.append(new := sections.runs[keep[sections.regions.index][sections.runs[:, 0]]])
-            new[:, 0], new[:, 1] = owners[new[:, 0]], new[:, 1] + depth * rows
+            entries.append(own := sections.runs[keep[sections.regions.index][sections.runs[:, 0]]])
+            own[:, 0], own[:, 1] = owners[own[:, 0]], own[:, 1] + depth * rows
         if entries:
-            new = np.concatenate(entries)
-            held, finished = regroup_runs(held, place[label[:carried]], new, len(still_open))
+            places = place[label[:carried]]
+            held, finished = regroup_runs(held, places, np.concatenate(entries), len(still_open))
         regions = regions[done]  # which frees the rest
         del sections
         if len(done):

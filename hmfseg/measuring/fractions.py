@@ -77,7 +77,7 @@ class Tally:
             sums = [
                 np.bincount(index, w, count) for w in (np.nan_to_num(values) * weights, weights)
             ]
-            self.sums[name] = self.sums.get(name, 0) + np.array(sums)
+            self.sums[name] = np.array(sums, float) + self.sums.get(name, 0.0)
 
         length, width = table["major_axis"], table["minor_axis"]
         if "thickness" in table:

@@ -1,6 +1,5 @@
 """Making one object of all the components of an instance id, wherever in the frame they lie."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,37 +9,44 @@ from hmfseg.measuring.components import Components, plane_runs
 from hmfseg.measuring.frames import Frame
 from hmfseg.measuring.regions import Regions
 
-# A larger frame is first read for where each id ends, so that objects need not wait for the last.
-MOST_PIXELS_HELD = 2**25
+# Objects wait for the end of the frame, until they take so much memory that it pays to read the
+# frame once more for where each id ends.
+MOST_BYTES_HELD = 2**25
 
 
 def merged_by_id(batches: Iterator[Components], frame: Frame) -> Iterator[Components]:
     """Yield whole objects, in the order in which they end."""
     if not frame.has_ids:
         yield from batches
-    elif math.prod(frame.shape) > MOST_PIXELS_HELD:
-        yield from _as_they_end(batches, frame)
-    elif found := list(batches):
-        finished = Components.concatenate(found)
-        found.clear()
-        yield _merged(finished, frame)
-
-
-def _as_they_end(batches: Iterator[Components], frame: Frame) -> Iterator[Components]:
-    ids, ends = _ends(frame)
+        return
     waiting: list[Components] = []
+    held, known = 0, None
     for batch in batches:
-        found = Components.concatenate([*waiting, batch]) if waiting else batch
+        waiting.append(batch)
+        held += batch.runs.nbytes + sum(values.nbytes for values in batch.regions.values.values())
+        if held <= MOST_BYTES_HELD:
+            continue
+        ids, ends = known = known or _ends(frame)
+        found = _joined(waiting)
         own = found.regions.key >> 8
         is_whole: Bools = (own == 0) | (ends[np.searchsorted(ids, own)] <= found.regions.last[-1])
         waiting = [] if is_whole.all() else [found.only(~is_whole)]
         if is_whole.any():
             yield _merged(found.only(is_whole) if waiting else found, frame)
+    if waiting:
+        yield _merged(_joined(waiting), frame)
+
+
+def _joined(batches: list[Components]) -> Components:
+    """Concatenate some batches, and empty their list."""
+    found = batches[0] if len(batches) == 1 else Components.concatenate(batches)
+    batches.clear()
+    return found
 
 
 def _ends(frame: Frame) -> tuple[Indices, Indices]:
     """Return the ids of a frame in rising order, from 0, and the `Regions.last` of each."""
-    parts = [np.zeros((2, 1), np.int64)]
+    parts: list[Indices] = [np.zeros((2, 1), np.int64)]
     for depth in range(len(frame.planes)):
         for runs in plane_runs(frame, depth):
             parts.append(_last_of_each(np.array([runs.keys >> 8, Regions.of_runs(runs, []).last])))

@@ -69,7 +69,8 @@ class Intensities(Accumulator):
 
     def of_runs(self, runs: Runs) -> Array:
         pixels = self.image.read(self.frame.planes[runs.depth], runs.window)
-        counts, used = runs.lengths, None
+        counts: Indices = runs.lengths
+        used = None
         if pixels.valid is not None or counts.sum() < runs.window.area:
             used = is_class(runs.neighbours(-1, 0))
             used = used if pixels.valid is None else used & pixels.valid

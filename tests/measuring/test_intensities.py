@@ -16,7 +16,7 @@ from tests.measuring.test_shapes import blobs
 def _bands(request, monkeypatch):
     if request.param == "in bands":
         monkeypatch.setattr(components, "BAND_PIXELS", 150)
-        monkeypatch.setattr(instances, "MOST_PIXELS_HELD", 0)
+        monkeypatch.setattr(instances, "MOST_BYTES_HELD", 500)
 
 
 def by_id(labels, image, **options):

@@ -174,7 +174,7 @@ def test_strips_and_bands_change_nothing(shape, monkeypatch):
     expected = measured(labels)
     monkeypatch.setattr(thickness, "STRIP_PIXELS", 400)
     monkeypatch.setattr(components, "BAND_PIXELS", 200)
-    monkeypatch.setattr(instances, "MOST_PIXELS_HELD", 0)
+    monkeypatch.setattr(instances, "MOST_BYTES_HELD", 500)
     for name, column in measured(labels).items():
         assert_allclose(column, expected[name], rtol=0.01 if name == "thickness" else 1e-6)
 

@@ -116,7 +116,7 @@ def _crofton_weights(spacing: tuple[float, ...]) -> Floats:
     steps = STEPS[CENTRE + 1 : CENTRE + 1 + 3**axes // 2, -axes:] * spacing
     lengths = np.linalg.norm(steps, axis=1)
     if axes == 2:
-        slant = np.arctan2(*spacing)
+        slant = math.atan2(*spacing)
         shares = np.array([slant, np.pi / 4, np.pi / 2 - slant, np.pi / 4]) / np.pi
     else:
         from scipy.spatial import SphericalVoronoi

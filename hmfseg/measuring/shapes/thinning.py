@@ -3,6 +3,8 @@
 A *neighbourhood* is the 3 x 3 x 3 pixels round one, as 27 bits in raster order.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hmfseg._kernels import helper, inline, kernel
@@ -35,7 +37,7 @@ def thinned(shape: Shape) -> Array:
     """
     bits, is_queued = shape.bits.copy(), np.zeros(len(shape.bits), bool)
     for turns in [(2, 6)] if shape.box[0] == 1 else [(0, 6), (6, 14)]:
-        active = bits.nonzero()[0].astype(np.int32)
+        active: Indices = bits.nonzero()[0].astype(np.int32)
         while len(active):
             check_cancelled()
             active = _peel(bits, shape.box, turns, active, is_queued)
@@ -59,7 +61,7 @@ def _peel(
             for index, word in enumerate(active):
                 exposed[index] = bits[word] & _exposed(bits, box, word, turn)
             for index, word in enumerate(active):
-                left = np.int64(exposed[index])
+                left = exposed[index] + 0
                 while left:
                     bit, place = left & -left, word * WORD + _lowest(left)
                     left ^= bit
@@ -68,7 +70,7 @@ def _peel(
                         removed[index] |= bit
         following, count = np.empty(min(27 * len(active), len(bits)), np.int32), 0
         for index, word in enumerate(active):
-            changed = np.int64(removed[index])
+            changed = removed[index] + 0
             for plane in range(-deep, deep + 1 if changed else -deep):
                 for row in range(-1, 2):
                     middle = word + (plane * box[1] + row) * line
@@ -126,10 +128,7 @@ def neighbourhood(bits: Array, box: tuple[int, int, int], place: int) -> int:
     for plane in range(-deep, deep + 1):
         for row in range(-1, 2):
             first = place + place_of(box, plane, row, -1)
-            both = (
-                np.int64(bits[first >> WORD_SHIFT])
-                | np.int64(bits[first + 2 >> WORD_SHIFT]) << WORD
-            )
+            both: Any = np.int64(bits[first + 2 >> WORD_SHIFT]) << WORD | bits[first >> WORD_SHIFT]
             around |= (both >> (first & WORD - 1) & 7) << 9 * plane + 3 * row + 12
     return around & _AROUND
 
