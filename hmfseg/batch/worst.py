@@ -9,6 +9,7 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array
 from hmfseg.batch.evaluate import Comparison, ScoredFile
+from hmfseg.batch.thumbnails import Read, shown_values, stretched, subsampled
 from hmfseg.errors import InputError
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.planes import ImageFile
@@ -17,11 +18,9 @@ from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.conforming import check_same_size
 from hmfseg.io.labels.pairing import pair
 from hmfseg.io.labels.voxels import on_voxels
-from hmfseg.io.maps.rendering import as_rgb
 from hmfseg.io.opening import open_stored
-from hmfseg.pixels import Pixels
 from hmfseg.units import Overrides
-from hmfseg.windows import Shape, Window, cut_tiles
+from hmfseg.windows import Shape, Window
 
 MOST_SHOWN = 8
 _THUMBNAIL_SIDE = 640
@@ -105,29 +104,5 @@ def _open_image(path: Path, file: ScoredFile, overrides: Overrides) -> StoredIma
     return on_voxels(file.labels, stored) if stored.header.is_anatomical else stored
 
 
-def shown_values(image: Raster, window: Window) -> Array:
-    """Read the unit values of the first three channels, with NaN at gaps."""
-    pixels = image.read(window)
-    shown = Pixels(pixels.values[..., :3], pixels.valid).unit_values()
-    if pixels.valid is not None:
-        shown[~pixels.valid] = np.nan
-    return shown
-
-
-def stretched(values: Array, is_ready: bool = False) -> Array:
-    """Draw `shown_values` in 8 bits, with their contrast stretched unless it `is_ready`."""
-    valid = ~np.isnan(values[..., 0])
-    is_ready = is_ready or not valid.any()
-    low, high = (0, 1) if is_ready else np.percentile(values[valid], [1, 99], axis=0)
-    return as_rgb(Pixels(values, valid), low, high)
-
-
-def _thumbnail(read: Callable[[Window], Array], shape: Shape) -> Array:
-    """Subsample a plane to the size of a thumbnail, reading a window at a time."""
-    step = -(-max(shape) // _THUMBNAIL_SIDE)
-    rows: dict[int, list[Array]] = {}
-    for tile in cut_tiles(shape, 1024):
-        core = tile.core
-        part = read(core)[-core.top % step :: step, -core.left % step :: step]
-        rows.setdefault(core.top, []).append(part.copy())
-    return np.concatenate([np.concatenate(row, axis=1) for row in rows.values()])
+def _thumbnail(read: Read, shape: Shape) -> Array:
+    return subsampled(read, Window.whole(shape), _THUMBNAIL_SIDE)

@@ -8,7 +8,8 @@ import numpy as np
 from hmfseg.arrays import Array, Indices
 from hmfseg.batch.evaluate import Comparison, ScoredFile
 from hmfseg.batch.evaluate_objects import WorstPart
-from hmfseg.batch.worst import MOST_SHOWN, draw_images, shown_values, stretched
+from hmfseg.batch.thumbnails import shown_values, stretched
+from hmfseg.batch.worst import MOST_SHOWN, draw_images
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.raster import Raster
 from hmfseg.object_metrics import Outcome

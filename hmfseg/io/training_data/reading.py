@@ -56,7 +56,8 @@ def read_training_set(
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     stored, stored_masks, without_mask, legend, shapes = open_pairs(images, masks, settings)
-    labels = [*stored_masks, *shapes, *([Path(legend.name)] if legend else [])]
+    labels: list[StoredImage | Path] = [*stored_masks, *shapes]
+    labels += [Path(legend.name)] if legend else []
 
     jobs, objects = settings.jobs or usable_cores(), None
 
