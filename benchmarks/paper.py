@@ -1,5 +1,7 @@
 """The protocol of Jiten and Merialdo, and every structure and rule of Ronse, as one HTML page."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,7 @@ import numpy as np
 
 from benchmarks.sets import SAMPLES
 from hmfseg.arrays import UNLABELLED, Indices
+from hmfseg.batch.provenance import Provenance
 from hmfseg.batch.runner import start_runner
 from hmfseg.batch.study import EstimatorComparison, StudyResult, compare_files
 from hmfseg.cli import console
@@ -159,6 +162,7 @@ def write_report(
     write_page(
         folder / "report.html",
         "Dependency-tree HMMs and causal Markov fields",
+        Provenance(shlex.join(["python", "-m", "benchmarks.paper", *sys.argv[1:]]), []),
         tag("p", method),
         tag("h2", "Estimating P(O): Jiten and Merialdo, section 3"),
         *as_html(study.sections(summary)),

@@ -11,6 +11,7 @@ from hmfseg.api.inputs import LabelMaps, as_many, label_maps, listed
 from hmfseg.api.segmentation import Segmentation
 from hmfseg.batch import evaluate as scoring
 from hmfseg.batch.areas import estimate_areas
+from hmfseg.batch.provenance import Provenance
 from hmfseg.errors import InputError
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.reports.evaluation import evaluation_data
@@ -55,6 +56,8 @@ class Evaluation:
         The maps of a folder that have no mask, and were not scored.
     failed : list
         It is empty, because the library raises an error where the command lists a failure.
+    provenance : dict
+        The `hmfseg_version`, and the `models` of those maps that are files as `segment` left them.
     objects : dict or None
         With `objects=True`: `f1`, `average_precision`, `mean_average_precision`, `count_error`,
         `true`, `found` and more, over all maps and for each of `images`.
@@ -76,6 +79,7 @@ class Evaluation:
     images: list[dict[str, Any]]
     without_mask: list[str]
     failed: list[dict[str, str]]
+    provenance: dict[str, Any]
     objects: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
@@ -165,7 +169,8 @@ def evaluate(
         on_failure=_fail,
         object_maps=object_maps,
     )
-    data = evaluation_data(evaluation, estimate_areas(evaluation))
+    provenance = Provenance.of_maps(None, (one.source.path for one in evaluation.files))
+    data = evaluation_data(evaluation, estimate_areas(evaluation)) | provenance.data()
     return Evaluation(**json.loads(to_json(data)))
 
 

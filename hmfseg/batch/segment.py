@@ -1,7 +1,7 @@
 """The job of the command `segment`: label image files, and publish their maps in a folder."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,6 +12,7 @@ from hmfseg.batch.inputs import combined_files, find_inputs
 from hmfseg.batch.maps import OutputMaps
 from hmfseg.batch.masking import Masking
 from hmfseg.batch.outputs import Target, plan_targets
+from hmfseg.batch.provenance import ModelFile
 from hmfseg.batch.runner import Failure, FilePlan, Runner
 from hmfseg.batch.segment_tiles import TileSegmenter
 from hmfseg.batch.shared import SharedImage
@@ -78,7 +79,7 @@ class SegmentJob:
         exclude: Path | None = None,
         exclude_values: "Values | None" = None,
     ) -> None:
-        self.maps = maps
+        self.maps, self.model_file = maps, ModelFile.of(maps.saved.path)
         found, self.bad_inputs = find_inputs(images, maps.overrides.combine)
         maskings: dict[FoundFile, Masking] = {}
         if region or exclude:
@@ -151,7 +152,8 @@ class SegmentJob:
             if isinstance(staged, Stitcher):
                 with reported_as(self.folder.path / image.target.names[0]):
                     staged = staged.finish(jobs)
-            self.folder.publish(staged.files, image.fingerprint, staged.statistics)
+            noted = staged.statistics | {"model": asdict(self.model_file)}  # for later reports
+            self.folder.publish(staged.files, image.fingerprint, noted)
         except OutputError as error:
             if is_disk_full(error):
                 raise

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from hmfseg.cli import console, options
+from hmfseg.cli.command_line import command_line
 from hmfseg.settings import ScoreSettings
 
 
@@ -43,6 +44,7 @@ def compare_estimators(
 
     from hmfseg.batch.inputs import find_inputs
     from hmfseg.batch.outputs import check_output
+    from hmfseg.batch.provenance import Provenance
     from hmfseg.batch.runner import start_runner
     from hmfseg.batch.staging import publish, refuse_taken, staging_folder
     from hmfseg.batch.study import EstimatorComparison, compare_files
@@ -60,7 +62,7 @@ def compare_estimators(
         if not files:
             return 1
         result = compare_files(comparison, files, runner)
-    summary = study.summarise(result)
+    summary = study.summarise(result) | Provenance.of_models(command_line(), [model_path]).data()
     with staging_folder(output) as staging, writing(output):
         study.write_study(staging, result, summary)
         staged = {name: staging / name for name in study.FILES}

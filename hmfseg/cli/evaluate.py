@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from hmfseg.cli import console, options
+from hmfseg.cli.command_line import command_line
 from hmfseg.errors import UsageError
 from hmfseg.settings import MaskSettings
 from hmfseg.units import Overrides
@@ -81,6 +82,7 @@ def evaluate(
     from hmfseg.batch import evaluate as scoring
     from hmfseg.batch.areas import estimate_areas
     from hmfseg.batch.outputs import check_output
+    from hmfseg.batch.provenance import Provenance
     from hmfseg.io.bands import find_scenes
     from hmfseg.io.folders import find_images
     from hmfseg.reports.evaluation import evaluation_data, evaluation_report
@@ -102,7 +104,8 @@ def evaluate(
             progress=progress,
             on_failure=console.error,
         )
-    data = evaluation_data(evaluation, estimate_areas(evaluation))
+    provenance = Provenance.of_maps(command_line(), (one.source.path for one in evaluation.files))
+    data = evaluation_data(evaluation, estimate_areas(evaluation)) | provenance.data()
     console.report(data, evaluation_report(evaluation, data), as_json)
 
     problems = [failure.error for failure in evaluation.failures]
@@ -119,5 +122,6 @@ def evaluate(
         drawn = evaluation, pictures, fail, Overrides(combine=combine)
         worst = worst_files(*drawn) if pictures and not objects else []
         wrong = draw_wrong_objects(*drawn) if objects else []
-        write_evaluation_page(html, f"{labels} against {masks}", evaluation, data, worst, wrong)
+        subject = f"{labels} against {masks}"
+        write_evaluation_page(html, subject, evaluation, data, worst, wrong, provenance)
     return 1 if problems else 0

@@ -5,6 +5,7 @@ import click
 
 from hmfseg import settings
 from hmfseg.cli import console, options
+from hmfseg.cli.command_line import command_line
 
 
 @click.command()
@@ -98,7 +99,7 @@ def measure(
     from hmfseg.threads import usable_cores
 
     job = MeasureJob(labels, images, output, measure_settings, overwrite)
-    report = MeasureReport(labels, output, measure_settings)
+    report = MeasureReport(labels, output, measure_settings, command_line())
     compiles = any(chosen[name] for name in ("shape", "ring", "boundary"))
     with console.progress_bars(may_compile=compiles) as progress:
         measured, failures = job.run(jobs or usable_cores(), report.write, progress, console.error)

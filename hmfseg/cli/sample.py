@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from hmfseg.cli import console, options
+from hmfseg.cli.command_line import command_line
 from hmfseg.settings import SampleSettings
 
 
@@ -52,6 +53,7 @@ def sample(
     settings = SampleSettings(per_class, seed)
 
     from hmfseg.batch.outputs import check_output
+    from hmfseg.batch.provenance import Provenance
     from hmfseg.batch.sample import draw_points
     from hmfseg.reports.sample import check_format, class_rows, sample_report, write_points
     from hmfseg.threads import usable_cores
@@ -62,4 +64,6 @@ def sample(
         drawn = draw_points([labels], settings, jobs or usable_cores(), progress)
     write_points(output, drawn)
     data = {"output": output, "points": len(drawn.pixels), "classes": class_rows(drawn)}
+    maps = (Path(source.mask.name) for source in drawn.sources)
+    data |= Provenance.of_maps(command_line(), maps).data()
     console.report(data, sample_report(drawn, output, per_class), as_json)

@@ -5,6 +5,7 @@ import click
 
 from hmfseg import settings
 from hmfseg.cli import console, options
+from hmfseg.cli.command_line import command_line
 
 
 @click.command()
@@ -57,6 +58,7 @@ def score(
     """
     score_settings = settings.ScoreSettings(**chosen)
 
+    from hmfseg.batch.provenance import Provenance
     from hmfseg.batch.runner import start_runner
     from hmfseg.batch.score import TileScorer, score_files
     from hmfseg.batch.shared import SavedModel
@@ -70,5 +72,5 @@ def score(
     ):
         scored = score_files(scorer, images, runner)
     data, text = score_report(scored, runner.failures, names, scorer, compare=bool(versus))
-    console.report(data, text, as_json)
+    console.report(data | Provenance.of_models(command_line(), names).data(), text, as_json)
     return 1 if data["failed"] else 0

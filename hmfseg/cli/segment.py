@@ -6,6 +6,7 @@ import click
 
 from hmfseg import settings
 from hmfseg.cli import console, options
+from hmfseg.cli.command_line import command_line
 from hmfseg.errors import UsageError
 from hmfseg.io.format_table import map_formats
 
@@ -20,6 +21,7 @@ _flag = partial(click.option, is_flag=True)
 @_flag("--confidence", help="Also write the chosen class's probability, in DIR/confidence.")
 @_flag("--overlay", help="Also draw the labels over the image, in DIR/overlay.")
 @_flag("--state-map", help="Also write states, in DIR/state-map.")
+@_flag("--report", help="Also write DIR/report.html, with the most uncertain images first.")
 @click.option(
     "--format",
     "map_format",
@@ -73,6 +75,7 @@ def segment(
     output: Path,
     confidence: bool,
     overlay: bool,
+    report: bool,
     map_format: str | None,
     region: Path | None,
     exclude: Path | None,
@@ -93,7 +96,7 @@ def segment(
 
     \b
     Examples:
-      hmfseg segment model.hmf images -o labels --overlay
+      hmfseg segment model.hmf images -o labels --overlay --report
       hmfseg segment model.hmf scene.tif -o labels --probabilities
       hmfseg segment model.hmf survey -o labels --resume
       hmfseg segment model.hmf images -o labels --region outlines --format tif
@@ -106,6 +109,7 @@ def segment(
     from hmfseg.batch.maps import OutputMaps
     from hmfseg.batch.masking import excluded_values
     from hmfseg.batch.min_area import MinArea
+    from hmfseg.batch.provenance import Provenance
     from hmfseg.batch.runner import start_runner
     from hmfseg.batch.segment import SegmentJob
     from hmfseg.batch.shared import SavedModel
@@ -119,11 +123,18 @@ def segment(
     maps = OutputMaps(saved, segment_settings, confidence, overlay, map_format, least)
     job = SegmentJob(maps, images, output, overwrite, resume, region, exclude, values)
     summary = Summary(saved.model.classes, bool(saved.model.objects))
+    provenance, review, reviewed = Provenance(command_line(), [job.model_file]), None, None
+    if report:
+        from hmfseg.reports.review import ReviewReport  # late, for a quick start
+
+        review = ReviewReport(job, images, Path(model_path))
     with (
         console.progress_bars() as progress,
         start_runner(jobs, progress, console.error, scheduler, console.message) as runner,
     ):
         done = job.run(runner, summary.write)
+        if review and done:
+            reviewed = review.write(done, runner, provenance)
     of_format = map_format_warnings((image.path for image in done), map_format)
     for warning in (
         *of_format,
@@ -132,6 +143,6 @@ def segment(
         *unfamiliar_warnings(done),
     ):
         console.message(warning)
-    data, text = segment_report(done, runner.failures, summary, output)
-    console.report(data, text, as_json)
+    data, text = segment_report(done, runner.failures, summary, output, reviewed)
+    console.report(data | provenance.data(), text, as_json)
     return 1 if data["failed"] else 0

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from hmfseg.batch.evaluate import Comparison, ScoredClass, ScoredFile
+from hmfseg.batch.provenance import Provenance
 from hmfseg.batch.worst import Thumbnails
 from hmfseg.batch.wrong_objects import OUTCOME_KEY, ObjectPictures
-from hmfseg.classes import Colour
 from hmfseg.reports.areas import area_remarks, area_table
 from hmfseg.reports.evaluation import class_table, confusion_shares, kappa_text, remarks
 from hmfseg.reports.evaluation_objects import (
@@ -16,7 +16,7 @@ from hmfseg.reports.evaluation_objects import (
     object_tables,
     outcome_text,
 )
-from hmfseg.reports.html import Html, figure, table, tag, write_page
+from hmfseg.reports.html import Html, figure, headline, swatch, table, tag, write_page
 from hmfseg.reports.text import percent
 
 
@@ -27,6 +27,7 @@ def write_evaluation_page(
     data: dict[str, Any],
     worst: Sequence[Thumbnails],
     wrong_objects: Sequence[ObjectPictures],
+    provenance: Provenance,
 ) -> None:
     """Write the scores, the confusion and the least accurate images as one self-contained page."""
     figures = {
@@ -41,11 +42,11 @@ def write_evaluation_page(
     keyed = ([_key(c), *row[1:]] for c, row in zip(evaluation.classes, rows, strict=True))
     body = [
         tag("p", subject, class_="quiet"),
-        _headline(object_figures(data["objects"]) if evaluation.objects else figures),
+        headline(object_figures(data["objects"]) if evaluation.objects else figures),
         *(tag("p", remark) for remark in remarks(evaluation)),
     ]
     if evaluation.objects:
-        body += [*_objects(data["objects"], wrong_objects), tag("h2", "Pixels"), _headline(figures)]
+        body += [*_objects(data["objects"], wrong_objects), tag("h2", "Pixels"), headline(figures)]
     body += [
         tag("h2", "Classes"),
         table(header, keyed),
@@ -65,20 +66,11 @@ def write_evaluation_page(
     if evaluation.failures:
         failures = (tag("li", failure.error) for failure in evaluation.failures)
         body += [tag("h2", "Files that failed"), tag("ul", *failures)]
-    write_page(path, "Evaluation", *body)
-
-
-def _headline(figures: dict[str, str]) -> Html:
-    each = (tag("div", tag("b", value), name) for name, value in figures.items())
-    return tag("div", *each, class_="headline")
-
-
-def _swatch(name: str, colour: Colour) -> Html:
-    return tag("span", tag("span", class_="swatch", style=f"background: rgb{colour}"), name)
+    write_page(path, "Evaluation", provenance, *body)
 
 
 def _key(scored: ScoredClass) -> Html:
-    return _swatch(scored.name, scored.colour)
+    return swatch(scored.name, scored.colour)
 
 
 def _objects(objects: dict[str, Any], wrong: Sequence[ObjectPictures]) -> Iterator[Html]:
@@ -88,7 +80,7 @@ def _objects(objects: dict[str, Any], wrong: Sequence[ObjectPictures]) -> Iterat
     yield from (table(*each) for each in object_tables(objects))
     if wrong:
         yield tag("h2", "The images with most wrong objects")
-        yield tag("p", *(_swatch(*entry) for entry in OUTCOME_KEY), class_="key")
+        yield tag("p", *(swatch(*entry) for entry in OUTCOME_KEY), class_="key")
     images = {image["path"]: image for image in objects["images"]}
     for shown in wrong:
         file, window = shown.file, shown.part.window

@@ -12,6 +12,7 @@ from hmfseg.arrays import Array
 from hmfseg.batch.measure import FRACTIONS, GRAINS, OBJECTS, REPORT, ZONES, MeasuredMap, table_names
 from hmfseg.batch.overlaps import overlap_warnings
 from hmfseg.batch.overlay_files import OVERLAYS
+from hmfseg.batch.provenance import Provenance
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.columns import object_columns
 from hmfseg.measuring.fractions import ClassSummary, Tally, common_unit, summarise, unit_factor
@@ -40,8 +41,9 @@ _DIGITS = {
 class MeasureReport:
     """Writes the tables and the page, and keeps their totals for the terminal."""
 
-    def __init__(self, labels: Path, output: Path, settings: MeasureSettings) -> None:
+    def __init__(self, labels: Path, output: Path, settings: MeasureSettings, command: str) -> None:
         self.labels, self.output, self.settings = labels, output, settings
+        self.provenance = Provenance(command, [])
         self.unit = PIXELS
         self.summaries: list[ClassSummary] = []
         self.warnings: list[str] = []
@@ -66,6 +68,7 @@ class MeasureReport:
         self.sections = list(class_sections(self.summaries, self.unit))
         self._write_grains_and_zones(folder, tallies, zones)
         remarks = [*self._remarks(maps), *self.warnings]
+        self.provenance = Provenance.of_maps(self.provenance.command, (one.path for one in maps))
         write_measure_page(
             folder / REPORT,
             str(self.labels),
@@ -75,6 +78,7 @@ class MeasureReport:
             maps,
             remarks,
             failures,
+            self.provenance,
         )
 
     def _write_grains_and_zones(
@@ -170,6 +174,7 @@ class MeasureReport:
             "classes": table_rows(fraction_table(self.summaries, self.unit)),
             "background": self._backgrounds(),
             **{key: self.output / name if maps else None for key, name in files.items()},
+            **self.provenance.data(),
         }
 
     def text(self, maps: Sequence[MeasuredMap], failures: Sequence[Failure]) -> str:

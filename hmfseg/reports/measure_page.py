@@ -7,9 +7,10 @@ from pathlib import Path
 
 from hmfseg.batch.measure import FRACTIONS, MeasuredMap
 from hmfseg.batch.overlay_files import OVERLAYS
+from hmfseg.batch.provenance import Provenance
 from hmfseg.batch.runner import Failure
 from hmfseg.measuring.fractions import LENGTHS, ClassSummary, is_intensity
-from hmfseg.reports.html import Html, figure, table, tag, write_page
+from hmfseg.reports.html import Html, figure, headline, table, tag, write_page
 from hmfseg.reports.measure_tables import (
     Section,
     headline_counts,
@@ -41,12 +42,12 @@ def write_measure_page(
     maps: Sequence[MeasuredMap],
     remarks: Sequence[str],
     failures: Sequence[Failure],
+    provenance: Provenance,
 ) -> None:
     """Write the totals, the plots and the failures as one self-contained page."""
-    headline = (tag("div", tag("b", n), noun) for n, noun in headline_counts(maps).values())
     body = [
         tag("p", subject, class_="quiet"),
-        tag("div", *headline, class_="headline"),
+        headline({noun: n for n, noun in headline_counts(maps).values()}),
         *(tag("p", remark) for remark in remarks),
     ]
     for one in sections:
@@ -57,7 +58,7 @@ def write_measure_page(
     if failures:
         listed = (tag("li", failure.error) for failure in failures)
         body += [tag("h2", "Files that failed"), tag("ul", *listed)]
-    write_page(path, "Measurements", *body)
+    write_page(path, "Measurements", provenance, *body)
 
 
 def _overlays(maps: Sequence[MeasuredMap]) -> list[Html]:

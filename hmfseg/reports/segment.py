@@ -102,9 +102,13 @@ def _warnings(shares: list[tuple[float, Path]], fault: str, others: str) -> Iter
 
 
 def segment_report(
-    done: Sequence[SegmentedImage], failures: Sequence[Failure], summary: Summary, folder: Path
+    done: Sequence[SegmentedImage],
+    failures: Sequence[Failure],
+    summary: Summary,
+    folder: Path,
+    review: dict[str, Any] | None,
 ) -> tuple[dict[str, Any], str]:
-    """Return the report of a run, for --json and as text."""
+    """Return the report of a run, for --json and as text, with that of any review."""
     total, classes = summary.pixels.total(), summary.classes
     shares = [
         {
@@ -130,6 +134,7 @@ def segment_report(
         "failed": [asdict(failure) for failure in failures],
         "classes": shares,
         "summary": folder / SUMMARY if summary.pixels else None,
+        **({"review": review} if review else {}),
     }
 
     skipped, failed = sum(one.skipped for one in done), len(failures)
@@ -150,4 +155,6 @@ def segment_report(
         rows = [(*row, f"{summary.objects[index]:,}") for index, row in enumerate(rows)]
         line += f"\nNumbered objects: {printable(folder / OBJECTS)}"
     areas = table(headings, rows, align="><")
-    return data, f"{areas}\n\n{line}\nAreas by image: {printable(folder / SUMMARY)}"
+    line += f"\nAreas by image: {printable(folder / SUMMARY)}"
+    line += f"\nReview: {printable(review['page'])}" if review else ""
+    return data, f"{areas}\n\n{line}"

@@ -24,7 +24,7 @@ COMMANDS = {
     "segment": (
         hmfseg.Model.segment,
         settings.SegmentSettings,
-        {"confidence", "overlay", "map_format", "resume"},
+        {"confidence", "overlay", "map_format", "resume", "report"},
         set(),
     ),
     "score": (hmfseg.Model.score, settings.ScoreSettings, {"versus"}, set()),

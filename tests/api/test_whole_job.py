@@ -86,6 +86,7 @@ def test_an_array_is_measured_and_scored_as_its_file_is(shape):
     assert ("volume" in found.objects) == (len(shape) > 2)
 
     expected = run_json("evaluate", "labels.tif", "mask.tif", "--unlabelled", "none")
+    expected["provenance"]["command"] = None
     assert hmfseg.evaluate("labels.tif", "mask.tif", unlabelled="none").to_dict() == expected
     for pair in (labels, mask), (labels > 0, "mask.tif"), (["labels.tif"], [mask.tolist()]):
         scores = hmfseg.evaluate(*pair, unlabelled="none")
@@ -99,6 +100,7 @@ def test_results_are_paired_with_a_folder_by_name_and_with_a_list_by_position(mo
             save(f"{folder}/{name}.png", pixels)
     run("segment", model_file, "images", "-o", "labels", "--jobs", 1)
     expected = run_json("evaluate", "labels", "masks")
+    expected["provenance"]["command"] = None
     assert hmfseg.evaluate("labels", Path("masks")).to_dict() == expected
     results = [model.segment(f"images/{name}.png") for name in ("b", "sub/a", "a")]
     masks = [scene(seed)[1] for seed in (2, 1, 0)]

@@ -72,7 +72,7 @@ def write_every_kind():
 
 def test_a_cluster_gives_the_same_files_and_errors_as_threads(model_file, on_cluster):
     write_every_kind()
-    arguments = "segment", model_file, "in", *OPTIONS, "-o"
+    arguments = "segment", model_file, "in", *OPTIONS, "--report", "-o"
     here = run_json(*arguments, "here", exit_code=1)
     there = run_json(*arguments, "there", *on_cluster, exit_code=1)
     assert len(here["images"]) == 5

@@ -69,7 +69,9 @@ def test_scores_agree_with_the_oracle_across_windows(monkeypatch, shape):
     assert all(agrees(own, [pair]) for own, pair in zip(objects["images"], pairs, strict=True))
     true, found = map(list, zip(*pairs, strict=True))
     assert agrees(hmfseg.evaluate(found, true, objects=True).objects, pairs)
-    assert hmfseg.evaluate("labels", "masks", objects=True).to_dict() == evaluate()
+    expected = evaluate()
+    expected["provenance"]["command"] = None
+    assert hmfseg.evaluate("labels", "masks", objects=True).to_dict() == expected
 
 
 def test_each_time_point_is_a_frame():
