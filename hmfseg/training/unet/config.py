@@ -11,13 +11,14 @@ from hmfseg.training.patches import Patch
 EFFORTS = {"quick": 0.45, "normal": 1.0, "long": 6.0}  # factors on the work
 STUDENT_WORK = 280e6  # the most; a student has many more labels than information
 _WORK = 240_000  # pixels of crops, for each pixel along the side of a square of all the images
-_LEAST_WORK, _MOST_WORK = 70e6, 1.05e9  # even plain classes need some hundred steps
+_LEAST_WORK = 70e6  # even plain classes need some hundred steps
 
 
 @dataclass(frozen=True, slots=True)
 class UNetConfig:
     widths: tuple[int, ...] = (16, 32, 48, 64, 64)  # wider is slower, and gained nothing
     work: float = 1.0  # a factor on the work, within its bounds
+    most_work: float = 1.05e9
     learning_rate: float = 0.004  # at the start; it falls linearly to 0
     weight_decay: float = 0.1
     balance: float = 0.25  # a class's pixels weigh its share to the power of minus this
@@ -44,4 +45,4 @@ def work_for(patches: Sequence[Patch], config: UNetConfig = CONFIG) -> float:
     area = sum(patch.tile.padded.area for patch in patches)
     has_depth = patches[0].reach > 0  # its differences along Z are as much again to learn from
     work = config.work * _WORK * area**0.5 * (1 + has_depth)
-    return min(max(work, _LEAST_WORK), _MOST_WORK)
+    return min(max(work, _LEAST_WORK), config.most_work)
