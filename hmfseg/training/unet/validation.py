@@ -67,6 +67,16 @@ def segmenter_of(network: Network, prior: BorderPrior) -> Segmenter:
     return Segmenter(network.features, network.emission, prior, refiner)
 
 
+def best_weight(iou: Floats) -> int:
+    """Choose a field's weight from the (weights, tests, classes) IoU, whose last has no field.
+
+    A field erases thin classes, which few held-out labels hardly show. So the worst class's loss
+    counts in full, against the mean gain.
+    """
+    gains = np.nan_to_num(iou - iou[-1]).mean(axis=1)
+    return int(np.argmax(gains.mean(axis=1) + np.minimum(gains.min(axis=1), 0)))
+
+
 class Validation:
     """Scores a network, with any weight and temperature of a prior, on some windows."""
 
@@ -101,16 +111,14 @@ class Validation:
     def tuned(
         self, confidence: float | None = None, others: Sequence["Validation"] = ()
     ) -> tuple[BorderPrior, Scores]:
-        """Return the prior whose field's weight gives the best mean IoU, and its scores.
+        """Return the prior with the best weight of its field, and its scores.
 
         The windows of `others` have an equal say in that weight. The temperature makes the mean
         confidence equal the accuracy, or else `confidence`.
         """
-
-        def score(prior: BorderPrior) -> float:
-            return sum(each.test(prior)[0].mean_iou for each in (self, *others))
-
-        prior = max((replace(self.prior, field_weight=each) for each in _FIELD_WEIGHTS), key=score)
+        priors = [replace(self.prior, field_weight=each) for each in _FIELD_WEIGHTS]
+        iou = [[each.test(prior)[0].iou for each in (self, *others)] for prior in priors]
+        prior = priors[best_weight(np.array(iou))]
         scores, _ = self.test(prior)
         low, high = _TEMPERATURES
         for _ in range(6):
