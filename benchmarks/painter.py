@@ -8,9 +8,10 @@ from scipy.ndimage import binary_dilation, label
 from skimage.morphology import skeletonize
 
 from hmfseg.paint.session import Session
-from hmfseg.paint.suggesting import SIDE, Place
+from hmfseg.paint.viewing import Place
 from hmfseg.windows import Window
 
+SIDE = 96  # of a place
 _REACH = 22  # pixels from the middle of a stroke to its ends
 _LEAST = 20  # pixels of a class, under which the painter does not see it
 

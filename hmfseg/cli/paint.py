@@ -15,6 +15,14 @@ from hmfseg.extras import require
 @click.option(
     "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to save."
 )
+@click.option(
+    "--open",
+    "first",
+    metavar="IMAGE",
+    multiple=True,
+    type=options.PATH,
+    help="Show this one of the IMAGES first. It may be repeated.",
+)
 @options.unlabelled
 @options.legend
 @options.class_field
@@ -28,7 +36,14 @@ from hmfseg.extras import require
 @options.nodata
 @options.jobs
 @click.option("--overwrite", is_flag=True, help="Let saving replace a file that is no model.")
-def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen: Any) -> None:
+def paint(
+    images: Path,
+    scribbles: Path,
+    output: Path,
+    first: tuple[Path, ...],
+    overwrite: bool,
+    **chosen: Any,
+) -> None:
     """Draw strokes in napari, and see the labels follow.
 
     IMAGES is a file or a folder. The strokes are kept as masks in the folder SCRIBBLES, so the same
@@ -50,7 +65,7 @@ def paint(images: Path, scribbles: Path, output: Path, overwrite: bool, **chosen
     from hmfseg.paint.session import Session
     from hmfseg.paint.window import run_window
 
-    with Session(images, scribbles, output, overwrite=overwrite, **chosen) as session:
+    with Session(images, scribbles, output, overwrite=overwrite, first=first, **chosen) as session:
         if session.refusal:
             raise InputError(session.refusal)
         run_window(session)

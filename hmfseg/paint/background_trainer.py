@@ -14,11 +14,14 @@ from hmfseg.model.pipeline import Pipeline
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.quick_fit import QuickFit
 from hmfseg.paint.scribbles import Scribbles
-from hmfseg.paint.viewing import Canvas, Preview
-from hmfseg.settings import TrainSettings
+from hmfseg.paint.viewing import Canvas, Place, Preview
 from hmfseg.threads import Progress, one_blas_thread, usable_cores
+from hmfseg.training.suspects import Suspect
 from hmfseg.training.train import train
 from hmfseg.windows import Window
+
+_AROUND = 5  # pixels between a stroke to check and its box
+_THREADS = "fit", "train", "search"
 
 
 class Superseded(Exception):
@@ -39,6 +42,7 @@ class Fitted(NamedTuple):
     painting: Painting
     model: Pipeline
     level: Level
+    suspects: tuple[Place, ...] = ()  # of the strokes that disagree with the rest
     is_renamed: bool = False  # the classes' names or colours have changed since it was trained
 
     def serves(self, painting: Painting, level: Level) -> bool:
@@ -57,25 +61,20 @@ class Shown(NamedTuple):
 class BackgroundTrainer:
     """Keeps a model and a preview up to date with the newest strokes.
 
-    One thread makes brief fits and labels. Another runs `train`, so that it holds up neither.
+    One thread makes brief fits and labels. Another runs `train` and a third searches the folder,
+    so that neither holds up the first.
     """
 
-    def __init__(
-        self,
-        scribbles: Scribbles,
-        settings: TrainSettings,
-        pause: float | None,
-        tell: Callable[[], None],
-    ) -> None:
-        self.scribbles, self.pause, self.tell = scribbles, pause, tell
-        self.jobs = scribbles.settings.jobs or usable_cores()
+    def __init__(self, scribbles: Scribbles, pause: float | None, tell: Callable[[], None]) -> None:
+        self.scribbles, self.pause, self.tell, settings = scribbles, pause, tell, scribbles.settings
+        self.jobs = settings.jobs or usable_cores()
         self.fitted: Fitted | None = None
+        self.trained: Fitted | None = None  # the last model from `train`
         self.shown: Shown | None = None
         self.problems: dict[str, str] = {}  # by the step that failed, until it next succeeds
-        self._quick = QuickFit(scribbles.stored, scribbles.settings)
+        self._quick = QuickFit(scribbles.stored, settings)
         self._painting: Painting | None = None
         self._view: tuple[Canvas, Window] | None = None
-        self._trained: Pipeline | None = None  # the last model from `train`
         quick = replace(settings, effort="quick", distil=False)
         self._settings = {Level.QUICK: quick, Level.FULL: settings}
         self._pause_level = Level.FULL if quick == settings else Level.QUICK
@@ -83,7 +82,7 @@ class BackgroundTrainer:
         self._changed = threading.Condition()
         self._pending: set[Future[Any]] = set()
         self._closed = False
-        self._fast, self._slow = (ThreadPoolExecutor(1, f"hmfseg-{n}") for n in ("fit", "train"))
+        self._threads = {name: ThreadPoolExecutor(1, f"hmfseg-{name}") for name in _THREADS}
 
     @property
     def is_busy(self) -> bool:
@@ -92,6 +91,20 @@ class BackgroundTrainer:
     @property
     def is_saving(self) -> bool:
         return not all(future.done() for future in self._saves)
+
+    @property
+    def model(self) -> Pipeline | None:
+        """The newest model that labels images by itself."""
+        return self.fitted.model if self.fitted else None
+
+    def check_open(self) -> None:
+        """End the task that calls this, if the painter is closing."""
+        if self._closed:
+            raise Superseded
+
+    def can_fit(self, painting: Painting) -> bool:
+        """Tell whether a painting has the labels that a model needs."""
+        return len(painting.used()) > 1
 
     def hold(self) -> None:
         """Drop all work on the strokes so far, whose files are about to change."""
@@ -109,15 +122,15 @@ class BackgroundTrainer:
         self.submit("fit", lambda: self._refit(painting, latest))
         if (used := len(painting.used())) < len(painting.brushes):
             # While the user draws the first stroke of one more class, and not after it.
-            self.submit("compile", lambda: compile_for(max(used + 1, 2)), slow=True)
+            self.submit("compile", lambda: compile_for(max(used + 1, 2)), "train")
 
     def look(self, view: tuple[Canvas, Window] | None) -> None:
         """Start labelling the visible window of a canvas."""
         self._view = view
         self.submit("label", self._label)
 
-    def submit(self, step: str, task: Callable[[], Any], slow: bool = False) -> Future[Any]:
-        """Run a task in the background.
+    def submit(self, step: str, task: Callable[[], Any], thread: str = "fit") -> Future[Any]:
+        """Run a task on one of the background threads.
 
         Its result is None if it is superseded, or if it fails, which `problems` then tells.
         """
@@ -149,7 +162,7 @@ class BackgroundTrainer:
             if self._closed:
                 future.set_result(None)
                 return future
-            future = (self._slow if slow else self._fast).submit(run)
+            future = self._threads[thread].submit(run)
             self._pending.add(future)
         future.add_done_callback(finish)
         return future
@@ -157,7 +170,7 @@ class BackgroundTrainer:
     def submit_save(self, task: Callable[[], Any]) -> Future[Any]:
         """Run a task that calls `final_model`. The training after a pause gives way to it."""
         with self._changed:
-            future = self.submit("save", task, slow=True)
+            future = self.submit("save", task, "train")
             self._saves = [each for each in (*self._saves, future) if not each.done()]
             self._changed.notify_all()
         return future
@@ -172,7 +185,7 @@ class BackgroundTrainer:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        for pool in self._fast, self._slow:
+        for pool in self._threads.values():
             pool.shutdown(cancel_futures=True)
 
     def final_model(self, approve: Callable[[Painting], None], progress: Progress) -> Fitted:
@@ -216,7 +229,7 @@ class BackgroundTrainer:
     def _refit(self, painting: Painting, latest: int) -> None:
         self._check(painting)
         self.problems.pop("train", None)
-        if len(painting.used()) < 2:
+        if not self.can_fit(painting):
             self.fitted = self.shown = None
             return
         if (fitted := self.fitted) and fitted.painting.strokes is painting.strokes:
@@ -224,13 +237,12 @@ class BackgroundTrainer:
                 self._publish(fitted._replace(painting=painting, is_renamed=True))
         else:
             model = self._quick.fit(painting, latest, lambda *_: self._check(painting))
-            trained = self._trained
-            if trained and trained.channels == model.channels:
-                model = replace(model, familiarity=trained.familiarity)
+            if (trained := self.trained) and trained.model.channels == model.channels:
+                model = replace(model, familiarity=trained.model.familiarity)
             self._publish(Fitted(painting, model, Level.PREVIEW))
         self.submit("label", self._label)
         if self.pause is not None:
-            self.submit("train", lambda: self._settle(painting), slow=True)
+            self.submit("train", lambda: self._settle(painting), "train")
 
     def _settle(self, painting: Painting) -> None:
         """Train once the user pauses, unless a save is waiting for a fuller model."""
@@ -252,16 +264,32 @@ class BackgroundTrainer:
             progress(stage, done, total)
 
         places = self.scribbles.source, self.scribbles.folder
-        options = asdict(self._settings[level]) | asdict(self.scribbles.options)
+        options, masks = asdict(self._settings[level]), asdict(self.scribbles.options)
+        options |= {name: value for name, value in masks.items() if name in options}
+        suspects: list[Suspect] = []
         try:
-            model = train(*places, progress=report, **options)
+            model = train(*places, progress=report, on_suspects=suspects.extend, **options)
         except Exception:
             self._check(painting)  # a stroke may have replaced a file that it was reading
             raise
-        self._publish(fitted := Fitted(painting, model, level))
-        self._trained = model
+        self._publish(fitted := Fitted(painting, model, level, self._places(painting, suspects)))
+        self.trained = fitted
         self.submit("label", self._label)
         return fitted
+
+    def _places(self, painting: Painting, suspects: list[Suspect]) -> tuple[Place, ...]:
+        """Find the strokes that training has named among the painter's images."""
+        planes = {
+            self.scribbles.stored(image).plane_name(plane): (image, plane)
+            for image, strokes in painting.strokes.items()
+            for plane in strokes.planes
+        }
+        places = []
+        for suspect in (each for each in suspects if each.name in planes):
+            image, plane = planes[suspect.name]
+            shape = self.scribbles.stored(image).header.shape
+            places.append(Place(image, plane, suspect.window_in(shape).grown(_AROUND, shape)))
+        return tuple(places)
 
     def _label(self) -> None:
         view, fitted, shown = self._view, self.fitted, self.shown

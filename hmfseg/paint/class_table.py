@@ -24,16 +24,16 @@ class ClassTable(widgets.QTableWidget):
         self._brushes: Brushes | None = None
         self._preview: Preview | None = None
         self.setHorizontalHeaderLabels(["", "Class", "Area"])
-        self.verticalHeader().hide()
+        self.verticalHeader().setSectionsClickable(False)  # it shows each class's key
         self.setSelectionMode(widgets.QAbstractItemView.SelectionMode.SingleSelection)
         self.setEditTriggers(widgets.QAbstractItemView.EditTrigger.DoubleClicked)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # or it would swallow napari's keys
-        self.setToolTip("Click to paint with a class. Double-click its name or its colour.")
+        self.setToolTip("Click a class, or press its number. Double-click its name or its colour.")
         header = self.horizontalHeader()
         header.setSectionResizeMode(_NAME, widgets.QHeaderView.ResizeMode.Stretch)
         header.resizeSection(_COLOUR, 30)
         header.resizeSection(_SHARE, 64)
-        self.cellPressed.connect(lambda row, _: layers.choose(self._number(row)))
+        self.cellPressed.connect(lambda row, _: self.choose(row))
         self.cellDoubleClicked.connect(self._recolour)
         self.itemChanged.connect(self._rename)
         layers.strokes.events.selected_label.connect(lambda _: self._select_row())
@@ -56,6 +56,11 @@ class ClassTable(widgets.QTableWidget):
         self.session.add_class()
         self.layers.update()
         self.layers.choose(self._number(-1))
+
+    def choose(self, row: int) -> None:
+        """Paint with the class in a row, if there is one."""
+        if row < len(self.session.brushes):
+            self.layers.choose(self._number(row))
 
     def remove(self) -> None:
         """Remove the chosen class, after asking if it has strokes."""

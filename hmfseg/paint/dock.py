@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from qtpy import QtWidgets as widgets
@@ -16,13 +17,14 @@ from hmfseg.paint.class_table import ClassTable
 from hmfseg.paint.layers import Layers
 from hmfseg.paint.session import Session
 from hmfseg.paint.sliders import Sliders
-from hmfseg.paint.suggesting import Place
-from hmfseg.paint.viewing import overview
+from hmfseg.paint.viewing import Place, overview
 from hmfseg.threads import no_progress
 
 _SETTLED_MS = 150  # after panning stops, before what has come into view is loaded
 _LIFTED_MS = 50  # between looks at whether the brush is still down
-_MOST_MESSAGES = 4
+_MOST_MESSAGES = 8
+_AROUND = 4  # the screen's size over that of a stroke to check
+_POLICY = widgets.QSizePolicy.Policy
 
 
 class Dock(widgets.QWidget):
@@ -40,6 +42,7 @@ class Dock(widgets.QWidget):
         self._marked: set[int] | None = None  # the images shown as painted
         self._surveying: Plane | None = None
         self._is_closed = False
+        self._checked = 0  # presses of the key that goes to the next stroke to check
         self._wheeled = 0.0  # a touchpad turns by fractions of a plane
         # napari may tell of a change before it is in the array, so read that a moment later.
         self._edited = self._timer(0, lambda: self.layers.send_strokes())
@@ -58,6 +61,10 @@ class Dock(widgets.QWidget):
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.mouse_wheel_callbacks.append(self._on_wheel)
         for key, action in {
+            **{str((row + 1) % 10): partial(self.classes.choose, row) for row in range(10)},
+            "H": self.layers.toggle_labels,
+            "A": self._accept,
+            "C": self._next_suspect,
             "N": self.where_next,
             "Control-Z": session.undo,
             "Control-Shift-Z": session.redo,
@@ -81,7 +88,7 @@ class Dock(widgets.QWidget):
         self.session.on_progress = no_progress
 
     def where_next(self) -> None:
-        """Ask the session where to paint, and go there when it answers."""
+        """Ask the session which image to paint, and go there when it answers."""
         self.session.suggest().add_done_callback(
             lambda done: self._is_closed or self.suggested.emit(done.result())
         )
@@ -123,24 +130,50 @@ class Dock(widgets.QWidget):
         self.remove = self._button(
             "Remove", self.classes.remove, "With its strokes. Ctrl+Z undoes it."
         )
-        self.suggest = self._button("Where next? (N)", self.where_next)
+        self.hide_labels = self._button("Hide labels (H)", self.layers.toggle_labels)
+        self.accept = self._button(
+            "Accept (A)", self._accept, "Make the labels in view a mask to correct."
+        )
+        self.suggest = self._button(
+            "Where next? (N)", self.where_next, "Go to the image that the model doubts most."
+        )
+        self.check = self._button(
+            "Check stroke (C)", self._next_suspect, "Go to a stroke that disagrees with the rest."
+        )
         self.save = self._button("Save model", session.save, str(session.output))
         self.status, self.messages, self.command = _text(), _text(), _text()
         self.stage, self.bar = _text(), widgets.QProgressBar()
         self.messages.setStyleSheet("color: #e69f00")
         self.command.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
 
+        # All that changes in size is in a pane of its own, so that no button moves.
+        texts = widgets.QVBoxLayout(pane := widgets.QWidget())
+        texts.setContentsMargins(0, 0, 0, 0)
+        for each in self.sliders, self.stage, self.bar, self.status, self.command, self.messages:
+            texts.addWidget(each)
+        texts.addStretch()
+        scrolled = widgets.QScrollArea(widgetResizable=True, focusPolicy=Qt.FocusPolicy.NoFocus)
+        scrolled.setFrameShape(widgets.QFrame.Shape.NoFrame)
+        scrolled.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scrolled.setWidget(pane)
+
         layout = widgets.QVBoxLayout(self)
         layout.addLayout(stepping := _row(self.previous, self.images, self.next))
         stepping.setStretch(1, 1)
-        for each in self.sliders, self.classes:
-            layout.addWidget(each)
-        layout.addLayout(_row(self.add, self.remove))
-        for each in self.suggest, self.status, self.messages, self.save:
-            layout.addWidget(each)
-        for each in self.stage, self.bar, self.command:
-            layout.addWidget(each)
-        self.setMinimumWidth(260)
+        layout.addWidget(self.classes, 2)
+        buttons = widgets.QGridLayout()
+        pairs = self.add, self.remove, self.hide_labels, self.accept, self.suggest, self.check
+        for number, button in enumerate(pairs):
+            buttons.addWidget(button, *divmod(number, 2))
+            buttons.setColumnStretch(number % 2, 1)
+        layout.addLayout(buttons)
+        layout.addWidget(self.save)
+        layout.addWidget(scrolled, 3)
+        for each in *pairs, self.save:
+            each.setSizePolicy(_POLICY.Ignored, _POLICY.Fixed)
+        for each in self.classes, scrolled:
+            each.setSizePolicy(_POLICY.Ignored, _POLICY.Ignored)
+        self.setMinimumWidth(280)
 
     def _forward(self, action: Callable[[], object]) -> Callable[..., None]:
         def forward(*_: object) -> None:
@@ -181,6 +214,10 @@ class Dock(widgets.QWidget):
         found = session.messages()
         more = [f"And {len(found) - _MOST_MESSAGES} more."] * (len(found) > _MOST_MESSAGES)
         self.messages.setText("\n\n".join(found[:_MOST_MESSAGES] + more))
+        is_hidden = self.layers.overlays.is_hidden
+        self.hide_labels.setText("Show labels (H)" if is_hidden else "Hide labels (H)")
+        self.accept.setEnabled(session.preview is not None)
+        self.check.setEnabled(bool(session.suspects()))
         replaces = session.saved is None and session.output.exists()
         self.save.setText("Save model, over the old one" if replaces else "Save model")
         saved = (
@@ -188,6 +225,7 @@ class Dock(widgets.QWidget):
             if session.saved is session.painting
             else "Changed since saving."
         )
+        self.command.setVisible(bool(session.saved))
         self.command.setText(f"{saved}\n{session.segment_command()}" if session.saved else "")
 
     def _step(self, by: int) -> None:
@@ -235,7 +273,21 @@ class Dock(widgets.QWidget):
         if place and not self._is_closed:
             self.session.open(place.image, place.plane, place.window)
             self.refresh()
-            self.layers.mark(place)
+            if self.session.canvas and not self.session.canvas.is_whole:
+                self.layers.frame(place.window)
+
+    def _accept(self) -> None:
+        self._after_stroke(lambda: self.session.accept(self.layers.visible()))
+
+    def _next_suspect(self) -> None:
+        def go() -> None:
+            if places := self.session.suspects():
+                place, self._checked = places[self._checked % len(places)], self._checked + 1
+                self.session.open(place.image, place.plane, place.window)
+                self.refresh()
+                self.layers.frame(place.window, _AROUND)
+
+        self._after_stroke(go)
 
     def _survey(self, plane: Plane) -> None:
         with suppress(InputError):  # the session tells of a damaged part when it comes into view

@@ -4,19 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from napari.utils.colormaps import DirectLabelColormap
 
 from hmfseg.arrays import Array
 from hmfseg.paint.brushes import Brushes
+from hmfseg.paint.overlays import Overlays, colormap
 from hmfseg.paint.session import Session
-from hmfseg.paint.suggesting import Place
-from hmfseg.paint.viewing import Canvas, Preview
+from hmfseg.paint.strokes import ACCEPTED, NUMBERS
+from hmfseg.paint.viewing import Canvas
 from hmfseg.pixels import full_scale
 from hmfseg.windows import Window
 
 _CHANNEL_COLOURS = "green", "magenta", "cyan", "yellow", "red", "blue"  # more get a slider
-_CLEAR = np.zeros(4)
-_AROUND = 4  # the screen's height over that of a suggested place
+_ACCEPTED_OPACITY = 80  # of 255
 
 
 class Layers:
@@ -31,24 +30,13 @@ class Layers:
         self._pictures: list[Any] = []
         self._overview: Any = None
         self._kind: object = None  # of the pictures
-        self._preview: Preview | None = None
         self._brushes = Brushes()
         self._painting: object = None  # that the layer of strokes shows
         self._is_updating = False
 
-        def blank(dtype: str = "B") -> Array:
-            return np.zeros((1, 1), dtype)
-
-        self.confidence = viewer.add_image(
-            blank("f"), name="confidence", contrast_limits=(0, 1), colormap="magma", visible=False
-        )
-        self.labels = viewer.add_labels(blank(), name="labels", opacity=0.35)
-        self.unfamiliar = viewer.add_labels(blank(), name="unfamiliar", opacity=0.8)
-        self.unfamiliar.colormap = _colormap({1: (255, 0, 0)})
-        self.unfamiliar.contour = 2
-        self.marker = viewer.add_labels(blank(), name="where next", opacity=1)
-        self.marker.colormap = _colormap({1: (255, 255, 0)})
-        self.strokes = viewer.add_labels(blank(), name="strokes", opacity=1)
+        self.overlays = Overlays(viewer)
+        self.strokes = viewer.add_labels(np.zeros((1, 1), NUMBERS), name="strokes", opacity=1)
+        self.strokes.events.selected_label.connect(self._on_pick)
         self.strokes.brush_size = 4
         for event in self.strokes.events.paint, self.strokes.events.set_data:
             event.connect(lambda _: None if self._is_updating else on_edit())
@@ -61,15 +49,14 @@ class Layers:
                 self._show_canvas(session.canvas)
             if session.brushes != self._brushes:
                 self._brushes = session.brushes
-                colours = {brush.number: brush.colour for brush in session.brushes}
-                self.labels.colormap, self.strokes.colormap = map(_colormap, (colours, colours))
+                self.overlays.colour(session.brushes)
+                self._colour_strokes()
             # Left alone otherwise, since the user may be in the middle of a stroke.
             if self.canvas and session.painting is not self._painting:
                 self._painting = session.painting
                 if not np.array_equal(numbers := session.strokes(), self.strokes.data):
                     self._replace_strokes(numbers)
-            if self.canvas and session.preview is not self._preview:
-                self._show_preview(session.preview)
+            self.overlays.show(self.canvas, session.preview, session.suspects())
         finally:
             self._is_updating = False
 
@@ -103,12 +90,14 @@ class Layers:
         )
         self.viewer.scene.camera.zoom = float(np.min(self._screen() / window.shape)) / margin
 
-    def mark(self, place: Place) -> None:
-        """Outline a suggested place, and go to it."""
-        rim = np.pad(np.zeros(place.window.shape, np.uint8), 1, constant_values=1)
-        self.marker.data, self.marker.visible = rim, True
-        self.marker.translate = place.window.top - 1, place.window.left - 1
-        self.frame(place.window, _AROUND)
+    def toggle_labels(self) -> None:
+        """Hide all but the image and the painted strokes, or show it again."""
+        self._is_updating = True
+        try:
+            self.overlays.toggle()
+            self._colour_strokes()
+        finally:
+            self._is_updating = False
 
     def show_overview(self, small: Array, step: int) -> None:
         """Show a small picture of the whole plane under the canvas, in its contrast."""
@@ -134,7 +123,7 @@ class Layers:
     def _add_picture(self, values: Array, **options: Any) -> Any:
         layers, active = self.viewer.layers, self.viewer.layers.selection.active
         layer = self.viewer.add_image(values, **options)
-        above = self._pictures[0] if options["name"] == "overview" else self.confidence
+        above = self._pictures[0] if options["name"] == "overview" else self.overlays.confidence
         layers.move(layers.index(layer), layers.index(above) if above in layers else 0)
         layers.selection.active = active
         return layer
@@ -155,11 +144,9 @@ class Layers:
         if kind != self._kind:
             self._pictures = [self._add_picture(values, **options) for values, options in pictures]
             self._kind = kind
-        self.marker.visible = self.marker.visible and not stale
         self.strokes.editable = canvas is not None
         if canvas is None:
-            for layer in self.confidence, self.labels, self.unfamiliar, self.strokes:
-                layer.data = np.zeros((1, 1), layer.data.dtype)
+            self.strokes.data = np.zeros((1, 1), NUMBERS)
             return
         corner = canvas.window.top, canvas.window.left
         limits = None if is_same_image else _limits(canvas, len(pictures))
@@ -167,24 +154,20 @@ class Layers:
             layer.data, layer.translate = values, (*[0] * (layer.ndim - 2), *corner)
             if limits:
                 layer.contrast_limits_range = layer.contrast_limits = limits[number]
-        for layer in self.confidence, self.labels, self.unfamiliar, self.strokes:
-            layer.translate = corner
-        self._show_preview(None)
+        self.strokes.translate = corner
         if not is_same_image:
             self.frame(canvas.window)
 
-    def _show_preview(self, preview: Preview | None) -> None:
-        assert self.canvas
-        self._preview, shape = preview, self.canvas.window.shape
-        self.labels.data = preview.numbers if preview else np.zeros(shape, "B")
-        self.confidence.data = preview.confidence if preview else np.zeros(shape, "f")
-        self.unfamiliar.data = preview.unfamiliar.view("B") if preview else np.zeros(shape, "B")
+    def _on_pick(self, _: object) -> None:
+        """Paint with the class itself, if the picker has taken an accepted label."""
+        if self.strokes.selected_label >= ACCEPTED:
+            self.strokes.selected_label %= ACCEPTED
 
-
-def _colormap(colours: dict[int, tuple[int, int, int]]) -> Any:
-    table: dict[int | None, Array] = {None: _CLEAR, 0: _CLEAR}
-    table.update((number, np.array([*colour, 255]) / 255) for number, colour in colours.items())
-    return DirectLabelColormap(color_dict=table)
+    def _colour_strokes(self) -> None:
+        opacity = 0 if self.overlays.is_hidden else _ACCEPTED_OPACITY
+        colours = {brush.number: (*brush.colour, 255) for brush in self._brushes}
+        tints = {brush.number + ACCEPTED: (*brush.colour, opacity) for brush in self._brushes}
+        self.strokes.colormap = colormap(colours | tints)
 
 
 def _pictures(canvas: Canvas) -> list[tuple[Array, dict[str, Any]]]:

@@ -9,15 +9,15 @@ import numpy as np
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.raster import LabelRaster
-from hmfseg.io.images.rescaled import RescaledLabels, Resizing
+from hmfseg.io.images.rescaled import Resizing
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.training_data.common_spec import common_spec
-from hmfseg.io.training_data.examples import Example, make_examples
+from hmfseg.io.training_data.examples import Example, labels_at_size, make_examples
 from hmfseg.io.training_data.missing_bands import with_imputer
 from hmfseg.io.training_data.volume_spec import with_volumes
 from hmfseg.paint.painting import Painting
-from hmfseg.paint.strokes import Strokes
-from hmfseg.training.patches import BUDGET, Patch
+from hmfseg.paint.strokes import ACCEPTED, Strokes
+from hmfseg.training.patches import BUDGET, Patch, accepted_in
 from hmfseg.units import Overrides
 from hmfseg.windows import Tile, Window, cut_tiles
 
@@ -32,7 +32,7 @@ class _StrokeRaster:
 
     strokes: Strokes
     plane: int
-    indices: Indices  # by brush number
+    indices: Indices  # by brush number, also with `ACCEPTED` added
 
     def read(self, window: Window) -> Indices:
         return self.indices.take(self.strokes.read(self.plane, window))
@@ -98,7 +98,14 @@ class PaintedParts:
                     labels[~pixels.valid] = UNLABELLED
                 if labels.min() != UNLABELLED:
                     bytes_left -= pixels.values.nbytes + labels.nbytes
-                    patches[key] = Patch(pixels, labels, tile, image, example.plane)
+                    patches[key] = Patch(
+                        pixels,
+                        labels,
+                        tile,
+                        image,
+                        example.plane,
+                        accepted=accepted_in(example, tile),
+                    )
         return patches
 
     def _painted_tiles(self, painting: Painting, image: int) -> Iterator[tuple[Example, Tile]]:
@@ -114,13 +121,19 @@ class PaintedParts:
         self, painting: Painting, image: int, input_spec: InputSpec, channels: int
     ) -> list[Example]:
         stored, numbers = self._stored(image), [brush.number for brush in painting.used()]
-        indices = np.full(256, UNLABELLED, np.uint8)
-        indices[numbers] = range(len(numbers))
+        strokes, indices = painting.on(image), np.full((2, ACCEPTED), UNLABELLED, np.uint8)
+        indices[:, numbers] = range(len(numbers))
+        only_accepted = np.where([[False], [True]], indices, np.uint8(UNLABELLED))
 
-        def labels(example: Example) -> LabelRaster:
-            own = _StrokeRaster(painting.on(image), example.plane, indices)
-            resizing = Resizing(stored.header.shape, example.shape)
-            return own if example.shape == stored.header.shape else RescaledLabels(own, resizing)
+        def labels(example: Example, table: Indices) -> LabelRaster:
+            own = _StrokeRaster(strokes, example.plane, table.ravel())
+            return labels_at_size(own, stored.header.shape, example.shape)
 
-        examples = make_examples([stored], input_spec, channels)
-        return [replace(each, labels=partial(labels, each)) for each in examples]
+        return [
+            replace(
+                each,
+                labels=partial(labels, each, indices),
+                accepted=labels(each, only_accepted) if strokes.has_accepted else None,
+            )
+            for each in make_examples([stored], input_spec, channels)
+        ]

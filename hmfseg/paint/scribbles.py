@@ -8,7 +8,7 @@ painter's, which every command then reads in their place.
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -32,6 +32,7 @@ from hmfseg.io.labels.pairing import PAINTED_SUFFIX, find_files, is_strokes
 from hmfseg.io.labels.whole_files import with_whole_files
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.io.opening import open_stored
+from hmfseg.io.series_paths import file_of
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.interpretation import Interpretation
 from hmfseg.paint.inventory import FolderReader, Inventory, LabelSource, Stamp, stamp, stamps
@@ -44,7 +45,9 @@ from hmfseg.windows import Window
 class Scribbles:
     """Reads and writes the folder of strokes, which other programs may change too."""
 
-    def __init__(self, images: Path, folder: Path, settings: TrainSettings) -> None:
+    def __init__(
+        self, images: Path, folder: Path, settings: TrainSettings, first: Sequence[Path] = ()
+    ) -> None:
         self.source, self.folder, self.settings = images, folder, settings
         home = folder.resolve()
         found = find_scenes([images], settings.combine) if settings.combine else find_files(images)
@@ -54,6 +57,7 @@ class Scribbles:
         self.images = [each for each in found if not _folder_of(each).is_relative_to(home)]
         if not self.images:
             raise UsageError(f"{folder}: holds the images; give the strokes a folder of their own")
+        self.images = _with_first(self.images, first, images)
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder}: is a file; the strokes need a folder")
         if not read_record(folder):
@@ -287,6 +291,20 @@ class Scribbles:
                 self._stamps[path] = stamp(path)
             with self._changing(path), replacing(path) as temporary:
                 temporary.write_bytes(brushes.as_csv())
+
+
+def _with_first(images: list[FoundFile], first: Sequence[Path], source: Path) -> list[FoundFile]:
+    """Move some images to the front, in their order. A file stands for all its series."""
+    front = []
+    for path in first:
+        wanted = path.resolve()
+        named = [one for one in images if one.path.resolve() == wanted] or [
+            one for one in images if file_of(one.path).resolve() == wanted
+        ]
+        if not named:
+            raise UsageError(f"--open {path}: is not one of the images in {source}")
+        front += named
+    return list(dict.fromkeys([*front, *images]))
 
 
 def _folder_of(image: FoundFile) -> Path:

@@ -18,7 +18,7 @@ class Sliders(widgets.QWidget):
         super().__init__()
         self.session, self._go = session, go
         self.axes: dict[StackAxis, Any] = {}
-        self.note = widgets.QLabel(wordWrap=True)
+        self.note = widgets.QLabel(wordWrap=True)  # last, so that its length moves no slider
         self.form = widgets.QFormLayout(self)
         self.form.setContentsMargins(0, 0, 0, 0)
         self.form.addRow(self.note)

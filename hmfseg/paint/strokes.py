@@ -12,11 +12,15 @@ import numpy as np
 from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import StoredImage
+from hmfseg.io.labels.accepted import accepted_metadata, pack_square, read_accepted
 from hmfseg.io.labels.codes import mask_windows
 from hmfseg.io.maps.specs import MapPiece, MapSpec, with_suffix
 from hmfseg.io.maps.writing import open_map
 from hmfseg.paint.brushes import Brushes
 from hmfseg.windows import TILE_STEP, Window
+
+ACCEPTED = 256  # added to the brush number of a label that was accepted from a model
+NUMBERS = np.dtype(np.uint16)
 
 Square = tuple[int, int, int]  # plane, top, left
 
@@ -40,28 +44,43 @@ class _Packed:
 
     data: bytes
     counts: tuple[tuple[int, int], ...]  # each number other than 0, and its pixels
+    accepted: str  # those pixels as the file's metadata has them, or "" if there are none
 
     @classmethod
     def of(cls, numbers: Indices) -> "_Packed":
         counts = enumerate(np.bincount(numbers.ravel()).tolist())
-        return cls(zlib.compress(numbers.tobytes(), 1), tuple((n, c) for n, c in counts if n and c))
+        data = zlib.compress(numbers.astype(NUMBERS).tobytes(), 1)
+        has_accepted = numbers.max() > ACCEPTED
+        # Gaps go with the accepted pixels, which leaves only the strokes to store.
+        accepted = pack_square((numbers > ACCEPTED) | (numbers == 0)) if has_accepted else ""
+        return cls(data, tuple((n, c) for n, c in counts if n and c), accepted)
 
     def numbers(self) -> Indices:
-        return np.frombuffer(zlib.decompress(self.data), np.uint8).reshape(TILE_STEP, TILE_STEP)
+        return np.frombuffer(zlib.decompress(self.data), NUMBERS).reshape(TILE_STEP, TILE_STEP)
 
 
 @dataclass(frozen=True, eq=False)
 class Strokes:
-    """An image's brush numbers, with 0 for unpainted. Threads and undo share it unchanged."""
+    """An image's brush numbers, with 0 for unpainted, and with `ACCEPTED` added to some.
+
+    Threads and undo share it unchanged.
+    """
 
     squares: Mapping[Square, _Packed] = field(default_factory=dict)
 
     @classmethod
     def of(cls, mask: StoredImage, read: Callable[[int, Window], Indices]) -> "Strokes":
-        """Gather the brush numbers that `read` gives for each plane and window of a mask."""
+        """Gather the brush numbers that `read` gives for each plane and window of a mask.
+
+        The mask has been conformed, so it knows which of them were accepted.
+        """
         squares: dict[Square, _Packed] = {}
         for plane, window in product(range(mask.header.planes), mask_windows(mask)):
-            squares |= cls().written(plane, window, read(plane, window)).squares
+            numbers = read(plane, window)
+            if mask.accepted:
+                is_accepted = read_accepted(mask.accepted, plane, window) & (numbers > 0)
+                numbers = numbers + NUMBERS.type(ACCEPTED) * is_accepted
+            squares |= cls().written(plane, window, numbers).squares
         return cls(squares)
 
     def __bool__(self) -> bool:
@@ -69,12 +88,16 @@ class Strokes:
 
     @cached_property
     def counts(self) -> Indices:
-        """The painted pixels, by brush number."""
+        """The labelled pixels, whether painted or accepted, by brush number."""
         counts = np.zeros(256, np.int64)
         for square in self.squares.values():
             for number, pixels in square.counts:
-                counts[number] += pixels
+                counts[number % ACCEPTED] += pixels
         return counts
+
+    @cached_property
+    def has_accepted(self) -> bool:
+        return any(square.accepted for square in self.squares.values())
 
     @cached_property
     def planes(self) -> frozenset[int]:
@@ -91,7 +114,7 @@ class Strokes:
         return any((plane, *corner) in self.squares for corner in _corners(window))
 
     def read(self, plane: int, window: Window) -> Indices:
-        out = np.zeros(window.shape, np.uint8)
+        out = np.zeros(window.shape, NUMBERS)
         for corner in _corners(window):
             if packed := self.squares.get((plane, *corner)):
                 part = window.overlap(square := _square(*corner))
@@ -111,11 +134,13 @@ class Strokes:
         return self._with(changed)
 
     def without(self, number: int) -> "Strokes":
-        """Erase all the strokes of one brush number."""
+        """Erase all the labels of one brush number."""
         holding = (
-            (k, old.numbers()) for k, old in self.squares.items() if number in dict(old.counts)
+            (key, old.numbers())
+            for key, old in self.squares.items()
+            if any(each % ACCEPTED == number for each, _ in old.counts)
         )
-        return self._with({key: _Packed.of(old * (old != number)) for key, old in holding})
+        return self._with({k: _Packed.of(old * (old % ACCEPTED != number)) for k, old in holding})
 
     def merged(self, base: "Strokes", edited: "Strokes") -> "Strokes":
         """Make the changes that lead from `base` to `edited` here too."""
@@ -155,6 +180,10 @@ def write_strokes(path: Path, form: MapSpec, strokes: Strokes, brushes: Brushes)
     """Write strokes to a file, as the values of their classes."""
     values = np.full(256, brushes.unlabelled, form.dtype)
     values[[brush.number for brush in brushes]] = [brush.value for brush in brushes]
+    accepted = {key: each.accepted for key, each in strokes.squares.items() if each.accepted}
+    form = replace(
+        form, metadata=form.metadata | accepted_metadata(accepted, form.needs_file_order)
+    )
     whole = Window.whole(form.header.shape)
     width = TILE_STEP if form.is_tiled else whole.right
     corners = product(range(0, whole.bottom, TILE_STEP), range(0, whole.right, width))
@@ -166,6 +195,8 @@ def write_strokes(path: Path, form: MapSpec, strokes: Strokes, brushes: Brushes)
             if is_blank and (piece := blanks.get(core.shape)):
                 add(MapPiece(plane, core, piece.pixels, piece.segments))
                 continue
-            add(piece := form.encode(plane, core, values.take(strokes.read(plane, core))))
+            add(
+                piece := form.encode(plane, core, values.take(strokes.read(plane, core) % ACCEPTED))
+            )
             if is_blank:
                 blanks[core.shape] = piece

@@ -22,6 +22,15 @@ _TILE = 1024  # of an image too large to label whole after each stroke
 _OVERVIEW_CELLS, _OVERVIEW_CELL, _OVERVIEW_READ = 32, 32, 512
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A window of one plane of one image."""
+
+    image: int
+    plane: int
+    window: Window
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Canvas:
     """All of a plane of ordinary size, or a window of a huge one."""
@@ -84,13 +93,19 @@ class Preview:
     numbers: Indices  # of the brushes; 0 also where there is no data
     confidence: Floats
     unfamiliar: Bools
+    height: Indices  # from a model of objects, what its decoder reads
+    objects: Indices | None = None  # and their numbers from 1, or 0 between them
     done: frozenset[Tile] = frozenset()
 
     @classmethod
     def blank(cls, canvas: Canvas, model: Pipeline) -> "Preview":
         """Make a preview in which nothing is labelled yet."""
-        numbers, confidence, unfamiliar = (np.zeros(canvas.window.shape, kind) for kind in "Bf?")
-        return cls(canvas, model, numbers, confidence, unfamiliar)
+        numbers, confidence, unfamiliar, height = (np.zeros(canvas.window.shape, k) for k in "Bf?B")
+        return cls(canvas, model, numbers, confidence, unfamiliar, height)
+
+    def unfamiliar_share(self) -> float:
+        """Return the share of the labelled pixels that are unlike the training images."""
+        return np.count_nonzero(self.unfamiliar) / max(np.count_nonzero(self.numbers), 1)
 
     def shares(self) -> dict[int, float]:
         """Return each brush number's share of the labelled pixels."""
@@ -124,6 +139,18 @@ class Preview:
             self.confidence[target] = np.nan_to_num(found.confidence[source])
             if found.unfamiliar is not None:
                 self.unfamiliar[target] = found.unfamiliar[source]
+            if found.height is not None:
+                self.height[target] = found.height[source]
 
         list(ordered_map(label, tiles, jobs))
-        return replace(self, done=self.done.union(tiles))
+        return replace(self, objects=self._decoded(), done=self.done.union(tiles))
+
+    def _decoded(self) -> Indices | None:
+        """Number the objects. Of a volume's, only the cross-sections in this plane are seen."""
+        if not self.model.objects:
+            return None
+        decoder = self.model.decoder(self.canvas.plane.stored)
+        if decoder.is_volume:
+            flat = decoder.on_grid(None, *decoder.spacing[1:])
+            decoder = replace(flat, least_size=decoder.least_size ** (2 / 3))
+        return decoder.decode_array(self.height[None])[0]

@@ -52,7 +52,7 @@ def test_a_stroke_a_pause_and_saving_each_show_their_own_model(trainings, studen
     trainings.held, stages = "quick", []
     with painted(pause=0.05) as session:
         assert trainings.is_held.wait(300)
-        session._background_trainer.submit("wait", lambda: None).result()  # after the labelling
+        session._trainer.submit("wait", lambda: None).result()  # after the labelling
         assert "rough preview" in session.status
         trainings.release.set()
         session.wait()

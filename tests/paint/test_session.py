@@ -13,7 +13,7 @@ from rasterio.transform import from_origin
 
 import hmfseg
 from hmfseg.io.training_data.reading import read_training_set
-from hmfseg.paint import background_trainer, quick_fit, viewing
+from hmfseg.paint import background_trainer, quick_fit, suggesting, viewing
 from hmfseg.paint.session import Session
 from hmfseg.settings import TrainSettings
 from hmfseg.windows import Window
@@ -126,25 +126,39 @@ def test_a_newer_stroke_supersedes_a_running_fit(monkeypatch):
     assert finished == [3]
 
 
-def test_where_next_finds_what_no_stroke_explains_in_another_image():
-    write_stripes("a.png")
-    image = stripes(1, (256, 384))[0]
-    image[:] = image - COLOURS[stripes(1, (256, 384))[1] - 1] + COLOURS[0]
-    image[160:224, 256:320] += ((COLOURS[1] - COLOURS[0]) // 2).astype(np.uint8)
-    save("images/b.png", image)
-    Path("images/c.png").write_bytes(b"no image")
+def test_where_next_goes_through_the_images_from_the_most_doubtful(monkeypatch):
+    write_stripes("a.png", "b.png")
+    for name, rows in ("c", 16), ("d", 64):  # between two classes, in so many rows
+        image = stripes(1)[0]
+        noise = np.random.default_rng(0).integers(-25, 25, (rows, 96, 3))
+        image[:rows] = (COLOURS[0] + COLOURS[1]) // 2 + noise
+        save(f"images/{name}.png", image)
+    Path("images/e.png").write_bytes(b"no image")
     with open_session() as session:
         assert session.suggest().result() is None
         assert "needs strokes of two classes" in session.messages()[0]
+        session.add_class()
+        for number in 1, 2, 3:
+            draw(session, number)
+        session.wait()
+        assert [session.suggest().result().image for _ in range(5)] == [3, 2, 1, 3, 2]
+    monkeypatch.setattr(suggesting, "_MEASURED", 1)  # as in a large folder
+    with open_session() as session:
+        session.wait()
+        assert {session.suggest().result().image for _ in range(5)} == {1, 2, 3}
+
+
+def test_chosen_images_come_first():
+    write_stripes("a.png", "b.png", "sub/a.png")
+    with open_session() as session:
         draw(session, 1)
+    with open_session(first=["images/sub/a.png", Path("images/b.png").resolve()]) as session:
+        assert (session.names, session.image) == (["sub/a.png", "b.png", "a.png"], 0)
+        assert session.painted_images() == {2}
         draw(session, 2)
-        session.open(1)
-        draw(session, 1, np.s_[40:140, 100:104])
-        session.open(0)
-        first, second = (session.suggest().result() for _ in range(2))
-    assert first.image == 1
-    assert min(first.window.overlap(Window(160, 256, 224, 320)).shape) >= 32
-    assert min(first.window.overlap(second.window).shape) <= 0
+    assert read("strokes/sub/a.png").max() == 2
+    with pytest.raises(hmfseg.HmfsegError, match=r"c\.png: is not one of the images"):
+        open_session(first=["images/c.png"])
 
 
 def test_mistakes_are_messages_and_painting_goes_on():
@@ -226,7 +240,7 @@ def test_maps_keep_their_place_their_gaps_and_their_own_scale():
         labels = session.preview.numbers
         assert not labels[:4].any()
         assert min(np.mean(labels[4:, :60] == 1), np.mean(labels[4:, 68:124] == 2)) > 0.9
-        assert session.suggest().result()
+        assert session.suggest().result().image == 0
     with rasterio.open("strokes/fine.tif") as file:
         assert (file.transform, file.read(1)[50, 97]) == (transform, 2)
     assert read_training_set("images", "strokes", TrainSettings()).classes.values == (1, 2)

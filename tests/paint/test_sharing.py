@@ -42,7 +42,7 @@ def test_a_file_that_changes_despite_the_lock_is_not_replaced(monkeypatch):
     with open_session() as first, open_session() as second:
         draw(first, 1)
         with monkeypatch.context() as patch:  # the second painter slips in just before the write
-            patch.setattr(first._background_trainer, "hold", lambda: draw(second, 2))
+            patch.setattr(first._trainer, "hold", lambda: draw(second, 2))
             draw(first, 1, stroke(3))
         assert "not saved yet" in first.messages()[0]
         draw(first, 2, np.s_[:1])

@@ -15,11 +15,13 @@ from qtpy.QtWidgets import QApplication
 from scipy.ndimage import distance_transform_edt
 
 import hmfseg
-from hmfseg.paint.suggesting import Place
+from hmfseg.paint.strokes import ACCEPTED
+from hmfseg.paint.viewing import Place
 from hmfseg.paint.window import open_window
 from hmfseg.windows import Window
 from tests.cli.scenes import PROGRAM, messages, read, save, start
-from tests.paint.drawing import Trainings, open_session, stripes, write_stripes
+from tests.paint.drawing import Trainings, draw, open_session, stripes, write_stripes
+from tests.paint.test_warnings import paint_well
 from tests.volumes.balls import balls, save_stack
 
 
@@ -121,13 +123,13 @@ def test_a_whole_sitting(hand_on):
     hand.click(dock.add)
     hand.drag((10, 80), (54, 80))
     hand.settle()
-    assert np.mean(layers.labels.data == truth) > 0.95
+    assert np.mean(layers.overlays.labels.data == truth) > 0.95
     assert float(dock.classes.item(2, 2).text()[:-1]) == pytest.approx(33, abs=3)
     assert dock.images.itemText(0) == "● a.png"
 
     hand.key("ctrl+z")
     assert read("strokes/a.png").max() == layers.strokes.data.max() == 2
-    until(lambda: layers.labels.data.max() == 2)
+    until(lambda: layers.overlays.labels.data.max() == 2)
     hand.key("ctrl+shift+z")
     assert read("strokes/a.png").max() == 3
     hand.key("e")
@@ -151,8 +153,75 @@ def test_a_whole_sitting(hand_on):
     until(lambda: "hmfseg segment model.hmf images -o" in dock.command.text())
     hand.settle()
     assert np.array_equal(
-        hmfseg.load("model.hmf").segment("images/a.png").labels, layers.labels.data
+        hmfseg.load("model.hmf").segment("images/a.png").labels, layers.overlays.labels.data
     )
+
+
+def screen(hand):
+    """The canvas as it is drawn."""
+    return hand.viewer.screenshot(canvas_only=True, flash=False)[..., :3].astype(int)
+
+
+def test_keys_choose_classes_hide_the_labels_and_accept_them(hand_on):
+    write_stripes("a.png")
+    hand = hand_on()
+    dock, layers = hand.dock, hand.dock.layers
+    buttons = dock.add, dock.hide_labels, dock.accept, dock.suggest, dock.check, dock.save
+    places = [button.geometry() for button in buttons]
+    hand.drag((10, 16), (54, 16))
+    for key, column in ("2", 48), ("7", 80):  # there is no seventh class
+        hand.key(key)
+        hand.drag((10, column), (54, column))
+    assert read("strokes/a.png")[32, [16, 48, 80]].tolist() == [1, 2, 2]
+    hand.settle()
+    shown = screen(hand)
+    hand.key("h")
+    bare = screen(hand)
+    changes = np.abs(shown - bare).max(axis=2)
+    assert np.mean(changes > 0) > 0.2 > 0.03 > np.mean(changes > 45) > 0
+    hand.key("a")
+    assert read("strokes/a.png").all()
+    hand.settle()
+    assert np.array_equal(screen(hand), bare)
+    hand.key("h")
+    assert np.abs(screen(hand) - bare).mean() > changes.mean()
+
+    hand.key("l")  # the picker takes the class of an accepted label
+    hand.hover((32, 4))
+    hand.do("click", 1, seconds=0.3)
+    assert layers.strokes.selected_label == 1
+    hand.key("f")
+    hand.hover((32, 64))
+    hand.do("click", 1, seconds=0.5)
+    assert hand.session.strokes()[32, [4, 48, 64]].tolist() == [1 + ACCEPTED, 2, 1]
+    hand.key("ctrl+z")
+    hand.key("ctrl+z")
+    assert np.mean(read("strokes/a.png") > 0) < 0.2
+    dock.status.setText("A long sentence. " * 200)
+    hand.do("version")
+    assert [button.geometry() for button in buttons] == places
+
+
+def test_a_wrong_stroke_and_an_unfamiliar_image_are_plain_to_see(hand_on):
+    write_stripes("a.png", "b.png")
+    save("images/c.png", np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8))
+    with open_session() as session:
+        paint_well(session)
+        draw(session, 1, np.s_[20:36, 88:91])
+    hand = hand_on(pause=0.2)
+    banner, warnings = hand.viewer.canvas.overlays.text, hand.dock.layers.overlays.warnings
+    until(hand.dock.check.isEnabled)
+    hand.hover((32, 48))
+    hand.key("c")
+    assert hand.session.image == 1
+    assert hand.viewer.scene.camera.center[-2:] == pytest.approx((28, 89.5))
+    assert (warnings.data[15, 88], banner.visible) == (2, False)
+    hand.key("n")
+    until(lambda: hand.session.image == 2)
+    hand.settle()
+    assert banner.visible
+    assert banner.text.startswith("Unfamiliar image")
+    assert np.mean(warnings.data == 1) > 0.05
 
 
 def test_saving_shows_a_bar_and_takes_in_a_stroke(hand_on, monkeypatch):
@@ -174,7 +243,7 @@ def test_saving_shows_a_bar_and_takes_in_a_stroke(hand_on, monkeypatch):
         assert dock.stage.text() == "Saving. Held…"
         hand.click(dock.add)
         hand.drag((10, 80), (54, 80))
-        until(lambda: dock.layers.labels.data.max() == 3)
+        until(lambda: dock.layers.overlays.labels.data.max() == 3)
         assert dock.status.text() == "These labels are a rough preview."
     finally:
         trainings.release.set()
@@ -182,7 +251,7 @@ def test_saving_shows_a_bar_and_takes_in_a_stroke(hand_on, monkeypatch):
     assert (dock.bar.isVisible(), dock.save.isEnabled()) == (False, True)
     assert dock.status.text() == "These are the saved model's labels."
     saved = hmfseg.load("model.hmf").segment("images/a.png").labels
-    assert np.array_equal(saved, dock.layers.labels.data)
+    assert np.array_equal(saved, dock.layers.overlays.labels.data)
 
 
 @pytest.mark.parametrize("leave", ["Page_Down", "a suggestion"])
@@ -218,7 +287,7 @@ def test_a_stack_with_channels(hand_on, channels):
     hand.drag((10, 48), (54, 48))
     hand.settle()
     assert read("strokes/z.tif").max(axis=(1, 2)).tolist() == [1, 0, 2]
-    assert hand.dock.layers.labels.data[32, 48] == 2
+    assert hand.dock.layers.overlays.labels.data[32, 48] == 2
 
 
 def test_a_volume_in_time_by_keys_wheel_and_sliders(hand_on):
@@ -248,7 +317,7 @@ def test_a_volume_in_time_by_keys_wheel_and_sliders(hand_on):
     hand.settle()
     assert session.plane == 18
     assert "quick model's" in hand.dock.status.text()
-    assert np.mean(layers.labels.data == mask[5] + 1) > 0.8
+    assert np.mean(layers.overlays.labels.data == mask[5] + 1) > 0.8
     assert np.argwhere(read("strokes/v.tif").any(axis=(2, 3))).tolist() == [[0, 6], [0, 9]]
 
 
@@ -266,7 +335,7 @@ def test_a_huge_image_follows_the_view(hand_on):
     hand.drag((7250, 1150), (7350, 1150))
     hand.settle()
     assert read("strokes/huge.tif")[7300, [1060, 1150]].tolist() == [1, 2]
-    assert hand.dock.layers.labels.get_value((7200, 1060), world=True) == 1
+    assert hand.dock.layers.overlays.labels.get_value((7200, 1060), world=True) == 1
     until(lambda: "overview" in hand.viewer.layers)
 
 
