@@ -104,9 +104,9 @@ def test_cracks_are_measured_round_bends_and_over_branches():
     fork = (abs(rows) < 3) & (abs(columns) < 90) | (abs(columns) < 3) & (abs(rows - 30) < 30)
     for mask, length in (ring, 160 * np.pi), (ring & (rows > 0), 80 * np.pi), (fork, 240):
         assert one(mask)["length"] == pytest.approx(length, rel=0.015)
-    pieces = (abs(rows - 50) < 2) & (abs(columns) < 20) | (abs(rows) < 10)
+    pieces = (abs(rows - 50) < 0.5) & (abs(columns) < 5) | (abs(rows) < 10)
     pieces |= (rows > 0) & (rows < 15) & (columns % 20 < 2)  # bumps, which are pruned
-    assert one(pieces)["length"] == pytest.approx(240, rel=0.015)
+    assert one(pieces)["length"] == pytest.approx(210, rel=0.015)
 
 
 def test_bumps_and_pores_do_not_lengthen_a_layer():
