@@ -11,6 +11,7 @@ from hmfseg.io.folders import stem_of
 Fields = dict[str, dict[str, Path]]  # the file of each channel of each field
 
 _BAND = r"(?<![a-z0-9])(b\d{1,3}a?(?:_vcid_\d)?|band_?\d{1,3})(?![a-z0-9])"
+_COLOUR = r"(?<![a-z0-9])(blue|green|red|nir\d*|swir\d*|vv|vh|hh|hv)(?![a-z0-9])"
 _GUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _DYES = (
     r"dapi|hoechst\d*|draq5|e?[gyc]fp|[rb]fp|mcherry|tdtomato|fitc|tritc|cy\d|t(?:x|exas)_?red"
@@ -46,6 +47,12 @@ def band_of(file: Path) -> str | None:
     """Return the band that a file's name states, such as B4, or None."""
     found = re.findall(_BAND, file.stem, re.IGNORECASE)
     return found[-1].upper() if found else None
+
+
+def spectral_band(file: Path) -> str | None:
+    """Return the band that a file's name states by its number or in a word, such as nir."""
+    found = re.findall(_COLOUR, file.stem, re.IGNORECASE)
+    return band_of(file) or (found[-1].casefold() if found else None)
 
 
 def band_names(files: Sequence[Path]) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hmfseg.errors import InputError
-from hmfseg.io.band_names import band_of, is_by_product, natural, split_fields
+from hmfseg.io.band_names import band_of, is_by_product, natural, spectral_band, split_fields
 from hmfseg.io.folders import FoundFile, PathLike, find_images, is_folder, is_image, stem_of, walk
 from hmfseg.io.format_table import format_of
 from hmfseg.io.formats.gdal.companions import check_local, sidecars
@@ -180,7 +180,7 @@ def _group_fields(folder: Path, version: object) -> dict[Path, Field]:
     counts = Counter(channel.casefold() for channels in fields.values() for channel in channels)
     # Scenes of two satellites may well differ in their bands.
     usual = [c for c, n in counts.items() if 2 * n >= len(fields) and not band_of(Path(c))]
-    by_file = {}
+    by_file: dict[Path, Field] = {}
     for name, channels in fields.items():
         own = named_after(name, quality)
         lacking = tuple(sorted(set(usual).difference(map(str.casefold, channels))))
@@ -224,7 +224,7 @@ def is_band_scene(folder: Path) -> bool:
 
     Names alone cannot tell, since tiles may be called B1 and B2 too.
     """
-    named = {band: file for file in band_files(folder) if (band := band_of(file))}
+    named = {band: file for file in band_files(folder) if (band := spectral_band(file))}
     return not fields_in(folder) and share_ground(list(named.values()))
 
 

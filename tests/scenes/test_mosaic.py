@@ -125,6 +125,14 @@ def test_a_scene_off_the_grid_is_resampled_as_gdal_does_in_any_window(crs):
     assert "a.tif: has another grid" in file.stored.notes[0]
 
 
+def test_bands_that_are_named_in_words_are_no_scenes():
+    image = scene(0)[0]
+    for band, name in enumerate(("blue", "nir", "red")):
+        save_at(f"site/a/{name}.tif", image[:, :50, band])
+        save_at(f"site/b/{name}.tif", image[:, 50:, band], left=50)
+    assert_array_equal(pixels_of("site", "mosaic").values, image)
+
+
 def test_a_large_window_is_read_in_pieces_that_join_exactly():
     image = scene(0, (700, 1900))[0]
     save_at("site/a.tif", image[:, :801]), save_at("site/b.tif", image[:, 801:], left=801)

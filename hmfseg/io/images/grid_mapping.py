@@ -55,7 +55,8 @@ class GridMapping:
 
     def covers(self, places: Floats) -> Bools:
         """Tell which of (2, rows, columns) places lie inside their image."""
-        return ((places >= 0) & (places < np.reshape(self.their_shape, (2, 1, 1)))).all(axis=0)
+        inside = (places >= 0) & (places < np.reshape(self.their_shape, (2, 1, 1)))
+        return inside[0] & inside[1]
 
     def blocks(self, window: Window, size: int = _BLOCK) -> Iterator[MappedBlock]:
         """Yield the blocks of a window that their image meets."""

@@ -46,7 +46,7 @@ class BandImputer:
         """Fit the mixture to (pixels, channels) unit values, by EM."""
         from hmfseg.io.images.imputation_kernels import expected_moments
 
-        seen = ~missing.all(axis=0)
+        seen = np.asarray(~missing.all(axis=0))
         order = np.lexsort(missing.T)  # pixels that lack the same bands share their work
         missing = np.ascontiguousarray(missing[order][:, seen])
         points = np.where(missing, np.nan, values[order][:, seen].astype(np.float64))
@@ -60,7 +60,7 @@ class BandImputer:
             filled = points.copy()
             counts, sums, doubt = expected_moments(filled, missing, *mixture._terms)
             means = sums / np.maximum(counts, 1e-9)[:, None]
-            covariance = (filled.T @ filled + doubt - sums.T @ means) / len(points)
+            covariance: Floats = (filled.T @ filled + doubt - sums.T @ means) / len(points)
             if step == _STEPS // 4:  # one Gaussian has filled the pixels well enough to cluster
                 counts, means, covariance = _clusters(filled, doubt)
             kept = counts >= 1

@@ -7,7 +7,7 @@ there. Component k then expects G (P mean_k - P z) in the missing bands, with co
 import numpy as np
 
 from hmfseg._kernels import helper, kernel
-from hmfseg.arrays import Bools, Floats, Indices
+from hmfseg.arrays import Bools, Floats
 
 _NEGLIGIBLE = -16.0  # a logit this far below the best
 
@@ -87,7 +87,7 @@ def _condition(
 
 
 @helper
-def _workspace(bands: int, components: int) -> tuple[Indices, *tuple[Floats, ...]]:
+def _workspace(bands: int, components: int) -> tuple:
     lacking, inverse = np.empty(bands, np.intp), np.empty((bands, bands))
     targets, starts = np.empty((bands, components)), np.empty(components)
     return lacking, inverse, targets, starts, np.empty(bands), np.empty(bands), np.empty(components)

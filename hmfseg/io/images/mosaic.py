@@ -12,7 +12,7 @@ from hmfseg.errors import InputError, LimitError
 from hmfseg.io.images.band_gaps import BLACK, DATA, BandValues, composite
 from hmfseg.io.images.collar import Collar, all_zero
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.placing import Read, blank, extent_on, is_on, map_grid, placed, shared_header
+from hmfseg.io.images.placing import blank, extent_on, is_on, map_grid, placed, shared_header
 from hmfseg.io.images.scene_bands import SceneBands
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.windows import Window
@@ -110,25 +110,23 @@ def _overlaid(
 
     def read(plane: int, window: Window, cache: Cache) -> BandValues:
         starts = np.maximum(ends[:, :2], (window.top, window.left))
-        meets = np.flatnonzero(
-            (starts < np.minimum(ends[:, 2:], (window.bottom, window.right))).all(1)
-        )
+        stops = np.minimum(ends[:, 2:], (window.bottom, window.right))
+        meets = [layers[index] for index in np.flatnonzero((starts < stops).all(axis=1)).tolist()]
         found = blank(window, bands.count, bands.dtype)
-        for layer in (layers[index] for index in meets):
+        for layer in meets:
             shared = layer.extent.overlap(window)
             rows, columns = shared.within(window).slices
             below = BandValues(found.values[rows, columns], found.gaps[:, rows, columns])
             if below.gaps.any():
                 # Only the scenes around the latest windows keep what they have decoded.
-                reader: Read = next(cache.fetch([layer], open_layer, 2 * len(meets) + 2))[1]  # type: ignore[assignment]
+                reader: Any = next(cache.fetch([layer], open_layer, 2 * len(meets) + 2))[1]
                 _fill(below, reader(shared), layer.yields_black)
         found.gaps[found.gaps == BLACK] = DATA
         return found
 
     stored = composite(name, bands.described(header), bands.count, bands.dtype, read)
-    return (
-        stored if any(layer.scene.obscured for layer in layers) else replace(stored, obscured=None)
-    )
+    has_clouds = any(layer.scene.obscured for layer in layers)
+    return stored if has_clouds else replace(stored, obscured=None)
 
 
 def _fill(found: BandValues, new: BandValues, yields_black: bool) -> None:

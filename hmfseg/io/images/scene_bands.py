@@ -37,7 +37,8 @@ class SceneBands:
             _check_bands(plane, first)
         has_scales = any(plane.stored.header.scales for plane in planes)
         reference = min(planes, key=_offset_rank if has_scales else _type_rank)
-        dtype, bright = reference.dtype, 0.0
+        dtype: np.dtype = reference.dtype
+        bright = 0.0
         if not has_scales:
             dtype = np.result_type(*(plane.dtype for plane in planes))
             dtype = np.dtype(np.float32) if dtype.kind == "f" else dtype

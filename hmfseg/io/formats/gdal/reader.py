@@ -195,11 +195,10 @@ def _with_gaps(stored: StoredImage, file: _GdalFile, dataset: Any) -> StoredImag
         gaps[np.subtract(bands, 1)] = (file.masks(window, bands) == 0) * MISSING
         return gaps
 
-    return replace(
-        stored,
-        footprint=lambda plane, window, cache: file.masks(window, bands).all(axis=0),
-        band_gaps=None if is_shared else band_gaps,
-    )
+    def footprint(plane: int, window: Window, cache: Cache) -> Array:
+        return np.asarray(file.masks(window, bands).all(axis=0))
+
+    return replace(stored, footprint=footprint, band_gaps=None if is_shared else band_gaps)
 
 
 def _with_pixels(stored: StoredImage, file: _GdalFile, dataset: Any) -> StoredImage:
