@@ -46,6 +46,7 @@ nav:
       - docs/reference.md
       - docs/inputs.md
       - docs/microscopes.md
+      - docs/scenes.md
       - docs/headers.md
       - docs/masks.md
       - docs/shapes.md

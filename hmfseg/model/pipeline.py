@@ -202,6 +202,8 @@ class Pipeline:
         input_spec = (self.input_spec or InputSpec()).record()
         if self.depth:
             settings["intensity"] = "relative" if input_spec["relative"] else "absolute"
+        if input_spec["imputer"]:
+            settings["missing_bands"] = "filled"
         return {
             "format_version": self.format_version,
             "hmfseg_version": record.hmfseg_version,

@@ -9,14 +9,13 @@ import numpy as np
 
 from hmfseg.arrays import Array, Indices
 from hmfseg.io.images.header import Header
-from hmfseg.io.images.planes import Plane
+from hmfseg.io.images.planes import CUSTOMARY_NODATA, LARGEST_VALUE, Plane
 from hmfseg.io.images.raster import Raster
 from hmfseg.io.images.stored import Cache, StoredImage, reading
 from hmfseg.windows import Window
 
 # What a band holds at a pixel, from best to worst. Only a mosaic uses BLACK, for possible collars.
 DATA, OBSCURED, BLACK, MISSING = np.arange(4, dtype=np.uint8)
-_CUSTOMARY_NODATA, _LARGEST = -9999, np.float32(1e38)
 _PIECE_PIXELS, _PIECE_STEP = 2**19, 256
 
 
@@ -63,7 +62,7 @@ class BandReader:
         shape = self.raster.channels, *window.shape
         nodata = stored.nodata
         if stored.nodata_is_unknown and stored.dtype.kind in "if":
-            nodata = _CUSTOMARY_NODATA
+            nodata = CUSTOMARY_NODATA
         if nodata in (0, 255) and not zeros_are_gaps:
             nodata = None
         if pixels.valid is None and nodata not in (0, 255):
@@ -74,7 +73,7 @@ class BandReader:
             if nodata is not None:
                 gaps |= np.moveaxis(numbers == nodata, 2, 0) * MISSING
             if stored.dtype.kind == "f":
-                gaps |= np.moveaxis(~(np.abs(numbers) < _LARGEST), 2, 0) * MISSING
+                gaps |= np.moveaxis(~(np.abs(numbers) < LARGEST_VALUE), 2, 0) * MISSING
         gaps = np.broadcast_to(gaps[: shape[0]], shape)  # without alpha; a palette has one band
         if pixels.valid is not None:  # a gap that no band explains, such as a collar, is in all
             gaps = gaps | ~(pixels.valid | gaps.any(axis=0)) * MISSING

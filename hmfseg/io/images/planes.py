@@ -13,8 +13,8 @@ from hmfseg.io.images.stored import Cache, StoredImage, reading
 from hmfseg.pixels import Pixels, full_scale
 from hmfseg.windows import Window
 
-_CUSTOMARY_NODATA = -9999  # arrays have no tag to say so, and many files lose theirs
-_LARGEST = np.float32(1e38)  # GIS programs fill with the extremes of float32
+CUSTOMARY_NODATA = -9999  # arrays have no tag to say so, and many files lose theirs
+LARGEST_VALUE = np.float32(1e38)  # GIS programs fill with the extremes of float32
 _FEWEST_GREYS = 224  # of 256 entries; a palette with more colours is a picture's own
 _PROBES, _PROBE_SIZE, _PROBED_PLANES = 5, 128, 16
 
@@ -88,8 +88,11 @@ class Plane:
             values = np.dstack([(light + white // 2) // white, values[..., 4:]])
         with np.errstate(over="ignore"):
             values = contiguous(values, self.dtype)
-        if self.dtype.kind == "f" and not -_LARGEST < values.min() <= values.max() < _LARGEST:
-            missing.append(np.logical_not((np.abs(values) < _LARGEST).all(axis=2)))
+        if (
+            self.dtype.kind == "f"
+            and not -LARGEST_VALUE < values.min() <= values.max() < LARGEST_VALUE
+        ):
+            missing.append(np.logical_not((np.abs(values) < LARGEST_VALUE).all(axis=2)))
         return with_gaps(Pixels(values), missing)
 
     def _outside(self, numbers: Array, window: Window) -> Iterator[Bools]:
@@ -141,7 +144,7 @@ def _missing(numbers: Array, stored: StoredImage) -> Iterator[Bools]:
         yield (numbers == stored.transparent).all(axis=2)
     nodata = stored.nodata
     if stored.nodata_is_unknown and numbers.dtype.kind in "if":
-        nodata = _CUSTOMARY_NODATA
+        nodata = CUSTOMARY_NODATA
     if nodata is None:
         return
     with np.errstate(over="ignore"):
