@@ -21,7 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _END = r"(?![\w/\\-]|\.\w)"  # a word that goes on is part of a file's name
 _VALUE = "|".join([*sorted(WORDS), r"-?\d[\d.,]*(?<![.,])[^\W\d]*", "#[0-9a-fA-F]{6}", "K"])
-_FLAGS = "|".join(sorted(name.replace("_", "-") for name in OPTIONS))
+_KEYWORDS = {name.replace("_", "-"): name for name in OPTIONS} | {"from": "from_model"}
+_FLAGS = "|".join(sorted(_KEYWORDS))
 _OPTION = rf"(?<![^\s(])--(?P<flag>{_FLAGS}){_END}(?: (?P<value>{_VALUE}){_END})?"
 _ARGUMENT = rf"(?<= )(?P<argument>MASKS){_END}"
 _FORMAT = r"(?<= )--format (?P<ending>\w+(?:\.\w+)?)"  # which the ending of a path chooses
@@ -74,7 +75,7 @@ def _as_keyword(found: re.Match[str]) -> str:
         return f"a .{found['ending']} file"
     if not found["flag"]:
         return found[0].lower() if found["argument"] else found[0]
-    name, value = found["flag"].replace("-", "_"), found["value"] or ""
+    name, value = _KEYWORDS[found["flag"]], found["value"] or ""
     if name in SWITCHES:
         return f"{name}=True {value}".rstrip()
     return f"{name}={value}" if re.fullmatch(r"-?[\d.]*|K", value) else f'{name}="{value}"'

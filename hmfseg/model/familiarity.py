@@ -5,7 +5,7 @@ likeliest Gaussian in two ways. It may lie far from it. Or the blocks of a regio
 way, by more than regions did in training, as in Rao's score test.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ from hmfseg.windows import TILE_STEP, Shape, Tile, Window
 REGION = TILE_STEP  # so that no region spans two tiles
 GAINS = 2 ** (np.array([0, -1, 1, -2, 2, -3, 3]) / 2)  # exposures at which a region may fit
 NAMED_SHARE = 0.4  # of unfamiliar pixels, past which an image is named; a usual one has a few
+MOST_EARLIER = 15  # detectors that a continued model keeps beside its own
 _CELLS = (2**16, 16), (2**20, 32), (np.inf, 64)  # up to so many pixels, a block stands for a cell
 _FAR = 2  # times a rare distance, past which a block fails alone; lower flags usual things
 _WIDEST = LARGE**3  # a change of exposure moves a constant band by very many of its spreads
@@ -41,10 +42,19 @@ class Familiarity:
     axes: Floats  # (residuals, residuals): the principal axes of their means over regions
     variances: Floats  # along each axis, between regions
     limit: float  # the mean squared score past which a region is unfamiliar
+    earlier: tuple["Familiarity", ...] = ()  # of the models that it continues; any may vouch
 
     @classmethod
     def read(cls, record: Record, channels: int, scorer: Scorer) -> "Familiarity":
-        """Read the detector. It shares the scorer's emission, unless it has its own."""
+        """Read the detector, and any earlier ones."""
+        parts = record.each("earlier", Record.part) if record.has("earlier") else ()
+        record.require(len(parts) <= MOST_EARLIER, "earlier")
+        earlier = tuple(cls._read_one(part, channels, scorer) for part in parts)
+        return replace(cls._read_one(record, channels, scorer), earlier=earlier)
+
+    @classmethod
+    def _read_one(cls, record: Record, channels: int, scorer: Scorer) -> "Familiarity":
+        """Read a detector. It shares the scorer's emission, unless it has its own."""
         features, emission = MomentFeatures(channels, BLOCK), scorer.emission
         if record.has("emission"):
             emission = GaussianEmission.read(record.part("emission"), features)
@@ -64,7 +74,8 @@ class Familiarity:
     def record(self, scorer: Scorer) -> dict[str, Any]:
         keys = "rare", "centre", "axes", "variances", "limit"
         own = None if self.emission is scorer.emission else self.emission.record()
-        return {"block": BLOCK, "region": REGION, "emission": own} | {
+        earlier = [each.record(scorer) for each in self.earlier] or None
+        return {"block": BLOCK, "region": REGION, "emission": own, "earlier": earlier} | {
             key: getattr(self, key) for key in keys
         }
 
@@ -87,7 +98,10 @@ class Familiarity:
             _region_edges(n).searchsorted(np.arange(0, n, cell), "right") - 1 for n in pixels.shape
         )
         regions = down[:, None] * (across[-1] + 1) + across
-        cells = self._judge(BlockSample.of(pixels, cell), regions.ravel()).reshape(regions.shape)
+        sample, cells = BlockSample.of(pixels, cell), np.ones(regions.shape, bool)
+        for each in self, *self.earlier:
+            if cells.any():
+                cells &= each._judge(sample, regions.ravel()).reshape(regions.shape)
         if not cells.any():
             return np.zeros(pixels.shape, bool)
         found = cells.repeat(cell, axis=1)[:, : pixels.shape[1]].repeat(cell, axis=0)[
