@@ -99,7 +99,7 @@ SWITCHES = frozenset(
         "state_map",
     ]
 )
-_CHECKED_ELSEWHERE = "channels", "exclude", "images", "region"
+_CHECKED_ELSEWHERE = "channels", "exclude", "from_model", "images", "region"
 OPTIONS = frozenset([*_CHOICES, *_RANGES, *_TYPES, *SWITCHES, *_CHECKED_ELSEWHERE])
 WORDS = frozenset(["none", "planes"]).union(*_CHOICES.values())  # that an option can be set to
 
@@ -241,6 +241,7 @@ class TrainSettings(InputSettings):
     effort: str = "normal"  # how long to train
     distil: bool = False  # save a model that needs no pretrained network
     objects: bool = False  # each number in a mask, or each shape, is one object
+    from_model: Any = None  # a model to continue from, as its file or as a `Pipeline`
 
     @property
     def masks(self) -> MaskSettings:
@@ -248,6 +249,11 @@ class TrainSettings(InputSettings):
 
     def __post_init__(self) -> None:
         _check_each(self)
+        if self.from_model is not None:
+            given = [name for name in ("features", "distil", "block") if getattr(self, name)]
+            given += ["emission gaussian"] * (self.emission == "gaussian")
+            for name in *given, *self._gaussian_options():
+                raise UsageError(f"--{name} does not go with --from, whose model settles that")
         for name in self._gaussian_options():
             _refuse(self.emission == "network", f"--{name} does not go with --emission network")
         _refuse(
@@ -307,6 +313,7 @@ class TrainSettings(InputSettings):
         """Refuse the options that need masks, or their absence."""
         _refuse(has_masks and self.classes, "--classes is for training without MASKS")
         if not has_masks:
+            _refuse(self.from_model is not None, "--from needs MASKS, which hold the new labels")
             _refuse(
                 not (self.classes or self.preset), "give MASKS, or --classes K to find K classes"
             )

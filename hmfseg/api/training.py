@@ -18,6 +18,7 @@ def train(
     images: Images,
     masks: LabelMaps | None = None,
     *,
+    from_model: FilePath | Model | None = None,
     classes: int | None = None,
     objects: bool = False,
     unlabelled: settings.Unlabelled | None = None,
@@ -55,6 +56,8 @@ def train(
         A file, a folder, an array, an `xarray.DataArray`, or a list of them.
     masks : path, array or list, optional
         Masks, scribbles or shapes. Files are paired with images by name, and arrays by position.
+    from_model : path or Model, optional
+        A model to continue from. It keeps its classes, and teaches where the masks are silent.
     classes : int, optional
         Without masks, the number of classes to find.
     objects : bool
@@ -126,6 +129,8 @@ def train(
     ('matrix', 'pore')
     """
     options = options_of(settings.TrainSettings, locals())
+    if isinstance(from_model, Model):
+        options["from_model"] = from_model._pipeline
     overrides = settings.TrainSettings(**options).overrides
     if not (progress is None or callable(progress)):
         raise ArgumentError(f"progress must be a function, not {settings.brief(progress)}")

@@ -15,6 +15,13 @@ from hmfseg.errors import TrainingWarning
 @click.option(
     "-o", "--output", metavar="MODEL", required=True, type=options.PATH, help="The file to write."
 )
+@click.option(
+    "--from",
+    "from_model",
+    metavar="MODEL",
+    type=options.PATH,
+    help="Continue from this model, which teaches where MASKS are silent.",
+)
 @click.option("--classes", metavar="K", type=int, help="Without MASKS: find this many classes.")
 @click.option(
     "--objects", is_flag=True, help="Each number in a mask, or each shape, is one object."
@@ -74,6 +81,7 @@ def train(
     Examples:
       hmfseg train images masks -o model.hmf
       hmfseg train images scribbles -o model.hmf --unlabelled 0
+      hmfseg train new-images scribbles -o model-2.hmf --from model.hmf
       hmfseg train nuclei instances -o model.hmf --objects
       hmfseg train photos masks -o model.hmf --features facebook/dinov2-small
       hmfseg train scenes fields.gpkg -o model.hmf --class-field crop --combine bands

@@ -21,6 +21,7 @@ from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.pretrained.weights import Weights
 from hmfseg.threads import Progress, no_progress, one_blas_thread, usable_cores
 from hmfseg.training import provenance
+from hmfseg.training.continuing.train import continue_training
 from hmfseg.training.default_model import Fitted, Inputs, fit_default
 from hmfseg.training.familiarity import companion_plan, fit_familiarity
 from hmfseg.training.gaussian.fitting import STATES, GaussianPlan, fit_gaussian
@@ -65,6 +66,10 @@ def train(
     suspects: list[Suspect] = []
     jobs = settings.jobs or usable_cores()
     job = FitJob(settings.seed, jobs, progress, on_suspects=suspects.extend)
+    if settings.from_model is not None:
+        model = continue_training(images, masks, settings, job)
+        on_suspects([])
+        return model
     weights = None if settings.features is None else Weights.fetch(settings.features)
     settings = replace(settings, combine=as_labelled(images, masks, settings.combine))
     training_set = read_training_set(images, masks, settings, progress)

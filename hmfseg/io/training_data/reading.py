@@ -16,13 +16,20 @@ from hmfseg.errors import InputError
 from hmfseg.io.images.input_spec import InputSpec
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import mask_windows
-from hmfseg.io.labels.masks import MaskReading, listed_codes, parse_unlabelled, read_masks
+from hmfseg.io.labels.masks import (
+    NO_KNOWN_CODES,
+    MaskReading,
+    listed_codes,
+    parse_unlabelled,
+    read_masks,
+)
 from hmfseg.io.labels.objects import read_objects, survey_objects, with_axes_of
 from hmfseg.io.labels.summary import MaskSummary, summarise_mask
 from hmfseg.io.opening import open_stored
 from hmfseg.io.training_data.arguments import as_list
 from hmfseg.io.training_data.common_spec import common_spec
 from hmfseg.io.training_data.examples import TrainingSet, make_examples
+from hmfseg.io.training_data.known_classes import EarlierModel
 from hmfseg.io.training_data.labels_on_gaps import may_have_gaps, without_labels_on_gaps
 from hmfseg.io.training_data.missing_bands import for_clustering, with_imputer
 from hmfseg.io.training_data.pairs import open_each, open_pairs
@@ -39,12 +46,17 @@ _UNMASKED = 8  # volumes with no mask whose scale is looked at
 
 
 def read_training_set(
-    images: Any, masks: Any, settings: TrainSettings, progress: Progress = no_progress
+    images: Any,
+    masks: Any,
+    settings: TrainSettings,
+    progress: Progress = no_progress,
+    earlier: EarlierModel | None = None,
 ) -> TrainingSet:
     """Open and check the images and masks, and decide what their classes are.
 
     Each of `images` and `masks` is a file, a folder, an array, or a list of them. Files are paired
-    by name, and arrays by position. `masks` may be None.
+    by name, and arrays by position. `masks` may be None. An `earlier` model settles the input spec
+    and the first classes.
     """
     if masks is None:
         stored = open_each(as_list(images), "image", settings.overrides)
@@ -76,10 +88,20 @@ def read_training_set(
         _check_objects(reading.classes, stored_masks)
     else:
         scan = partial(summarise_mask, listed=listed_codes(legend), painted=not shapes)
-        reading = read_masks(scan_each(scan), unlabelled, legend, rest=settings.rest)
-        _check_enough(reading.classes, stored_masks)
-    spec, channels = _input_spec(stored, settings)
-    if _has_black_class(stored, [reading.summaries[mask] for mask in stored_masks], reading):
+        known = earlier.known_codes() if earlier else NO_KNOWN_CODES
+        reading = read_masks(scan_each(scan), unlabelled, legend, known, settings.rest)
+        if not earlier:
+            _check_enough(reading.classes, stored_masks)
+    if earlier:
+        has_values = not shapes or settings.legend is not None
+        reading = earlier.matched(reading, legend, has_values, settings.objects)
+        objects = objects and replace(objects, classes=reading)
+    spec, channels = (
+        (earlier.input_spec, earlier.channels) if earlier else _input_spec(stored, settings)
+    )
+    if not earlier and _has_black_class(
+        stored, [reading.summaries[mask] for mask in stored_masks], reading
+    ):
         spec = replace(spec, black_is_data=True)
     examples = partial(
         make_examples,
@@ -89,10 +111,11 @@ def read_training_set(
         reading=reading,
         objects=objects,
     )
-    spec = with_volumes(spec, stored, examples)
-    if spec.depth and not spec.relative and without_mask:
-        spec = _with_unmasked(spec, stored, without_mask, channels, settings.overrides)
-    spec = with_imputer(spec, stored, channels)
+    if not earlier:
+        spec = with_volumes(spec, stored, examples)
+        if spec.depth and not spec.relative and without_mask:
+            spec = _with_unmasked(spec, stored, without_mask, channels, settings.overrides)
+        spec = with_imputer(spec, stored, channels)
     all_examples = examples(spec)
     owners = [image for image in stored for _ in range(image.header.planes)]
     with_gaps = [

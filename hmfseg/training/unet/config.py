@@ -20,10 +20,13 @@ class UNetConfig:
     work: float = 1.0  # a factor on the work, within its bounds
     most_work: float = 1.05e9
     learning_rate: float = 0.004  # at the start; it falls linearly to 0
+    brief: int = 800  # steps; fewer are each made longer, by the root of how many fewer they are
     weight_decay: float = 0.1
     balance: float = 0.25  # a class's pixels weigh its share to the power of minus this
     kept_balance: float = 0.5  # how much of that favour to rare classes stays in the logits
     likelihood_weight: float = 0.5  # see `BorderPrior`
+    stroke_weight: float = 0.15  # of a crop's strokes together, against a wholly labelled crop
+    most_weight: float = 30  # of one pixel of a stroke
     # Augmentation. The shares are of all crops.
     side: int = 192
     turned: float = 0.5  # may be upside down or transposed; any crop may be mirrored
@@ -34,6 +37,7 @@ class UNetConfig:
     noise: float = 0.2  # the most, in spreads
     flat: float = 0.1  # of a volume's crops lose their neighbours along Z
     strokes: float = 0.125  # of a student's crops show only the user's strokes
+    replayed: float = 0.0  # of the others come from a `replay`, if there is one
     alone: int = 320  # crops in all that one class fills, lest it be known only by its neighbours
 
 

@@ -81,13 +81,17 @@ def fit_masks(
 
 
 def fit_student(
-    taught: PseudoLabels, strokes: CropSampler, settings: TrainSettings, job: FitJob
+    taught: PseudoLabels,
+    strokes: CropSampler,
+    settings: TrainSettings,
+    job: FitJob,
+    config: UNetConfig = CONFIG,
 ) -> UNetFit:
     """Train on a teacher's labels and on the strokes, and take on the teacher's confidence."""
     sampler = CropSampler(taught.patches, strokes.classes, strokes.colours)
     work = EFFORTS[settings.effort] * min(work_for(taught.patches), STUDENT_WORK)
     job = replace(job, title="Fitting the student")
-    fit = NetworkFit(sampler, settings.block or 4, CONFIG, work, job.part(1))
+    fit = NetworkFit(sampler, settings.block or 4, config, work, job.part(1))
     fit.run(sampler, fit.steps, strokes)
     prior = _fit_field(network := fit.network(), taught.patches, settings, job.part(2))
     seen = observe(network, taught.patches, _TESTED_PIXELS // 2, job.part(0).random(), job.jobs)

@@ -23,14 +23,11 @@ from hmfseg.training.unet.crops import DenseCrop, DenseCrops
 
 _SAMPLE_CROPS = 48  # that set the scale of the inputs
 _WARM_UP = 20  # steps over which the learning rate rises
-_BRIEF = 800  # steps; fewer are each made longer, by the root of how many fewer they are
 _RAREST = 1e-3  # share of the pixels; a rarer class gets no more weight
 _UNSEEN = 30  # taken off the logit of a class that has no labels
 _MOST_CROPS = 4  # of a shard, where the images are smaller than a crop
 _MOST_ALONE = 0.2  # share of the crops that one class fills
 _CROP_COST, _STEP_COST = 4000, 3000  # pixels that take as long as a crop's, or a shard's, overhead
-_STROKE_WEIGHT = 0.15  # of a crop's strokes together, against a crop that is wholly labelled
-_MOST_WEIGHT = 30  # of one pixel of a stroke
 _FLAGGED = 1  # the level that is told how a crop was flipped
 
 
@@ -46,9 +43,18 @@ class NetworkFit:
     """Trains the network in spans of steps, each of which may have crops from another source."""
 
     def __init__(
-        self, sampler: CropSampler, block: int, config: UNetConfig, work: float, job: FitJob
+        self,
+        sampler: CropSampler,
+        block: int,
+        config: UNetConfig,
+        work: float,
+        job: FitJob,
+        start: Network | None = None,
     ) -> None:
-        """Plan the steps that take as long as `work` pixels of crops."""
+        """Plan the steps that take as long as `work` pixels of crops.
+
+        A `start` gives the first weights. It has the sampler's colours and classes.
+        """
         self.config, self.job, colours = config, job, sampler.colours
         # Brightness shows the borders in a picture, but not in all of many bands.
         bands = len(colours.matrix) - colours.differences
@@ -56,6 +62,8 @@ class NetworkFit:
         widths = config.widths[: len(self.features.widths)]
         # Each level has to tell all the classes apart.
         widths = tuple(max(width, min(padded(sampler.classes), widths[-1])) for width in widths)
+        if start:
+            self.features, widths = start.features, tuple(start.emission.network.widths)
         self._levels, random = len(widths), job.random()
         source = DenseCrops(sampler, block, config, random)
         crops = [source.draw(random) for _ in range(_SAMPLE_CROPS)]
@@ -69,7 +77,29 @@ class NetworkFit:
         shares = np.maximum(sampler.counts / sampler.counts.sum(), _RAREST)
         self._weights = np.zeros(UNLABELLED + 1, np.float32)
         self._weights[: len(shares)] = shares**-config.balance / sum(shares ** (1 - config.balance))
-        self._is_seen = sampler.counts > 0
+        self._is_seen = (sampler.counts > 0) | bool(start)
+        if start:
+            self._start_from(start)
+
+    def _start_from(self, start: Network) -> None:
+        """Set the weights to those that `network` would turn into `start`."""
+        (weights, scaling), (earlier, own) = self.trainer.network, start.emission.network
+        *layers, cells, pixels = weights.matrices()
+        counts, values = self.features.widths[: self._levels], earlier.matrices()
+        for level, count in enumerate(counts):
+            scaling[level, :, :count] = own[level, :, :count]
+        index = ROLES * _FLAGGED + ENCODE
+        values[index] = np.insert(values[index], [counts[_FLAGGED]] * 3, 0, axis=0)
+        for layer, first in zip(layers, values, strict=True):
+            layer[:] = first
+        cells[:, : len(self._is_seen)], pixels[:] = start.emission.head, start.refiner.layer
+        cells[-1, : len(self._is_seen)] += self._favour()
+        for shard in range(SHARDS):
+            self.trainer.update(shard, 0.0, 0.0)
+
+    def _favour(self) -> Floats:
+        """Return what is taken off each class's logit again, since its pixels weighed more."""
+        return (1 - self.config.kept_balance) * np.log(self._weights[: len(self._is_seen)])
 
     def _inputs(self, crop: DenseCrop) -> list[Floats]:
         """Return the levels' features, of which one level's end with the crop's flips.
@@ -99,6 +129,7 @@ class NetworkFit:
         until: int,
         strokes: CropSampler | None = None,
         after_step: Callable[[], object] = lambda: None,
+        replay: Callable[[np.random.Generator], DenseCrop] | None = None,
     ) -> None:
         """Take steps up to a given one. Some crops show only the `strokes`, so that those win."""
         trainer, config, job = self.trainer, self.config, self.job.part(self.trainer.steps)
@@ -112,10 +143,13 @@ class NetworkFit:
             if strokes and streams[shard].random() < config.strokes:
                 crop = sparse.draw(streams[shard])
                 labelled = crop.labels != UNLABELLED
-                weight = _STROKE_WEIGHT * labelled.size / (np.count_nonzero(labelled) + 1)
-                weights = labelled * np.float32(min(max(weight, 1), _MOST_WEIGHT))
+                weight = config.stroke_weight * labelled.size / (np.count_nonzero(labelled) + 1)
+                weights = labelled * np.float32(min(max(weight, 1), config.most_weight))
             else:
-                crop = dense.draw(streams[shard], self._alone)
+                if replay and streams[shard].random() < config.replayed:
+                    crop = replay(streams[shard])
+                else:
+                    crop = dense.draw(streams[shard], self._alone)
                 weights = self._weights.take(crop.labels)
                 if crop.weights is not None:
                     weights *= crop.weights * np.float32(1 / UNIT_WEIGHT)
@@ -131,7 +165,7 @@ class NetworkFit:
                     ahead[shard] = draw(shard)
 
         def update(shard: int) -> None:
-            rate = config.learning_rate * max(_BRIEF / self.steps, 1) ** 0.5
+            rate = config.learning_rate * max(config.brief / self.steps, 1) ** 0.5
             share = min(trainer.steps / _WARM_UP, 1 - (trainer.steps - 1) / self.steps)
             trainer.update(shard, share * rate, config.weight_decay)
 
@@ -157,6 +191,6 @@ class NetworkFit:
         layers[index][-1] += constant
         network = UNet(Parameters.of(layers), scaling[..., : max(counts)].copy())
         head = cells[:, : len(self._is_seen)].copy()
-        head[-1] -= (1 - self.config.kept_balance) * np.log(self._weights[: len(self._is_seen)])
+        head[-1] -= self._favour()
         head[-1, ~self._is_seen] -= _UNSEEN
         return Network(self.features, UNetEmission(network, head), Subpixel(pixels.copy()))

@@ -114,7 +114,7 @@ def pseudo_label(
 
     def is_bare(chunk: Chunk) -> bool:
         near = (w for each in chunk.planes for w in windows.get((each.file, each.plane), ()))
-        return not any(_meet(chunk.window, window) for window in near)
+        return not any(meet(chunk.window, window) for window in near)
 
     order = job.random().permutation(len(chunks)).tolist()
     values = painted[0].pixels.values
@@ -139,7 +139,8 @@ def pseudo_label(
     return PseudoLabels([patch for patch, _ in found], float(confidence))
 
 
-def _meet(a: Window, b: Window) -> bool:
+def meet(a: Window, b: Window) -> bool:
+    """Tell whether two windows share a pixel."""
     return a.top < b.bottom and b.top < a.bottom and a.left < b.right and b.left < a.right
 
 

@@ -1,0 +1,1 @@
+"""Continuing from a model, which teaches wherever the new labels are silent."""

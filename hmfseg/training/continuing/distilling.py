@@ -1,0 +1,63 @@
+"""Continuing from a model that has no U-Net, by training a new model on its labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hmfseg.errors import InputError
+from hmfseg.io.training_data.examples import TrainingSet
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.settings import TrainSettings
+from hmfseg.training import label_kind
+from hmfseg.training.accepted import painted_only
+from hmfseg.training.continuing.fine_tuning import STUDENT
+from hmfseg.training.continuing.lessons import Lessons
+from hmfseg.training.continuing.source import SourceModel
+from hmfseg.training.crops import CropSampler
+from hmfseg.training.job import FitJob
+from hmfseg.training.patches import Patch, class_counts
+from hmfseg.training.strokes.train import fit_strokes
+from hmfseg.training.unet.fitting import fit_student
+from hmfseg.training.unet.pseudo_labels import PseudoLabels
+from hmfseg.training.volumes import with_volume_field
+
+
+def distil(
+    source: SourceModel,
+    lessons: Lessons,
+    everything: TrainingSet,
+    settings: TrainSettings,
+    job: FitJob,
+) -> Segmenter:
+    """Train a U-Net on the lessons, or an ensemble where that suits the images better."""
+    classes, colours = len(source.classes), source.colours
+    raw = {patch.pixels for patch in lessons.whole}
+    patches = [*lessons.whole, *(patch for patch in lessons.replayed if patch.pixels not in raw)]
+    _check_shown(source, patches, everything)
+    if label_kind.suits_unet(everything, True):
+        taught = [replace(patch, accepted=None) for patch in patches]
+        strokes = CropSampler(painted_only(lessons.given) or lessons.given, classes, colours)
+        fit = fit_student(PseudoLabels(taught, lessons.confidence), strokes, settings, job, STUDENT)
+        segmenter = fit.segmenter(np.arange(classes))
+    else:
+        segmenter = fit_strokes(
+            CropSampler(patches, classes, colours), settings, job, False
+        ).segmenter()
+    if everything.input_spec.depth:
+        return with_volume_field(segmenter, everything, lessons.given, False, job.part(3))
+    return segmenter
+
+
+def _check_shown(source: SourceModel, patches: Sequence[Patch], everything: TrainingSet) -> None:
+    """Stop if the images lack something that the new model would then not know."""
+    cause = "a model with no U-Net passes on only what the images show"
+    counts = class_counts(patches, len(source.classes)).sum(axis=0)
+    if lost := [source.classes.names[index] for index in np.flatnonzero(counts == 0)]:
+        names = ", ".join(lost[:4]) + f" and {len(lost) - 4} more" * (len(lost) > 4)
+        raise InputError(
+            f"the model finds no {names} in the images, and {cause}; add images that show "
+            f"{'them' if len(lost) > 1 else 'it'}, which need no labels, or label some"
+        )
+    if everything.input_spec.depth and not any(each.place for each in everything.examples):
+        raise InputError(f"the model is one of volumes, and {cause}; add a volume, labelled or not")

@@ -1,0 +1,212 @@
+"""From a model, new images and their labels to a new model."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from hmfseg import __version__
+from hmfseg.arrays import UNLABELLED
+from hmfseg.errors import InputError, LimitError, TrainingWarning, UsageError
+from hmfseg.io.training_data.combination import as_labelled
+from hmfseg.io.training_data.examples import TrainingSet
+from hmfseg.io.training_data.known_classes import EarlierModel
+from hmfseg.io.training_data.reading import read_training_set, with_unmasked_images
+from hmfseg.limits import MAX_CLASSES
+from hmfseg.metrics import confusion
+from hmfseg.model.pipeline import Pipeline, load
+from hmfseg.model.segmenter import Segmenter
+from hmfseg.model.training_record import TrainingRecord
+from hmfseg.settings import SegmentSettings, TrainSettings, brief
+from hmfseg.threads import one_blas_thread, ordered_map
+from hmfseg.training import label_kind, provenance
+from hmfseg.training.accepted import painted_only
+from hmfseg.training.continuing.checks import widened_familiarity, widened_limits, widened_range
+from hmfseg.training.continuing.distilling import distil
+from hmfseg.training.continuing.fine_tuning import fine_tune
+from hmfseg.training.continuing.lessons import prepare_lessons
+from hmfseg.training.continuing.source import SourceModel, input_spec_of
+from hmfseg.training.continuing.tokens import with_probe_of
+from hmfseg.training.hot_pixels import without_hot_pixels
+from hmfseg.training.job import FitJob
+from hmfseg.training.objects.depth import BandedMasks
+from hmfseg.training.patches import Patch, labels_of, read_patches
+from hmfseg.training.pretrained.probes import MOST_PIXELS
+from hmfseg.training.unet.pseudo_labels import meet
+from hmfseg.training.volumes import layered, without_neighbours
+from hmfseg.windows import Tile
+
+_BUDGET, _MOST_PIXELS = 100 * 2**20, 24_000_000  # of labelled patches, and again of the others
+_CHECKED_PIXELS = 8_000_000
+_LEAST_AGREEMENT = 0.5  # with a class's new labels, under which training warns
+
+
+def continue_training(images: Any, masks: Any, settings: TrainSettings, job: FitJob) -> Pipeline:
+    """Train the model of `settings.from_model` on new labels, with none of its training files."""
+    model, settings = _opened(settings)
+    combine = model.overrides_for(settings.overrides).combine
+    settings = replace(settings, combine=as_labelled(images, masks, combine))
+    earlier = EarlierModel(model.classes, input_spec_of(model), model.channels)
+    training_set = read_training_set(images, masks, settings, job.progress, earlier)
+    read = provenance.training_files(training_set, settings)  # before the painter changes any
+    classes = training_set.classes
+    assert classes
+    painted = _patches(model, training_set, job)
+    painted, hot_pixels = without_hot_pixels(painted, model.channels, len(classes))
+    planes = [without_neighbours(patch, model.channels) for patch in painted]
+    value_range = widened_range(model.value_range, planes, training_set)
+    with one_blas_thread():
+        source = SourceModel(model, classes, painted, value_range)
+        if len(source.owners) > MAX_CLASSES:
+            raise LimitError("the labels add too many classes for a model of objects")
+        everything, bare = training_set, []
+        if not source.has_unet:
+            everything = with_unmasked_images(training_set, settings.overrides, job.random())
+            bare = _bare_patches(model, everything, painted, job)
+            read += provenance.unlabelled_files(training_set, settings)
+        banded = _banded(source, training_set, painted) if settings.objects else None
+        lessons = prepare_lessons(source, painted, bare, banded, job.part(1))
+        if source.has_unet:
+            segmenter = fine_tune(source, lessons, settings, job.part(2))
+        else:
+            segmenter = distil(source, lessons, everything, settings, job.part(2))
+        segmenter = with_probe_of(model.segmenter, segmenter, lessons.given, lessons.whole, job)
+        if settings.trees:
+            segmenter = replace(segmenter, prior=replace(segmenter.prior, trees=settings.trees))  # type: ignore[type-var]
+        familiarity = widened_familiarity(model.familiarity, planes, len(classes), job.part(3))
+        lines = (*training_set.notes, *_unlearned(source, segmenter, painted, job))
+    for line in lines:
+        warnings.warn(line, TrainingWarning, stacklevel=5)  # the caller of hmfseg.train
+    notes = {
+        "labels": "masks" if settings.objects or label_kind.are_masks(painted) else "strokes",
+        "effort": settings.effort,
+        "continued": "fine-tuned" if source.has_unet else "distilled",
+        "adjusted_files": lessons.adjusted_files,
+    }
+    if not source.has_unet:
+        notes["student_images"] = len({patch.file for patch in lessons.whole})
+    record = TrainingRecord(
+        __version__,
+        settings.seed,
+        len(training_set.examples),
+        len(training_set.images_without_mask),
+        None,  # the earlier model may have seen any of the labels, so none can be held out
+        notes,
+        warnings=tuple(provenance.without_folders(lines, training_set)),
+        files=tuple(read),
+        options=provenance.training_options(settings),
+    )
+    objects = None
+    if model.objects and source.bands:
+        objects = replace(model.objects, bands=source.bands, held_out_f1=None)
+    emission = replace(model.scorer.emission, class_count=len(classes))
+    return Pipeline(
+        classes,
+        value_range,
+        segmenter,
+        replace(model.scorer, emission=emission),
+        record,
+        earlier.input_spec,
+        familiarity,
+        hot_pixels=widened_limits(model.hot_pixels, hot_pixels),
+        objects=objects,
+    )
+
+
+def _opened(settings: TrainSettings) -> tuple[Pipeline, TrainSettings]:
+    """Return the earlier model, and settings that name it in a way that can be recorded."""
+    model = settings.from_model
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
+    else:
+        settings = replace(settings, from_model=None)
+    if not isinstance(model, Pipeline):
+        raise UsageError(f"--from takes a model or its file, not {brief(model)}")
+    if settings.objects and not model.objects:
+        raise UsageError("--objects goes with --from only if that is a model of objects")
+    model.segmenter.features.prepare()
+    return model, settings
+
+
+def _patches(model: Pipeline, training_set: TrainingSet, job: FitJob) -> list[Patch]:
+    """Read a bounded sample of the images, in the form that the model's segmenter takes."""
+    segmenter, depth = model.segmenter, training_set.input_spec.depth
+    return read_patches(
+        layered(training_set, depth) if depth else training_set,
+        segmenter.features.needs_whole(training_set.examples[0].shape),
+        job.seed,
+        job.progress,
+        _BUDGET,
+        _MOST_PIXELS if segmenter.features.is_light else min(MOST_PIXELS, _MOST_PIXELS),
+    )
+
+
+def _bare_patches(
+    model: Pipeline, everything: TrainingSet, painted: Sequence[Patch], job: FitJob
+) -> list[Patch]:
+    """Sample what the painted patches do not cover, from the images that the model can read."""
+    usable = []
+    for _, group in groupby(everything.examples, lambda example: example.file):
+        planes = [replace(example, labels=None, accepted=None) for example in group]
+        with suppress(InputError):  # no label is lost with it
+            model.value_range.check(planes[len(planes) // 2].image(), ())
+            usable += planes
+    covered: dict[tuple[int, int], list[Patch]] = {}
+    for patch in painted:
+        covered.setdefault((patch.file, patch.plane), []).append(patch)
+
+    def is_bare(patch: Patch) -> bool:
+        others = covered.get((patch.file, patch.plane), ())
+        return not any(meet(patch.tile.core, other.tile.core) for other in others)
+
+    patches = _patches(model, replace(everything, examples=usable), job) if usable else []
+    patches = list(filter(is_bare, patches))
+    return without_hot_pixels(patches, model.channels, 0)[0] if patches else []
+
+
+def _banded(
+    source: SourceModel, training_set: TrainingSet, painted: Sequence[Patch]
+) -> list[Patch]:
+    """Return the patches with the depth bands of their objects as labels."""
+    assert source.bands
+    depth = training_set.input_spec.depth
+    masks = BandedMasks(training_set.examples, depth.step if depth else None, source.bands)
+    return [_with_states(masks, patch) for patch in painted]
+
+
+def _with_states(masks: BandedMasks, patch: Patch) -> Patch:
+    labels, core = labels_of(patch).copy(), patch.tile.core.within(patch.tile.padded).slices
+    states, _ = masks.read(patch.file, patch.plane, patch.tile.core)
+    np.copyto(labels[core], states, where=labels[core] != UNLABELLED)
+    return replace(patch, labels=labels)
+
+
+def _unlearned(
+    source: SourceModel, segmenter: Segmenter, patches: Sequence[Patch], job: FitJob
+) -> list[str]:
+    """Return a warning for each class whose new labels the result mostly gets wrong."""
+    painted, classes = painted_only(patches), len(source.classes)
+    step = sum(patch.tile.padded.area for patch in painted) // _CHECKED_PIXELS + 1
+
+    def count(patch: Patch) -> np.ndarray:
+        found, _ = segmenter.segment(
+            patch.pixels, Tile.whole(patch.pixels.shape), SegmentSettings()
+        )
+        is_known = labels_of(patch) != UNLABELLED
+        truth, theirs = labels_of(patch)[is_known], source.owners[found.indices[is_known]]
+        return confusion(truth, theirs, classes)[:, :-1]
+
+    counts = sum(ordered_map(count, painted[::step], job.jobs), np.zeros((classes, classes)))
+    return [
+        f"the new model gets only {right / total:.0%} of the new labels of {name} right; check "
+        "them, label more of that class, or pass --effort long"
+        for name, right, total in zip(
+            source.classes.names, np.diag(counts), counts.sum(axis=1), strict=True
+        )
+        if right < _LEAST_AGREEMENT * total
+    ]
