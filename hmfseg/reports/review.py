@@ -60,10 +60,9 @@ def paint_command(
     opened = [image.path for image in (*usable[:_MOST_OPENED], *marked[:_MOST_OPENED])]
     if not opened:
         return None
-    source = given[0]
-    if len(given) > 1:  # the painter takes one folder
-        source = Path(os.path.commonpath([os.path.abspath(path) for path in given]))  # noqa: PTH100
-        opened = [Path(os.path.abspath(path)) for path in opened]  # noqa: PTH100
+    if len(given) > 1 and any(path.is_absolute() or ".." in path.parts for path in given):
+        given, opened = list(map(_absolute, given)), list(map(_absolute, opened))
+    source = Path(os.path.commonpath(given))  # the painter takes one file or folder
     words = ["hmfseg", "paint", source, "scribbles", "-o", _next_name(model), "--from", model]
     for name in "combine", "pixel_size", "nodata":
         value = getattr(settings, name)
@@ -72,6 +71,10 @@ def paint_command(
         words.append(f"--channels={','.join(channels)}")
     words += [word for path in opened if path != source for word in ("--open", path)]
     return shlex.join(map(_word, words))
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
 
 
 def _can_be_shown(path: Path) -> bool:
@@ -84,8 +87,8 @@ def _word(word: object) -> str:
 
 
 def _next_name(model: Path) -> Path:
-    """Return the first free name of model-2.hmf, model-3.hmf and so on."""
+    """Return the first of model-2.hmf, model-3.hmf and so on that is free in this folder."""
     numbered = re.fullmatch(r"(.+)-(\d{1,3})", model.stem)
     stem, last = (numbered[1], int(numbered[2])) if numbered else (model.stem, 1)
-    names = (model.with_name(f"{stem}-{number}{model.suffix}") for number in count(last + 1))
+    names = (Path(f"{stem}-{number}{model.suffix}") for number in count(last + 1))
     return next(name for name in names if not os.path.lexists(name))
