@@ -58,6 +58,7 @@ def test_the_page_ranks_and_marks_the_images_and_keeps_names_as_text():
 
     shares = [image["uncertainty"] for image in found["images"]]
     assert shares == sorted(shares, reverse=True)
+    assert shares[1] == hmfseg.load("m.hmf").uncertainty(found["images"][1]["path"])
     names = [Path(image["path"]).name for image in found["images"]]
     assert (names[0], names[-1], list(cards())) == (odd, "plain.png", names)
     assert "Unfamiliar: 100%" in cards()[odd][0]
@@ -72,14 +73,18 @@ def test_the_page_ranks_and_marks_the_images_and_keeps_names_as_text():
     assert words[9::2] == [f"in/{name}" for name in (*names[:6], "plain.png")]
 
 
-def test_the_command_keeps_the_options_and_replaces_no_model():
-    write_images("a/-x.png", "b/y.png")
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_the_command_keeps_the_options_and_replaces_no_model(is_absolute):
+    here = Path.cwd() if is_absolute else Path()
+    write_images("a/x.png", "-b/y.png")
     shutil.copy("m.hmf", "m-2.hmf")
     options = "--report", "-o", "out", "--nodata", -1, "--channels", "1,2,3"
-    words = shlex.split(run_json("segment", "m.hmf", "a", "b", *options)["review"]["paint_command"])
-    assert (words[2], words[5]) == (str(Path.cwd()), "m-3.hmf")
+    words = shlex.split(
+        run_json("segment", "m.hmf", "a", f"{here}/-b", *options)["review"]["paint_command"]
+    )
+    assert (words[2], words[5]) == (str(here), "m-3.hmf")
     assert words[8:10] == ["--nodata=-1", "--channels=1,2,3"]
-    assert {*words[11::2]} == {str(Path(name).absolute()) for name in ("a/-x.png", "b/y.png")}
+    assert {*words[11::2]} == {str(here / "a/x.png"), f"{here}/-b/y.png"}
 
 
 def test_the_page_is_the_same_after_resume_and_with_any_jobs():
