@@ -49,7 +49,7 @@ class BandImputer:
         seen = np.asarray(~missing.all(axis=0))
         order = np.lexsort(missing.T)  # pixels that lack the same bands share their work
         missing = np.ascontiguousarray(missing[order][:, seen])
-        points = np.where(missing, np.nan, values[order][:, seen].astype(np.float64))
+        points: Floats = np.where(missing, np.nan, values[order][:, seen].astype(np.float64))
         points = points.clip(*np.nanquantile(points, [0.001, 0.999], axis=0))
         centre, spread = np.nanmean(points, axis=0), np.nanstd(points, axis=0)
         spread = np.maximum(spread, 1e-6 * np.abs(centre) + 1e-30)
@@ -59,7 +59,7 @@ class BandImputer:
         for step in range(_STEPS):
             filled = points.copy()
             counts, sums, doubt = expected_moments(filled, missing, *mixture._terms)
-            means = sums / np.maximum(counts, 1e-9)[:, None]
+            means: Floats = sums / np.maximum(counts, 1e-9)[:, None]
             covariance: Floats = (filled.T @ filled + doubt - sums.T @ means) / len(points)
             if step == _STEPS // 4:  # one Gaussian has filled the pixels well enough to cluster
                 counts, means, covariance = _clusters(filled, doubt)
