@@ -34,7 +34,7 @@ def test_an_unlabelled_plane_is_no_outline():
 def test_bands_run_inwards_from_the_outline_and_mark_contacts():
     line = np.repeat([0, 1, 2], [2, 20, 10])  # the second object is cut by the image's edge
     found = depths_of(np.tile(line, (1, 8, 1)), 1)
-    assert "".join(map(str, found.bands[0, 4])) == "00" + "1112223333" + "3333222100" + "0012223333"
+    assert "".join(map(str, found.bands[0, 4])) == "00" + "1122233444" + "4443322200" + "0022233444"
     assert_allclose(2 ** (found.sizes[0, 0, [5, -1]] / depth.SIZE_STEPS), [160, 80], rtol=0.1)
 
 

@@ -66,7 +66,7 @@ def test_results_speak_of_classes_and_only_the_state_map_of_bands(trained):
     assert_allclose(found.probabilities.sum(axis=2), 1, atol=1e-4)
     assert_allclose(found.confidence, found.probabilities.max(axis=2))
     assert abs(found.confidence.mean() - np.mean(found.labels == (truth > 0))) < 0.03
-    assert found.states.max() == 4
+    assert found.states.max() == 5
     assert_array_equal(found.height > 0, found.labels == 1)
 
 

@@ -22,9 +22,9 @@ from hmfseg.threads import check_cancelled
 from hmfseg.training.objects.distance import UNKNOWN, distance_to_outline
 from hmfseg.windows import Window
 
-_EDGES = 0.3, 0.6  # the depths at which one band ends and the next begins
+_EDGES = 0.25, 0.5, 0.75  # the depths at which one band ends and the next begins
 _CONTACT = 2  # pixels: the part of the outer band that is so near another object is a band too
-_HEIGHTS = 0.05, 1 / 3, 2 / 3, 1.0  # of the band of contact, and of the others from the outside in
+_HEIGHTS = 0.01, 0.25, 0.5, 0.75, 1.0  # of the band of contact, and of the others going inwards
 BANDS = len(_HEIGHTS)
 SIZE_STEPS = 4  # of a size's code, for each doubling
 

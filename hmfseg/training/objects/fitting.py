@@ -21,10 +21,12 @@ from hmfseg.training.unet.config import CONFIG
 
 MOST_OBJECT_PIXELS = 64_000_000  # of the sample; finding their depth takes a tenth of training
 _MOST_CLASSES = (MAX_CLASSES - 2) // BANDS
-_CONFIG = replace(CONFIG, work=2.5)  # outlines take longer to learn than classes
+# Outlines take more and longer steps to learn than classes do, and objects vary more in size.
+_CONFIG = replace(CONFIG, work=2.5, most_work=850e6, learning_rate=0.008, zoom=0.55)
+_SMALL_SIDE = 128  # of crops, if that is twice the diameter of large objects; it gives more steps
 _SIZE_POWER = 0.5  # a pixel weighs its object's size to minus this; 1 would make objects equal
 _SIZE_RANGE = 1 / 8, 16  # times the median size, beyond which the weight stays the same
-_SMALL = 0.1  # the quantile of the objects' sizes that the decoder's settings are scaled by
+_SMALL, _LARGE = 0.1, 0.9  # quantiles of the objects' sizes
 
 
 class ObjectTask:
@@ -45,13 +47,14 @@ class ObjectTask:
         if not self._masks.sizes:
             raise InputError("the training images have no data where the masks have objects")
         self._diameters, self._sizes = _measured(self._masks)
+        are_small = 2 * np.quantile(self._diameters, _LARGE) <= _SMALL_SIDE
         examples = list(map(self._masks.banded, training_set.examples))
         self.inputs = replace(
             inputs,
             training_set=replace(training_set, examples=examples),
             layered=_with_size_weights(banded, float(np.median(list(self._masks.sizes.values())))),
             ranks=np.arange(len(self._bands)),
-            config=_CONFIG,
+            config=replace(_CONFIG, side=_SMALL_SIDE) if are_small else _CONFIG,
         )
 
     def _banded(self, patch: Patch) -> tuple[Patch, Indices]:
