@@ -41,7 +41,7 @@ def depth_bands(order: Indices) -> DepthBands:
 
 
 class Depths(NamedTuple):
-    """What is known of each pixel of a box. Both are uint8, and 0 outside objects."""
+    """The band of each pixel of a box, and its object's size. Both are 0 outside objects."""
 
     bands: Array  # from 0, at a contact
     sizes: Array  # `SIZE_STEPS` times log2 of the pixels of its object, which count as 2 or more

@@ -13,7 +13,7 @@ from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.training_record import HeldOut
 from hmfseg.training.default_model import Inputs, Trial
 from hmfseg.training.job import FitJob
-from hmfseg.training.objects.decoding import fit_decoder, usual_decoder
+from hmfseg.training.objects.decoding import DecoderFit
 from hmfseg.training.objects.depth import BANDS, SIZE_STEPS, BandedMasks, depth_bands
 from hmfseg.training.objects.validation import class_scores, run_trial
 from hmfseg.training.patches import UNIT_WEIGHT, Patch, labels_of
@@ -69,13 +69,13 @@ class ObjectTask:
         """Add the decoder to a model of the bands, and held-out scores of the user's classes."""
         diameter, size = np.quantile([self._diameters, self._sizes], _SMALL, axis=1).tolist()
         facts = len(self._sizes), float(np.median(self._diameters))
-        objects = ObjectModel(self._bands, usual_decoder(diameter, size), *facts, None)
-        held_out = None
+        fit = DecoderFit(diameter, size, model.depth.step if model.depth else None)
+        objects, held_out = ObjectModel(self._bands, fit.usual, *facts, None), None
         if trial:
             tried = replace(model, segmenter=trial.segmenter(), objects=objects, familiarity=None)
             boxes = run_trial(tried, self._masks, trial.training, trial.testing, self._job)
             if any(box.truth.max() > 0 for box in boxes):
-                decoder, f1 = fit_decoder(boxes, diameter, size, self._masks.step, self._job)
+                decoder, f1 = fit.best(boxes, self._job)
                 objects = replace(objects, decoder=decoder, held_out_f1=f1)
                 held_out = HeldOut.of(class_scores(boxes), np.arange(len(model.classes)))
         return replace(model, objects=objects, training=replace(model.training, held_out=held_out))
