@@ -16,6 +16,7 @@ Read = Callable[[Window], Array]
 
 _OVERSAMPLING = 3  # samples along a side of each pixel of a picture, against aliasing
 _TINT, _FADE = 0.14, 0.75  # towards the colour of a class, and towards white where there is none
+_CROWDED, _STRONG_TINT = 0.3, 0.4  # more outlines than this would hide the image; a tint does less
 
 
 def shown_values(image: Raster, window: Window) -> Array:
@@ -71,7 +72,8 @@ def outlined(
         edges = outlines(indices + np.uint8(1))  # which makes 0 of the pixels with no class
     table = np.full((UNLABELLED + 1, 3), 255, np.float32)
     table[: len(colours)] = colours
-    weights = np.where(edges, 1, np.where(indices == UNLABELLED, _FADE, _TINT))
+    tint = _STRONG_TINT if edges.mean() > _CROWDED else np.where(edges, 1, _TINT)
+    weights = np.where(indices == UNLABELLED, _FADE, tint)
     picture += (table[indices] - picture) * weights[..., None]
     return Image.fromarray(np.rint(picture).astype(np.uint8))
 

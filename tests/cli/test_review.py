@@ -148,6 +148,16 @@ def test_stacks_series_and_empty_images():
     assert "clear" not in command
 
 
+@pytest.mark.parametrize("combine", ["bands", "planes"])
+def test_a_folder_that_is_one_image(combine):
+    for number in range(3):
+        pixels = scene(0)[0][..., number] if combine == "bands" else scene(number)[0]
+        save(f"in/one/x_B{number + 1}.tif", pixels)
+    words = run_json(*COMMAND, "--combine", combine)["review"]["paint_command"].split()
+    assert words[-3:] == [f"--combine={combine}", "--open", "in/one"]
+    assert cards()["one"][1][0].shape == (341, 512, 3)
+
+
 @pytest.mark.parametrize("ending", ["tif", "zarr"])
 def test_a_reoriented_volume_is_drawn_alike_from_any_format(ending):
     Path("in").mkdir()

@@ -107,3 +107,12 @@ def test_past_the_budget_a_source_is_sampled(tmp_path, monkeypatch, kind):
 
     assert digest(0).startswith("sampled:")
     assert digest(0) == digest(0) != digest(1)
+
+
+def test_a_warning_keeps_no_folder(tmp_path):
+    for number in range(5):
+        save(tmp_path / f"images/secret/{number}.png", image(number))
+        save(tmp_path / f"masks/secret/{number}.png", MASK ^ (number == 3))
+    with pytest.warns(hmfseg.TrainingWarning, match="secret"):
+        model = hmfseg.train(tmp_path / "images", tmp_path / "masks", states=2, unlabelled="none")
+    assert model.describe()["training"]["warnings"][0].startswith("3.png: ")
