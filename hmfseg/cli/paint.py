@@ -27,6 +27,13 @@ from hmfseg.extras import require
 @options.legend
 @options.class_field
 @options.rest
+@click.option(
+    "--from",
+    "from_model",
+    metavar="MODEL",
+    type=options.PATH,
+    help="Start with this model's classes and labels, and continue from it.",
+)
 @options.effort
 @options.features
 @options.distil
@@ -51,8 +58,9 @@ def paint(
     same options.
 
     \b
-    Example:
+    Examples:
       hmfseg paint images scribbles -o model.hmf
+      hmfseg paint images corrections -o better.hmf --from model.hmf
     """
     settings.TrainSettings(**chosen)
     require("paint", "hmfseg paint", "napari", "qtpy")

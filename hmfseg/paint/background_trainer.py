@@ -8,9 +8,11 @@ from dataclasses import asdict, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from hmfseg.arrays import Floats
 from hmfseg.errors import HmfsegError
 from hmfseg.field.potts import compile_for
 from hmfseg.model.pipeline import Pipeline
+from hmfseg.paint.correcting import corrected
 from hmfseg.paint.painting import Painting
 from hmfseg.paint.quick_fit import QuickFit
 from hmfseg.paint.scribbles import Scribbles
@@ -31,6 +33,7 @@ class Superseded(Exception):
 class Level(IntEnum):
     """How thoroughly a model was trained."""
 
+    BASE = 0  # not at all: it is the model that painting continues from
     PREVIEW = 1  # briefly, after a stroke
     QUICK = 2  # as by `hmfseg train --effort quick`, after a pause
     FULL = 3  # as by `hmfseg train` with the user's options, for saving
@@ -43,6 +46,7 @@ class Fitted(NamedTuple):
     model: Pipeline
     level: Level
     suspects: tuple[Place, ...] = ()  # of the strokes that disagree with the rest
+    overruled: Floats | None = None  # if it only corrects the base model: see `Corrector`
     is_renamed: bool = False  # the classes' names or colours have changed since it was trained
 
     def serves(self, painting: Painting, level: Level) -> bool:
@@ -72,7 +76,8 @@ class BackgroundTrainer:
         self.trained: Fitted | None = None  # the last model from `train`
         self.shown: Shown | None = None
         self.problems: dict[str, str] = {}  # by the step that failed, until it next succeeds
-        self._quick = QuickFit(scribbles.stored, settings)
+        self._quick = QuickFit(scribbles.stored, settings, scribbles.base)
+        self._previews: dict[bool, Preview] = {}  # the last of the base model, and of any other
         self._painting: Painting | None = None
         self._view: tuple[Canvas, Window] | None = None
         quick = replace(settings, effort="quick", distil=False)
@@ -95,7 +100,9 @@ class BackgroundTrainer:
     @property
     def model(self) -> Pipeline | None:
         """The newest model that labels images by itself."""
-        return self.fitted.model if self.fitted else None
+        if (fitted := self.fitted) and fitted.overruled is not None:
+            return self.trained.model if self.trained else self.scribbles.base
+        return fitted.model if fitted else None
 
     def check_open(self) -> None:
         """End the task that calls this, if the painter is closing."""
@@ -104,7 +111,7 @@ class BackgroundTrainer:
 
     def can_fit(self, painting: Painting) -> bool:
         """Tell whether a painting has the labels that a model needs."""
-        return len(painting.used()) > 1
+        return len(painting.used()) > 1 and any(painting.strokes.values())
 
     def hold(self) -> None:
         """Drop all work on the strokes so far, whose files are about to change."""
@@ -230,19 +237,29 @@ class BackgroundTrainer:
         self._check(painting)
         self.problems.pop("train", None)
         if not self.can_fit(painting):
-            self.fitted = self.shown = None
+            if base := self.scribbles.base:
+                self._publish(Fitted(painting, base, Level.BASE))
+                self.submit("label", self._label)
+            else:
+                self.fitted = self.shown = None
             return
         if (fitted := self.fitted) and fitted.painting.strokes is painting.strokes:
             if fitted.painting is not painting:
                 self._publish(fitted._replace(painting=painting, is_renamed=True))
         else:
-            model = self._quick.fit(painting, latest, lambda *_: self._check(painting))
-            if (trained := self.trained) and trained.model.channels == model.channels:
-                model = replace(model, familiarity=trained.model.familiarity)
-            self._publish(Fitted(painting, model, Level.PREVIEW))
+            self._publish(self._fit_briefly(painting, latest))
         self.submit("label", self._label)
         if self.pause is not None:
             self.submit("train", lambda: self._settle(painting), "train")
+
+    def _fit_briefly(self, painting: Painting, latest: int) -> Fitted:
+        if not (brief := self._quick.fit(painting, latest, lambda *_: self._check(painting))):
+            assert self.scribbles.base
+            return Fitted(painting, self.scribbles.base, Level.BASE)
+        (model, overruled), trained = brief, self.trained
+        if overruled is None and trained and trained.model.channels == model.channels:
+            model = replace(model, familiarity=trained.model.familiarity)
+        return Fitted(painting, model, Level.PREVIEW, overruled=overruled)
 
     def _settle(self, painting: Painting) -> None:
         """Train once the user pauses, unless a save is waiting for a fuller model."""
@@ -292,7 +309,7 @@ class BackgroundTrainer:
         return tuple(places)
 
     def _label(self) -> None:
-        view, fitted, shown = self._view, self.fitted, self.shown
+        view, fitted = self._view, self.fitted
         if not (view and fitted):
             return
         canvas, visible = view
@@ -301,9 +318,17 @@ class BackgroundTrainer:
             if self._closed or self._view is not view:
                 raise Superseded
 
-        if shown and shown.preview.canvas is canvas and shown.preview.model is fitted.model:
-            preview = shown.preview
+        def labels_of(model: Pipeline) -> Preview:
+            start = self._previews.get(model is base)
+            if not (start and start.canvas is canvas and start.model is model):
+                start = Preview.blank(canvas, model)
+            preview = start.extended(visible, fitted.painting.brushes, self.jobs, check)
+            self._previews[model is base] = preview
+            return preview
+
+        base = self.scribbles.base
+        if base and fitted.overruled is not None:
+            preview = corrected(labels_of(base), labels_of(fitted.model), fitted.overruled)
         else:
-            preview = Preview.blank(canvas, fitted.model)
-        preview = preview.extended(visible, fitted.painting.brushes, self.jobs, check)
+            preview = labels_of(fitted.model)
         self.shown = Shown(preview, fitted.level)

@@ -34,6 +34,7 @@ class Brushes:
     void: tuple[LegendEntry, ...] = ()  # what else marks such pixels in other programs' masks
     held: frozenset[int] = frozenset()  # values in the folder's files, which no new class gets
     record: PainterRecord = field(default_factory=PainterRecord)
+    inherited: frozenset[int] = frozenset()  # the values of the model that painting continues from
 
     def __iter__(self) -> Iterator[Brush]:
         return iter(self.each)
@@ -69,6 +70,35 @@ class Brushes:
             colour = next(each for each in distinct_colours(len(used) + 1) if each not in used)
         return replace(self, each=(*self.each, Brush(number, value, name, colour)))
 
+    def inheriting(self, classes: Classes, earlier: "Brushes", is_blank: bool) -> "Brushes":
+        """Add the classes of a model by their values, numbered as they were `earlier`.
+
+        It raises InputError where the folder means something else by a value or a name, unless
+        the folder `is_blank` and so may mark its unpainted pixels in another way.
+        """
+        brushes, taken = self, {*classes.values, *(entry.value for entry in self.legend().entries)}
+        if is_blank and self.unlabelled in classes.values:
+            free = (n for n in count(classes.unlabelled) if n not in taken)
+            brushes = replace(self, unlabelled=next(free))
+        unlabelled = {brushes.unlabelled, *(entry.value for entry in self.void)}
+        for value, name, colour in zip(classes.values, classes.names, classes.colours, strict=True):
+            own, namesake = brushes.find(value=value), self.find(name=name)
+            if value in unlabelled or (namesake and namesake is not own):
+                there = f"is {namesake.value}" if namesake else "is no class"
+                raise InputError(
+                    f"the model's class {name!r} has the value {value}, but in the strokes it "
+                    f"{there}; give a new folder as SCRIBBLES"
+                )
+            if not own:
+                old = earlier.find(value=value)
+                number = old.number if old and not brushes.find(number=old.number) else None
+                brushes = brushes.added(name, colour, value, number)
+            elif own.name == f"class {value}" and not brushes.find(name=name):
+                brushes = brushes.renamed(own.number, name)
+        removed = tuple(value for value in self.record.removed if value not in classes.values)
+        record = replace(self.record, removed=removed)
+        return replace(brushes, record=record, inherited=frozenset(classes.values))
+
     def renamed(self, number: int, name: str) -> "Brushes":
         """Rename a class, or raise InputError if the name cannot be used."""
         name = " ".join(name.split())
@@ -97,6 +127,8 @@ class Brushes:
 
     def removed(self, number: int) -> "Brushes":
         """Drop a class for good, so that no new class gets its value."""
+        if (brush := self.find(number=number)) and brush.value in self.inherited:
+            raise InputError(f"{brush.name} cannot be removed, since it is in the model of --from.")
         values = (*self.record.removed, *(b.value for b in self if b.number == number))
         return replace(self.without(number), record=replace(self.record, removed=values))
 

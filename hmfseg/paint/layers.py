@@ -15,7 +15,7 @@ from hmfseg.pixels import full_scale
 from hmfseg.windows import Window
 
 _CHANNEL_COLOURS = "green", "magenta", "cyan", "yellow", "red", "blue"  # more get a slider
-_ACCEPTED_OPACITY = 80  # of 255
+_ACCEPTED_OPACITY = 45  # of 255
 
 
 class Layers:
@@ -32,6 +32,7 @@ class Layers:
         self._kind: object = None  # of the pictures
         self._brushes = Brushes()
         self._painting: object = None  # that the layer of strokes shows
+        self._mask: Array | None = None  # its labels, if any of them were accepted
         self._is_updating = False
 
         self.overlays = Overlays(viewer)
@@ -56,7 +57,8 @@ class Layers:
                 self._painting = session.painting
                 if not np.array_equal(numbers := session.strokes(), self.strokes.data):
                     self._replace_strokes(numbers)
-            self.overlays.show(self.canvas, session.preview, session.suspects())
+                self._mask = numbers if numbers.max() > ACCEPTED else None
+            self.overlays.show(self.canvas, session.preview, self._mask, session.suspects())
         finally:
             self._is_updating = False
 
@@ -129,7 +131,7 @@ class Layers:
         return layer
 
     def _show_canvas(self, canvas: Canvas | None) -> None:
-        old, self.canvas, self._painting = self.canvas, canvas, None
+        old, self.canvas, self._painting, self._mask = self.canvas, canvas, None, None
         is_same_image = bool(old and canvas and old.image == canvas.image)
         pictures = _pictures(canvas) if canvas else []
         kind = [(values.ndim, options) for values, options in pictures]
@@ -195,7 +197,7 @@ def _pictures(canvas: Canvas) -> list[tuple[Array, dict[str, Any]]]:
 def _limits(canvas: Canvas, layers: int) -> list[tuple[float, float]]:
     """Return each layer's contrast limits. Gaps and hot pixels do not count."""
     dtype = canvas.pixels.values.dtype
-    if dtype == np.uint8 or not len(sample := canvas.sample(20_000)):
+    if not len(sample := canvas.sample(20_000)):
         return [(0, full_scale(dtype))] * layers
     ends = np.quantile(sample.reshape(-1, layers), [0.001, 0.999], axis=0) * full_scale(dtype)
     return [(low, high if high > low else low + 1) for low, high in ends.T.tolist()]

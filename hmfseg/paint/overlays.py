@@ -9,6 +9,7 @@ from napari.utils.colormaps import DirectLabelColormap
 from hmfseg.arrays import Array, Bools
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.paint.brushes import Brushes
+from hmfseg.paint.strokes import ACCEPTED
 from hmfseg.paint.viewing import Canvas, Place, Preview
 from hmfseg.windows import Window
 
@@ -24,6 +25,7 @@ class Overlays:
     def __init__(self, viewer: Any) -> None:
         self._banner, self.is_hidden = viewer.canvas.overlays.text, False
         self._shown: tuple[Canvas | None, Preview | None, list[Window]] = None, None, []
+        self._mask: Array | None = None
         self._was_visible: list[Any] = []
         blank = np.zeros((1, 1), np.uint8)
         self.confidence = viewer.add_image(
@@ -51,19 +53,28 @@ class Overlays:
         for layer in self.labels, self.outlines:
             layer.colormap = colormap({brush.number: (*brush.colour, 255) for brush in brushes})
 
-    def show(self, canvas: Canvas | None, preview: Preview | None, marked: Sequence[Place]) -> None:
-        """Show a preview, and a box around those of the `marked` places that are on the canvas."""
+    def show(
+        self,
+        canvas: Canvas | None,
+        preview: Preview | None,
+        mask: Array | None,
+        marked: Sequence[Place],
+    ) -> None:
+        """Show a preview, and a box around those of the `marked` places that are on the canvas.
+
+        An accepted `mask` takes the preview's place wherever it has labels.
+        """
         here = canvas and (canvas.image, canvas.plane.index)
         boxes = [place.window for place in marked if (place.image, place.plane) == here]
-        if self._shown == (canvas, preview, boxes):
+        if self._shown == (canvas, preview, boxes) and self._mask is mask:
             return
-        self._shown, window = (
-            (canvas, preview, boxes),
-            canvas.window if canvas else Window(0, 0, 1, 1),
-        )
+        self._shown, self._mask = (canvas, preview, boxes), mask
+        window = canvas.window if canvas else Window(0, 0, 1, 1)
         blank = np.zeros(window.shape, np.uint8)
-        self.labels.data = preview.numbers if preview else blank
-        self.outlines.data = _outlines(preview) if preview else blank
+        numbers, objects = (preview.numbers, preview.objects) if preview else (blank, None)
+        if mask is not None:
+            numbers = np.where(mask > 0, (mask % ACCEPTED).astype(np.uint8), numbers)
+        self.labels.data, self.outlines.data = numbers, _outlines(numbers, objects)
         self.confidence.data = preview.confidence if preview else np.float32(blank)
         self.warnings.data = _warnings(window, preview.unfamiliar if preview else None, boxes)
         for layer in self._layers:
@@ -74,8 +85,7 @@ class Overlays:
         share, lines = preview.unfamiliar_share() if preview else 0, []
         if share > NAMED_SHARE:
             lines.append(f"Unfamiliar image: {share:.0%} is unlike the training images")
-        if preview and preview.objects is not None:
-            count = np.count_nonzero(np.bincount(preview.objects.ravel())[1:])
+        if preview and (count := preview.object_count()) is not None:
             where = "" if preview.canvas.is_whole else " in the labelled part"
             lines.append(f"{count:,} object{'s' * (count != 1)}{where}")
         self._banner.box_color = "firebrick" if share > NAMED_SHARE else "black"
@@ -89,12 +99,11 @@ def colormap(colours: Mapping[int, tuple[int, int, int, int]]) -> Any:
     return DirectLabelColormap(color_dict=table)
 
 
-def _outlines(preview: Preview) -> Array:
+def _outlines(numbers: Array, objects: Array | None) -> Array:
     """Keep the labels at the rim of each object, or of each region but the commonest class's.
 
     So a border is mostly one pixel wide, and hides less of what is thin.
     """
-    numbers, objects = preview.numbers, preview.objects
     if objects is not None:
         return numbers * (_rims(objects) & (objects > 0))
     commonest = np.bincount(numbers[::4, ::4].ravel(), minlength=2)[1:].argmax() + 1

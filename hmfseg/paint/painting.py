@@ -30,6 +30,7 @@ class Painting:
         return sum((each.counts for each in self.strokes.values()), np.zeros(256, np.int64))
 
     def used(self) -> Brushes:
-        """Return the classes that have strokes."""
-        counts = self.counts()
-        return self.brushes.without(*(b.number for b in self.brushes if not counts[b.number]))
+        """Return the classes that a model would have: those with strokes, and any inherited."""
+        counts, brushes = self.counts(), self.brushes
+        idle = (b for b in brushes if not (counts[b.number] or b.value in brushes.inherited))
+        return brushes.without(*(brush.number for brush in idle))

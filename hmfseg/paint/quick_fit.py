@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from hmfseg.model.pipeline import Pipeline
 from hmfseg.model.scorer import Scorer
 from hmfseg.model.training_record import TrainingRecord
 from hmfseg.model.value_range import ValueRange
+from hmfseg.paint.correcting import Corrector
 from hmfseg.paint.painted import PaintedParts, Patches
 from hmfseg.paint.painting import Painting
 from hmfseg.settings import TrainSettings
@@ -30,6 +31,7 @@ from hmfseg.training.pretrained.strokes import with_tokens
 from hmfseg.training.strokes.config import PREVIEW
 from hmfseg.training.strokes.fitting import StrokesFit, fit
 from hmfseg.training.strokes.plan import Plan
+from hmfseg.training.strokes.rules import REACHES
 
 _WARM = 0.4  # of the samples of a first fit, for a network that has earlier weights
 _RECENT = 0.3  # of the crops lie around new strokes, which so brief a fit might otherwise miss
@@ -37,10 +39,20 @@ _SAMPLED = 50_000  # pixels from which the colours are learned
 _TOKEN_BYTES = 2**30  # of cached tokens: more than `train`, which runs again and again, can need
 
 
+class Brief(NamedTuple):
+    """The result of a brief fit."""
+
+    model: Pipeline
+    overruled: Floats | None  # if it only corrects a base model: see `Corrector`
+
+
 class QuickFit:
     """It holds the painted parts of the images, and the last fit. One thread uses it at a time."""
 
-    def __init__(self, stored: Callable[[int], StoredImage], settings: TrainSettings) -> None:
+    def __init__(
+        self, stored: Callable[[int], StoredImage], settings: TrainSettings, base: Pipeline | None
+    ) -> None:
+        self._corrector = Corrector(base, stored) if base else None
         self.settings, self._painted = settings, PaintedParts(stored, settings.overrides)
         self._patches: Patches = {}
         self._last: StrokesFit | None = None
@@ -51,8 +63,8 @@ class QuickFit:
         if self._weights:
             CACHE.capacity = max(CACHE.capacity, _TOKEN_BYTES)
 
-    def fit(self, painting: Painting, latest: int, progress: Progress) -> Pipeline:
-        """A model that segments, but is not for saving. Two classes must have strokes.
+    def fit(self, painting: Painting, latest: int, progress: Progress) -> Brief | None:
+        """Fit a model that is not for saving, or return None if the base model needs no change.
 
         If the painted parts do not all fit in memory, those of the image `latest` come first.
         """
@@ -63,6 +75,12 @@ class QuickFit:
         patches = self._painted.read(painting, latest, self._patches)
         if not patches:
             raise InputError("the images have no data under the strokes")
+        overruled = None
+        if self._corrector:
+            patches, overruled = self._corrector.with_dabs(patches, brushes)
+            if not overruled.any():
+                self._patches = patches
+                return None
         each = _SAMPLED // len(patches) + 1
         sample = np.concatenate([patch.pixels.sample(each) for patch in patches.values()])
         with one_blas_thread():
@@ -70,6 +88,8 @@ class QuickFit:
             sampler = CropSampler(list(patches.values()), len(numbers), colours)
             self._favour_new(sampler, patches)
             plan = Plan.of(PREVIEW, sampler, self.settings)
+            if self._corrector:  # or it would tell the strokes from the dabs by their surroundings
+                plan = replace(plan, reach=REACHES[0])
             shape = numbers, bool(plan.framing), plan.reach
             start = self._last if shape == self._shape else None
             job = FitJob(self.settings.seed, 1, progress).part(self._fits)
@@ -85,7 +105,8 @@ class QuickFit:
         images, input_spec = len(self._painted.images), self._painted.input_spec
         record = TrainingRecord(__version__, self.settings.seed, images, 0, None, {})
         no_scorer = cast(Scorer, None)
-        return Pipeline(brushes.classes(), value_range, segmenter, no_scorer, record, input_spec)
+        model = Pipeline(brushes.classes(), value_range, segmenter, no_scorer, record, input_spec)
+        return Brief(model, overruled)
 
     def _tokens_of(self, sampler: CropSampler, sample: Floats, job: FitJob) -> TokenStore | None:
         """With --features. Only a patch that is newly painted goes through the network."""

@@ -1,11 +1,15 @@
 """Training and writing the model that the user keeps."""
 
 import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 
 from hmfseg.batch.outputs import check_output
-from hmfseg.errors import InputError, ModelFileError
+from hmfseg.errors import InputError, ModelFileError, OutputError
 from hmfseg.model.pipeline import load
 from hmfseg.paint.background_trainer import BackgroundTrainer, Fitted
 from hmfseg.paint.editor import Editor
@@ -23,6 +27,20 @@ def check_model_output(output: Path, inputs: list[Path], overwrite: bool) -> Non
         check_output(output, inputs, overwrite)
     else:
         check_output(output, inputs, True)
+
+
+@contextmanager
+def kept_apart(base: Path, output: Path, overwrite: bool) -> Iterator[Path]:
+    """Give a path for the model to continue from, that no save will replace."""
+    if not (base.is_file() and output.exists() and base.samefile(output)):
+        yield base
+    elif not overwrite:
+        raise OutputError(
+            f"{output}: is the model of --from; give -o another name, or add --overwrite"
+        )
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(shutil.copy(base, folder))
 
 
 class Saver:
@@ -79,7 +97,8 @@ class Saver:
 
     def _approve(self, painting: Painting) -> None:
         if not self._trainer.can_fit(painting):
-            raise InputError("Not saved: a model needs strokes of two classes.")
+            needs = "a stroke" if painting.brushes.inherited else "strokes of two classes"
+            raise InputError(f"Not saved: a model needs {needs}.")
         if not self._editor.is_written:
             raise InputError("Not saved: the newest strokes are not in their files.")
 

@@ -33,6 +33,7 @@ from hmfseg.io.labels.whole_files import with_whole_files
 from hmfseg.io.maps.sidecars import aux_xml
 from hmfseg.io.opening import open_stored
 from hmfseg.io.series_paths import file_of
+from hmfseg.model.pipeline import load
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.interpretation import Interpretation
 from hmfseg.paint.inventory import FolderReader, Inventory, LabelSource, Stamp, stamp, stamps
@@ -49,6 +50,7 @@ class Scribbles:
         self, images: Path, folder: Path, settings: TrainSettings, first: Sequence[Path] = ()
     ) -> None:
         self.source, self.folder, self.settings = images, folder, settings
+        self.base = load(settings.from_model) if settings.from_model else None  # to continue from
         home = folder.resolve()
         found = find_scenes([images], settings.combine) if settings.combine else find_files(images)
         with suppress(InputError):  # there are no strokes yet
@@ -80,8 +82,9 @@ class Scribbles:
     def stored(self, image: int) -> StoredImage:
         """Open an image by its number, once."""
         if image not in self._stored:
-            path = self.images[image].path
-            self._stored[image] = open_stored(path, overrides=self.settings.overrides)
+            overrides = self.settings.overrides
+            overrides = self.base.overrides_for(overrides) if self.base else overrides
+            self._stored[image] = open_stored(self.images[image].path, overrides=overrides)
         return self._stored[image]
 
     @property
@@ -95,6 +98,8 @@ class Scribbles:
         inventory = self._reader.inventory(self.options)
         meaning = Interpretation(inventory, self.options)
         brushes = meaning.brushes(earlier)
+        if self.base:
+            brushes = brushes.inheriting(self.base.classes, earlier, not inventory.sources)
         decoded = {}
         for source in (each for each in inventory.sources if each.image is not None):
             numbers, known = meaning.numbers(source, brushes), self._decoded.get(source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -18,7 +19,7 @@ from hmfseg.paint.background_trainer import BackgroundTrainer, Level
 from hmfseg.paint.brushes import Brushes
 from hmfseg.paint.editor import Editor
 from hmfseg.paint.painting import Painting
-from hmfseg.paint.saver import Saver, check_model_output
+from hmfseg.paint.saver import Saver, check_model_output, kept_apart
 from hmfseg.paint.scribbles import Scribbles
 from hmfseg.paint.stack import opening_plane, stack_axes
 from hmfseg.paint.strokes import ACCEPTED
@@ -30,6 +31,7 @@ from hmfseg.windows import Window
 
 _PAUSE = 1.0  # seconds without a stroke, after which a quick model is trained
 _STATUS = {
+    Level.BASE: "These are the labels of the model that you continue from.",
     Level.PREVIEW: "These labels are a rough preview.",
     Level.QUICK: "These are a quick model's labels. Saving trains the full model.",
     Level.FULL: "These are the full model's labels.",
@@ -56,6 +58,7 @@ class Session:
         first: Sequence[str | PathLike[str]] = (),
         pause: float | None = _PAUSE,
         effort: Effort = "normal",
+        from_model: str | PathLike[str] | None = None,
         features: str | PathLike[str] | None = None,
         distil: bool = False,
         unlabelled: int | str | None = None,
@@ -69,8 +72,13 @@ class Session:
         seed: int = 0,
         jobs: int | None = None,
     ) -> None:
+        self.output, self._cleanup = Path(output), ExitStack()
+        if from_model is not None:
+            kept = kept_apart(Path(from_model), self.output, overwrite)
+            from_model = self._cleanup.enter_context(kept)
         settings = TrainSettings(
             effort=effort,
+            from_model=from_model,
             features=features,
             distil=distil,
             unlabelled=unlabelled,
@@ -84,7 +92,6 @@ class Session:
             seed=seed,
             jobs=jobs,
         )
-        self.output = Path(output)
         check_model_output(self.output, [Path(images), Path(scribbles)], overwrite)
         self.on_change: Callable[[], None] = lambda: None
         self.on_progress: Progress = no_progress
@@ -114,6 +121,7 @@ class Session:
                 self._trainer.wait(only_saving=True)
         finally:
             self._trainer.close()
+            self._cleanup.close()
 
     def wait(self) -> None:
         """Wait until all work in the background is done."""
@@ -219,7 +227,7 @@ class Session:
             found.append(f"No strokes yet, so not in the model: {', '.join(idle)}.")
         if count := len(self.suspects()):
             found.append(f"Strokes that disagree with the rest, in yellow boxes: {count}. Press C.")
-        if fitted := self._trainer.fitted:
+        if (fitted := self._trainer.fitted) and fitted.level > Level.BASE:
             found += (f"Warning: {each}" for each in fitted.model.training.warnings)
         return list(
             dict.fromkeys([*found, *self.scribbles.problems, *self.scribbles.merged.values()])

@@ -107,6 +107,12 @@ class Preview:
         """Return the share of the labelled pixels that are unlike the training images."""
         return np.count_nonzero(self.unfamiliar) / max(np.count_nonzero(self.numbers), 1)
 
+    def object_count(self) -> int | None:
+        """Count the objects, or return None if the model finds only classes."""
+        if self.objects is None:
+            return None
+        return int(np.count_nonzero(np.bincount(self.objects.ravel())[1:]))
+
     def shares(self) -> dict[int, float]:
         """Return each brush number's share of the labelled pixels."""
         counts = np.bincount(self.numbers.ravel())[1:]
@@ -150,7 +156,7 @@ class Preview:
         if not self.model.objects:
             return None
         decoder = self.model.decoder(self.canvas.plane.stored)
-        if decoder.is_volume:
-            flat = decoder.on_grid(None, *decoder.spacing[1:])
+        if self.model.sees_volumes and self.canvas.plane.stored.header.planes > 1:
+            flat = decoder.on_grid(1, *decoder.spacing[1:])
             decoder = replace(flat, least_size=decoder.least_size ** (2 / 3))
         return decoder.decode_array(self.height[None])[0]

@@ -42,9 +42,12 @@ class Starter(widgets.QWidget):
         self.images = FileEdit(mode="d", label="Images")
         self.scribbles = FileEdit(mode="d", label="Scribbles")
         self.output = FileEdit(mode="w", label="Model", filter="*.hmf")
+        self.base = FileEdit(mode="r", label="From model", filter="*.hmf", tooltip="Optional")
         self.start = PushButton(text="Start painting")
         self.start.clicked.connect(self._start)
-        self.form = Container(widgets=[self.images, self.scribbles, self.output, self.start])
+        self.form = Container(
+            widgets=[self.images, self.scribbles, self.output, self.base, self.start]
+        )
         self.message = widgets.QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         layout = widgets.QVBoxLayout(self)
         layout.addWidget(self.form.native)
@@ -56,7 +59,8 @@ class Starter(widgets.QWidget):
             self.message.setText("Choose the images, a folder for the strokes, and a model file.")
             return
         try:
-            session = Session(*paths)
+            base = self.base.value
+            session = Session(*paths, from_model=None if base == Path() else base)
         except (HmfsegError, OSError) as error:
             self.message.setText(str(error))
             return

@@ -46,7 +46,7 @@ def test_a_wrong_stroke_and_one_that_spills_are_marked_until_they_are_mended():
     write_stripes("a.png", "b.png")
     with open_session(effort="quick") as session:
         paint_well(session)
-        draw(session, 1, wrong := np.s_[20:36, 88:91])
+        draw(session, 1, wrong := np.s_[10:46, 88:91])
         session.open(0)
         draw(session, 2, np.s_[58:61, 24:54])  # 8 columns too far left
         with pytest.warns(hmfseg.TrainingWarning):
@@ -56,7 +56,7 @@ def test_a_wrong_stroke_and_one_that_spills_are_marked_until_they_are_mended():
             "a.png: a stroke of class 2, 92% down and 29% across, seems to cross into class 1",
         ]
         first, second = session.suspects()
-        assert (first.image, first.window) == (1, Window(15, 83, 41, 96))
+        assert (first.image, first.window) == (1, Window(5, 83, 51, 96))
         assert (second.image, second.window.left) == (0, 19)
         assert "yellow boxes: 2" in session.messages()[0]
         draw(session, 0, np.s_[58:61, 24:33])

@@ -207,7 +207,7 @@ def test_a_wrong_stroke_and_an_unfamiliar_image_are_plain_to_see(hand_on):
     save("images/c.png", np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8))
     with open_session() as session:
         paint_well(session)
-        draw(session, 1, np.s_[20:36, 88:91])
+        draw(session, 1, np.s_[10:46, 88:91])
     hand = hand_on(pause=0.2)
     banner, warnings = hand.viewer.canvas.overlays.text, hand.dock.layers.overlays.warnings
     until(hand.dock.check.isEnabled)
@@ -215,7 +215,7 @@ def test_a_wrong_stroke_and_an_unfamiliar_image_are_plain_to_see(hand_on):
     hand.key("c")
     assert hand.session.image == 1
     assert hand.viewer.scene.camera.center[-2:] == pytest.approx((28, 89.5))
-    assert (warnings.data[15, 88], banner.visible) == (2, False)
+    assert (warnings.data[5, 88], banner.visible) == (2, False)
     hand.key("n")
     until(lambda: hand.session.image == 2)
     hand.settle()

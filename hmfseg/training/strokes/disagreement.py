@@ -18,39 +18,42 @@ from hmfseg.training.strokes.validation import Tested
 from hmfseg.training.suspects import Suspect
 from hmfseg.windows import Window
 
-_FEWEST = 8  # tested pixels, that can speak against a stroke
-# A mistaken stroke: this share of it lies so far along the way from its class to the other one,
-_MISTAKEN, _ALONG = 0.6, 0.75
-_CONFUSED = 0.06, 0.1  # while at most this much of its class, and of the other, is confused.
-# A spill: this share of a stroke is so many of its class's deviations from the stroke's colour.
-_SPILLED, _DEVIATIONS = 0.05, 3
-_CHANCE = 0.04  # of the strokes; up to 3% of correct ones seem to spill, so fewer are let pass
+# Each threshold trades faults that are found against correct strokes that are named.
+_OVERLAP = 0.15  # of two classes' other strokes past halfway, under which they are told apart
+_NEAR = 0.3  # of the way between two such classes, within which a pixel is like that end
+_MISTAKEN = 100, 0.9  # the pixels of a mistaken stroke, and their share that is given another class
+_LONG_SPILL = 80, 0.2  # its pixels, and the share of its stroke that is like the stroke's own class
+_SHARP_SPILL = 8, 0.05  # its pixels, and their share of its stroke
+_DEVIATIONS = 3  # of its class, by which a sharp spill's colour differs from its stroke's
+_CHANCE = 0.04  # of the strokes; so many correct ones may seem to have a sharp spill
 
 
 def find_suspects(crops: CropSampler, tested: Tested) -> list[Suspect]:
-    """Return the strokes that look like another class, and then those that cross a border."""
+    """Return the strokes that look like another class, or that cross a border."""
     strokes, colours = _describe(crops, tested.places)
     members = np.split(np.argsort(strokes, kind="stable"), np.cumsum(np.bincount(strokes))[:-1])
     members = [own for own in members if len(own)]
     found = tested.logits.argmax(axis=1)
     is_odd, is_like_found = _outlying_colours(tested, found, members, colours)
-    mistaken, spills = [], []
-    for own in (each for each in members if len(each) >= _FEWEST):
+    plain, sharp = [], []
+    for own in members:
         is_wrong, odd = found[own] != tested.truth[own], is_odd[own]
-        if not is_wrong.any():
+        if len(own) < _SHARP_SPILL[0] or not is_wrong.any():
             continue
-        other = int(np.bincount(found[own[is_wrong]]).argmax())
         spilled = own[odd & is_wrong & is_like_found[own]]
-        if is_wrong.mean() > _MISTAKEN and _is_mistaken(tested, own, other):
-            mistaken.append(_suspect(crops.patches, tested, own, other, False))
+        if fault := _plain_fault(tested, own, is_wrong, _commonest(found[own[is_wrong]])):
+            plain.append(_suspect(crops.patches, tested, *fault))
         elif (
-            odd.sum() >= max(_FEWEST, _SPILLED * len(own))
+            odd.sum() >= max(_SHARP_SPILL[0], _SHARP_SPILL[1] * len(own))
             and 2 * len(spilled) >= odd.sum()
             and 2 * np.sum(is_wrong & ~odd) <= np.sum(~odd)
         ):
-            other = int(np.bincount(found[spilled]).argmax())
-            spills.append(_suspect(crops.patches, tested, spilled, other, True))
-    return mistaken + spills * (len(spills) > _CHANCE * len(members))
+            sharp.append(_suspect(crops.patches, tested, spilled, _commonest(found[spilled]), True))
+    return plain + sharp * (len(sharp) > _CHANCE * len(members))
+
+
+def _commonest(labels: Indices) -> int:
+    return int(np.bincount(labels).argmax())
 
 
 def _describe(crops: CropSampler, places: Indices) -> tuple[Indices, Floats]:
@@ -97,18 +100,31 @@ def _by_patch(tested: Tested) -> Iterator[Indices]:
     return (np.flatnonzero(patches == number) for number in np.unique(patches))
 
 
-def _is_mistaken(tested: Tested, own: Indices, other: int) -> bool:
-    """Tell whether a stroke looks like a class that is otherwise not confused with its own."""
+def _plain_fault(
+    tested: Tested, own: Indices, is_wrong: Bools, other: int
+) -> tuple[Indices, int, bool] | None:
+    """Find much of a stroke that looks like a class which is otherwise told from its own.
+
+    Return those pixels, that class, and whether they are only a part of the stroke.
+    """
     label = tested.truth[own[0]]
     lead, is_fellow = tested.logits[:, other] - tested.logits[:, label], tested.truth == label
     is_fellow[own] = False
     fellows, others = lead[is_fellow], lead[tested.truth == other]
     if not (len(fellows) and len(others)):
-        return False
-    if np.mean(fellows > 0) > _CONFUSED[0] or np.mean(others < 0) > _CONFUSED[1]:
-        return False
-    least = max((1 - _ALONG) * np.median(fellows) + _ALONG * np.median(others), 0)
-    return bool(np.mean(lead[own] > least) > _MISTAKEN)
+        return None
+    # Halfway stands in for the model's own threshold, which the faulty stroke has moved.
+    low, high = np.median(fellows), np.median(others)
+    if np.mean(fellows >= (low + high) / 2) + np.mean(others <= (low + high) / 2) >= _OVERLAP:
+        return None
+    along, weights = (lead[own] - low) / (high - low), tested.weights[own]
+    is_large = weights.sum() >= _MISTAKEN[0]
+    if is_large and is_wrong.mean() > _MISTAKEN[1] and np.median(along) > 1 - _NEAR:
+        return own, other, False
+    beyond = is_wrong & (along > 0.5)
+    if weights[beyond].sum() >= _LONG_SPILL[0] and np.mean(along < _NEAR) >= _LONG_SPILL[1]:
+        return own[beyond], other, True
+    return None
 
 
 def _suspect(
