@@ -57,6 +57,7 @@ def paint_command(
     # A page cannot show control characters as they are.
     usable = [i for i in images if not math.isnan(i.uncertainty) and _can_be_shown(i.path)]
     marked = [image for image in usable[_MOST_OPENED:] if image.is_marked]
+    marked.sort(key=lambda image: not image.outliers)  # the first few hold unfamiliar ones already
     opened = [image.path for image in (*usable[:_MOST_OPENED], *marked[:_MOST_OPENED])]
     if not opened:
         return None

@@ -64,7 +64,7 @@ def write_review_page(
     }
     body = [headline(figures), *_failures(failures)]
     if command:
-        advice = "To correct the first and the marked images, run this where segment ran:"
+        advice = "To correct the first few images and marked ones, run this where segment ran:"
         body += [tag("p", advice), tag("pre", command)]
     if images:
         key = tag("p", *map(swatch, classes.names, classes.colours), class_="key")

@@ -27,7 +27,7 @@ _SHAPEFILE_PARTS = ".dbf", ".DBF", ".prj", ".PRJ"  # its classes and its coordin
 
 def training_files(training_set: TrainingSet, settings: TrainSettings) -> list[TrainingFile]:
     """Identify the images that have labels, their labels, and any model that training continues."""
-    combine, earlier = settings.combine, getattr(settings, "from_model", None)
+    combine, earlier = settings.combine, settings.from_model
     images = _sources(training_set.images, combine)
     labels = _sources(training_set.labels, combine if combine == "planes" else None)
     models = [Path(earlier)] if isinstance(earlier, str | os.PathLike) else []

@@ -116,3 +116,10 @@ def test_a_warning_keeps_no_folder(tmp_path):
     with pytest.warns(hmfseg.TrainingWarning, match="secret"):
         model = hmfseg.train(tmp_path / "images", tmp_path / "masks", states=2, unlabelled="none")
     assert model.describe()["training"]["warnings"][0].startswith("3.png: ")
+
+
+def test_the_model_that_is_continued_is_named_with_its_digest(tmp_path):
+    hmfseg.train(image(0), MASK, states=2).save(first := tmp_path / "first.hmf")
+    model = hmfseg.train(image(1), MASK, from_model=first)
+    assert files_of(model)[-1] == ("model", "first.hmf", sha256(first))
+    assert model.describe()["training"]["options"]["from_model"] == "first.hmf"
