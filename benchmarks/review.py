@@ -22,9 +22,10 @@ COLUMNS = "set", "images", "uncertainty", "each seed", "mean confidence", "each 
 
 
 def unpainted(problem: Problem) -> list[Pair]:
-    """List the training images that have no strokes, each with its whole mask."""
+    """List the training images that have a whole mask but no strokes."""
     masks = problem.train[0][1].parent.with_name("masks")
-    return [(image, masks / f"{image.stem}.png") for image in problem.unlabelled]
+    each = ((image, masks / f"{image.stem}.png") for image in problem.unlabelled)
+    return [pair for pair in each if pair[1].exists()]
 
 
 def measures(model: Pipeline, pair: Pair) -> list[float]:
@@ -74,7 +75,7 @@ def main(data: Path, names: tuple[str, ...], effort: str, seeds: int, models: Pa
                 model = load(file)
             by_seed.append(np.array([measures(model, pair) for pair in pairs]))
         rows.append(row(name, by_seed))
-        if len(problem.test) >= FEWEST:
+        if others and len(problem.test) >= FEWEST:
             rows.append(row(f"{name}, test images", [found[len(others) :] for found in by_seed]))
     click.echo("Spearman's correlation with each image's share of wrong pixels.")
     click.echo(f"The cost is in units of segmenting.\n{table(COLUMNS, rows, '<')}")

@@ -15,6 +15,7 @@ from scipy.ndimage import label
 
 import hmfseg
 from hmfseg.batch import review, thumbnails
+from hmfseg.cli.paint import paint
 from hmfseg.windows import Window
 from tests.batch import discs
 from tests.cli.scenes import COLOURS, error_of, read, run, run_json, save, scene, write_images
@@ -71,6 +72,7 @@ def test_the_page_ranks_and_marks_the_images_and_keeps_names_as_text():
     assert words == shlex.split(found["paint_command"])
     assert words[:8] == ["hmfseg", "paint", "in", "scribbles", "-o", "m-2.hmf", "--from", "m.hmf"]
     assert words[9::2] == [f"in/{name}" for name in (*names[:6], "plain.png")]
+    assert paint.make_context("paint", words[2:]).params["from_model"] == Path("m.hmf")
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])
