@@ -53,6 +53,7 @@ nav:
       - docs/volume-files.md
       - docs/large-images.md
       - docs/maps.md
+      - docs/review.md
       - docs/evaluating.md
       - docs/measuring.md
       - docs/zones.md

@@ -18,12 +18,14 @@ from hmfseg.batch.min_area import MinArea
 from hmfseg.batch.second_pass import SecondPass
 from hmfseg.classes import Classes
 from hmfseg.errors import ArgumentError, InputError, UnfamiliarWarning
+from hmfseg.io.images.planes import ImageFile
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.named_axes import axes_of, has_named_axes, open_named
 from hmfseg.io.opening import open_stored
 from hmfseg.model import pipeline
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.model.inputs import open_input
+from hmfseg.model.uncertainty import uncertainty
 from hmfseg.units import Overrides
 
 
@@ -218,6 +220,48 @@ class Model:
         overrides = settings.ScoreSettings(**options).overrides
         stored = self._open(one_image(image, "image"), overrides)
         return float(self._pipeline.score(stored, jobs=jobs, **options))
+
+    @public
+    def uncertainty(
+        self,
+        image: Image,
+        *,
+        channels: settings.Channels | None = None,
+        pixel_size: str | None = None,
+        nodata: float | str | None = None,
+        combine: settings.Combination | None = None,
+    ) -> float:
+        """Measure how much of an image may be labelled wrongly, as `segment --report` does.
+
+        Parameters
+        ----------
+        image : path or array
+            As for `segment`.
+        channels : str, int or list, optional
+            As for `segment`.
+        pixel_size : str, optional
+            As for `segment`.
+        nodata : float or "none", optional
+            As for `segment`.
+        combine : {"bands", "dates", "mosaic", "planes"}, optional
+            As for `segment`.
+
+        Returns
+        -------
+        float
+            The share of the pixels that are unfamiliar, or whose class changes with the image's
+            scale. It is NaN if the image has no data.
+
+        Examples
+        --------
+        >>> model.uncertainty(image) < model.uncertainty(image[::8, ::8].repeat(3, axis=0))
+        True
+        """
+        options = options_of(settings.InputSettings, locals())
+        chosen = settings.SegmentSettings(**options)
+        self._pipeline.check(chosen)
+        with ImageFile(self._open(one_image(image, "image"), chosen.overrides)) as file:
+            return uncertainty(self._pipeline, file)
 
     @public
     def save(self, path: FilePath, overwrite: bool = True) -> None:

@@ -32,7 +32,12 @@ COMMANDS = {
     "evaluate": (hmfseg.evaluate, settings.MaskSettings, {"html", "images"}, set()),
     "measure": (hmfseg.measure, settings.MeasureSettings, {"vectors"}, set()),
 }
-METHODS = [hmfseg.Model.save, hmfseg.Model.describe, hmfseg.Segmentation.save]
+METHODS = [
+    hmfseg.Model.save,
+    hmfseg.Model.describe,
+    hmfseg.Model.uncertainty,
+    hmfseg.Segmentation.save,
+]
 FUNCTIONS = [*(row[0] for row in COMMANDS.values()), *METHODS, hmfseg.load]
 FUNCTIONS += [hmfseg.Sample.save, hmfseg.Segmentation.to_xarray]
 
@@ -76,7 +81,7 @@ def test_the_classes_show_only_what_is_documented():
     def shown(cls):
         return {name for name in dir(cls) if not name.startswith("_")}
 
-    assert shown(hmfseg.Model) == {"classes", "describe", "save", "score", "segment"}
+    assert shown(hmfseg.Model) == {"classes", "describe", "save", "score", "segment", "uncertainty"}
     attributes = re.findall(r"^(\w+) : ", inspect.getdoc(hmfseg.Segmentation), re.M)
     assert shown(hmfseg.Segmentation) == {*attributes, "save", "to_xarray"}
     assert all(getattr(hmfseg, name).__name__ == name for name in hmfseg.__all__)
