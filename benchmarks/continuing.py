@@ -2,13 +2,15 @@
 
     python -m benchmarks.continuing DATA [--models FOLDER] [--effort quick] [CASE ...]
 
-The source model learns from a set's masks. It is continued on one training image, and both models
-are scored on the test split. `--models` keeps the source models, and may hold others, as SET.hmf.
+The source model learns from a set's masks. It is continued on changed copies of the training
+images, of which one has strokes, and both models are scored on the test split. `--models` keeps the
+source models, and may hold others, as SET.hmf.
 """
 
 import argparse
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +62,14 @@ def run(folder: Path, source: Path, change: str, effort: str) -> str:
     ]
     strokes, stem = max(painted, key=lambda pair: len(np.unique(pair[0])))
     image, old = changed(read(train / "images", stem), change), hmfseg.load(source)
-    start = time.process_time()
-    new = hmfseg.train(image, strokes, from_model=old, unlabelled=255, effort=effort, jobs=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in train.glob("images/*"):
+            values = changed(read(path.parent, path.stem), change)
+            Image.fromarray(values).save(f"{scratch}/{path.stem}.png", compress_level=1)
+        (labels := Path(scratch, ".strokes")).mkdir()
+        Image.fromarray(strokes).save(labels / f"{stem}.png")
+        start = time.process_time()
+        new = hmfseg.train(scratch, labels, from_model=old, unlabelled=255, effort=effort, jobs=1)
     seconds = time.process_time() - start
     right = np.mean((new.segment(image).labels == strokes)[strokes != 255])
     scores = (
@@ -77,6 +85,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--models", type=Path)
     parser.add_argument("--effort", default="normal")
+    warnings.simplefilter("ignore", hmfseg.UnfamiliarWarning)
     chosen = parser.parse_intermixed_args()
     print("| set | new images | new kind | old kind | strokes right | CPU-seconds |")
     print("|---" * 6 + "|")

@@ -10,7 +10,6 @@ from hmfseg.io.training_data.examples import TrainingSet
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import TrainSettings
 from hmfseg.training import label_kind
-from hmfseg.training.accepted import painted_only
 from hmfseg.training.continuing.fine_tuning import STUDENT
 from hmfseg.training.continuing.lessons import Lessons
 from hmfseg.training.continuing.source import SourceModel
@@ -37,7 +36,7 @@ def distil(
     _check_shown(source, patches, everything)
     if label_kind.suits_unet(everything, True):
         taught = [replace(patch, accepted=None) for patch in patches]
-        strokes = CropSampler(painted_only(lessons.given) or lessons.given, classes, colours)
+        strokes = CropSampler(lessons.strokes(classes) or lessons.given, classes, colours)
         fit = fit_student(PseudoLabels(taught, lessons.confidence), strokes, settings, job, STUDENT)
         segmenter = fit.segmenter(np.arange(classes))
     else:

@@ -12,21 +12,26 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.model.familiarity import Familiarity, Whitener
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.pixels import Pixels, full_scale, stored_as
 from hmfseg.settings import SegmentSettings
+from hmfseg.stages.features.block_sample import BLOCK, BlockSample
 from hmfseg.threads import check_cancelled
 from hmfseg.training.patches import Patch, labels_of
+from hmfseg.training.volumes import without_neighbours
 from hmfseg.windows import Tile, Window, cut_tiles
 
 _SAMPLED = 4096  # pixels of a patch
 _SIDE, _MARGIN = 384, 48  # of a window that the search labels
 _FLOOR = 0.02  # added to a probability, so that a few wrong labels do not steer the search
-_PENALTIES = 0.05, 0.025, 0.05  # for each unit of log gain, offset and blur
+# Each unit of log gain, offset and blur adds this share to the loss, and to `_LEAST_LOSS`.
+# Strokes that lie only on mistakes gain a little from any large change, which must not pay.
+_PENALTIES, _LEAST_LOSS = (0.12, 0.06, 0.12), 0.15
+_DENOISING = 1.2  # the blur at one start of the search
+_MATCHING = 0.08  # the penalty for starting from the usual mean and spread, in place of none
+_FAR = 2  # usual spreads; a file whose mean is further off is not typical, whatever its texture
 _STEPS, _MOST_MOVES = (0.6, 0.3), 3
-_CLEAR_GAIN = (
-    0.1  # in the mean cross-entropy; below it, an image is of the kind that the model knows
-)
 _SETTINGS = SegmentSettings(probabilities=True, rule="closest")
 
 
@@ -74,6 +79,29 @@ class Adjustment:
         return Pixels(stored_as(values * full_scale(dtype), dtype), pixels.valid)
 
 
+def is_typical(familiarity: Familiarity | None, usual: Moments, patches: Sequence[Patch]) -> bool:
+    """Tell whether a file is like the model's training images, in the very exposure that it has.
+
+    Such a file needs no adjustment, though labels that lie on mistakes would favour some.
+    """
+    parts, channels = [], len(usual.mean)
+    if abs(Moments.of([patch.pixels for patch in patches], channels).towards(usual)[1]) > _FAR:
+        return False
+    for patch in patches:
+        plane = without_neighbours(patch, channels).pixels
+        if min(plane.shape) >= BLOCK:
+            features, usable = BlockSample.of(plane, 2 * BLOCK)
+            parts.append(features[usable])
+    if not (familiarity and sum(map(len, parts))):
+        return False
+    features = np.concatenate(parts)
+    regions = np.zeros(len(features), np.intp)
+    return any(
+        each.scores(Whitener(each.emission).residuals(features)[0], regions, 1)[0] < each.limit
+        for each in (familiarity, *familiarity.earlier)
+    )
+
+
 def fit_adjustment(
     teacher: Segmenter,
     usual: Moments,
@@ -96,8 +124,14 @@ def fit_adjustment(
     image = Moments.of([patch.pixels for patch in patches], len(usual.mean))
     start, members = Adjustment(image, usual, np.zeros(3)), np.eye(classes, dtype="f")[owners]
 
+    matched = image.towards(usual)
+    # Flat or harshly sharpened images make any model unsure, which pays where it was wrong.
+    lowest = np.array([min(matched[0], 0) - _STEPS[0], -np.inf, -_STEPS[0]])
+
     def loss(numbers: Floats) -> float:
         check_cancelled()
+        if (numbers < lowest - 1e-6).any():
+            return np.inf
         found = []
         for own, labels in windows:
             adjusted = replace(start, numbers=numbers).apply(own)
@@ -106,14 +140,16 @@ def fit_adjustment(
             found.append(result.probabilities[labels < classes] @ members)
         chances = np.concatenate(found)[np.arange(len(truth)), truth]
         mean = np.average(-np.log(chances + _FLOOR), weights=1 / counts[truth])
-        return float(mean + np.abs(numbers) @ _PENALTIES)
+        from_matched = np.abs(numbers - [*matched, 0]) @ _PENALTIES + _MATCHING
+        return float(mean + (mean + _LEAST_LOSS) * min(np.abs(numbers) @ _PENALTIES, from_matched))
 
-    if (plain := loss(start.numbers)) < _CLEAR_GAIN:
+    if (plain := loss(start.numbers)) < _LEAST_LOSS:
         return None
-    matched = np.append(image.towards(usual), 0)
-    least, best = min((plain, start.numbers), (loss(matched), matched), key=lambda pair: pair[0])
+    starts = [np.append(matched, blur) for blur in (0, _DENOISING)]
+    tried = [(plain, start.numbers), *((loss(each), each) for each in starts)]
+    least, best = min(tried, key=lambda pair: pair[0])
     least, best = _descend(loss, least, best)
-    return replace(start, numbers=best) if least < plain - _CLEAR_GAIN else None
+    return replace(start, numbers=best) if least < plain else None
 
 
 def _descend(loss: Callable[[Floats], float], least: float, best: Floats) -> tuple[float, Floats]:

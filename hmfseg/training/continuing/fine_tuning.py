@@ -17,7 +17,6 @@ from hmfseg.stages.emissions.unet import UNetEmission
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.stages.priors.borders import BorderPrior
 from hmfseg.stages.refiners.subpixel import Subpixel
-from hmfseg.training.accepted import painted_only
 from hmfseg.training.continuing.lessons import Lessons
 from hmfseg.training.continuing.source import SourceModel
 from hmfseg.training.crops import CropSampler
@@ -28,11 +27,11 @@ from hmfseg.training.unet.crops import DenseCrop, DenseCrops
 from hmfseg.training.unet.network import Network, NetworkFit
 from hmfseg.training.unet.validation import segmenter_of
 
-STUDENT = replace(CONFIG, strokes=0.25, stroke_weight=0.3, most_weight=100)
+STUDENT = replace(CONFIG, strokes=0.25, stroke_weight=0.3, most_weight=300)
 _CONFIG = replace(
-    STUDENT, learning_rate=0.0005, brief=0, weight_decay=0, balance=0, alone=0, replayed=0.8
+    STUDENT, learning_rate=0.0007, brief=0, weight_decay=0, balance=0, alone=0, replayed=0.8
 )
-_WORK = 70e6  # pixels of crops, which make about 400 steps
+_WORK = 60e6  # pixels of crops, which make about 340 steps
 _MASK_WORK = 0.3  # of what masks would get without an earlier model, if that is more
 _FOR_NEW_CLASSES = 4  # times the learning rate, since their logits have further to go
 
@@ -49,7 +48,7 @@ def fine_tune(
     layer = refiner.layer / np.float32(prior.inverse_temperature)
     frozen = Network(replace(features, colours=source.colours), emission, Subpixel(layer))
     sampler = partial(CropSampler, classes=len(source.owners), colours=source.colours)
-    painted, config, work = painted_only(lessons.given), _CONFIG, _WORK
+    painted, config, work = lessons.strokes(len(source.owners)), _CONFIG, _WORK
     if painted and are_masks(painted):
         work = max(work, _MASK_WORK * work_for(painted))
     if len(source.owners) > emission.classes:
@@ -73,7 +72,8 @@ def _with_new_states(network: Network, lessons: Lessons, states: int) -> Network
     order += lessons.mistaken_for[known:states].tolist()
     emission = emission.renumbered(np.array(order))
     emission.head[-1, known:] -= 1
-    return Network(features, emission, refiner.renumbered(np.array(order)))
+    by_state = refiner.layer.reshape(len(refiner.layer), known, -1)
+    return Network(features, emission, Subpixel(by_state[:, order].reshape(len(by_state), -1)))
 
 
 def _replayed(frozen: Network, crops: DenseCrops, random: np.random.Generator) -> DenseCrop:

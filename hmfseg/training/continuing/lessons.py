@@ -9,23 +9,26 @@ import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Indices
 from hmfseg.metrics import confusion
-from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.pixels import Pixels
 from hmfseg.settings import SegmentSettings
 from hmfseg.threads import ordered_map
+from hmfseg.training.accepted import painted_only
 from hmfseg.training.continuing.corrections import Lookalikes
 from hmfseg.training.continuing.exposure import (
     Adjustment,
     Moments,
     fit_adjustment,
+    is_typical,
     nearest_adjustment,
 )
 from hmfseg.training.continuing.source import SourceModel
 from hmfseg.training.job import FitJob
-from hmfseg.training.patches import Patch, labels_of
+from hmfseg.training.label_kind import are_masks
+from hmfseg.training.patches import UNIT_WEIGHT, Patch, class_counts, labels_of
 from hmfseg.windows import Tile
 
 _SEARCHED = 1_500_000  # pixels, of all files together
+_STROKE_WEIGHTS = 0.5, 6  # the least and the most, of one class against the others
 
 
 class _Taught(NamedTuple):
@@ -46,6 +49,17 @@ class Lessons:
     adjusted_files: int
     mistaken_for: Indices  # for each state, the teacher's commonest under the user's labels of it
 
+    def strokes(self, states: int) -> list[Patch]:
+        """Return the labels that were not accepted from a model, with more weight on rare ones."""
+        painted = painted_only(self.given)
+        counts = class_counts(painted, states).sum(axis=0)
+        if not painted or are_masks(painted):
+            return painted
+        weights = counts[counts > 0].mean() / np.maximum(counts, 1)
+        table = np.zeros(UNLABELLED + 1, np.uint8)
+        table[:states] = UNIT_WEIGHT * np.clip(weights, *_STROKE_WEIGHTS)
+        return [replace(patch, weights=table[labels_of(patch)]) for patch in painted]
+
 
 def prepare_lessons(
     source: SourceModel,
@@ -54,7 +68,7 @@ def prepare_lessons(
     banded: Sequence[Patch] | None,
     job: FitJob,
 ) -> Lessons:
-    """Let the earlier model label the `painted` patches, and the `bare` ones that it knows.
+    """Let the earlier model label the `painted` patches and the `bare` ones.
 
     `banded` are the painted patches with their depth bands, if their labels number objects.
     """
@@ -69,7 +83,7 @@ def prepare_lessons(
     work = ordered_map(lambda one: _teach(source, one, adjustments[one.file]), patches, job.jobs)
     for number, one in enumerate(work, 1):
         job.progress("Labelling images with the earlier model", number, len(patches))
-        taught += [one] if one else []
+        taught.append(one)
 
     owners = np.full(UNLABELLED + 1, UNLABELLED, np.uint8)
     owners[: len(source.owners)] = source.owners
@@ -115,6 +129,8 @@ def _adjustments(
     owners = source.owners[: source.plain.emission.classes]
 
     def fit(file: int) -> Adjustment | None:
+        if is_typical(source.model.familiarity, source.usual, files[file]):
+            return None
         share, random = _SEARCHED // max(len(files), 3), job.part(file).random()
         return fit_adjustment(source.plain, source.usual, files[file], owners, share, random)
 
@@ -125,13 +141,8 @@ def _adjustments(
     return found
 
 
-def _teach(source: SourceModel, patch: Patch, adjustment: Adjustment | None) -> _Taught | None:
-    """Label a patch. One with no labels of its own is left out if it is unfamiliar."""
+def _teach(source: SourceModel, patch: Patch, adjustment: Adjustment | None) -> _Taught:
     model, pixels = source.model, adjustment.apply(patch.pixels) if adjustment else patch.pixels
-    if patch.labels is None and model.familiarity:
-        plane = Pixels(np.ascontiguousarray(pixels.values[..., : model.channels]), pixels.valid)
-        if model.familiarity.unfamiliar(plane, patch.tile.image_shape).mean() > NAMED_SHARE:
-            return None
     found, _ = model.segmenter.segment(pixels, Tile.whole(pixels.shape), SegmentSettings())
     states, confidence = found.indices.astype(np.uint8), found.confidence
     if pixels.valid is not None:

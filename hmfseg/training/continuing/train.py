@@ -19,6 +19,7 @@ from hmfseg.io.training_data.known_classes import EarlierModel
 from hmfseg.io.training_data.reading import read_training_set, with_unmasked_images
 from hmfseg.limits import MAX_CLASSES
 from hmfseg.metrics import confusion
+from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
@@ -64,10 +65,12 @@ def continue_training(images: Any, masks: Any, settings: TrainSettings, job: Fit
         source = SourceModel(model, classes, painted, value_range)
         if len(source.owners) > MAX_CLASSES:
             raise LimitError("the labels add too many classes for a model of objects")
+        familiarity = widened_familiarity(model.familiarity, planes, len(classes), job.part(3))
         everything, bare = training_set, []
         if not source.has_unet:
             everything = with_unmasked_images(training_set, settings.overrides, job.random())
-            bare = _bare_patches(model, everything, painted, job)
+            checks = replace(model, value_range=value_range, familiarity=familiarity)
+            bare = _bare_patches(checks, everything, painted, job)
             read += provenance.unlabelled_files(training_set, settings)
         banded = _banded(source, training_set, painted) if settings.objects else None
         lessons = prepare_lessons(source, painted, bare, banded, job.part(1))
@@ -78,7 +81,6 @@ def continue_training(images: Any, masks: Any, settings: TrainSettings, job: Fit
         segmenter = with_probe_of(model.segmenter, segmenter, lessons.given, lessons.whole, job)
         if settings.trees:
             segmenter = replace(segmenter, prior=replace(segmenter.prior, trees=settings.trees))  # type: ignore[type-var]
-        familiarity = widened_familiarity(model.familiarity, planes, len(classes), job.part(3))
         lines = (*training_set.notes, *_unlearned(source, segmenter, painted, job))
     for line in lines:
         warnings.warn(line, TrainingWarning, stacklevel=5)  # the caller of hmfseg.train
@@ -149,7 +151,7 @@ def _patches(model: Pipeline, training_set: TrainingSet, job: FitJob) -> list[Pa
 def _bare_patches(
     model: Pipeline, everything: TrainingSet, painted: Sequence[Patch], job: FitJob
 ) -> list[Patch]:
-    """Sample what the painted patches do not cover, from the images that the model can read."""
+    """Sample what the painted patches do not cover, leaving out what is unfamiliar."""
     usable = []
     for _, group in groupby(everything.examples, lambda example: example.file):
         planes = [replace(example, labels=None, accepted=None) for example in group]
@@ -160,12 +162,15 @@ def _bare_patches(
     for patch in painted:
         covered.setdefault((patch.file, patch.plane), []).append(patch)
 
-    def is_bare(patch: Patch) -> bool:
+    def is_usable(patch: Patch) -> bool:
+        plane, check = without_neighbours(patch, model.channels).pixels, model.familiarity
+        if check and check.unfamiliar(plane, patch.tile.image_shape).mean() > NAMED_SHARE:
+            return False
         others = covered.get((patch.file, patch.plane), ())
         return not any(meet(patch.tile.core, other.tile.core) for other in others)
 
     patches = _patches(model, replace(everything, examples=usable), job) if usable else []
-    patches = list(filter(is_bare, patches))
+    patches = list(filter(is_usable, patches))
     return without_hot_pixels(patches, model.channels, 0)[0] if patches else []
 
 

@@ -151,8 +151,8 @@ class NetworkFit:
                 else:
                     crop = dense.draw(streams[shard], self._alone)
                 weights = self._weights.take(crop.labels)
-                if crop.weights is not None:
-                    weights *= crop.weights * np.float32(1 / UNIT_WEIGHT)
+            if crop.weights is not None:
+                weights *= crop.weights * np.float32(1 / UNIT_WEIGHT)
             return self._inputs(crop), crop.labels, weights
 
         # Drawing holds the GIL. Every other shard draws a crop ahead, so that threads take turns.
