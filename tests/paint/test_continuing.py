@@ -131,10 +131,14 @@ def discs(seed):
     return np.uint8(image.clip(0, 255)), objects
 
 
-def test_a_model_of_objects_shows_them_also_after_a_stroke():
+def write_model_of_discs():
     images, masks = map(list, zip(*map(discs, range(3)), strict=True))
     hmfseg.train(images, masks, objects=True, effort="quick", jobs=1).save("base.hmf")
     save("images/a.png", discs(4)[0])
+
+
+def test_a_model_of_objects_shows_them_also_after_a_stroke():
+    write_model_of_discs()
     with open_session(from_model="base.hmf") as session:
         session.wait()
         first = session.preview.objects

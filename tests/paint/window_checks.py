@@ -21,6 +21,7 @@ from hmfseg.paint.window import open_window
 from hmfseg.windows import Window
 from tests.cli.scenes import PROGRAM, messages, read, save, start
 from tests.paint.drawing import Trainings, draw, open_session, stripes, write_stripes
+from tests.paint.test_continuing import write_model_of_discs
 from tests.paint.test_warnings import paint_well
 from tests.volumes.balls import balls, save_stack
 
@@ -222,6 +223,19 @@ def test_a_wrong_stroke_and_an_unfamiliar_image_are_plain_to_see(hand_on):
     assert banner.visible
     assert banner.text.startswith("Unfamiliar image")
     assert np.mean(warnings.data == 1) > 0.05
+
+
+def test_it_continues_from_a_model_of_objects_and_counts_them(hand_on):
+    write_model_of_discs()
+    hand = hand_on(from_model="base.hmf")
+    hand.settle()
+    overlays = hand.dock.layers.overlays
+    assert hand.viewer.canvas.overlays.text.text == "12 objects"
+    assert hand.dock.classes.item(0, 1).text() == "background"
+    assert overlays.outlines.data[20, 16:23].any()  # where two discs touch
+    assert not overlays.outlines.data[20, 8:15].any()
+    hand.click(hand.dock.accept)
+    assert (hand.session.strokes() > ACCEPTED).all()
 
 
 def test_saving_shows_a_bar_and_takes_in_a_stroke(hand_on, monkeypatch):
