@@ -60,7 +60,7 @@ class Dock(widgets.QWidget):
             event.connect(self._on_camera)
         viewer.layers.events.removed.connect(self._on_removed)
         viewer.mouse_wheel_callbacks.append(self._on_wheel)
-        for key, action in {
+        keys: dict[str, Callable[[], object]] = {
             **{str((row + 1) % 10): partial(self.classes.choose, row) for row in range(10)},
             "H": self.layers.toggle_labels,
             "A": self._accept,
@@ -74,7 +74,8 @@ class Dock(widgets.QWidget):
             "Right": lambda: self._slide(1),
             "Shift-Left": lambda: self._slide(-1, painted=True),
             "Shift-Right": lambda: self._slide(1, painted=True),
-        }.items():
+        }
+        for key, action in keys.items():
             for owner in viewer, self.layers.strokes:
                 owner.bind_key(key, self._forward(action), overwrite=True)
         self.refresh()
@@ -198,6 +199,8 @@ class Dock(widgets.QWidget):
     def _refresh_status(self) -> None:
         session = self.session
         status, progress = session.status, session.progress
+        if self.layers.shows_mask:
+            status = f"An accepted mask covers the labels. Correct it with the fill, F. {status}"
         is_working = session.is_busy and not progress
         self.status.setText(f"{status} Working…".strip() if is_working else status)
         self.save.setEnabled(not progress)

@@ -42,6 +42,11 @@ class Layers:
         for event in self.strokes.events.paint, self.strokes.events.set_data:
             event.connect(lambda _: None if self._is_updating else on_edit())
 
+    @property
+    def shows_mask(self) -> bool:
+        """Whether the canvas has accepted labels."""
+        return self._mask is not None
+
     def update(self) -> None:
         """Show whatever has changed in the session."""
         session, self._is_updating = self.session, True

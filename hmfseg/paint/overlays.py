@@ -37,7 +37,7 @@ class Overlays:
         self.warnings = viewer.add_labels(blank, name="warnings", opacity=0.9)
         self.warnings.colormap = colormap({_RED: (255, 40, 40, 255), _YELLOW: (255, 255, 0, 255)})
         self._layers = self.confidence, self.labels, self.outlines, self.warnings
-        self._banner.update({"font_size": 13, "position": "top_center", "color": "white"})
+        self._banner.update({"font_size": 11, "position": "top_center", "color": "white"})
         self._banner.box = True
 
     def toggle(self) -> None:
@@ -84,7 +84,7 @@ class Overlays:
     def _write_banner(self, preview: Preview | None) -> None:
         share, lines = preview.unfamiliar_share() if preview else 0, []
         if share > NAMED_SHARE:
-            lines.append(f"Unfamiliar image: {share:.0%} is unlike the training images")
+            lines.append(f"Unfamiliar image: {share:.0%} is unlike training")
         if preview and (count := preview.object_count()) is not None:
             where = "" if preview.canvas.is_whole else " in the labelled part"
             lines.append(f"{count:,} object{'s' * (count != 1)}{where}")

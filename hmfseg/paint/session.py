@@ -207,9 +207,8 @@ class Session:
         def is_unchanged(place: Place) -> bool:
             assert trained
             old, new = (painting.on(place.image) for painting in (trained.painting, now))
-            return old is new or np.array_equal(
-                *(strokes.read(place.plane, place.window) for strokes in (old, new))
-            )
+            where = place.plane, place.window
+            return old is new or np.array_equal(old.read(*where), new.read(*where))
 
         return list(filter(is_unchanged, trained.suspects)) if trained else []
 

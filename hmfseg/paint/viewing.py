@@ -105,7 +105,7 @@ class Preview:
 
     def unfamiliar_share(self) -> float:
         """Return the share of the labelled pixels that are unlike the training images."""
-        return np.count_nonzero(self.unfamiliar) / max(np.count_nonzero(self.numbers), 1)
+        return float(np.count_nonzero(self.unfamiliar) / (np.count_nonzero(self.numbers) or 1))
 
     def object_count(self) -> int | None:
         """Count the objects, or return None if the model finds only classes."""

@@ -184,6 +184,7 @@ def test_keys_choose_classes_hide_the_labels_and_accept_them(hand_on):
     assert read("strokes/a.png").all()
     hand.settle()
     assert np.array_equal(screen(hand), bare)
+    assert dock.status.text().startswith("An accepted mask")
     hand.key("h")
     assert np.abs(screen(hand) - bare).mean() > changes.mean()
 
