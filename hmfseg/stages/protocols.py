@@ -9,7 +9,7 @@ defaults treat each plane alone, so only a stage that joins planes has to know o
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -177,10 +177,6 @@ class Prior(Stage, Protocol):
     def slab_margin(self) -> int:
         """The most planes that it also observes on each side of a slab."""
         return 0
-
-    def without_slab_margin(self) -> Self:
-        """Return a prior that observes no planes beside a slab, which is quicker and rougher."""
-        return self
 
     def check(self, settings: SegmentSettings) -> None:
         """Raise UsageError for settings that have no meaning on it."""

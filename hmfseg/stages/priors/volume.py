@@ -1,8 +1,8 @@
 """Dependency trees through a stack of planes: a block's parent may lie in the plane before."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,9 +108,6 @@ class VolumePrior(BorderPrior):
     @property
     def slab_margin(self) -> int:
         return self.overlap
-
-    def without_slab_margin(self) -> Self:
-        return replace(self, overlap=0)
 
     def slab_bytes_per_pixel(self, stride: int, states: int) -> float:
         return (20 * states + 48) / stride**2
