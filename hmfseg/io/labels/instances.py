@@ -83,6 +83,22 @@ def read_ids(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Ind
     return runs.expand(_ids(mask, runs))
 
 
+def read_narrow_ids(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Array:
+    """Return what `read_ids` does, but in the file's own type where that is quicker."""
+    numbers = _plain_numbers(mask, plane, window, cache)
+    return read_ids(mask, plane, window, cache) if numbers is None else numbers[..., 0]
+
+
+def _plain_numbers(mask: StoredImage, plane: int, window: Window, cache: Cache) -> Array | None:
+    """Read a window as it is stored, if it is one band of whole numbers with no gaps."""
+    is_whole = mask.dtype.kind in "iu" and mask.dtype.itemsize <= 4 and not mask.lossy
+    may_have_gaps = mask.nodata or mask.footprint or mask.transparent is not None
+    if mask.bands > 1 or may_have_gaps or not is_whole:
+        return None
+    numbers = mask.read(plane, window, cache)
+    return numbers if numbers.min() >= 0 else None
+
+
 def _ids(mask: StoredImage, runs: CodeRuns) -> Indices:
     ids = np.array(runs.codes)
     ids[ids == TRANSPARENT] = 0
@@ -113,6 +129,8 @@ def as_binary(mask: StoredImage, gaps: Mapping[int, int] | None = None) -> Store
     """
 
     def decode(plane: int, window: Window, cache: Cache) -> Array:
+        if not gaps and (numbers := _plain_numbers(mask, plane, window, cache)) is not None:
+            return (numbers > 0).view(np.int8)
         runs = read_runs(mask, plane, window, cache)
         codes = np.minimum(_ids(mask, runs), 1).astype(np.int8)
         for number, gap in (gaps or {}).items():
