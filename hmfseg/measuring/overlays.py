@@ -211,7 +211,8 @@ def _text(labels: Indices, window: Window, shape: Shape) -> Bools:
     places = labels[:, :2] - [window.top, window.left]
     is_near = (places > -_TEXT_MARGIN) & (places < np.add(window.shape, _TEXT_MARGIN))
     for row, column, number, pixels in labels[is_near.all(axis=1)].tolist():
-        dot = min(max(int(pixels**0.5) // _DOT_SIDE, 1), _LARGEST_DOT)
+        side = max(_DOT_SIDE, 8 * len(str(number)))  # so that it is half as wide as its object
+        dot = min(max(int(pixels**0.5) // side, 1), _LARGEST_DOT)
         dots = np.concatenate([_digit(digit, dot) for digit in str(number)], axis=1)[:, :-dot]
         if pixels >= dots.size:
             height, width = dots.shape

@@ -259,3 +259,9 @@ def test_a_3d_object_has_its_number_on_every_plane():
     assert white == [[0, dots, dots, dots, 0] for dots in (8, 10)]  # of the digits 1 and 3
     assert [row["thickness"] for row in rows()] == ["3", "3"]
     assert Path("out/a.geojson").read_text().count('"Feature"') == 12 + 4
+
+
+def test_a_long_number_stays_well_inside_its_object():
+    ids = np.pad(np.full((60, 60), 888), 10)
+    (picture,) = hmfseg.measure(ids, objects=True, overlay=True).overlays.values()
+    assert 0 < (picture == WHITE).all(axis=2).any(axis=0).sum() <= 30
