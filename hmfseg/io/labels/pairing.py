@@ -7,9 +7,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from hmfseg.errors import InputError
+from hmfseg.io.band_names import split_fields
 from hmfseg.io.bands import as_volumes
 from hmfseg.io.folders import FoundFile, PathLike, exported_from, find_images, is_folder, is_foreign
 from hmfseg.io.images.stored import reading
@@ -25,6 +27,7 @@ _COMMON_SUFFIXES = "_labels", "_label", "_mask", "_seg", "_gt", "_L"
 MASK_SUFFIXES = (*_TOOL_SUFFIXES, *_CELLPOSE_SUFFIXES, PAINTED_SUFFIX, *_COMMON_SUFFIXES)
 _FIRST_CHANNEL, _SECOND_CHANNEL = "_0000", "_0001"  # of nnU-Net, which has a file for each
 _IMAGE_SUFFIXES = "_leftimg8bit", "_img", _FIRST_CHANNEL  # of Cityscapes, Cellpose and nnU-Net
+_SAME_NAME = "the two must have the same name, apart from a suffix such as _mask"
 _CELLPOSE_EXTRAS = re.compile(r"(.+?)(_cp)?_(flows|dp|outlines|output)(_cp_masks)?")
 
 
@@ -101,15 +104,26 @@ def _without_cellpose_extras(files: list[FoundFile]) -> list[FoundFile]:
 def _cellpose_masks(files: list[FoundFile]) -> list[FoundFile]:
     """Keep only the masks of each folder in which Cellpose's lie beside their images."""
     files = _without_cellpose_extras(files)
+    shared = {found.path.parent for found in _masks_beside_images(files)}
+    return [found for found in files if found.path.parent not in shared or has_mask_suffix(found)]
+
+
+def without_cellpose_outputs(files: list[FoundFile]) -> list[FoundFile]:
+    """Drop the masks, flows and other files that Cellpose leaves beside its images."""
+    if not (masks := _masks_beside_images(files)):
+        return files
+    return [found for found in _without_cellpose_extras(files) if found not in masks]
+
+
+def _masks_beside_images(files: list[FoundFile]) -> set[FoundFile]:
     present = {(found.path.parent, _stem(found)) for found in files}
-    shared = {
-        found.path.parent
+    return {
+        found
         for found in files
         if _stem(found).endswith(_CELLPOSE_SUFFIXES)
         and any((found.path.parent, stem) in present for stem in _image_stems(found)[1:])
         and not map_metadata_of(found.path)
     }
-    return [found for found in files if found.path.parent not in shared or has_mask_suffix(found)]
 
 
 def is_one_mask(paths: PathLike | Sequence[PathLike], masks: list[FoundFile]) -> bool:
@@ -237,6 +251,7 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
             for stem in _bare_stems(image):
                 by_place.setdefault((_folded(image.relative.parent), stem), [image])
     noun = "label map" if are_labels else "image"
+    parted = cache(partial(_advice_by_stem, images))
 
     masks_of: dict[FoundFile, list[FoundFile]] = defaultdict(list)
     problems = []
@@ -261,7 +276,7 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
             both = f"{fits[0].path} and {fits[1].path}"
             problems.append((mask.path, f"{mask.path}: fits both {both}"))
         else:
-            advice = "a mask has the same name, or that and a suffix such as _mask"
+            advice = next(filter(None, map(parted().get, stems)), _SAME_NAME)
             problems.append((mask.path, f"{mask.path}: has no {noun}; {advice}"))
     pairs = []
     for image in images:
@@ -271,6 +286,22 @@ def _by_name(images: list[FoundFile], masks: list[FoundFile], are_labels: bool) 
             message = f"{image.path}: has two masks, {found[0].path} and {found[1].path}"
             problems.append((found[1].path, message))
     return Pairing(pairs, [image for image in images if image not in masks_of], problems)
+
+
+def _advice_by_stem(images: list[FoundFile]) -> dict[str, str]:
+    """Say what to do with a mask that is named after a file of series, or a field of a plate."""
+    advice = {}
+    for field, files in split_fields([image.path for image in images], False).items():
+        if len(names := [file.name for file in files.values()]) > 1:
+            advice[_folded(field)] = (
+                f"if {names[0]} and {names[1]} are its channels, pass --combine bands"
+            )
+    for image in reversed(images):
+        if (file := file_of(image.path)) != image.path:
+            advice[_stem(FoundFile(file, file))] = (
+                f"each series of {file.name} is an image of its own, with a name like {image.stem}"
+            )
+    return advice
 
 
 def _without_maps_of_masks(maps: list[FoundFile]) -> list[FoundFile]:
