@@ -120,13 +120,8 @@ class MeasureReport:
             yield "No pixel size is known, so lengths are in pixels; --pixel-size gives one."
         if volumes:
             yield f"Measured in 3D: {counted(len(volumes), 'Z stack')}; see --by-plane."
-        flat = (one.source.header for one in maps if one.tallies[0].dimensions == 2)
-        unnamed = sum(len(header.volume_of(0, assumed=True)) > 1 for header in flat)
-        if unnamed and not self.settings.by_plane and self.settings.boundary is None:
-            yield (
-                f"Measured plane by plane, for want of a Z axis: {counted(unnamed, 'stack')}. "
-                "For 3D objects, give the step between planes, as in --pixel-size 0.5,0.5,2um."
-            )
+        if not self.settings.by_plane and self.settings.boundary is None:
+            yield from _why_by_plane([one for one in maps if one.tallies[0].dimensions == 2])
         if unscaled := sum(one.tallies[0].unit == PIXELS for one in volumes):
             yield (
                 f"No step between planes is known for {counted(unscaled, 'stack')}, so lengths "
@@ -140,6 +135,9 @@ class MeasureReport:
             yield f"The objects are those that the model numbered: {counted(ours, 'map')}."
         if theirs := with_ids - ours:
             yield f"Read as instance ids, a number for each object: {counted(theirs, 'map')}."
+        most = max(tally.foreground_objects for one in maps for tally in one.tallies)
+        if theirs and self.settings.objects and most == 1:
+            yield "No map has two numbers. To count the pieces of binary masks, omit --objects."
         if names := ", ".join(self._backgrounds()):
             yield f"Background, left out of counts and plots: {names}; see --background."
         elif self.settings.background is None and len({one.name for one in self.summaries}) > 1:
@@ -198,6 +196,21 @@ class MeasureReport:
         return "\n".join([*lines, f"Plots: {printable(self.output / REPORT)}"])
 
 
+def _why_by_plane(maps: Sequence[MeasuredMap]) -> Iterator[str]:
+    """Say why any stacks among these maps, which might be volumes, have no 3D objects."""
+    stacks = [one.source for one in maps if len(one.source.header.volume_of(0, assumed=True)) > 1]
+    if numbered := sum(one.in_volumes is False for one in stacks):
+        yield (
+            f"Measured plane by plane, as the model found its objects: "
+            f"{counted(numbered, 'stack')}. For 3D objects, train on masks of volumes."
+        )
+    if unnamed := len(stacks) - numbered:
+        yield (
+            f"Measured plane by plane, for want of a Z axis: {counted(unnamed, 'stack')}. "
+            "For 3D objects, give the step between planes, as in --pixel-size 0.5,0.5,2um."
+        )
+
+
 def _write_table(path: Path, columns: Table) -> None:
     write_csv(path, list(columns), ([*map(_cell, row.values())] for row in table_rows(columns)))
 
@@ -205,7 +218,10 @@ def _write_table(path: Path, columns: Table) -> None:
 def _cell(value: object) -> object:
     if not isinstance(value, float):
         return value
-    return None if math.isnan(value) else f"{value:.9g}"
+    text = f"{value:.9g}"
+    if text.startswith("-"):  # as text it would be quoted, like a formula
+        return float(text)
+    return None if math.isnan(value) else text
 
 
 def _object_lines(measured: MeasuredMap, names: Sequence[str]) -> Iterator[str]:
