@@ -165,6 +165,11 @@ def measure(
     )
 
 
+def _as_saved(image: FoundFile) -> FoundFile:
+    """Name a `Segmentation` as the map of its image, so that it does not pass for that file."""
+    return FoundFile(Path(f"labels of {image.path}"), image.relative.with_name(f"{image.stem}.tif"))
+
+
 def _images_of(
     maps: Mapping[FoundFile, Path | StoredImage], images: list[Any], combine: str | None
 ) -> Mapping[FoundFile, Any]:
@@ -174,11 +179,8 @@ def _images_of(
     images = [checked_image(one, "images") for one in images]
     are_files = all(isinstance(one, Path) for one in maps.values())
     if all(isinstance(one, Path) for one in images) and (are_files or any(map(is_folder, images))):
-        files = {  # a `Segmentation` is named after its image, but must not pass for that file
-            file
-            if isinstance(one, Path)
-            else file._replace(path=Path(f"labels of {file.path}")): file
-            for file, one in maps.items()
+        files = {
+            file if isinstance(one, Path) else _as_saved(file): file for file, one in maps.items()
         }
         paired = find_intensity_images(images, files, combine)
         return {file: paired[key] for key, file in files.items() if key in paired}

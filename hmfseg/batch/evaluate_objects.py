@@ -14,7 +14,7 @@ from hmfseg.batch.overlaps import Overlap
 from hmfseg.batch.references import References
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
-from hmfseg.io.labels.object_maps import is_by_plane, objects_beside
+from hmfseg.io.labels.object_maps import found_in_volumes, objects_beside
 from hmfseg.io.labels.objects import (
     NO_LABEL,
     ObjectReading,
@@ -86,7 +86,7 @@ def survey_pair(
     source = references.sources[file]
     found = objects_beside(source, labels) if isinstance(source, Path) else in_memory.get(source)
     true = objects_beside(Path(mask.name), mask)
-    if is_by_plane(found or labels):
+    if found_in_volumes(found or labels) is False:
         labels = _as_frames(labels)
     mask = with_axes_of(mask, labels)
     labels = with_axes_of(labels, mask)

@@ -14,12 +14,15 @@ from hmfseg.io.images.geometry import grid_shape
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.alignment import aligned
 from hmfseg.io.labels.conforming import check_same_size
+from hmfseg.io.labels.objects import with_axes_of
 from hmfseg.io.labels.pairing import pair
 from hmfseg.io.labels.voxels import on_voxels
 from hmfseg.io.named_axes import has_named_axes, open_named, stored_stack
 from hmfseg.io.opening import open_stored
 from hmfseg.measuring.intensities import IntensityImage
 from hmfseg.units import Overrides
+
+_SIZE_TOLERANCE = 0.01  # programs round a pixel size when they save it
 
 
 def find_intensity_images(
@@ -61,6 +64,26 @@ def open_intensity_image(source: Any, labels: StoredImage, overrides: Overrides)
     if not isinstance(source, Path) or not _is_same_file(source, labels):
         return IntensityImage.of(_on_same_pixels(image, labels))
     raise InputError(f"{labels.name}: is given as its own image; --images takes the originals")
+
+
+def calibrated_like(labels: StoredImage, image: StoredImage) -> StoredImage:
+    """Give another program's map its image's axes and pixel size, which such programs drop."""
+    if labels.metadata is not None or labels.header.grid:
+        return labels
+    labels, theirs = with_axes_of(labels, image), image.header
+    own, size = labels.header.pixel_size, theirs.pixel_size
+    if size is None or theirs.size_varies:
+        return labels
+    sides = own and (own.metres, size.metres)
+    if sides and sides[0] and sides[1] and not np.allclose(*sides, _SIZE_TOLERANCE, atol=0):
+        raise InputError(
+            f"{labels.name}: has pixels of {own}, but {image.name} of {size}; "
+            "give the true size with --pixel-size"
+        )
+    if own and (labels.header.plane_step or not theirs.plane_step):
+        return labels
+    size = replace(size, step=theirs.plane_step)
+    return replace(labels, header=replace(labels.header, pixel_size=size, shear=theirs.shear))
 
 
 def _is_same_file(image: Path, labels: StoredImage) -> bool:

@@ -1,6 +1,5 @@
 """Opening the label maps of `measure`, which may come from any program."""
 
-import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,16 +11,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Array
-from hmfseg.batch.intensity_images import open_intensity_image
+from hmfseg.batch.intensity_images import calibrated_like, open_intensity_image
 from hmfseg.errors import InputError
 from hmfseg.io.bands import as_scenes
 from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.stored import Cache, StoredImage
-from hmfseg.io.labels.instances import INSTANCE_LEGEND, as_binary, may_hold_instances, read_ids
+from hmfseg.io.labels.instances import (
+    INSTANCE_LEGEND,
+    as_binary,
+    may_hold_instances,
+    read_narrow_ids,
+)
 from hmfseg.io.labels.legends import Legend, find_legend
 from hmfseg.io.labels.map_metadata import read_map_metadata, with_recorded_size
 from hmfseg.io.labels.masks import KnownCodes, MaskReading, listed_codes, read_masks
-from hmfseg.io.labels.object_maps import changed_error, objects_beside
+from hmfseg.io.labels.object_maps import changed_error, found_in_volumes, objects_beside
 from hmfseg.io.labels.pairing import find_maps
 from hmfseg.io.labels.summary import MaskSummary, instance_masks, summarise_labels, summarise_mask
 from hmfseg.io.labels.voxels import check_holds_labels
@@ -48,7 +52,7 @@ class LabelMap:
     def in_volumes(self) -> bool | None:
         """Whether a model numbered the objects in 3D, or None if no model of ours did."""
         numbered = self.objects or self.ids
-        return json.loads(numbered.metadata or "{}").get("volumes") if numbered else None
+        return found_in_volumes(numbered) if numbered else None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -103,6 +107,7 @@ def open_label_map(
     image = None
     if given.image is not None:
         image = open_intensity_image(given.image, stored, settings.overrides)
+        stored = calibrated_like(stored, image.stored)
     objects = (
         objects_beside(given.labels, stored) if isinstance(given.labels, Path) else given.objects
     )
@@ -141,7 +146,7 @@ def read_keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> 
     """Return the reader of a plane's keys, which keep numbered objects apart."""
     mask = one.summary.mask
     if ids := one.ids:
-        return lambda window: _instance_keys(read_ids(ids, plane, window, cache))
+        return lambda window: _instance_keys(read_narrow_ids(ids, plane, window, cache))
     read, objects = reading.raster(mask, plane, cache).read, one.objects
     if not objects:
         return read
@@ -162,11 +167,11 @@ def _beside(cache: Cache) -> Cache:
 
 
 def _instance_keys(ids: Array) -> Array:
-    """Convert what `read_ids` gives to keys with the class indices of `INSTANCE_LEGEND`."""
+    """Convert what `read_narrow_ids` gives to keys with the class indices of `INSTANCE_LEGEND`."""
     keys = _above_class(ids)
-    is_gap = keys < 0
-    keys |= keys > 0
-    keys[is_gap] = UNLABELLED
+    keys |= ids > 0
+    if ids.min() < 0:
+        keys[ids < 0] = UNLABELLED
     return keys
 
 

@@ -34,6 +34,7 @@ def changed_error(objects: StoredImage, labels: StoredImage) -> InputError:
     )
 
 
-def is_by_plane(objects: StoredImage) -> bool:
-    """Tell whether a map says that its objects were found in each plane alone."""
-    return json.loads(objects.metadata or "{}").get("volumes") is False
+def found_in_volumes(objects: StoredImage) -> bool | None:
+    """Tell whether a model numbered a map's objects in 3D. Return None if none of ours did."""
+    in_volumes: bool | None = json.loads(objects.metadata or "{}").get("volumes")
+    return in_volumes
