@@ -1,6 +1,6 @@
 """Finding the images of a batch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,7 @@ from hmfseg.io.series_paths import file_of
 
 
 def find_inputs(
-    paths: Iterable[Path], combine: str | None = None
+    paths: Iterable[Path], combine: str | None = None, notify: Callable[[str], None] | None = None
 ) -> tuple[list[FoundFile], list[Failure]]:
     """List each image in these files and folders once, and the paths that cannot be used."""
     images: list[FoundFile] = []
@@ -32,6 +32,7 @@ def find_inputs(
     for path in paths:
         try:
             found = _without_results(path, find_images(path))
+            found = _without_cellpose(path, found, notify)
             images += as_scenes(path, found, combine) if combine and found else found
         except InputError as error:
             failures.append(Failure(path, str(error)))
@@ -58,6 +59,23 @@ def combined_files(path: Path, combine: str | None) -> list[Path]:
         files = source_files(path, combine) if combine else []
     found = [FoundFile(file, file) for file in files]
     return [each.path for each in _without_results(path, found)] if is_folder(path) else files
+
+
+def _without_cellpose(
+    root: Path, images: list[FoundFile], notify: Callable[[str], None] | None
+) -> list[FoundFile]:
+    """Leave out what Cellpose wrote beside the images, and say so."""
+    if not any("_masks" in image.path.name.lower() for image in images):
+        return images
+    from hmfseg.io.labels.pairing import without_cellpose_outputs  # late, for a quick start
+
+    kept = without_cellpose_outputs(images)
+    if notify and (dropped := {*images} - {*kept}):
+        notify(
+            f"{root}: passed over Cellpose's files beside the images, such as "
+            f"{min(dropped).relative} ({len(dropped):,} in all); name one to segment it"
+        )
+    return kept
 
 
 def _without_results(root: Path, images: list[FoundFile]) -> list[FoundFile]:

@@ -80,7 +80,8 @@ class SegmentJob:
         exclude_values: "Values | None" = None,
     ) -> None:
         self.maps, self.model_file = maps, ModelFile.of(maps.saved.path)
-        found, self.bad_inputs = find_inputs(images, maps.overrides.combine)
+        self.notes: list[str] = []
+        found, self.bad_inputs = find_inputs(images, maps.overrides.combine, self.notes.append)
         maskings: dict[FoundFile, Masking] = {}
         if region or exclude:
             from hmfseg.batch.regions import pair_masks  # late, for a quick start

@@ -137,6 +137,7 @@ def segment(
             reviewed = review.write(done, runner, provenance)
     of_format = map_format_warnings((image.path for image in done), map_format)
     for warning in (
+        *job.notes,
         *of_format,
         *summary.warnings(),
         *gap_warnings(done),
