@@ -83,6 +83,7 @@ class Overrides:
     combine: str | None = None  # one of `settings.Combination`: a folder is one image
     fourth_axis: str | None = None  # of a NIfTI: "time" or "channels"
     channels: tuple[str, ...] = ()  # those to read, each a name or a number from 1; else all
+    assumed_nodata: float | None = None  # a model's, for the combined files that name none
 
     def for_channels(self, count: int) -> "Overrides":
         """Settle a NIfTI's fourth axis by a model's channels, since few headers say what it is."""

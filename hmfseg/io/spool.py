@@ -6,13 +6,14 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from hmfseg.arrays import Array
+from hmfseg.errors import InputError
 
 Corner = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -119,6 +120,18 @@ class DiskArray:
 
 
 Planes = Array | DiskArray  # of (planes, rows, columns)
+
+
+@contextmanager
+def unpacking(name: str) -> Iterator[None]:
+    """Name the image and the remedy if its pixels cannot be written to a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{name}: cannot be unpacked in {tempfile.gettempdir()}: {error.strerror}; "
+            "set TMPDIR to a folder with room for it"
+        ) from error
 
 
 def _temporary_file(folder: Path | None) -> "tempfile.SpooledTemporaryFile[bytes]":

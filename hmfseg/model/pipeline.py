@@ -180,10 +180,12 @@ class Pipeline:
             return sum(ordered_map(score_tile, parts, _threads(jobs)))
 
     def overrides_for(self, overrides: Overrides) -> Overrides:
-        """Settle what files leave open: a NIfTI's fourth axis, and whether subfolders are dates."""
+        """Settle what files leave open: a NIfTI's fourth axis, dates, and their nodata value."""
         is_series = self.input_spec and dates_in(self.input_spec.channel_names)
         if is_series and overrides.combine == "bands":
             overrides = replace(overrides, combine="dates")
+        if self.input_spec and overrides.combine in ("mosaic", "dates"):
+            overrides = replace(overrides, assumed_nodata=self.input_spec.nodata)
         return overrides.for_channels(self.channels)
 
     def _open(self, image: Any, settings: ImageSettings) -> ImageFile:
