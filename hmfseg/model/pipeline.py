@@ -159,11 +159,13 @@ class Pipeline:
         """Return the decoder of a model of objects, for the pixels and planes of an image."""
         assert self.objects
         header, working = image.header, self.working_shape(image)
-        step = 1.0
+        decoder, step = self.objects.decoder, 1.0
         if self.depth and _depth_of(image) > 1:
             step = step_in_pixels(header, working) or self.depth.step
+        elif self.depth:
+            decoder = decoder.for_sections()
         down, across = (ours / its for ours, its in zip(working, header.shape, strict=True))
-        return self.objects.decoder.on_grid(step, down, across)
+        return decoder.on_grid(step, down, across)
 
     def score(self, image: Any, *, jobs: int | None = None, **options: Any) -> float:
         """Return log P(image | model) in nats. The options are those of `ScoreSettings`."""

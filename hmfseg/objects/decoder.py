@@ -51,6 +51,13 @@ class Decoder:
         """Return the decoder for planes, rows and columns so many pixels of training apart."""
         return replace(self, spacing=(step, down, across))
 
+    def for_sections(self) -> Self:
+        """Return the decoder for a single plane through the solids that this one is for.
+
+        Most sections miss their object's middle, so they have lower peaks.
+        """
+        return replace(self, least_peak=self.least_peak / 2, least_size=self.least_size ** (2 / 3))
+
     def decode(
         self, reads: Sequence[Read], shape: Shape, folder: Path | None = None
     ) -> "NumberedObjects":

@@ -118,6 +118,7 @@ def test_objects_in_a_volume_span_its_planes():
     (*images, image), (*masks, truth) = zip(*volumes, strict=True)
     model = hmfseg.train(images, masks, pixel_size="1,1,2um", **QUICK)
     assert score_objects(truth, model.segment(image).objects).f1 > 0.8
+    assert score_objects(truth[7], model.segment(image[7]).objects).f1 > 0.7
 
 
 def test_shapes_of_two_classes_keep_their_classes(tmp_path):

@@ -53,7 +53,9 @@ class DecoderFit:
         @cache
         def scores(decoder: Decoder) -> ObjectScores:
             def run(box: HeldOutBox) -> ObjectScores:
-                own = decoder.on_grid(self.step if self.step and len(box.heights) > 1 else 1)
+                own = decoder
+                if self.step:
+                    own = own.on_grid(self.step) if len(box.heights) > 1 else own.for_sections()
                 return score_objects(box.truth, own.decode_array(box.heights))
 
             return sum(ordered_map(run, boxes, job.jobs), NO_OBJECTS)
