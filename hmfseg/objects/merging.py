@@ -11,8 +11,6 @@ from hmfseg._kernels import inline, kernel
 from hmfseg.arrays import Array, Indices
 from hmfseg.objects.basins import PLACE_BITS
 
-_NO_PASSES = np.zeros((0, 3), np.int64)
-
 
 class Forest:
     """A union-find of basins, in which each group's root is its first basin. Basin 0 is none."""
@@ -21,7 +19,7 @@ class Forest:
         self.prominence, self.count = prominence, 1
         self.parents, self.peaks = np.zeros(1, np.int32), np.zeros(1, np.uint16)
         self.sizes = np.zeros(1, np.int64)  # pixels of each basin
-        self._passes = [_NO_PASSES]
+        self._passes: list[Indices] = [np.zeros((0, 3), np.int64)]
 
     def add(self, peaks: Array, sizes: Indices, passes: Indices) -> None:
         """Add basins, which are numbered from `count`, and passes to any basins so far."""

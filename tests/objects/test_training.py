@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from hmfseg.object_metrics import score_objects
 from hmfseg.training.objects import fitting
 from hmfseg.training.unet import config
 from tests.cli.scenes import read, run, run_json, save
-from tests.model.test_archive import assert_numbers_are_checked, rewritten
+from tests.model.test_archive import rewritten
 from tests.objects.drawn import touching
 from tests.pretrained.stand_in import WEIGHTS, use_mean_colours
 
@@ -108,9 +109,10 @@ def test_an_image_at_another_scale_has_the_same_objects(trained):
     assert score_objects(truth, found.objects).f1 > 0.9
 
 
+@pytest.mark.filterwarnings("ignore::hmfseg.UnfamiliarWarning")
 def test_an_empty_field_has_no_objects(trained):
     noise = np.random.default_rng(0).normal(40, 6, (100, 100)).astype(np.uint8)
-    assert not load(trained[0]).segment(noise).height.any()
+    assert not hmfseg.load(trained[0]).segment(noise).objects.any()
 
 
 def test_objects_in_a_volume_span_its_planes():
@@ -191,8 +193,15 @@ def test_gaussian_options_are_refused(option):
         hmfseg.train(*touching(0), objects=True, **option)
 
 
-def test_any_number_out_of_range_is_damage(trained, tmp_path):
-    assert_numbers_are_checked(trained[0], tmp_path / "bad")
+@pytest.mark.parametrize("value", [np.nan, -1, 10**40])
+def test_any_number_out_of_range_is_damage(trained, tmp_path, value):
+    def change(key, index, _):
+        objects = index["model"]["objects"]
+        (objects if key in objects else objects["decoder"])[key] = value
+
+    for key in "count", "diameter", "held_out_f1", *load(trained[0]).objects.decoder.record():
+        with pytest.raises(ModelFileError, match="damaged"):
+            load(rewritten(trained[0], tmp_path / "bad.hmf", partial(change, key)))
 
 
 def test_bands_without_their_meaning_are_damage(trained, tmp_path):

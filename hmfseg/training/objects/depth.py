@@ -171,7 +171,7 @@ def _present(numbers: Indices, count: int) -> Bools:
 def _cuts(numbers: Indices, box: Box, shape: Sequence[int]) -> list[Indices]:
     """List the faces of a box beyond which the image goes on."""
     return [
-        numbers.take(end, axis)
+        numbers.take([end], axis)
         for axis, (span, size) in enumerate(zip(box, shape, strict=True))
         for end, goes_on in ((0, span.start > 0), (-1, span.stop < size))
         if goes_on
