@@ -20,6 +20,7 @@ from hmfseg.io.training_data.examples import Example
 from hmfseg.objects.bands import DepthBands
 from hmfseg.threads import check_cancelled
 from hmfseg.training.objects.distance import UNKNOWN, distance_to_outline
+from hmfseg.training.patches import Patch, labels_of
 from hmfseg.windows import Window
 
 _EDGES = 0.25, 0.5, 0.75  # the depths at which one band ends and the next begins
@@ -90,6 +91,14 @@ class BandedMasks:
     def banded(self, example: Example) -> Example:
         """Return the example with states as its labels."""
         return replace(example, labels=partial(_States, self, example.file, example.plane))
+
+    def banded_patch(self, patch: Patch) -> tuple[Patch, Indices]:
+        """Return the patch with states as its labels, and the codes of its objects' sizes."""
+        labels, sizes = labels_of(patch).copy(), np.zeros(patch.pixels.shape, np.uint8)
+        core = patch.tile.core.within(patch.tile.padded).slices
+        states, sizes[core] = self.read(patch.file, patch.plane, patch.tile.core)
+        np.copyto(labels[core], states, where=labels[core] != UNLABELLED)
+        return replace(patch, labels=labels), sizes
 
     def read(self, file: int, plane: int, window: Window) -> tuple[Indices, Array]:
         """Return the uint8 states in a window, and the codes of the objects' sizes."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.arrays import Floats, Indices
 from hmfseg.errors import InputError, LimitError
 from hmfseg.limits import MAX_CLASSES
 from hmfseg.model.objects import ObjectModel
@@ -16,7 +16,7 @@ from hmfseg.training.job import FitJob
 from hmfseg.training.objects.decoding import DecoderFit
 from hmfseg.training.objects.depth import BANDS, SIZE_STEPS, BandedMasks, depth_bands
 from hmfseg.training.objects.validation import class_scores, run_trial
-from hmfseg.training.patches import UNIT_WEIGHT, Patch, labels_of
+from hmfseg.training.patches import UNIT_WEIGHT, Patch
 from hmfseg.training.unet.config import CONFIG
 
 MOST_OBJECT_PIXELS = 64_000_000  # of the sample; finding their depth takes a tenth of training
@@ -42,7 +42,7 @@ class ObjectTask:
         self._masks = BandedMasks(training_set.examples, depth.step if depth else None, self._bands)
         banded = []
         for patch in inputs.layered:
-            banded.append(self._banded(patch))
+            banded.append(self._masks.banded_patch(patch))
             job.progress("Finding the depth of objects", len(banded), len(inputs.layered))
         if not self._masks.sizes:
             raise InputError("the training images have no data where the masks have objects")
@@ -56,14 +56,6 @@ class ObjectTask:
             ranks=np.arange(len(self._bands)),
             config=replace(_CONFIG, side=_SMALL_SIDE) if are_small else _CONFIG,
         )
-
-    def _banded(self, patch: Patch) -> tuple[Patch, Indices]:
-        """Return the patch with states as its labels, and the codes of its objects' sizes."""
-        labels, sizes = labels_of(patch).copy(), np.zeros(patch.pixels.shape, np.uint8)
-        core = patch.tile.core.within(patch.tile.padded).slices
-        states, sizes[core] = self._masks.read(patch.file, patch.plane, patch.tile.core)
-        np.copyto(labels[core], states, where=labels[core] != UNLABELLED)
-        return replace(patch, labels=labels), sizes
 
     def finish(self, model: Pipeline, trial: Trial | None) -> Pipeline:
         """Add the decoder to a model of the bands, and held-out scores of the user's classes."""
