@@ -60,6 +60,7 @@ nav:
       - docs/sampling.md
   - Models:
       - docs/model.md
+      - docs/objects.md
       - docs/pretrained.md
       - docs/unfamiliar.md
       - docs/field.md

@@ -181,14 +181,7 @@ def _banded(
     assert source.bands
     depth = training_set.input_spec.depth
     masks = BandedMasks(training_set.examples, depth.step if depth else None, source.bands)
-    return [_with_states(masks, patch) for patch in painted]
-
-
-def _with_states(masks: BandedMasks, patch: Patch) -> Patch:
-    labels, core = labels_of(patch).copy(), patch.tile.core.within(patch.tile.padded).slices
-    states, _ = masks.read(patch.file, patch.plane, patch.tile.core)
-    np.copyto(labels[core], states, where=labels[core] != UNLABELLED)
-    return replace(patch, labels=labels)
+    return [masks.banded_patch(patch)[0] for patch in painted]
 
 
 def _unlearned(
