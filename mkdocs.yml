@@ -34,6 +34,7 @@ nav:
   - Overview: README.md
   - Walk-throughs:
       - docs/scribbles.md
+      - docs/correcting.md
       - docs/nuclei.md
       - docs/particles.md
       - docs/grains.md
