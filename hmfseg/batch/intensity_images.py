@@ -74,8 +74,8 @@ def calibrated_like(labels: StoredImage, image: StoredImage) -> StoredImage:
     own, size = labels.header.pixel_size, theirs.pixel_size
     if size is None or theirs.size_varies:
         return labels
-    sides = own and (own.metres, size.metres)
-    if sides and sides[0] and sides[1] and not np.allclose(*sides, _SIZE_TOLERANCE, atol=0):
+    stated, true = own.metres if own else None, size.metres
+    if stated and true and not np.allclose(stated, true, rtol=_SIZE_TOLERANCE, atol=0):
         raise InputError(
             f"{labels.name}: has pixels of {own}, but {image.name} of {size}; "
             "give the true size with --pixel-size"

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -140,6 +140,18 @@ def with_all_instances(maps: Sequence[LabelMap], legend: Legend | None) -> list[
         else one
         for one in maps
     ]
+
+
+def refuse_shared_objects(maps: Iterable[LabelMap]) -> None:
+    """Stop if class maps in two formats have one map of objects, which would count twice."""
+    owners: dict[str, str] = {}
+    for one in maps:
+        name = one.summary.mask.name
+        if one.objects and (other := owners.setdefault(one.objects.name, name)) != name:
+            raise InputError(
+                f"{other} and {name} are maps of one image, whose objects would count twice; "
+                "remove the older"
+            )
 
 
 def read_keys(one: LabelMap, reading: MaskReading, plane: int, cache: Cache) -> ReadKeys:

@@ -20,6 +20,7 @@ from hmfseg.batch.label_maps import (
     open_label_map,
     read_keys,
     read_together,
+    refuse_shared_objects,
     with_all_instances,
 )
 from hmfseg.classes import Classes
@@ -108,6 +109,7 @@ def as_classified_maps(
     maps: Mapping[Path, LabelMap], settings: MeasureSettings, legend: Legend | None
 ) -> list[ClassifiedMap]:
     """Decide the classes of the maps, which are given by their names in the tables."""
+    refuse_shared_objects(maps.values())
     opened = with_all_instances(list(maps.values()), legend)
     readings = read_together(opened, parse_unlabelled(settings.unlabelled), legend)
     return [_source(image, one, readings[one]) for image, one in zip(maps, opened, strict=True)]

@@ -265,3 +265,9 @@ def test_a_long_number_stays_well_inside_its_object():
     ids = np.pad(np.full((60, 60), 888), 10)
     (picture,) = hmfseg.measure(ids, objects=True, overlay=True).overlays.values()
     assert 0 < (picture == WHITE).all(axis=2).any(axis=0).sum() <= 30
+
+
+def test_objects_do_not_count_twice_under_class_maps_of_two_formats():
+    write_segmented("a.tif", cells())
+    Path("maps/a.tiff").write_bytes(Path("maps/a.tif").read_bytes())
+    assert "a.tif and maps/a.tiff are maps of one image" in error_of("measure", "maps", "-o", "out")
