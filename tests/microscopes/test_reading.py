@@ -310,3 +310,9 @@ def test_any_plugin_is_used_unless_it_would_download(tmp_path, name):
         assert ran.stdout == "x_s1 (6,) 3 x 2 um 119\nx_s2 (6,) 3 x 2 um 120\n", ran.stderr
     else:
         assert "set HMFSEG_BIOFORMATS=1" in ran.stderr
+
+
+def test_an_mrc_with_no_header_is_called_short(tmp_path):
+    (tmp_path / "a.mrc").touch()
+    with pytest.raises(InputError, match="shorter than a header"):
+        open_stored(tmp_path / "a.mrc")

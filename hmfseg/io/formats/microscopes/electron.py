@@ -34,6 +34,7 @@ _LIBRARY = "RosettaSciIO"
 _ENERGIES = ("meV", "eV", "keV")
 _SECONDS = {"ns": 1e-9, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "ks": 1e3, "min": 60.0}
 _UNKNOWN = "Q"  # an axis that may be Z or time
+_MRC_HEADER = 1024  # bytes
 _LINE_PLOT = 3  # DigitalMicrograph's ImageDisplayType
 
 
@@ -111,7 +112,10 @@ class Mrc(Signals):
         from rsciio.mrc import file_reader
 
         with file.open("rb") as opened:
-            order = ">" if opened.read(213)[212:] == b"\x11" else "<"  # the machine stamp
+            start = opened.read(_MRC_HEADER)
+        if len(start) < _MRC_HEADER:
+            raise EOFError("it is shorter than a header")
+        order = ">" if start[212] == 0x11 else "<"  # the machine stamp
         (signal,) = file_reader(
             str(file), lazy=True, endianness=order, chunks=-1, metadata_file=None
         )
