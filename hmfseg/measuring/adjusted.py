@@ -30,7 +30,8 @@ def stratified_estimates(counts: Indices, mapped: Floats) -> StratifiedEstimates
 
     `counts[i, j]` points lie on class i of the map, and are truly of class j.
     A stratum of fewer than two points shows no spread, so it gets the largest that there can be.
-    With no point at all it is taken as mapped.
+    With no point at all it is taken as mapped. Where points happen to show no spread, an interval
+    is the error that they could have missed.
     """
     points = counts.sum(axis=1)
     shares = np.where(points[:, None], counts / np.maximum(points, 1)[:, None], np.eye(len(points)))
@@ -40,20 +41,28 @@ def stratified_estimates(counts: Indices, mapped: Floats) -> StratifiedEstimates
     area, variance, own = mapped @ shares, variances.sum(axis=0), np.diagonal(variances)
     right = mapped * np.diagonal(shares)
 
-    def with_interval(estimate: Floats, variance: Floats) -> Floats:
-        return np.array([estimate, _Z95 * np.sqrt(variance)])
+    # The share of a stratum that all its points miss one time in twenty: about 3 / points.
+    unseen = 1 - 0.05 ** (1 / np.maximum(points, 1))
+    hidden = (mapped * unseen).max()
+
+    def with_interval(estimate: Floats, variance: Floats, missed: Floats) -> Floats:
+        return np.array([estimate, np.where(variance == 0, missed, _Z95 * np.sqrt(variance))])
 
     with np.errstate(divide="ignore", invalid="ignore"):
         found = np.where(counts.any(axis=0), right / area, np.nan)
         producers = (own * (1 - found) ** 2 + found**2 * (variance - own).clip(0)) / area**2
         producers = np.minimum(producers, 0.25)  # the most that a share can vary
-    users = np.where(points > 0, with_interval(np.diagonal(shares), np.diagonal(spread)), np.nan)
-    overall = with_interval(right.sum(), own.sum()) / mapped.sum()
+        # A class that was always found may lie unseen in another stratum, and one never in its own.
+        others = np.where(np.eye(len(points), dtype=bool), 0, mapped * unseen).max(axis=1)
+        missed = np.where(right > 0, others, mapped * unseen)
+        producers = with_interval(found, producers, missed / (area + missed))
+    users = with_interval(np.diagonal(shares), np.diagonal(spread), unseen)
+    overall = with_interval(right.sum(), own.sum(), hidden) / mapped.sum()
     return StratifiedEstimates(
         mapped,
         points,
-        with_interval(area, variance),
-        users,
-        with_interval(found, producers),
+        with_interval(area, variance, hidden),
+        np.where(points > 0, users, np.nan),
+        producers,
         overall,
     )
