@@ -4,7 +4,6 @@ Each block is decoded once, and waits in a temporary file with its planes one af
 """
 
 import math
-import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from hmfseg.arrays import Array
-from hmfseg.errors import InputError
 from hmfseg.io.format_table import TIFF
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import Cache
-from hmfseg.io.spool import Box, Corner, Spool, boxes, corner_of
+from hmfseg.io.spool import Box, Corner, Spool, boxes, corner_of, unpacking
 from hmfseg.windows import Window
 
 AXES = "TZYXC"  # time, plane, row, column, channel
@@ -132,13 +130,8 @@ class BlockReader:
         return spool
 
     def _add(self, spool: Spool, box: Box, block: Array) -> None:
-        try:
+        with unpacking(self.name):
             spool.add(self._corner(box), in_order(block, self.axes, AXES))
-        except OSError as error:
-            raise InputError(
-                f"{self.name}: cannot be unpacked in {tempfile.gettempdir()}: {error.strerror}; "
-                "set TMPDIR to a folder with room for it"
-            ) from error
 
     def _hold(self) -> _Unpacked:
         with _RECENT_LOCK:

@@ -15,6 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
 
 from hmfseg.arrays import Array
 from hmfseg.io.format_table import TIFF
+from hmfseg.io.formats.gdal.kept_strips import kept
 from hmfseg.io.images.band_gaps import MISSING
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.ground import size_on_grid
@@ -79,7 +80,8 @@ class _GdalFile:
         tops = range(window.top // height * height, window.bottom, height)
         strips = [Window(top, 0, min(top + height, rows), columns) for top in tops]
         size = height * columns * image.bands * image.dtype.itemsize
-        cache.assemble(window, {strip: (strip, numbers) for strip in strips}, self.numbers, size)
+        chunks = {strip: (strip, numbers) for strip in strips}
+        cache.assemble(window, chunks, lambda strip: kept(image.name, self.numbers(strip)), size)
         return numbers
 
     def masks(self, window: Window, bands: list[int]) -> Array:
