@@ -115,6 +115,19 @@ def test_a_bad_table_is_named_with_the_cause(text, cause):
     assert "points.csv" in error
 
 
-def test_a_table_in_another_encoding_is_refused():
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "utf-16"])
+def test_a_table_is_read_in_the_encodings_of_excel(encoding):
+    text = table("x;y;class;note", "{x};{y};{t};§ {n}°")
+    Path("points.csv").write_bytes(text.encode(encoding))
+    assert hmfseg.evaluate("map.tif", "points.csv", class_field="class").accuracy == 0.8
+
+
+@pytest.mark.filterwarnings("ignore::hmfseg.UnfamiliarWarning")
+def test_a_name_in_a_guessed_encoding_must_be_a_class_of_the_map():
+    Path("classes.csv").write_text("value,name\n1,forêt\n2,pré\n3,eau\n", "utf-8")
+    model = hmfseg.train(50 * MAPPED, MAPPED, legend="classes.csv", emission="gaussian", jobs=1)
+    model.segment(50 * MAPPED).save("named.tif")
+    Path("points.csv").write_bytes("x,y,class\n5,5,forêt\n9,9,pré\n".encode("cp1252"))
+    assert run_json("evaluate", "named.tif", "points.csv")["area_estimates"]["points"] == 2
     Path("points.csv").write_bytes("x,y,class\n499100,4481900,forêt\n".encode("cp1252"))
     assert "CSV UTF-8" in error_of("evaluate", "map.tif", "points.csv")

@@ -1,5 +1,6 @@
 """Points in a CSV file, as spreadsheets and GIS programs save them."""
 
+import codecs
 import csv
 import io
 import math
@@ -35,6 +36,7 @@ class PointTable:
 
     points: list[Annotation]
     are_degrees: bool  # the header calls them longitude and latitude
+    is_guessed: bool  # it is not Unicode, and was read in the code page of Western Europe
 
 
 def read_point_table(path: Path) -> PointTable:
@@ -43,16 +45,23 @@ def read_point_table(path: Path) -> PointTable:
         check_limit(str(path), path.stat().st_size, limits.MAX_TABLE_BYTES, "bytes")
         data = path.read_bytes()
     try:
-        return _points(data.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text; save the points as CSV UTF-8") from error
+        return _points(*_decoded(data))
     except csv.Error as error:
         raise InputError(f"{path}: has a stray quote or line break ({error})") from error
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _points(text: str) -> PointTable:
+def _decoded(data: bytes) -> tuple[str, bool]:
+    """Return a file's text, and whether its encoding is a guess. Excel's plain CSV names none."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_wide else "utf-8-sig"), False
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace"), True
+
+
+def _points(text: str, is_guessed: bool) -> PointTable:
     delimiter, header, rows = _split(text)
     columns, are_degrees = _coordinate_columns(header)
     cells = []
@@ -75,7 +84,7 @@ def _points(text: str) -> PointTable:
         Annotation("points", [place[None]], None, {n: _value(row[c]) for c, n in others.items()})
         for place, (_, row) in zip(places, rows, strict=True)
     ]
-    return PointTable(points, are_degrees)
+    return PointTable(points, are_degrees, is_guessed)
 
 
 def _split(text: str) -> tuple[str, list[str], list[Row]]:

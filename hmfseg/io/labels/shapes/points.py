@@ -14,6 +14,7 @@ from hmfseg.io.folders import FoundFile
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.stored import StoredImage
 from hmfseg.io.labels.codes import IGNORED
+from hmfseg.io.labels.map_metadata import read_map_metadata
 from hmfseg.io.labels.shapes.annotations import Layer, Position, Program
 from hmfseg.io.labels.shapes.attributes import classify_by_attribute, read_column
 from hmfseg.io.labels.shapes.class_values import OBJECT
@@ -58,8 +59,8 @@ def read_truth(
     settings: MaskSettings,
 ) -> tuple[list[Layer], PointCounts | None]:
     """Read a file of shapes or a table of points. Count them too, if all its shapes are points."""
-    if is_point_table(path):
-        table = read_point_table(path)
+    table = read_point_table(path) if is_point_table(path) else None
+    if table:
         if not table.points:
             raise InputError(f"{path}: has no points below its header")
         layers = [Layer(path, GIS, table.points, crs=DEGREES if table.are_degrees else None)]
@@ -103,8 +104,20 @@ def read_truth(
         )
     if is_point_table(path) and classes[0] is OBJECT and not settings.objects:
         raise InputError(f"{path}: has no column for the true class; add one named {CLASS}")
+    if table and table.is_guessed:
+        _check_guessed_names({one.name for one in classes if one and one.name}, opened, path)
     blank = sum(not (one and one.is_class and one.value != IGNORED) for one in classes)
     return layers, PointCounts(len(points), blank, assumed)
+
+
+def _check_guessed_names(names: set[str], maps: Sequence[StoredImage], path: Path) -> None:
+    """Accept letters beyond ASCII in a guessed encoding only where they spell a class of a map."""
+    records = filter(None, map(read_map_metadata, maps))
+    known = {(entry.name or "").casefold() for record in records for entry in record.entries}
+    if odd := sorted(name for name in names if not name.isascii() and name.casefold() not in known):
+        raise InputError(
+            f"{path}: is not UTF-8 text, and {odd[0]!r} may be misread; save it as CSV UTF-8"
+        )
 
 
 def _with_attributes(layer: Layer, kept: set[str]) -> Layer:
