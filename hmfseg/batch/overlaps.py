@@ -55,7 +55,7 @@ def find_neighbours(
     return neighbours
 
 
-def overlap_warnings(maps: Mapping[Path, Header]) -> Iterator[str]:
+def overlap_warnings(maps: Mapping[Path, Header], has_zones: bool = False) -> Iterator[str]:
     """Name two maps that share a part of their ground, if there are any. Two dates do not."""
     placed = {path: one for path, one in maps.items() if is_on_ground(one)}
     paths = list(placed)
@@ -63,7 +63,8 @@ def overlap_warnings(maps: Mapping[Path, Header]) -> Iterator[str]:
         if not is_same_extent:
             yield (
                 f"{paths[index]} and {paths[other]} overlap, and others may too; ground that maps "
-                "share is counted in each, so join them with gdalbuildvrt for totals"
+                f"share is counted in each{', except by zone' * has_zones}; for totals, make one "
+                "map with segment --combine mosaic"
             )
             return
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rasterio import Env
 
 from hmfseg.arrays import UNLABELLED, Array, Floats
 from hmfseg.batch.overlaps import is_on_ground, repeated_ground
@@ -65,7 +66,9 @@ class Zones:
 
         def count(task: tuple[int, ClassifiedMap]) -> dict[tuple[int, int], _Count]:
             number, source = task
-            return _count_map(source, self.placed[source], grounds[number].reader(source), by_plane)
+            read = grounds[number].reader(source)
+            with Env():  # or rasterio makes one for each shape
+                return _count_map(source, self.placed[source], read, by_plane)
 
         parts: dict[tuple[int, int, int], list[_Count]] = defaultdict(list)
         for (number, _), counts in zip(tasks, ordered_map(count, tasks, jobs), strict=True):
