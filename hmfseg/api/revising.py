@@ -1,12 +1,14 @@
 """What `Model.segment` does to a prediction in memory: the masks, and the second pass."""
 
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hmfseg.api.inputs import label_map, one_image
+from hmfseg.api.paths import as_path
 from hmfseg.api.segmentation import Segmentation
 from hmfseg.arrays import Bools, Indices
 from hmfseg.batch.masking import Masking, OpenMasking, leave_out
@@ -22,6 +24,21 @@ from hmfseg.windows import Window
 
 if TYPE_CHECKING:
     from hmfseg.io.labels.exclusions import Values
+
+
+def with_masked_parts(
+    source: Path | None, overrides: Overrides, exclude: Any, values: "Values | None"
+) -> StoredImage | None:
+    """Open a mosaic or a series, if `exclude` is a folder with a mask for each scene or date."""
+    if not (source and overrides.combine and isinstance(exclude, str | PathLike)):
+        return None
+    from hmfseg.batch.regions import pair_parts  # late, for a quick start
+    from hmfseg.io.labels.exclusions import read_exclusion
+
+    found = FoundFile(source, Path(source.name))
+    masks = pair_parts([found], as_path(exclude, "exclude"), overrides.combine).get(found, {})
+    parts = tuple((name, read_exclusion(mask, values)) for name, mask in masks.items())
+    return Masking(parts=parts).open_image(source, overrides) if parts else None
 
 
 def left_out(

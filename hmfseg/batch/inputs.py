@@ -1,5 +1,6 @@
 """Finding the images of a batch."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -8,7 +9,7 @@ from pathlib import Path
 from hmfseg.batch.fingerprints import digest
 from hmfseg.batch.journal import NAME, Journal
 from hmfseg.batch.runner import Failure
-from hmfseg.errors import InputError
+from hmfseg.errors import InputError, UsageError
 from hmfseg.io.bands import as_scenes, source_files
 from hmfseg.io.folders import (
     FoundFile,
@@ -29,6 +30,8 @@ def find_inputs(
     images: list[FoundFile] = []
     failures = []
     paths = list(paths)
+    if combine == "mosaic":
+        _refuse_loose_scenes(paths)
     for path in paths:
         try:
             found = _without_results(path, find_images(path))
@@ -50,6 +53,17 @@ def find_inputs(
     if not images and not failures:
         raise InputError(f"{paths[0]}: holds only maps that hmfseg wrote")
     return list(dict.fromkeys(images)), failures
+
+
+def _refuse_loose_scenes(paths: list[Path]) -> None:
+    """Stop at several files of one folder, as a shell's `*` gives, which would not be joined."""
+    folders = Counter(path.parent for path in set(paths) if path.is_file())
+    for folder, count in folders.most_common(1):
+        if count > 1:
+            raise UsageError(
+                f"--combine mosaic joins the files of a folder, so give {folder} itself and not "
+                f"{count:,} of its files"
+            )
 
 
 def combined_files(path: Path, combine: str | None) -> list[Path]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hmfseg.batch.masking import Masking
 from hmfseg.batch.runner import Failure
 from hmfseg.errors import InputError
+from hmfseg.io.bands import field_of, members
 from hmfseg.io.folders import FoundFile, is_folder
 from hmfseg.io.labels.exclusions import AmbiguousMaskError, Values, has_no_shapes, read_exclusion
 from hmfseg.io.labels.pairing import find_masks, is_one_mask, pair
@@ -43,9 +44,12 @@ def pair_masks(
     A single file serves every image. A mask that lies among the images is not one of them.
     """
     places = {"--region": region, "--exclude": exclude}
-    paired = {
-        flag: pair_place(images, place, flag, overrides) for flag, place in places.items() if place
-    }
+    by_part = pair_parts(images, exclude, overrides.combine) if exclude else {}
+    paired = {"--region": pair_place(images, region, "--region", overrides)} if region else {}
+    if exclude:
+        whole = [image for image in images if image not in by_part]
+        own = pair_place(whole, exclude, "--exclude", overrides) if whole else PairedMasks({}, [])
+        paired["--exclude"] = PairedMasks(own.masks | dict.fromkeys(by_part, exclude), own.failures)
     failures = {one.path: one for own in paired.values() for one in own.failures}
     for own in paired.values():
         failed = {failure.path for failure in own.failures}
@@ -58,13 +62,39 @@ def pair_masks(
     exclusion_of, maskings = cache(partial(read_exclusion, values=values)), {}
     for image in images:
         try:
-            exclusion = exclusion_of(excluded[image]) if exclude else None
-            maskings[image] = Masking(regions.get(image), exclusion)
+            parts = tuple((name, exclusion_of(m)) for name, m in by_part.get(image, {}).items())
+            exclusion = exclusion_of(excluded[image]) if exclude and not parts else None
+            maskings[image] = Masking(regions.get(image), exclusion, parts)
         except AmbiguousMaskError:  # which ends the run, since the other masks may share its code
             raise
         except InputError as error:
             failures[image.path] = Failure(image.path, str(error))
     return maskings, list(failures.values())
+
+
+def pair_parts(
+    images: list[FoundFile], place: Path, combine: str | None
+) -> dict[FoundFile, dict[str, Path]]:
+    """Pair a folder's masks with the scenes of mosaics or the dates of series, by their names.
+
+    An image that has a mask of its own is left out.
+    """
+    if combine not in ("mosaic", "dates") or not is_folder(place):
+        return {}
+    shapes = [FoundFile(file, file.relative_to(place)) for file in find_shapes([place], images)]
+    masks = shapes or find_masks(place)
+    served = dict(pair(images, _named_as_masks(masks, images), False, False).pairs)
+    parts: dict[FoundFile, FoundFile] = {}  # each with its image
+    for image in images:
+        if is_folder(image.path) and image not in served:
+            scenes, files, _ = members(image.path, combine)
+            for path in (*scenes, *files):
+                name = field.name + path.suffix if (field := field_of(path)) else path.name
+                parts[FoundFile(path, image.relative / name)] = image
+    by_part: dict[FoundFile, dict[str, Path]] = {}
+    for part, mask in pair([*parts], _named_as_masks(masks, [*parts]), False, False).pairs:
+        by_part.setdefault(parts[part], {})[part.path.name] = mask.path
+    return by_part
 
 
 def pair_place(

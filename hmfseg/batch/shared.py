@@ -13,7 +13,6 @@ from hmfseg.batch.masking import NO_MASKING, Masking, OpenMasking
 from hmfseg.errors import ClusterError
 from hmfseg.io.images.planes import ImageFile, Plane
 from hmfseg.io.images.raster import Raster
-from hmfseg.io.opening import open_image
 from hmfseg.io.series_paths import file_of
 from hmfseg.model.pipeline import Pipeline, load
 from hmfseg.units import NO_OVERRIDES, Overrides
@@ -85,7 +84,8 @@ class SharedImage:
                 for file, size, expected in zip(files, sizes, self._sizes or sizes, strict=True):
                     if expected not in (None, size):
                         raise _not_shared_error(file)
-                self._image, self._sizes = open_image(self.path, overrides=self.overrides), sizes
+                self._image = ImageFile(self.masking.open_image(self.path, self.overrides))
+                self._sizes = sizes
                 self._windowed = self._image.windowed
             return self._image
 
@@ -98,7 +98,7 @@ class SharedImage:
 
     def left_out(self, plane: int, window: Window) -> tuple[Bools | None, int]:
         """Return any pixels that the masks leave out, and how many are inside the region."""
-        if self.masking == NO_MASKING:
+        if self.masking == NO_MASKING and not self.open().stored.extents:
             return None, window.area
         with self._locks.setdefault("masks", threading.Lock()):
             self._masks = self._masks or OpenMasking(self.open().stored, self.masking)

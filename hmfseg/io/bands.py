@@ -22,6 +22,7 @@ _NO_BAND = re.compile(
     r"(^|_)(QA|BQA|MSK|TCI|PVI|SCL|AOT|WVP|SAA|SZA|VAA|VZA|Fmask|pixel_qa|thumbnail|browse"
     r"|[tT]humb(?:[0-9A-Fa-f-]{36})?|SR_ATMOS|ST_(ATRAN|CDIST|DRAD|EMIS|EMSD|TRAD|URAD))(_|$)"
 )
+_CLOUD_MASK = re.compile(r"(^|[_.-])(clouds?([_-]?mask)?|CLM)$", re.IGNORECASE)
 _RESOLUTION = re.compile(r"R(\d+)m")  # the subfolders of a Sentinel-2 scene
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)-?([01]\d)-?([0-3]\d)(?!\d)")
 _SETTLED = 2  # seconds, within which a folder's time may not show a further change
@@ -233,6 +234,7 @@ class Members(NamedTuple):
 
     scenes: list[Path]  # folders and fields, each with a file for each band
     files: dict[Path, list[Path]]  # that hold all their bands, each with its quality files
+    clouds: dict[Path, list[Path]]  # the plain cloud masks of each of those
 
 
 def members(folder: Path, combine: str) -> Members:
@@ -243,18 +245,28 @@ def members(folder: Path, combine: str) -> Members:
     )
     scenes = list(filter(is_band_scene if combine == "mosaic" else band_files, inside))
     if folder.suffix == ".SAFE" or (not scenes and is_band_scene(folder)):
-        return Members([folder], {})
+        return Members([folder], {}, {folder: _cloud_masks(band_files(folder))})
     fields = fields_in(folder)
     if combine == "mosaic" and fields and not share_ground(list(fields[0].channels.values())):
         fields = []
     taken = {file for field in fields for file in field.channels.values()}
     every = slice_files(folder)
     files = [file for file in every if _is_band(file) and file not in taken]
+    clouds = {scene: _cloud_masks(band_files(scene)) for scene in scenes}
+    masks = _cloud_masks(every)
+    clouds |= {field.path: named_after(field.name, masks) for field in fields}
+    clouds |= {file: named_after(stem_of(file), masks) for file in files if file not in masks}
+    files = [file for file in files if not any(file in own for own in clouds.values())]
     scenes += [field.path for field in fields]
     quality = list(filter(_is_quality, every))
     if not (scenes or files):  # true-colour tiles are named like previews
         files = [file for file in every if file not in quality]
-    return Members(scenes, {file: named_after(stem_of(file), quality) for file in files})
+    return Members(scenes, {file: named_after(stem_of(file), quality) for file in files}, clouds)
+
+
+def _cloud_masks(files: Sequence[Path]) -> list[Path]:
+    """Return the files that are named like a plain cloud mask. A file on its own is none."""
+    return [file for file in files if len(files) > 1 and _CLOUD_MASK.search(stem_of(file))]
 
 
 def in_date_order(paths: Iterable[Path]) -> list[Path]:
@@ -270,9 +282,9 @@ def source_files(path: Path, combine: str | None) -> list[Path]:
         field = field_of(path) if combine == "bands" else None
         return [*field.channels.values(), *field.quality] if field else [path]
     if combine in ("mosaic", "dates"):
-        scenes, files = members(path, combine)
+        scenes, files, clouds = members(path, combine)
         parts = [*(source_files(scene, "bands") for scene in scenes), files, *files.values()]
-        return [file for part in parts for file in part]
+        return list(dict.fromkeys(file for part in (*parts, *clouds.values()) for file in part))
     if combine == "planes":
         return slice_files(path)
     return [*band_files(path), *quality_files(path), *sorted(path.glob("MTD_MSIL*.xml"))]

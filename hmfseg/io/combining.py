@@ -1,7 +1,8 @@
 """Opening the files that `--combine` makes one image of: bands, a mosaic, or a series of dates."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from hmfseg.errors import InputError
@@ -14,7 +15,7 @@ from hmfseg.io.bands import (
     members,
     quality_files,
 )
-from hmfseg.io.images.combined import combined, joined
+from hmfseg.io.images.combined import combined, joined, with_clouds
 from hmfseg.io.images.dates import dated
 from hmfseg.io.images.mosaic import mosaic
 from hmfseg.io.images.stored import StoredImage
@@ -23,34 +24,51 @@ from hmfseg.units import NO_OVERRIDES, Overrides
 Open = Callable[..., StoredImage]  # as `open_stored`
 
 
-def open_combined(path: Path, overrides: Overrides, open_file: Open) -> StoredImage:
-    """Open a folder as `overrides.combine` says, or a channel's file as its whole field."""
+def open_combined(
+    path: Path,
+    overrides: Overrides,
+    open_file: Open,
+    masked: Callable[[Path, StoredImage], StoredImage] = lambda place, part: part,
+) -> StoredImage:
+    """Open a folder as `overrides.combine` says, or a channel's file as its whole field.
+
+    Each scene of a mosaic, and each date of a series, passes through `masked`.
+    """
     own = Overrides(nodata=overrides.nodata)
 
+    def open_band(file: Path) -> StoredImage:
+        image = open_file(file, overrides=own)
+        # A model's nodata value must count before files are joined, if others are to fill its gaps.
+        return replace(image, nodata=overrides.assumed_nodata) if image.nodata_is_unknown else image
+
     def images(files: Iterable[Path]) -> list[StoredImage]:
-        opened = (open_file(file, overrides=own) for file in files)
-        return [image for image in opened if image.metadata is None]  # not our own maps
+        return [each for each in map(open_band, files) if each.metadata is None]  # not our own maps
 
     def quality(files: Iterable[Path]) -> list[StoredImage]:
         return [open_file(file, overrides=NO_OVERRIDES) for file in files]
 
-    def scene(place: Path) -> StoredImage | None:
+    def scene(place: Path, masks: Container[Path] = ()) -> StoredImage | None:
         if field := field_of(place):
             _check_channels(field)
-            bands = [open_file(file, overrides=own) for file in field.channels.values()]
+            files = {name: file for name, file in field.channels.items() if file not in masks}
+            bands = [open_band(file) for file in files.values()]
             if len(bands) == 1 and bands[0].bands > 1:  # as nnU-Net keeps a colour picture
                 return bands[0]
-            stored = combined(place, bands, quality(field.quality), list(field.channels))
+            stored = combined(place, bands, quality(field.quality), list(files))
             # Its maps are named before it is opened, by the format of its first file.
             return replace(stored, header=stored.header.in_format(bands[0].header.map_format))
         _refuse_fields(place)
-        bands = images(band_files(place))
+        bands = images(file for file in band_files(place) if file not in masks)
         return combined(place, bands, quality(quality_files(place))) if bands else None
 
     if overrides.combine == "bands":
         return scene(path) or combined(path, [])
-    places, files = members(path, str(overrides.combine))
-    scenes = {place: found for place in places if (found := scene(place))}
+    places, files, clouds = members(path, str(overrides.combine))
+
+    def part(place: Path, image: StoredImage) -> StoredImage:
+        return masked(place, reduce(with_clouds, quality(clouds.get(place, ())), image))
+
+    scenes = {place: found for place in places if (found := scene(place, clouds[place]))}
     loose = {
         file: joined(image.name, image, [image], quality(judges)) if judges else image
         for file, judges in files.items()
@@ -59,10 +77,10 @@ def open_combined(path: Path, overrides: Overrides, open_file: Open) -> StoredIm
     if not (scenes or loose):
         raise InputError(f"{path}: holds no scenes")
     if overrides.combine == "mosaic":
-        return mosaic(path, [*scenes.values(), *loose.values()])
+        return mosaic(path, [part(*each) for each in (scenes | loose).items()])
     dates = scenes | {file: image for file, image in loose.items() if image.bands > 1} or loose
     layers = [image for file, image in loose.items() if file not in dates]
-    return dated(path, [dates[place] for place in in_date_order(dates)], layers)
+    return dated(path, [part(place, dates[place]) for place in in_date_order(dates)], layers)
 
 
 def _check_channels(field: Field) -> None:

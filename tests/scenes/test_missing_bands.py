@@ -163,7 +163,7 @@ def test_subfolders_are_dates_by_the_option_or_their_one_mask_and_then_by_the_mo
     run("measure", "out/farm.tif", "--images", "farm", "-o", "measured", *BANDS)
     assert "mean_date2:B4" in Path("measured/objects.csv").read_text("utf-8")
     line = error_of("segment", "m.hmf", "farm/may", "-o", "one", *BANDS)
-    assert "series of 1, but the model needs 2 dates" in line
+    assert "has 1 date, but the model needs 2" in line
 
 
 def test_subfolders_with_masks_of_their_own_stay_images_of_their_own():

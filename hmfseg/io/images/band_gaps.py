@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hmfseg.arrays import Array, Indices
+from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.io.images.header import Header
 from hmfseg.io.images.planes import CUSTOMARY_NODATA, LARGEST_VALUE, Plane
 from hmfseg.io.images.raster import Raster
@@ -146,3 +146,19 @@ def composite(
         obscured=lambda *place: (both(*place).gaps == OBSCURED).any(axis=0),
         band_gaps=lambda *place: both(*place).gaps,
     )
+
+
+def with_more_gaps(
+    scene: StoredImage, open_mask: Callable[[], Callable[[int, Window], Bools]], kind: np.uint8
+) -> StoredImage:
+    """Give a scene gaps of this `kind`, wherever the function that `open_mask` returns is true."""
+
+    def read(plane: int, window: Window, cache: Cache) -> BandValues:
+        new: Callable[[], Any] = lambda: (Cache(), open_mask())  # noqa: E731
+        own, covers = cache.whole(new)
+        gaps = marked_gaps(scene, plane, window, own) | covers(plane, window) * kind
+        return BandValues(scene.read(plane, window, own), gaps)
+
+    whole = composite(scene.name, scene.header, scene.bands, scene.dtype, read)
+    parts = "decode", "decode_band", "orientation", "footprint", "obscured", "band_gaps"
+    return replace(scene, **{name: getattr(whole, name) for name in parts})

@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hmfseg.arrays import Array, Indices
+from hmfseg.arrays import Array, Bools, Indices
 from hmfseg.errors import InputError
 from hmfseg.io.band_names import band_names, band_of
 from hmfseg.io.format_table import TIFF
-from hmfseg.io.images.band_gaps import MISSING, OBSCURED, BandValues, composite, marked_gaps
+from hmfseg.io.images.band_gaps import (
+    MISSING,
+    OBSCURED,
+    BandValues,
+    composite,
+    marked_gaps,
+    with_more_gaps,
+)
 from hmfseg.io.images.collar import Collar
 from hmfseg.io.images.grid_mapping import is_same_system
 from hmfseg.io.images.header import Header, stated_names
@@ -104,6 +111,29 @@ def on_scene_grid(scene: StoredImage, band: StoredImage) -> StoredImage:
         raise _other_ground(scene, band)
     band = replace(band, collar=None)  # the sea is 0 in a DEM
     return laid_on(scene.header, band, SceneBands.of([band]), interpolate=band.dtype.itemsize > 1)
+
+
+def with_clouds(scene: StoredImage, mask: StoredImage) -> StoredImage:
+    """Obscure a scene where a mask that came with it is not 0."""
+    part = _Part(mask, _cloud_window, *_checked_places(scene, mask))
+
+    def open_mask() -> Callable[[int, Window], Bools]:
+        cache = Cache()
+        return lambda plane, window: part.read(plane, window, cache).values[..., 0] != 0
+
+    return with_more_gaps(scene, open_mask, OBSCURED)
+
+
+def _cloud_window(file: StoredImage, plane: int, window: Window, cache: Cache) -> BandValues:
+    found = _band_window(file, plane, window, cache)
+    numbers = found.values[..., 0]
+    is_known = np.isin(numbers, (0, 1, 255)) | np.isnan(numbers) | (found.gaps[0] == MISSING)
+    if file.bands > 1 or not is_known.all():
+        raise InputError(
+            f"{file.name}: is named like a cloud mask, but is not one band of 0 and 1 or 255; "
+            "make it so, or move it to a folder for --exclude and --exclude-values"
+        )
+    return found
 
 
 def _stacked_scene(bands: Sequence[StoredImage]) -> list[StoredImage]:

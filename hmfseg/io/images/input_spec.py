@@ -161,8 +161,17 @@ class InputSpec:
         """Return an image with the bands of training, and with its rules for gaps."""
         own, wanted = dates_in(stored.header.channel_names), dates_in(self.channel_names)
         if own and wanted and own != wanted:
+            dates = "1 date" if own == 1 else f"{own} dates"
+            raise InputError(f"{stored.name}: has {dates}, but {wanted_by} needs {wanted}")
+        if own > 1 and not wanted and self.channel_names:
             raise InputError(
-                f"{stored.name}: is a series of {own}, but {wanted_by} needs {wanted} dates"
+                f"{stored.name}: is a series, but {wanted_by} is for one date; train with "
+                "--combine dates, or label each date with --combine bands"
+            )
+        if wanted and not own and stored.bands < len(self.channel_names) and not self.selection:
+            raise InputError(
+                f"{stored.name}: is one image, but {wanted_by} needs a series of {wanted} dates; "
+                "give their folder, with --combine dates"
             )
         stored = with_selection(stored, self.selection)
         stored = with_named_bands(stored, self.channel_names, wanted_by)

@@ -50,6 +50,7 @@ def mosaic(folder: Path, scenes: Sequence[StoredImage]) -> StoredImage:
         stored,
         nodata=scenes[0].nodata if len(marks) == 1 and scenes[0].palette is None else None,
         collar=Collar(stored) if any(layer.yields_black for layer in layers) else None,
+        extents=tuple(layer.extent for layer in layers),
         notes=resampling_notes(scenes, header, "the other scenes"),
     )
 

@@ -143,6 +143,7 @@ class StoredImage:
     needs_gdal: bool = False  # the file has georeferencing or codecs that its own reader lacks
     decode_band: Decode | None = None  # one band alone, if the only plane has a page for each
     selection: Selection | None = None  # if its bands are those that the user chose
+    extents: tuple[Window, ...] = ()  # of a mosaic's scenes, between which there is no image
     notes: tuple[str, ...] = ()  # what was done to its files to make one image, for `train` to say
     # What has been measured of whole volumes, so that each plane need not measure it again.
     measured: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

@@ -18,6 +18,7 @@ from hmfseg.arrays import Array, Bools
 from hmfseg.errors import InputError, UsageError
 from hmfseg.io.bands import slice_files
 from hmfseg.io.folders import is_folder
+from hmfseg.io.images.band_gaps import MISSING, with_more_gaps
 from hmfseg.io.images.combined import quality_window
 from hmfseg.io.images.stored import Cache, StoredImage
 from hmfseg.io.labels.codes import format_code, mask_windows, read_runs
@@ -155,3 +156,8 @@ class Excluded:
             return self._mask.read(plane, window, self._cache)[..., 0]
         runs = read_runs(self._mask, plane, window, self._cache)
         return runs.expand(np.array(runs.codes))
+
+
+def without_excluded(scene: StoredImage, exclusion: Exclusion) -> StoredImage:
+    """Make gaps of what is excluded from one scene of a mosaic, or one date of a series."""
+    return with_more_gaps(scene, lambda: Excluded(scene, exclusion).covers, MISSING)
