@@ -10,7 +10,7 @@ from hmfseg import settings
 from hmfseg.api.calls import options_of, public
 from hmfseg.api.inputs import Image, LabelMap, one_image
 from hmfseg.api.paths import FilePath, as_path
-from hmfseg.api.revising import left_out, revised
+from hmfseg.api.revising import left_out, revised, with_masked_parts
 from hmfseg.api.segmentation import Segmentation
 from hmfseg.arrays import UNLABELLED, Bools
 from hmfseg.batch.masking import excluded_values
@@ -139,6 +139,9 @@ class Model:
         source = given if isinstance(given, Path) else None
         least = None if min_area is None else MinArea.parse(settings.checked("min_area", min_area))
         values = excluded_values(exclude, settings.checked("exclude_values", exclude_values))
+        overrides = self._pipeline.overrides_for(overrides) if source else overrides
+        if masked := with_masked_parts(source, overrides, exclude, values):
+            stored, exclude = masked, None
         try:
             second = SecondPass.of(self._pipeline, least, stored)
         except InputError as error:

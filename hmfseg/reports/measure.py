@@ -100,7 +100,8 @@ class MeasureReport:
             self.sections.append(Section("Zones", *zone_summary(zones.table), notes=zones.remarks))
 
     def _warnings(self, maps: Sequence[MeasuredMap]) -> Iterator[str]:
-        yield from overlap_warnings({one.path: one.source.header for one in maps})
+        headers = {one.path: one.source.header for one in maps}
+        yield from overlap_warnings(headers, self.settings.zones is not None)
         for one in maps:
             if not any(tally.pixels.any() for tally in one.tallies):
                 yield f"{one.path}: has no labelled pixel, so it is left out of the means"

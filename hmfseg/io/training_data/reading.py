@@ -27,6 +27,7 @@ from hmfseg.io.labels.objects import read_objects, survey_objects, with_axes_of
 from hmfseg.io.labels.summary import MaskSummary, summarise_mask
 from hmfseg.io.opening import open_stored
 from hmfseg.io.training_data.arguments import as_list
+from hmfseg.io.training_data.combination import series_hint
 from hmfseg.io.training_data.common_spec import common_spec
 from hmfseg.io.training_data.examples import TrainingSet, make_examples
 from hmfseg.io.training_data.known_classes import EarlierModel
@@ -64,7 +65,8 @@ def read_training_set(
         examples = partial(make_examples, stored, channels=channels)
         spec = with_imputer(with_volumes(spec, stored, examples), stored, channels)
         whole = examples(for_clustering(spec))
-        return TrainingSet(whole, channels, None, (), spec, _notes(stored), stored)
+        notes = _notes(stored) + series_hint(stored, settings.combine)
+        return TrainingSet(whole, channels, None, (), spec, notes, stored)
 
     unlabelled = parse_unlabelled(settings.unlabelled)
     stored, stored_masks, without_mask, legend, shapes = open_pairs(images, masks, settings)
@@ -123,7 +125,7 @@ def read_training_set(
     ]
     pixels = sum(math.prod(one.shape) for one in all_examples)
     classes = without_labels_on_gaps(reading.classes, with_gaps, pixels, jobs)
-    notes = _notes(stored)
+    notes = _notes(stored) + series_hint(stored if shapes and not earlier else (), settings.combine)
     return TrainingSet(all_examples, channels, classes, without_mask, spec, notes, stored, labels)
 
 
