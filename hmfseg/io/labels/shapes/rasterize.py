@@ -1,6 +1,5 @@
 """Rasterizing annotations into a mask, one window at a time."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby, islice
@@ -23,7 +22,6 @@ from hmfseg.windows import Window
 # moves by a hair, across and down.
 _TIE_BREAK = 2.0**-22, 2.0**-36
 _FARTHEST = 2**29  # pixels from a window; GDAL counts them in 32 bits
-_RASTERIO_LOCK = threading.Lock()  # it silences a warning of its own in a way that threads undo
 
 
 def rasterize(
@@ -115,6 +113,8 @@ def _fill(polygons: list[tuple[list[Floats], int]], window: Window, out: Array) 
     """Give each polygon's value to the pixels whose centres lie in an odd number of its rings."""
     from rasterio import features
 
+    from hmfseg.io.formats.gdal.reader import quiet_opening
+
     # All corners are prepared at once, since a call into NumPy costs more than a small ring.
     every_ring = [ring for rings, _ in polygons for ring in rings if len(ring) > 2]
     if not every_ring:
@@ -133,5 +133,5 @@ def _fill(polygons: list[tuple[list[Floats], int]], window: Window, out: Array) 
         for rings, value in polygons
         if (outlines := [closed(len(ring)) for ring in rings if len(ring) > 2])
     ]
-    with _RASTERIO_LOCK:
+    with quiet_opening():  # it silences a warning of its own in a way that threads undo
         features.rasterize(shapes, out=out)
