@@ -12,7 +12,7 @@ from hmfseg.pixels import Pixels, Planes
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.resampling import resample
 from hmfseg.training import warps
-from hmfseg.training.accepted import anchor_sets
+from hmfseg.training.balancing import anchor_sets
 from hmfseg.training.patches import Patch, class_counts, labels_of
 from hmfseg.training.variations import exposed
 from hmfseg.windows import Window, cut_tiles

@@ -13,14 +13,36 @@ from hmfseg.training.patches import Patch, labels_of
 _LARGE = 500_000  # pixels
 _FEW_BANDS = 3
 
+Image = tuple[int, int]  # a file, and a plane of it
+
 
 def are_masks(patches: Sequence[Patch]) -> bool:
-    """Tell whether most of the data has labels, or labelled regions mostly end in other classes.
+    """Tell whether most of the labelled images have masks, and not strokes.
 
     Accepted labels do not count, since a few such images would make masks of all the strokes.
     """
+    kinds = _kinds(painted_only(patches))
+    return 2 * sum(kinds.values()) > len(kinds)
+
+
+def masks_among_strokes(patches: Sequence[Patch]) -> set[Image]:
+    """Return the images that have masks, if at least as many have strokes."""
+    kinds = _kinds(patches)
+    masks = {image for image, is_mask in kinds.items() if is_mask}
+    return masks if 2 * len(masks) <= len(kinds) else set()
+
+
+def _kinds(patches: Sequence[Patch]) -> dict[Image, bool]:
+    images: dict[Image, list[Patch]] = {}
+    for patch in patches:
+        images.setdefault((patch.file, patch.plane), []).append(patch)
+    return {image: _is_mask(own) for image, own in images.items()}
+
+
+def _is_mask(patches: Sequence[Patch]) -> bool:
+    """Tell whether most of the data has labels, or labelled regions mostly end in other classes."""
     labelled = area = borders = ends = 0.0
-    for patch in painted_only(patches):
+    for patch in patches:
         labels = labels_of(patch)[::2, ::2]
         known, valid = labels != UNLABELLED, patch.pixels.valid
         labelled += float(np.count_nonzero(known))

@@ -9,7 +9,7 @@ from hmfseg.settings import TrainSettings
 from hmfseg.training.accepted import painted_only
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.job import FitJob
-from hmfseg.training.label_kind import are_masks
+from hmfseg.training.label_kind import are_masks, masks_among_strokes
 from hmfseg.training.strokes.config import FOLDS, FULL
 from hmfseg.training.strokes.disagreement import find_suspects
 from hmfseg.training.strokes.fitting import StrokesFit, fit_ensemble, fit_later_stages
@@ -37,6 +37,6 @@ def fit_strokes(
     found, *results = job.part(1).run_all(tasks)
     if not (tested := Tested.joined(results)):
         return found
-    if not are_masks(painted):
+    if not (are_masks(painted) or masks_among_strokes(painted)):  # a mask's regions are no strokes
         job.on_suspects(find_suspects(strokes, tested))
     return replace(found, scores=scores_of([tested.confusion()]))
