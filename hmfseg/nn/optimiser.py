@@ -8,6 +8,7 @@ from hmfseg.nn.layers import LINEAR, strided
 from hmfseg.nn.perceptron import add_product
 
 _TINY = np.float32(1e-12)  # keeps a dead unit's numbers from decaying into subnormals
+_DEAD = 1e-14  # a sum of squared slopes under this is only `_TINY`: the layer has no gradient
 _MOMENTUM = np.float32(0.9)
 _QUINTIC = 3.4445, -4.775, 2.0315  # five rounds take singular values from 0.002 on to about 1
 _AS_ADAM = 0.2  # the root mean square of Muon's step, at which the two can share their rates
@@ -47,6 +48,9 @@ def muon(values: Floats, gradient: Floats, momentum: Floats, rate: float, keep: 
         slopes[i] += _MOMENTUM * moments[i]
         squares += slopes[i] * slopes[i]
         weights[i] *= np.float32(keep)
+    if squares < _DEAD:  # a full step along `_TINY` would make the weights grow and grow
+        slopes[:] = 0
+        return
     rows, columns = values.shape
     scale = 1 / (np.sqrt(squares) + 1e-6)
     gram = np.zeros((columns, columns), np.float32)

@@ -121,7 +121,7 @@ def train(
         else:
             measured = sample, colours, value_range, familiarity, hot_pixels
             inputs = Inputs(training_set, whole, patches, *measured, ranks)
-            task = ObjectTask(inputs, job.part(5)) if settings.objects else None
+            task = ObjectTask(inputs, settings.effort, job.part(5)) if settings.objects else None
             found = fit_default(task.inputs if task else inputs, weights, settings, job)
     on_suspects(suspects := for_user(suspects, training_set.examples, ranks))
     for suspicion in suspect_warnings(suspects, classes):

@@ -38,3 +38,10 @@ def test_it_teaches_the_hidden_layers_to_pick_two_inputs_out_of_many():
         Samples(inputs, np.eye(2, dtype="f")[truth]), trainer.standardising(), schedule, random
     )
     assert np.mean(trainer.result().logits(inputs).argmax(axis=0) == truth) > 0.9
+
+
+def test_a_layer_with_no_gradient_stays_as_it_is():
+    values, gradient, momentum = np.zeros((3, 576, 64), np.float32)
+    for _ in range(50):
+        muon(values, gradient, momentum, 0.01, 1.0)
+    assert not values.any()

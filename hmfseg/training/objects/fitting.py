@@ -32,7 +32,7 @@ _SMALL, _LARGE = 0.1, 0.9  # quantiles of the objects' sizes
 class ObjectTask:
     """Turns the training patches into depth bands, and a model of those into one of objects."""
 
-    def __init__(self, inputs: Inputs, job: FitJob) -> None:
+    def __init__(self, inputs: Inputs, effort: str, job: FitJob) -> None:
         training_set, ranks, self._job = inputs.training_set, inputs.ranks[1:], job
         if len(ranks) > _MOST_CLASSES:
             raise LimitError(
@@ -48,13 +48,16 @@ class ObjectTask:
             raise InputError("the training images have no data where the masks have objects")
         self._diameters, self._sizes = _measured(self._masks)
         are_small = 2 * np.quantile(self._diameters, _LARGE) <= _SMALL_SIDE
+        config = replace(_CONFIG, side=_SMALL_SIDE) if are_small else _CONFIG
+        if effort == "long":  # over so many steps, the higher rate kills the coarse levels' units
+            config = replace(config, learning_rate=CONFIG.learning_rate)
         examples = list(map(self._masks.banded, training_set.examples))
         self.inputs = replace(
             inputs,
             training_set=replace(training_set, examples=examples),
             layered=_with_size_weights(banded, float(np.median(list(self._masks.sizes.values())))),
             ranks=np.arange(len(self._bands)),
-            config=replace(_CONFIG, side=_SMALL_SIDE) if are_small else _CONFIG,
+            config=config,
         )
 
     def finish(self, model: Pipeline, trial: Trial | None) -> Pipeline:
