@@ -163,7 +163,7 @@ class InputSpec:
         if own and wanted and own != wanted:
             dates = "1 date" if own == 1 else f"{own} dates"
             raise InputError(f"{stored.name}: has {dates}, but {wanted_by} needs {wanted}")
-        if own > 1 and not wanted and self.channel_names:
+        if own > 1 and not wanted and self.channel_names and not stored.selection:
             raise InputError(
                 f"{stored.name}: is a series, but {wanted_by} is for one date; train with "
                 "--combine dates, or label each date with --combine bands"
