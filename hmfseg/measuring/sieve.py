@@ -20,6 +20,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from hmfseg._kernels import inline, kernel
+from hmfseg._kernels.union_find import find_root
 from hmfseg.arrays import UNLABELLED, Array, Bools, Floats, Indices
 from hmfseg.io.spool import Planes, Spool
 from hmfseg.measuring.runs import components_of, overlapping, ranges
@@ -198,14 +199,6 @@ def _keys(fates: Indices, later: Indices) -> Indices:
     return keys
 
 
-@inline
-def _root(parents: Indices, patch: int) -> int:
-    while parents[patch] != patch:
-        parents[patch] = parents[parents[patch]]
-        patch = parents[patch]
-    return patch
-
-
 @kernel
 def _merge(
     patches: tuple[Indices, Floats, Indices],
@@ -237,7 +230,7 @@ def _merge(
         found, head = 0, 2 * edges + patch
         waits[patch], end = is_open[patch], following[head]
         while end != head:
-            other = _root(parents, pairs[1 - end % 2, end // 2]) if end < 2 * edges else patch
+            other = find_root(parents, pairs[1 - end % 2, end // 2]) if end < 2 * edges else patch
             if other != patch:
                 waits[patch] |= waits[other]
                 if not lengths[other]:
@@ -259,7 +252,7 @@ def _merge(
         if sizes[patch] < least:
             heapq.heappush(queue, (sizes[patch], firsts[patch], patch))
     for each in range(count):
-        parents[each] = _root(parents, each)
+        parents[each] = find_root(parents, each)
     return parents, waits
 
 
