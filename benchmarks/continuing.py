@@ -1,6 +1,6 @@
 """What `train --from` gains on a new kind of image, and what it loses on the old kind.
 
-    python -m benchmarks.continuing DATA [--models FOLDER] [--effort quick] [CASE ...]
+    python -m benchmarks.continuing --data DATA [--models FOLDER] [--effort quick] [CASE ...]
 
 The source model learns from a set's masks. It is continued on changed copies of the training
 images, of which one has strokes, and both models are scored on the test split. `--models` keeps the
@@ -81,7 +81,7 @@ def run(folder: Path, source: Path, change: str, effort: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--models", type=Path)
     parser.add_argument("--effort", default="normal")

@@ -10,15 +10,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmfseg.arrays import UNLABELLED, Floats, Indices
+from hmfseg.nn.perceptron import Perceptron
 from hmfseg.nn.trainer import Samples, Schedule, Trainer, Variants, layer_sizes
 from hmfseg.pixels import Pixels
 from hmfseg.stages.features.planes import ColourSpace
 from hmfseg.stages.features.relative import RelativeFeatures
 from hmfseg.training.patches import Patch, labels_of
 
-_BLOCK, _LEVELS = 4, 3
-_SAMPLES = 4000  # of each corrected class; the teacher's labels and the agreeing ones get as many
-_NOISE, _VARIANTS = 0.7, 1024  # in spreads; it keeps a few strokes from being learned by heart
+_BLOCK, _LEVELS = 4, 2
+_SAMPLES = 4000  # of each corrected class, and of the labels that agree with the teacher
+_UNLABELLED_WEIGHT = 0.5  # of all pixels against corrected ones; less puts more of them in doubt
+_NOISE, _VARIANTS = 2.0, 1024  # in spreads; it keeps a few strokes from being learned by heart
 _SCHEDULE = Schedule(samples=150_000, learning_rate=0.005, weight_decay=0.1)
 _BAND = 256  # rows of blocks that are classified at once
 
@@ -51,7 +53,7 @@ class Lookalikes:
                 rows, columns = np.divmod(some, ours.shape[1])
                 groups.setdefault(kind, []).append(_at(levels, rows // _BLOCK, columns // _BLOCK))
                 totals.setdefault(kind, []).append(len(places))
-        self._network = None
+        self._network: Perceptron | None = None
         if self._overruled.any() and max(groups) >= classes:
             self._fit(groups, totals, random)
 
@@ -65,7 +67,7 @@ class Lookalikes:
         corrected = sum(kind < self._classes for kind in groups)
         for kind, own in groups.items():
             pool, chances = np.concatenate(own), np.repeat(totals[kind], len(own[0]))
-            count = _SAMPLES * (corrected if kind == self._classes else 1)
+            count = int(_SAMPLES * (corrected * _UNLABELLED_WEIGHT if kind == self._classes else 1))
             some = random.choice(len(pool), count, p=chances / chances.sum())
             parts.append(Samples(pool[some], targets[[min(kind, self._classes)] * count]))
         samples = Samples.shuffled(parts, random)

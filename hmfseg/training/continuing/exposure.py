@@ -174,7 +174,7 @@ def _windows(
     tiles = [
         (patch, tile.core) for patch in patches for tile in cut_tiles(patch.pixels.shape, _SIDE)
     ]
-    chosen, seen = [], set[int]()
+    chosen, seen = list[tuple[Pixels, Indices]](), set[int]()
     for patch, core in (tiles[number] for number in random.permutation(len(tiles))):
         labels = labels_of(patch)[core.slices]
         shown = set(np.flatnonzero(np.bincount(labels.ravel())[:classes]).tolist())

@@ -4,6 +4,7 @@ Most crops are replayed: they show the adjusted images, with labels drawn from t
 that the frozen network gives to the same crop. Those pull the weights back wherever they drift.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -28,18 +29,17 @@ from hmfseg.training.unet.network import Network, NetworkFit
 from hmfseg.training.unet.validation import segmenter_of
 
 STUDENT = replace(CONFIG, strokes=0.25, stroke_weight=0.3, most_weight=300)
-_CONFIG = replace(
-    STUDENT, learning_rate=0.0007, brief=0, weight_decay=0, balance=0, alone=0, replayed=0.8
-)
+_CONFIG = replace(STUDENT, brief=0, weight_decay=0, balance=0, alone=0, replayed=0.8)
 _WORK = 60e6  # pixels of crops, which make about 340 steps
 _MASK_WORK = 0.3  # of what masks would get without an earlier model, if that is more
-_FOR_NEW_CLASSES = 4  # times the learning rate, since their logits have further to go
+# The learning rate and the share of crops of strokes, from the fit that forgets the least.
+_STRENGTHS = (0.0005, 0.25), (0.003, 0.35), (0.008, 0.4)
 
 
-def fine_tune(
+def fine_tunings(
     source: SourceModel, lessons: Lessons, settings: TrainSettings, job: FitJob
-) -> Segmenter:
-    """Return the source's U-Net after more training. Its field and its calibration stay."""
+) -> Iterator[Segmenter]:
+    """Yield the source's U-Net after ever stronger training. Its field and calibration stay."""
     features, emission, prior, refiner = source.plain.stages
     assert isinstance(features, RelativeFeatures)
     assert isinstance(emission, UNetEmission)
@@ -48,21 +48,23 @@ def fine_tune(
     layer = refiner.layer / np.float32(prior.inverse_temperature)
     frozen = Network(replace(features, colours=source.colours), emission, Subpixel(layer))
     sampler = partial(CropSampler, classes=len(source.owners), colours=source.colours)
-    painted, config, work = lessons.strokes(len(source.owners)), _CONFIG, _WORK
+    painted, work = lessons.strokes(len(source.owners)), _WORK
     if painted and are_masks(painted):
         work = max(work, _MASK_WORK * work_for(painted))
-    if len(source.owners) > emission.classes:
-        config = replace(config, learning_rate=_FOR_NEW_CLASSES * config.learning_rate)
     whole = sampler([replace(patch, accepted=None) for patch in lessons.whole])
     start = _with_new_states(frozen, lessons, len(source.owners))
-    fit = NetworkFit(whole, features.block, config, EFFORTS[settings.effort] * work, job, start)
     replay = None
     if lessons.replayed:
         old = sampler([replace(patch, accepted=None) for patch in lessons.replayed])
-        crops = DenseCrops(old, features.block, config, job.part(0).random())
+        crops = DenseCrops(old, features.block, _CONFIG, job.part(0).random())
         replay = partial(_replayed, frozen, crops)
-    fit.run(whole, fit.steps, sampler(painted) if painted else None, replay=replay)
-    return segmenter_of(fit.network(), prior)
+    strokes = sampler(painted) if painted else None
+    has_new = len(source.owners) > emission.classes  # whose logits have far to go
+    for rate, share in _STRENGTHS[has_new:]:
+        own = replace(_CONFIG, learning_rate=rate, strokes=share)
+        fit = NetworkFit(whole, features.block, own, EFFORTS[settings.effort] * work, job, start)
+        fit.run(whole, fit.steps, strokes, replay=replay)
+        yield segmenter_of(fit.network(), prior)
 
 
 def _with_new_states(network: Network, lessons: Lessons, states: int) -> Network:
@@ -80,6 +82,7 @@ def _replayed(frozen: Network, crops: DenseCrops, random: np.random.Generator) -
     """Draw a crop, and draw each of its labels from the frozen network's probabilities."""
     crop = crops.draw(random)
     _, (logits,), hidden = frozen.emission.evidence(frozen.features.of_planes(crop.planes))
+    assert hidden is not None
     shape, states = crop.labels.shape, len(logits)
     labels, chances = np.empty(shape, np.uint8), np.empty((*shape, states), np.float32)
     classify(hidden, frozen.refiner.layer, logits, (0, 0), labels, np.empty(shape, "f"), chances)

@@ -87,9 +87,9 @@ def prepare_lessons(
 
     owners = np.full(UNLABELLED + 1, UNLABELLED, np.uint8)
     owners[: len(source.owners)] = source.owners
-    theirs = [owners[one.states] for one in taught[: len(painted)]]
+    found = [owners[one.states] for one in taught[: len(painted)]]
     classes, random = len(source.classes), job.part(1).random()
-    lookalikes = Lookalikes(painted, theirs, source.colours, classes, random)
+    lookalikes = Lookalikes(painted, found, source.colours, classes, random)
     given, whole, replayed = [], [], []
     counts = np.zeros((len(source.owners),) * 2)
     for number, (patch, adjusted, states, _) in enumerate(taught):
@@ -98,6 +98,8 @@ def prepare_lessons(
         kept = np.where(doubted == UNLABELLED, states, np.uint8(UNLABELLED))
         is_new = (doubted >= len(source.model.classes)) & (doubted != UNLABELLED)
         labels = np.where(is_new, source.deepest[doubted], kept)
+        if adjusted is not patch.pixels:  # it stands for the old kind, of which nothing was said
+            kept = np.where(is_new, np.uint8(UNLABELLED), states)
         is_given = np.zeros(labels.shape, bool)
         if patch.labels is not None:
             ours, is_given = patch.labels, patch.labels != UNLABELLED

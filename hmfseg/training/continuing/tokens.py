@@ -37,8 +37,8 @@ def with_probe_of(
 ) -> Segmenter:
     """Put any probe of the `earlier` segmenter beside the `new` one, with the same trust.
 
-    Ridge regression changes the probe, so that it favours the `given` labels where it did not, and
-    a new class wherever the `whole` labels have it. On other tokens it is to stay as it was.
+    Ridge regression changes the probe, so that it no longer opposes the `given` labels, nor a new
+    class wherever the `whole` labels have it. On other tokens it is to stay as it was.
     """
     features, emission = earlier.features, earlier.emission
     if not (isinstance(features, PretrainedFeatures) and isinstance(emission, EnsembleWithProbe)):
@@ -52,10 +52,11 @@ def with_probe_of(
         tokens, targets, _ = labelled_tokens(store, patches, classes, random)
         logits, rows, best = probe.logits(tokens), np.arange(len(tokens)), targets.argmax(axis=1)
         change = np.zeros_like(logits)
-        # A token's class swaps its logit with the highest, which keeps the probe as sure as it was.
+        # The logit of a token's class meets the highest halfway. Passing it would flip all the
+        # tokens that look the same, where only the other network can tell them apart.
         gaps = (logits.max(axis=1) - logits[rows, best]) * ((patches is given) | (best >= known))
-        change[rows, logits.argmax(axis=1)] -= gaps
-        change[rows, best] += gaps
+        change[rows, logits.argmax(axis=1)] -= gaps / 2
+        change[rows, best] += gaps / 2
         parts.append((tokens.astype(np.float32), change, targets.sum(axis=1) / targets.sum()))
     tokens, change, weights = map(np.concatenate, zip(*parts, strict=True))
     centre, spread = tokens.mean(axis=0), tokens.std(axis=0) + np.float32(1e-3)

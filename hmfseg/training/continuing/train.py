@@ -1,5 +1,6 @@
 """From a model, new images and their labels to a new model."""
 
+import math
 import os
 import warnings
 from collections.abc import Sequence
@@ -8,43 +9,36 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
 from hmfseg import __version__
-from hmfseg.arrays import UNLABELLED
 from hmfseg.errors import InputError, LimitError, TrainingWarning, UsageError
 from hmfseg.io.training_data.combination import as_labelled
-from hmfseg.io.training_data.examples import TrainingSet
+from hmfseg.io.training_data.examples import Example, TrainingSet
 from hmfseg.io.training_data.known_classes import EarlierModel
 from hmfseg.io.training_data.reading import read_training_set, with_unmasked_images
 from hmfseg.limits import MAX_CLASSES
-from hmfseg.metrics import confusion
 from hmfseg.model.familiarity import NAMED_SHARE
 from hmfseg.model.pipeline import Pipeline, load
-from hmfseg.model.segmenter import Segmenter
 from hmfseg.model.training_record import TrainingRecord
-from hmfseg.settings import SegmentSettings, TrainSettings, brief
-from hmfseg.threads import one_blas_thread, ordered_map
+from hmfseg.settings import TrainSettings, brief
+from hmfseg.threads import one_blas_thread
 from hmfseg.training import label_kind, provenance
-from hmfseg.training.accepted import painted_only
+from hmfseg.training.continuing.agreement import disagreements, first_that_agrees
 from hmfseg.training.continuing.checks import widened_familiarity, widened_limits, widened_range
 from hmfseg.training.continuing.distilling import distil
-from hmfseg.training.continuing.fine_tuning import fine_tune
+from hmfseg.training.continuing.fine_tuning import fine_tunings
 from hmfseg.training.continuing.lessons import prepare_lessons
 from hmfseg.training.continuing.source import SourceModel, input_spec_of
 from hmfseg.training.continuing.tokens import with_probe_of
 from hmfseg.training.hot_pixels import without_hot_pixels
 from hmfseg.training.job import FitJob
 from hmfseg.training.objects.depth import BandedMasks
-from hmfseg.training.patches import Patch, labels_of, read_patches
+from hmfseg.training.patches import Patch, read_patches
 from hmfseg.training.pretrained.probes import MOST_PIXELS
 from hmfseg.training.unet.pseudo_labels import meet
 from hmfseg.training.volumes import layered, without_neighbours
-from hmfseg.windows import Tile
 
 _BUDGET, _MOST_PIXELS = 100 * 2**20, 24_000_000  # of labelled patches, and again of the others
-_CHECKED_PIXELS = 8_000_000
-_LEAST_AGREEMENT = 0.5  # with a class's new labels, under which training warns
+_REPLAYED_PIXELS = 4_000_000  # of the others, for a U-Net, which only has to be reminded
 
 
 def continue_training(images: Any, masks: Any, settings: TrainSettings, job: FitJob) -> Pipeline:
@@ -57,7 +51,7 @@ def continue_training(images: Any, masks: Any, settings: TrainSettings, job: Fit
     read = provenance.training_files(training_set, settings)  # before the painter changes any
     classes = training_set.classes
     assert classes
-    painted = _patches(model, training_set, job)
+    painted = _patches(model, training_set, _MOST_PIXELS, job)
     painted, hot_pixels = without_hot_pixels(painted, model.channels, len(classes))
     planes = [without_neighbours(patch, model.channels) for patch in painted]
     value_range = widened_range(model.value_range, planes, training_set)
@@ -66,22 +60,23 @@ def continue_training(images: Any, masks: Any, settings: TrainSettings, job: Fit
         if len(source.owners) > MAX_CLASSES:
             raise LimitError("the labels add too many classes for a model of objects")
         familiarity = widened_familiarity(model.familiarity, planes, len(classes), job.part(3))
-        everything, bare = training_set, []
-        if not source.has_unet:
-            everything = with_unmasked_images(training_set, settings.overrides, job.random())
-            checks = replace(model, value_range=value_range, familiarity=familiarity)
-            bare = _bare_patches(checks, everything, painted, job)
-            read += provenance.unlabelled_files(training_set, settings)
+        everything = with_unmasked_images(training_set, settings.overrides, job.random())
+        checks = replace(model, value_range=value_range, familiarity=familiarity)
+        most = _REPLAYED_PIXELS if source.has_unet else _MOST_PIXELS
+        bare = _bare_patches(checks, everything, painted, most, job)
+        read += provenance.unlabelled_files(training_set, settings)
         banded = _banded(source, training_set, painted) if settings.objects else None
         lessons = prepare_lessons(source, painted, bare, banded, job.part(1))
         if source.has_unet:
-            segmenter = fine_tune(source, lessons, settings, job.part(2))
+            fits = fine_tunings(source, lessons, settings, job.part(2))
         else:
-            segmenter = distil(source, lessons, everything, settings, job.part(2))
-        segmenter = with_probe_of(model.segmenter, segmenter, lessons.given, lessons.whole, job)
+            fits = iter([distil(source, lessons, everything, settings, job.part(2))])
+        given, whole = lessons.given, lessons.whole
+        fits = (with_probe_of(model.segmenter, each, given, whole, job) for each in fits)
+        segmenter, agreement = first_that_agrees(fits, painted, source.owners, job)
         if settings.trees:
             segmenter = replace(segmenter, prior=replace(segmenter.prior, trees=settings.trees))  # type: ignore[type-var]
-        lines = (*training_set.notes, *_unlearned(source, segmenter, painted, job))
+        lines = (*training_set.notes, *disagreements(agreement, classes))
     for line in lines:
         warnings.warn(line, TrainingWarning, stacklevel=5)  # the caller of hmfseg.train
     notes = {
@@ -89,9 +84,8 @@ def continue_training(images: Any, masks: Any, settings: TrainSettings, job: Fit
         "effort": settings.effort,
         "continued": "fine-tuned" if source.has_unet else "distilled",
         "adjusted_files": lessons.adjusted_files,
+        "student_images": len({patch.file for patch in lessons.whole}),
     }
-    if not source.has_unet:
-        notes["student_images"] = len({patch.file for patch in lessons.whole})
     record = TrainingRecord(
         __version__,
         settings.seed,
@@ -135,7 +129,7 @@ def _opened(settings: TrainSettings) -> tuple[Pipeline, TrainSettings]:
     return model, settings
 
 
-def _patches(model: Pipeline, training_set: TrainingSet, job: FitJob) -> list[Patch]:
+def _patches(model: Pipeline, training_set: TrainingSet, most: int, job: FitJob) -> list[Patch]:
     """Read a bounded sample of the images, in the form that the model's segmenter takes."""
     segmenter, depth = model.segmenter, training_set.input_spec.depth
     return read_patches(
@@ -144,17 +138,20 @@ def _patches(model: Pipeline, training_set: TrainingSet, job: FitJob) -> list[Pa
         job.seed,
         job.progress,
         _BUDGET,
-        _MOST_PIXELS if segmenter.features.is_light else min(MOST_PIXELS, _MOST_PIXELS),
+        most if segmenter.features.is_light else min(MOST_PIXELS, most),
     )
 
 
 def _bare_patches(
-    model: Pipeline, everything: TrainingSet, painted: Sequence[Patch], job: FitJob
+    model: Pipeline, everything: TrainingSet, painted: Sequence[Patch], most: int, job: FitJob
 ) -> list[Patch]:
     """Sample what the painted patches do not cover, leaving out what is unfamiliar."""
-    usable = []
-    for _, group in groupby(everything.examples, lambda example: example.file):
-        planes = [replace(example, labels=None, accepted=None) for example in group]
+    usable: list[Example] = []
+    files = [list(group) for _, group in groupby(everything.examples, lambda each: each.file)]
+    for number in job.random().permutation(len(files)):
+        if sum(math.prod(example.shape) for example in usable) >= most:
+            break
+        planes = [replace(example, labels=None, accepted=None) for example in files[number]]
         with suppress(InputError):  # no label is lost with it
             model.value_range.check(planes[len(planes) // 2].image(), ())
             usable += planes
@@ -169,7 +166,7 @@ def _bare_patches(
         others = covered.get((patch.file, patch.plane), ())
         return not any(meet(patch.tile.core, other.tile.core) for other in others)
 
-    patches = _patches(model, replace(everything, examples=usable), job) if usable else []
+    patches = _patches(model, replace(everything, examples=usable), most, job) if usable else []
     patches = list(filter(is_usable, patches))
     return without_hot_pixels(patches, model.channels, 0)[0] if patches else []
 
@@ -182,29 +179,3 @@ def _banded(
     depth = training_set.input_spec.depth
     masks = BandedMasks(training_set.examples, depth.step if depth else None, source.bands)
     return [masks.banded_patch(patch)[0] for patch in painted]
-
-
-def _unlearned(
-    source: SourceModel, segmenter: Segmenter, patches: Sequence[Patch], job: FitJob
-) -> list[str]:
-    """Return a warning for each class whose new labels the result mostly gets wrong."""
-    painted, classes = painted_only(patches), len(source.classes)
-    step = sum(patch.tile.padded.area for patch in painted) // _CHECKED_PIXELS + 1
-
-    def count(patch: Patch) -> np.ndarray:
-        found, _ = segmenter.segment(
-            patch.pixels, Tile.whole(patch.pixels.shape), SegmentSettings()
-        )
-        is_known = labels_of(patch) != UNLABELLED
-        truth, theirs = labels_of(patch)[is_known], source.owners[found.indices[is_known]]
-        return confusion(truth, theirs, classes)[:, :-1]
-
-    counts = sum(ordered_map(count, painted[::step], job.jobs), np.zeros((classes, classes)))
-    return [
-        f"the new model gets only {right / total:.0%} of the new labels of {name} right; check "
-        "them, label more of that class, or pass --effort long"
-        for name, right, total in zip(
-            source.classes.names, np.diag(counts), counts.sum(axis=1), strict=True
-        )
-        if right < _LEAST_AGREEMENT * total
-    ]
