@@ -8,6 +8,7 @@ too low for its highest pass can merge at once, since it would make no other pea
 import numpy as np
 
 from hmfseg._kernels import inline, kernel
+from hmfseg._kernels.union_find import find_root
 from hmfseg.arrays import Array, Indices
 from hmfseg.objects.basins import PLACE_BITS
 
@@ -52,14 +53,6 @@ class Forest:
 
 
 @inline
-def _root(parents: Indices, basin: int) -> int:
-    while parents[basin] != basin:
-        parents[basin] = parents[parents[basin]]
-        basin = parents[basin]
-    return basin
-
-
-@inline
 def _unite(parents: Indices, peaks: Array, a: int, b: int) -> None:
     parents[max(a, b)], peaks[min(a, b)] = min(a, b), max(peaks[a], peaks[b])
 
@@ -67,7 +60,7 @@ def _unite(parents: Indices, peaks: Array, a: int, b: int) -> None:
 @kernel
 def _join(parents: Indices, peaks: Array, first: Indices, second: Indices) -> None:
     for n in range(len(first)):
-        _unite(parents, peaks, _root(parents, first[n]), _root(parents, second[n]))
+        _unite(parents, peaks, find_root(parents, first[n]), find_root(parents, second[n]))
 
 
 @kernel
@@ -77,9 +70,9 @@ def _settle(
     """Merge at passes that are in falling order. Move those that must wait to the front."""
     is_open, kept = np.zeros(len(parents), np.bool_), 0
     for basin in growing:
-        is_open[_root(parents, basin)] = True
+        is_open[find_root(parents, basin)] = True
     for n in range(len(passes)):
-        key, a, b = passes[n, 0], _root(parents, passes[n, 1]), _root(parents, passes[n, 2])
+        key, a, b = passes[n, 0], find_root(parents, passes[n, 1]), find_root(parents, passes[n, 2])
         needed = (key >> PLACE_BITS) + prominence
         if a == b or min(peaks[a], peaks[b]) >= needed:
             continue

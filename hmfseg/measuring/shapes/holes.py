@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg._kernels import inline, kernel
+from hmfseg._kernels.union_find import find_root
 from hmfseg.arrays import Indices
 from hmfseg.measuring.shapes.bitmaps import Shape, draw
 
@@ -51,10 +52,10 @@ def _filled(runs: Indices, box: tuple[int, int, int], most: float) -> tuple[Indi
                     column = box[2] if theirs == end else runs[theirs, 3] + 0
     sizes = np.zeros(len(runs), np.float32)
     for gap in range(1, len(runs)):
-        sizes[_root(parents, gap)] += runs[gap, 2] - runs[gap - 1, 3]
+        sizes[find_root(parents, gap)] += runs[gap, 2] - runs[gap - 1, 3]
     filled, count, pixels = np.empty_like(runs), 0, 0
     for run in range(len(runs)):
-        hole = _root(parents, run)
+        hole = find_root(parents, run)
         if hole and sizes[hole] < most:
             pixels += runs[run, 3] - filled[count - 1, 3]
             filled[count - 1, 3] = runs[run, 3]
@@ -66,14 +67,6 @@ def _filled(runs: Indices, box: tuple[int, int, int], most: float) -> tuple[Indi
 
 
 @inline
-def _root(parents: Indices, gap: int) -> int:
-    while parents[gap] != gap:
-        parents[gap] = parents[parents[gap]]
-        gap = parents[gap]
-    return gap
-
-
-@inline
 def _join(parents: Indices, first: int, second: int) -> None:
-    first, second = _root(parents, first), _root(parents, second)
+    first, second = find_root(parents, first), find_root(parents, second)
     parents[max(first, second)] = min(first, second)
