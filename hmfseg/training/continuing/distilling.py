@@ -1,7 +1,6 @@
-"""Continuing from a model that has no U-Net, by training a new model on its labels."""
+"""Continuing from a model that has no U-Net, by training one on its labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,14 +8,12 @@ from hmfseg.errors import InputError
 from hmfseg.io.training_data.examples import TrainingSet
 from hmfseg.model.segmenter import Segmenter
 from hmfseg.settings import TrainSettings
-from hmfseg.training import label_kind
 from hmfseg.training.continuing.fine_tuning import STUDENT
 from hmfseg.training.continuing.lessons import Lessons
 from hmfseg.training.continuing.source import SourceModel
 from hmfseg.training.crops import CropSampler
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch, class_counts
-from hmfseg.training.strokes.train import fit_strokes
 from hmfseg.training.unet.fitting import fit_student
 from hmfseg.training.unet.pseudo_labels import PseudoLabels
 from hmfseg.training.volumes import with_volume_field
@@ -29,20 +26,14 @@ def distil(
     settings: TrainSettings,
     job: FitJob,
 ) -> Segmenter:
-    """Train a U-Net on the lessons, or an ensemble where that suits the images better."""
+    """Train a U-Net from scratch on the lessons."""
     classes, colours = len(source.classes), source.colours
     raw = {patch.pixels for patch in lessons.whole}
     patches = [*lessons.whole, *(patch for patch in lessons.replayed if patch.pixels not in raw)]
     _check_shown(source, patches, everything)
-    if label_kind.suits_unet(everything, True):
-        taught = [replace(patch, accepted=None) for patch in patches]
-        strokes = CropSampler(lessons.strokes(classes) or lessons.given, classes, colours)
-        fit = fit_student(PseudoLabels(taught, lessons.confidence), strokes, settings, job, STUDENT)
-        segmenter = fit.segmenter(np.arange(classes))
-    else:
-        segmenter = fit_strokes(
-            CropSampler(patches, classes, colours), settings, job, False
-        ).segmenter()
+    strokes = CropSampler(lessons.strokes(classes) or lessons.given, classes, colours)
+    fit = fit_student(PseudoLabels(patches, lessons.confidence), strokes, settings, job, STUDENT)
+    segmenter = fit.segmenter(np.arange(classes))
     if everything.input_spec.depth:
         return with_volume_field(segmenter, everything, lessons.given, False, job.part(3))
     return segmenter

@@ -51,11 +51,11 @@ def fine_tunings(
     painted, work = lessons.strokes(len(source.owners)), _WORK
     if painted and are_masks(painted):
         work = max(work, _MASK_WORK * work_for(painted))
-    whole = sampler([replace(patch, accepted=None) for patch in lessons.whole])
+    whole = sampler(lessons.whole)
     start = _with_new_states(frozen, lessons, len(source.owners))
     replay = None
     if lessons.replayed:
-        old = sampler([replace(patch, accepted=None) for patch in lessons.replayed])
+        old = sampler(lessons.replayed)
         crops = DenseCrops(old, features.block, _CONFIG, job.part(0).random())
         replay = partial(_replayed, frozen, crops)
     strokes = sampler(painted) if painted else None

@@ -100,7 +100,6 @@ def prepare_lessons(
         labels = np.where(is_new, source.deepest[doubted], kept)
         if adjusted is not patch.pixels:  # it stands for the old kind, of which nothing was said
             kept = np.where(is_new, np.uint8(UNLABELLED), states)
-        is_given = np.zeros(labels.shape, bool)
         if patch.labels is not None:
             ours, is_given = patch.labels, patch.labels != UNLABELLED
             own = np.where(ours == theirs, states, source.deepest[ours])
@@ -109,10 +108,9 @@ def prepare_lessons(
             counts += confusion(own[is_given], states[is_given], len(counts))[:, :-1]
             labels = np.where(is_given, own, labels)
             kept = np.where(is_given, np.where(ours == theirs, own, np.uint8(UNLABELLED)), kept)
-        accepted = ~is_given if patch.accepted is None else patch.accepted | ~is_given
-        whole.append(replace(patch, labels=labels, accepted=accepted))
+        whole.append(replace(patch, labels=labels, accepted=None))
         if kept.min() != UNLABELLED:
-            replayed.append(replace(patch, pixels=adjusted, labels=kept, accepted=accepted))
+            replayed.append(replace(patch, pixels=adjusted, labels=kept, accepted=None))
     areas = [one.states.size for one in taught]
     confidence = float(np.average([one.confidence for one in taught], weights=areas))
     adjusted_files = sum(adjustment is not None for _, adjustment in known.values())

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from hmfseg.model.segmenter import Segmenter
-from hmfseg.stages.emissions.ensemble import PerceptronEnsemble
 from hmfseg.stages.emissions.pretrained import EnsembleWithProbe, Probe, UNetWithProbe
 from hmfseg.stages.emissions.unet import UNetEmission
 from hmfseg.stages.features.pretrained.stage import PretrainedFeatures
@@ -68,12 +67,11 @@ def with_probe_of(
     probe = Probe((probe.weights + slopes).astype(np.float32), biases.astype(np.float32))
 
     assert isinstance(new.features, RelativeFeatures)
-    assert isinstance(new.emission, UNetEmission | PerceptronEnsemble)
-    kind = UNetWithProbe if isinstance(new.emission, UNetEmission) else EnsembleWithProbe
+    assert isinstance(new.emission, UNetEmission)
     return replace(
         _with_weighted_pixels(new, 1 - emission.trust),
         features=PretrainedFeatures.beside(new.features, features.tokeniser),
-        emission=kind(new.emission, probe, emission.trust),
+        emission=UNetWithProbe(new.emission, probe, emission.trust),
     )
 
 
