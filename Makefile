@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 8 --dist loadfile
 ALLOY := sample_images/superalloy
 
-.PHONY: demo test test-microscopy coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-review bench-speed bench-objects bench-engine bench-scale bench-volumes bench-measure bench-grains bench-zones bench-pretrained bench-paint
+.PHONY: demo test test-microscopy coverage lint docs notebook paper bench bench-accuracy bench-ablation bench-few-labels bench-familiarity bench-review bench-speed bench-objects bench-continuing bench-engine bench-scale bench-volumes bench-measure bench-grains bench-zones bench-pretrained bench-paint
 
 demo: .venv/.package
 	$(BIN)/hmfseg train $(ALLOY)/train/images $(ALLOY)/train/scribbles -o out/demo/model.hmf --overwrite
@@ -48,7 +48,7 @@ bench: bench-accuracy bench-familiarity bench-speed bench-objects bench-engine b
 bench-accuracy: .venv/.test .venv/.pretrained
 	$(BIN)/python -m benchmarks.accuracy --data "$(DATA)" $(OPTIONS)
 
-bench-familiarity bench-review bench-speed bench-objects bench-paint: .venv/.test
+bench-familiarity bench-review bench-speed bench-objects bench-continuing bench-paint: .venv/.test
 	$(BIN)/python -m benchmarks.$(@:bench-%=%) --data "$(DATA)"
 
 bench-ablation: .venv/.test

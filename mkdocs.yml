@@ -61,6 +61,7 @@ nav:
       - docs/sampling.md
   - Models:
       - docs/model.md
+      - docs/continuing.md
       - docs/objects.md
       - docs/pretrained.md
       - docs/unfamiliar.md
