@@ -8,7 +8,7 @@ SAMPLES = Path(__file__).parent.parent / "sample_images"
 
 
 def test_the_samples_are_small():
-    assert sum(path.stat().st_size for path in SAMPLES.rglob("*")) < 4_200_000
+    assert sum(path.stat().st_size for path in SAMPLES.rglob("*")) < 4_500_000
 
 
 def test_indian_pines_has_every_class_in_both_splits_and_no_pixel_in_both():

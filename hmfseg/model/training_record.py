@@ -1,7 +1,6 @@
 """What a model remembers of how it was trained. No label depends on it."""
 
 import math
-import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -102,6 +101,6 @@ class TrainingRecord:
 
 def _read_options(options: Record) -> dict[str, Option]:
     for key, value in options.values.items():
-        if not isinstance(value, str | int):
-            options.number(key, -sys.float_info.max, sys.float_info.max)
+        if not isinstance(value, str | bool):
+            options.number(key, 0, _MOST)
     return options.values

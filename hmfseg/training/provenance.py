@@ -1,7 +1,6 @@
 """What a model records of its training files and options. No folder's name is among it."""
 
 import hashlib
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -97,7 +96,7 @@ def _option(name: str, value: Any) -> Option:
         return ", ".join(f"{key}={item}" for key, item in value.items())
     if isinstance(value, tuple):
         return ",".join(map(str, value))
-    return value if isinstance(value, int | float) and math.isfinite(value) else str(value)
+    return value if isinstance(value, int | float) and 0 <= value < 2**32 else str(value)
 
 
 def without_folders(lines: Iterable[str], training_set: TrainingSet) -> Iterator[str]:

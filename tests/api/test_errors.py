@@ -71,6 +71,7 @@ def test_every_option_refuses_a_wrong_value_by_its_keyword(grey_model, wrong):
                 ("region", np.ndarray),
                 ("exclude", np.ndarray),
                 ("channels", list),
+                ("images", np.ndarray),
             ]
             if is_right or (keyword == "features" and isinstance(wrong, str)):
                 continue

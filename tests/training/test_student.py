@@ -82,15 +82,14 @@ def test_quick_effort_and_few_pixels_give_no_student(count, effort):
 
 def test_strokes_take_the_place_of_the_teachers_labels(monkeypatch, taught):
     """The teacher never gives one class."""
-    fit = default_model._from_strokes
+    teacher = default_model.Teacher
 
-    def blind(*arguments):
-        found = fit(*arguments)
-        for member in found.segmenter.emission.members:
+    def blind(segmenter, *others):
+        for member in segmenter.emission.members:
             member.biases[-1][2] -= 100
-        return found._replace(segmenter=replace(found.segmenter, refiner=Bilinear()))
+        return teacher(replace(segmenter, refiner=Bilinear()), *others)
 
-    monkeypatch.setattr(default_model, "_from_strokes", blind)
+    monkeypatch.setattr(default_model, "Teacher", blind)
     write_folder()
     from_folder()
     is_stroke = strokes_of(scene(0)[1]) == 200
