@@ -25,9 +25,9 @@ from hmfseg.training.crops import CropSampler
 from hmfseg.training.held_out import held_out_scores
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
-from hmfseg.training.pretrained.masks import TokenFit, with_probe
+from hmfseg.training.pretrained.masks import TokenFit
 from hmfseg.training.pretrained.probes import TokenStore
-from hmfseg.training.pretrained.strokes import smoothed, stroke_probe, with_tokens
+from hmfseg.training.pretrained.strokes import student_with_tokens, with_tokens
 from hmfseg.training.strokes.train import fit_strokes
 from hmfseg.training.unet.config import CONFIG, UNetConfig
 from hmfseg.training.unet.fitting import UNetFit, fit_masks, fit_student, split_masks
@@ -182,8 +182,7 @@ def _from_strokes_by_student(
     first = Fitted(_finished(fit.segmenter(ranks), inputs, False, job), None, fit.plan.notes())
     student, notes = _student(inputs, crops, first, everything, settings, job.part(2))
     if store:
-        probe, trust = stroke_probe(fit, crops, store, job)
-        segmenter = with_probe(smoothed(student, trust), probe, trust, store.tokeniser, ranks)
+        segmenter = student_with_tokens(student, fit, crops, store, job, ranks)
     else:
         segmenter = student.segmenter(ranks)
     return Fitted(_finished(segmenter, inputs, False, job.part(2)), fit.scores, notes)

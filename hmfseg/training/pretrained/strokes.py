@@ -18,19 +18,21 @@ from hmfseg.stages.protocols import Evidence
 from hmfseg.training.crops import GAP, CropSampler
 from hmfseg.training.job import FitJob
 from hmfseg.training.patches import Patch
+from hmfseg.training.pretrained.masks import with_probe
 from hmfseg.training.pretrained.probes import TokenStore, cell_counts, fit_probe, labelled_tokens
 from hmfseg.training.strokes.fitting import SURVEYED, StrokesFit
 from hmfseg.training.unet.fitting import UNetFit
 
 _PENALTY = 5.0  # on the weights; a weaker one learns the places of the strokes by heart
 _GAIN = 9.0  # makes up for how the penalty shrinks the logits
+_BESIDE_STUDENT = 0.3  # on that gain; at 1 the tokens erase a student's thin classes
 _PURITIES = 0.5, 0.9  # at which the tokens count for nothing, and for the most
 _MOST_TRUST = 0.45, 0.7  # on any images, and on colour pictures, from which the network learned
 _TINTED = 0.05  # how far the channels of a colour picture differ, over the spread of its values
 _SURER = 0.3  # inverse temperature added at full trust, since two opinions beat one
 
 
-def stroke_probe(
+def _stroke_probe(
     fitted: StrokesFit, crops: CropSampler, store: TokenStore, job: FitJob
 ) -> tuple[Probe, float]:
     """Return a weighted probe of the tokens, and the trust in it. The store holds the patches."""
@@ -47,7 +49,7 @@ def with_tokens(
     fitted: StrokesFit, crops: CropSampler, store: TokenStore, job: FitJob, order: Indices
 ) -> Segmenter:
     """Return an ensemble that also reads tokens, and whose class k is the fit's `order[k]`."""
-    probe, trust = stroke_probe(fitted, crops, store, job)
+    probe, trust = _stroke_probe(fitted, crops, store, job)
     return replace(
         fitted.sharpened(1 + _SURER * trust).segmenter(order),
         features=PretrainedFeatures.beside(fitted.features, store.tokeniser),
@@ -55,12 +57,25 @@ def with_tokens(
     )
 
 
-def smoothed(student: UNetFit, trust: float) -> UNetFit:
-    """Give the field at least the tokens' weight, since no convolution smooths their logits."""
-    prior, before = student.prior, student.prior.field_weight or 0.0
+def student_with_tokens(
+    student: UNetFit,
+    fitted: StrokesFit,
+    crops: CropSampler,
+    store: TokenStore,
+    job: FitJob,
+    order: Indices,
+) -> Segmenter:
+    """Return the student of `fitted` with tokens beside it. Class k is the fit's `order[k]`.
+
+    The field gets at least the tokens' weight, since no convolution smooths their logits.
+    """
+    probe, trust = _stroke_probe(fitted, crops, store, job)
+    before = student.prior.field_weight or 0.0
     after = max(before, trust)
-    sharpness = prior.inverse_temperature * (2 + before) / (2 + after)  # keeps the confidence
-    return replace(student, prior=replace(prior, field_weight=after, inverse_temperature=sharpness))
+    sharpness = student.prior.inverse_temperature * (2 + before) / (2 + after)  # same confidence
+    prior = replace(student.prior, field_weight=after, inverse_temperature=sharpness)
+    probe = Probe(*(np.float32(_BESIDE_STUDENT) * each for each in probe))
+    return with_probe(replace(student, prior=prior), probe, trust, store.tokeniser, order)
 
 
 def _purity(
